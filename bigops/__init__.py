@@ -1,0 +1,57 @@
+"""Tensor dataflow graphs on Apache Spark."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from bigops import functional as _functional
+from bigops import nn, ops
+from bigops.core.errors import BadRowError, BigOpsError, GraphError, ModelError
+from bigops.core.ir import Value
+from bigops.core.leaves import Input, Parameter
+from bigops.core.table import T, Table
+from bigops.functional import *  # noqa: F403
+from bigops.functional import rows
+from bigops.interop.load import load
+from bigops.modules import Graph, Module, Operation
+
+__version__ = "0.1.0"
+
+# These need heavy libraries, which load on first use.
+_LAZY = {
+    "cascade": "bigops.training",
+    "fit": "bigops.training",
+    "import_onnx": "bigops.interop.onnx",
+    "import_tensorflow": "bigops.interop.tensorflow",
+    "pack": "bigops.spark.packing",
+    "unpack": "bigops.spark.packing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'bigops' has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+__all__ = [
+    "BadRowError",
+    "BigOpsError",
+    "Graph",
+    "GraphError",
+    "Input",
+    "ModelError",
+    "Module",
+    "Operation",
+    "Parameter",
+    "T",
+    "Table",
+    "Value",
+    "load",
+    "nn",
+    "ops",
+    "rows",
+]
+__all__ += _functional.__all__
+__all__ += _LAZY

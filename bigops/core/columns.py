@@ -1,0 +1,156 @@
+"""A value's data for a batch of rows, with nulls and ragged shapes.
+
+A column is an array with a leading axis of the batch's length or of 1, or else Pieces.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final
+
+import numpy as np
+
+from bigops.core.types import Array
+
+# Ascending row numbers, and their data with a leading axis of that length or of 1.
+Piece = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A column whose rows differ in shape or are missing. A row in no piece is null."""
+
+    parts: tuple[Piece, ...]
+
+
+Column = Array | Pieces
+NULL: Final = Pieces(())
+
+
+def pieces(column: Column, size: int) -> tuple[Piece, ...]:
+    if isinstance(column, Pieces):
+        return column.parts
+    return ((np.arange(size), column),) if size else ()
+
+
+def expand(data: Array, size: int) -> Array:
+    """`data` with a leading axis of `size`, as a view."""
+    return data if len(data) == size else np.broadcast_to(data, (size, *data.shape[1:]))
+
+
+def expand_all(*arrays: Array) -> list[Array]:
+    size = max(map(len, arrays))
+    return [expand(array, size) for array in arrays]
+
+
+def pick(data: Array, rows: Array) -> Array:
+    """The given ascending rows of an array."""
+    return data if len(data) in (1, len(rows)) else data.take(rows, axis=0)
+
+
+def present(column: Column, size: int) -> Array:
+    """For each row, whether it is not null."""
+    if not isinstance(column, Pieces):
+        return np.ones(size, bool)
+    mask = np.zeros(size, bool)
+    for rows, _ in column.parts:
+        mask[rows] = True
+    return mask
+
+
+def merge(parts: Iterable[Piece], size: int) -> Column:
+    """The column made of `parts`, with one piece for each shape."""
+    by_shape: dict[tuple[int, ...], list[Piece]] = {}
+    for part in parts:
+        if len(part[0]):
+            by_shape.setdefault(part[1].shape[1:], []).append(part)
+    merged = tuple(_join(group, size) for group in by_shape.values())
+    return merged[0][1] if len(merged) == 1 and len(merged[0][0]) == size else Pieces(merged)
+
+
+def _join(group: list[Piece], size: int) -> Piece:
+    if len(group) == 1:
+        return group[0]
+    count, first = sum(len(rows) for rows, _ in group), group[0][1]
+    whole = count == size
+    union = np.arange(size) if whole else np.sort(np.concatenate([rows for rows, _ in group]))
+    joined = np.empty((count, *first.shape[1:]), first.dtype)
+    for rows, data in group:
+        joined[rows if whole else np.searchsorted(union, rows)] = data
+    return union, joined
+
+
+def from_rows(rows: Sequence[Array | None]) -> Column:
+    """The column that holds one tensor, or ``None``, for each row."""
+    parts = ((np.array([i]), row[None]) for i, row in enumerate(rows) if row is not None)
+    return merge(parts, len(rows))
+
+
+def from_lengths(flat: Array, lengths: Array) -> Column:
+    """The column whose row i holds the next ``lengths[i]`` items of `flat`."""
+    starts = np.cumsum(lengths) - lengths
+    parts = (
+        (rows, flat[starts[rows, None] + np.arange(lengths[rows[0]])]) for rows in split(lengths)
+    )
+    return merge(parts, len(lengths))
+
+
+def placed(column: Column, rows: Array) -> list[Piece]:
+    """The pieces of a column that was computed for `rows` alone, numbered as in the whole batch."""
+    if isinstance(column, Pieces):
+        return [(rows[inner], data) for inner, data in column.parts]
+    return [(rows, column)]
+
+
+def take(column: Column, rows: Array) -> Column:
+    """The column of the given ascending rows alone."""
+    if not isinstance(column, Pieces):
+        return pick(column, rows)
+    parts = []
+    for held, data in column.parts:
+        _, old, new = np.intersect1d(held, rows, assume_unique=True, return_indices=True)
+        parts.append((new, pick(data, old)))
+    return merge(parts, len(rows))
+
+
+def split(keys: Array) -> list[Array]:
+    """The ascending positions of each distinct row of `keys`."""
+    if not len(keys):
+        return []
+    table = keys.reshape(len(keys), -1)
+    if (table == table[0]).all():
+        return [np.arange(len(keys))]
+    order = np.lexsort(table.T)
+    changes = (table[order[1:]] != table[order[:-1]]).any(axis=1)
+    return np.split(order, np.flatnonzero(changes) + 1)
+
+
+def groups(columns: Sequence[Column], size: int) -> Iterator[tuple[Array, list[Array]]]:
+    """The rows where no column is null, in groups within which each column has one shape."""
+    broken = [column.parts for column in columns if isinstance(column, Pieces)]
+    if not broken:
+        yield np.arange(size), list(columns)  # type: ignore[arg-type]
+    elif len({tuple(id(rows) for rows, _ in parts) for parts in broken}) == 1:
+        # Values that stem from one input share its row numbers, and need no gathering.
+        for i, (rows, _) in enumerate(broken[0]):
+            yield rows, [c.parts[i][1] if isinstance(c, Pieces) else pick(c, rows) for c in columns]
+    else:
+        labels = np.full((size, len(broken)), -1)
+        for j, parts in enumerate(broken):
+            for i, (rows, _) in enumerate(parts):
+                labels[rows, j] = i
+        complete = np.flatnonzero((labels >= 0).all(axis=1))
+        for positions in split(labels[complete]):
+            rows = complete[positions]
+            label = iter(labels[rows[0]])
+            arrays = [
+                _within(c.parts[next(label)], rows) if isinstance(c, Pieces) else pick(c, rows)
+                for c in columns
+            ]
+            yield rows, arrays
+
+
+def _within(piece: Piece, rows: Array) -> Array:
+    held, data = piece
+    return data if len(held) == len(rows) else pick(data, np.searchsorted(held, rows))

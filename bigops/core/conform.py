@@ -1,0 +1,91 @@
+"""Fitting a column of data to an input's dtype and shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from bigops.core.columns import Column, Piece, Pieces, expand, merge, pieces
+from bigops.core.errors import GraphError
+from bigops.core.interpreter import Batch
+from bigops.core.types import TEXT, Array, Shape, TensorType, compatible, numpy_dtype, show_shape
+
+
+def check_convertible(name: str, found: str, wanted: str) -> None:
+    if found != wanted and (found in TEXT or wanted in TEXT):
+        raise GraphError(
+            f"Column {name!r} holds {found}, but the input takes {wanted}. "
+            "Cast the column first, or change the input's dtype."
+        )
+
+
+def fitted_shape(found: Shape, wanted: Shape) -> Shape | None:
+    """The shape that a row of shape `found` takes to be a `wanted`, or ``None`` if it cannot."""
+    if compatible(found, wanted):
+        return found
+    if len(found) > 1 or len(found) >= len(wanted) or None in found or wanted.count(None) > 1:
+        return None
+    # A flat array fills a shape of higher rank, and a scalar fills a shape of one element.
+    size, known = (math.prod(s for s in shape if s is not None) for shape in (found, wanted))
+    shape = tuple(size // max(known, 1) if s is None else s for s in wanted)
+    return shape if math.prod(shape) == size else None
+
+
+def shape_message(name: str, wanted: Shape, found: str) -> str:
+    return f"Column {name!r}: expected shape {show_shape(wanted)}, found {found}."
+
+
+def value_message(name: str, wanted: str, found: str) -> str:
+    return f"Column {name!r}: expected {wanted}, found {found}, which would overflow or be rounded."
+
+
+def lost(before: Array, after: Array) -> Array:
+    """The elements that a conversion changed. Rounding a float to a float does not count."""
+    if before.dtype.kind in "fO" and after.dtype.kind == "f":
+        return np.zeros(before.shape, bool)
+    # Casting back is exact where comparing through float64 is not. At 2**63 it may saturate.
+    changed: Array = (after != before) | (after.astype(before.dtype) != before)
+    for array in (before, after):
+        if array.dtype.kind == "f":
+            changed |= array.astype(np.float64) >= 2.0**63
+    return changed
+
+
+def conform(column: Column, wanted: TensorType, name: str, batch: Batch) -> Column:
+    """`column` with the dtype and shape `wanted`. Rows that do not fit are bad."""
+    dtype = numpy_dtype(wanted.dtype)
+    if not isinstance(column, Pieces) and (column.dtype, column.shape[1:]) == (dtype, wanted.shape):
+        return column
+    with np.errstate(all="ignore"):
+        return merge(_conformed(pieces(column, batch.size), wanted, name, batch), batch.size)
+
+
+def _conformed(
+    parts: Iterable[Piece], wanted: TensorType, name: str, batch: Batch
+) -> Iterable[Piece]:
+    for rows, data in parts:
+        shape = fitted_shape(data.shape[1:], wanted.shape)
+        if shape is None:
+            batch.fail(rows, shape_message(name, wanted.shape, show_shape(data.shape[1:])))
+            continue
+        data = data.reshape(len(data), *shape)  # type: ignore[arg-type]
+        if data.dtype == numpy_dtype(wanted.dtype):
+            yield rows, data
+        else:
+            yield _converted(rows, expand(data, len(rows)), wanted.dtype, name, batch)
+
+
+def _converted(rows: Array, data: Array, dtype: str, name: str, batch: Batch) -> Piece:
+    # Decimals come as objects, which raise where a NumPy integer would wrap.
+    source = np.clip(data, -(2**63), 2**63 - 1) if data.dtype == object and "int" in dtype else data
+    via = np.int64 if source is not data else numpy_dtype(dtype)
+    converted = source.astype(via).astype(numpy_dtype(dtype), copy=False)
+    changed = lost(data, converted).reshape(len(rows), -1)
+    bad = changed.any(axis=1)
+    if not bad.any():
+        return rows, converted
+    found = data.reshape(len(rows), -1)[bad, changed[bad].argmax(axis=1)]
+    batch.fail(rows[bad], lambda i: value_message(name, dtype, str(found[i])))
+    return rows[~bad], converted[~bad]

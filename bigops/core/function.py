@@ -1,0 +1,220 @@
+"""Functions: closed pieces of graph, and the ways to cut, copy and rewrite them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Final
+
+from bigops.core.errors import GraphError
+from bigops.core.ir import PRIMITIVES, Node, Value
+from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, placeholder
+
+MAX_DEPTH: Final = 64
+
+# Given a node and its new operands, gives its new results, or None to copy the node.
+Rule = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
+
+
+def ancestors(results: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Node]:
+    """The nodes that `results` depend on, operands first, without going past `stop`."""
+    seen: set[Node] = set()
+    stack = list(results)
+    while stack:
+        value = stack.pop()
+        if value.node not in seen and not (stop and stop(value)):
+            seen.add(value.node)
+            stack.extend(value.node.inputs)
+    return sorted(seen, key=lambda node: node.serial)
+
+
+def bodies(node: Node) -> list[Function]:
+    """The functions among a node's attributes."""
+    groups = (attr if isinstance(attr, tuple) else (attr,) for attr in node.attrs.values())
+    return [item for group in groups for item in group if isinstance(item, Function)]
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """`results` as a function of the placeholders `params`, and of nothing else."""
+
+    params: tuple[Value, ...]
+    results: tuple[Value, ...]
+
+    def __post_init__(self) -> None:
+        for node in self.nodes:
+            if node.primitive is PLACEHOLDER:
+                raise GraphError(
+                    f"The outputs depend on {node.outputs[0]!r}, which is not among the inputs. "
+                    "Add it to them. A loop's state cannot be used outside that loop."
+                )
+        if self.depth > MAX_DEPTH:
+            raise GraphError(
+                f"Branches and loops nest more than {MAX_DEPTH} deep. "
+                "Use bo.switch for a long chain of alternatives."
+            )
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """The nodes to run, operands first."""
+        return ancestors(self.results, set(self.params).__contains__)
+
+    @cached_property
+    def used(self) -> set[Value]:
+        """Every value that a node reads or the function returns."""
+        return {value for node in self.nodes for value in node.inputs} | set(self.results)
+
+    @cached_property
+    def depth(self) -> int:
+        return max((body.depth + 1 for node in self.nodes for body in bodies(node)), default=0)
+
+    @cached_property
+    def schedule(self) -> list[tuple[Node, list[Value]]]:
+        """Each node, with the values that nothing reads after it."""
+        live, steps = set(self.results), []
+        for node in reversed(self.nodes):
+            steps.append((node, list({*node.inputs, *node.outputs} - live)))
+            live.update(node.inputs)
+        return steps[::-1]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those inside branches and loops too."""
+        for node in self.nodes:
+            yield node
+            for body in bodies(node):
+                yield from body.walk()
+
+    def returning(self, results: Iterable[Value]) -> Function:
+        return Function(self.params, tuple(results))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle would recurse once per node.
+        return unflatten, (flatten(self),)
+
+
+def inline(
+    function: Function, args: Sequence[Value], rules: Callable[[], Rule] | None = None
+) -> list[Value]:
+    """Copy `function` into the graph of `args`, and return its results there.
+
+    `rules` makes a Rule for this function, and a new one for each body inside it: a value that one
+    branch made must not be reused by another, which would run it on the other's rows.
+    """
+    rule = rules() if rules else None
+    env = dict(zip(function.params, args, strict=True))
+    for node in function.nodes:
+        inputs = [env[value] for value in node.inputs]
+        outputs = rule(node, inputs) if rule else None
+        if outputs is None and node.primitive.retrace:
+            wanted = [value in function.used for value in node.outputs]
+            outputs = node.primitive.retrace(
+                lambda body, values: inline(body, values, rules), wanted, *inputs, **node.attrs
+            )
+        env.update(
+            zip(node.outputs, copy(node, inputs) if outputs is None else outputs, strict=True)
+        )
+    return [env[value] for value in function.results]
+
+
+def copy(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    """The same node on other operands. A leaf stays itself, so parameters remain shared."""
+    if not inputs and (node.primitive.kernel or node.primitive.pure):
+        return node.outputs
+    return node.primitive.bind(*inputs, **node.attrs)
+
+
+def rewrite(function: Function, rules: Callable[[], Rule]) -> Function:
+    return function.returning(inline(function, function.params, rules))
+
+
+def substitute(function: Function, values: Mapping[Value, Value]) -> Function:
+    """`function` with some of its values replaced by constants or by its other values."""
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        if not any(value in values for value in node.outputs):
+            return None
+        return [
+            values.get(old, new) for old, new in zip(node.outputs, copy(node, inputs), strict=True)
+        ]
+
+    return rewrite(function, lambda: rule)
+
+
+def close_over(
+    groups: Sequence[Sequence[Value]], inside: Callable[[Node], bool], params: Sequence[Value] = ()
+) -> tuple[list[Function], list[Value]]:
+    """Cut out one function for each group of results, made of the nodes that are `inside`.
+
+    Returns the functions, and the outer values that they read. All take `params` and then those
+    values. Constants are never passed: each function holds the ones it uses.
+    """
+    env = {param: param for param in params}
+    captured: list[Value] = []
+
+    def outer(value: Value) -> bool:
+        return not inside(value.node) and value.node.primitive not in (CONSTANT, NULL_CONSTANT)
+
+    def local(value: Value) -> Value:
+        if value not in env:
+            captured.append(value)
+            env[value] = placeholder(value.type)
+        return env[value]
+
+    results = [value for group in groups for value in group]
+    for node in ancestors(results, lambda value: value in env or outer(value)):
+        env.update(zip(node.outputs, copy(node, list(map(local, node.inputs))), strict=True))
+    closed = [tuple(map(local, group)) for group in groups]
+    all_params = (*params, *(env[value] for value in captured))
+    return [Function(all_params, group) for group in closed], captured
+
+
+@dataclass(frozen=True)
+class Body:
+    """In a flattened function, stands for a Function: the numbers of its values."""
+
+    params: tuple[int, ...]
+    results: tuple[int, ...]
+
+
+Record = tuple[str, tuple[int, ...], dict[str, Any]]
+
+
+def flatten(function: Function) -> tuple[list[Record], Body]:
+    """All nodes as (primitive, operands, attributes). Values are numbered as they appear."""
+    numbers: dict[Value, int] = {}
+    records: list[Record] = []
+
+    def attribute(attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(attribute, attr))
+        if not isinstance(attr, Function):
+            return attr
+        for node in [*(param.node for param in attr.params), *attr.nodes]:
+            if not all(value in numbers for value in node.outputs):
+                attrs = {name: attribute(value) for name, value in node.attrs.items()}
+                records.append((node.primitive.name, tuple(numbers[v] for v in node.inputs), attrs))
+                for value in node.outputs:
+                    numbers[value] = len(numbers)
+        return Body(*(tuple(numbers[v] for v in part) for part in (attr.params, attr.results)))
+
+    return records, attribute(function)
+
+
+def unflatten(flat: tuple[Iterable[Record], Body]) -> Function:
+    """The inverse of `flatten`. Every node is type-checked again."""
+    values: list[Value] = []
+
+    def attribute(attr: Any) -> Any:
+        if isinstance(attr, Body):
+            return Function(
+                *(tuple(values[i] for i in part) for part in (attr.params, attr.results))
+            )
+        return tuple(map(attribute, attr)) if isinstance(attr, tuple) else attr
+
+    records, top = flat
+    for name, inputs, attrs in records:
+        attrs = {key: attribute(attr) for key, attr in attrs.items()}
+        values.extend(PRIMITIVES[name].bind(*(values[i] for i in inputs), **attrs))
+    function: Function = attribute(top)
+    return function

@@ -1,0 +1,1 @@
+"""What the driver does: the passes over a dataset, and the decisions between them."""

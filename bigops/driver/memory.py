@@ -1,0 +1,106 @@
+"""Rows held in memory: NumPy arrays in and out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bigops.backends import accelerate
+from bigops.core.columns import Column, Pieces, expand, merge, pieces, present
+from bigops.core.conform import check_convertible, conform
+from bigops.core.errors import GraphError
+from bigops.core.function import Function
+from bigops.core.interpreter import Batch
+from bigops.core.types import Array, TensorType, as_array, numpy_dtype
+from bigops.driver.summaries import Summary
+from bigops.transforms.regions import Options
+
+
+@dataclass
+class MemoryDataset:
+    """One column for each input of a graph."""
+
+    columns: Sequence[Column]
+    batch: Batch
+    options: Options
+
+    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
+        # What fails in this pass alone is skipped by it, and does not mark the row.
+        batch = Batch(self.batch.size, None if self.batch.errors is None else {})
+        results = batch.run(accelerate(function, self.options), self.columns)
+        return [Summary(k).with_rows(r, batch.size) for k, r in zip(kinds, results, strict=True)]
+
+    def cached(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+
+def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:
+    """Rows as users give them: an array, a masked array, or a list with ``None`` and ragged rows."""
+    if isinstance(data, np.ma.MaskedArray):
+        mask = np.ma.getmaskarray(data).reshape(len(data), data[0].size if len(data) else 0)
+        batch.fail(
+            np.flatnonzero(mask.any(1) & ~mask.all(1)), f"Column {name!r} has a null element."
+        )
+        rows = np.flatnonzero(~mask.any(1))
+        column = merge([(rows, _tensor(data.data[rows], wanted, name))], batch.size)
+    elif isinstance(data, np.ndarray) and data.dtype != object:
+        column = _tensor(data, wanted, name)
+    else:
+        items = data.to_pylist() if hasattr(data, "to_pylist") else list(data)
+        try:
+            column = _tensor(items, wanted, name)
+        except GraphError:
+            return _row_by_row(items, wanted, name, batch)
+    return conform(column, wanted, name, batch)
+
+
+def _tensor(data: Any, wanted: TensorType, name: str) -> Array:
+    array, dtype = as_array(data)
+    if not array.size:
+        return np.empty(array.shape, numpy_dtype(wanted.dtype))
+    check_convertible(name, dtype, wanted.dtype)
+    return array
+
+
+def _row_by_row(items: Sequence[Any], wanted: TensorType, name: str, batch: Batch) -> Column:
+    parts: list[tuple[Array, Array]] = []
+    for i, item in enumerate(items):
+        row = np.array([i])
+        if item is None:
+            continue
+        cells = np.array(item, dtype=object)
+        if any(cell is None or isinstance(cell, list | np.ndarray) for cell in cells.flat):
+            batch.fail(row, f"Column {name!r} has a null element, or lists that differ in length.")
+        else:
+            column = conform(_tensor(item, wanted, name)[None], wanted, name, batch.subset(row))
+            parts += [(row, data) for _, data in pieces(column, 1)]
+    return merge(parts, batch.size)
+
+
+def to_array(column: Column, like: TensorType, size: int, others: Sequence[Any]) -> Array:
+    """A column as users get it: masked where null, and an array of arrays if it is ragged.
+
+    The result shares no memory with `others`.
+    """
+    if not isinstance(column, Pieces):
+        array = expand(column, size)
+        shared = any(isinstance(o, np.ndarray) and np.may_share_memory(array, o) for o in others)
+        return array.copy() if shared or not array.flags.writeable else array
+    if len(column.parts) > 1:
+        ragged = np.full(size, None, object)
+        for rows, data in column.parts:
+            for row, tensor in zip(rows, expand(data, len(rows)).copy(), strict=True):
+                ragged[row] = tensor
+        return ragged
+    shape = column.parts[0][1].shape[1:] if column.parts else [s or 0 for s in like.shape]
+    dense = np.zeros((size, *shape), numpy_dtype(like.dtype))
+    for rows, data in column.parts:
+        dense[rows] = data
+    missing = ~present(column, size).reshape(size, *[1] * len(shape))
+    return (
+        np.ma.masked_array(dense, np.broadcast_to(missing, dense.shape).copy()) if size else dense
+    )

@@ -1,0 +1,146 @@
+"""Branches, loops, nulls, checks and the way out to plain NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bigops.core import tree
+from bigops.core.errors import GraphError
+from bigops.core.ir import Value, next_serial
+from bigops.core.leaves import Literal, as_value, as_values
+from bigops.core.types import INTEGER, Shape, as_dtype, as_shape, compatible
+from bigops.functional.manipulation import broadcast_to, reshape
+from bigops.primitives import control, elementwise, foreign, nulls
+
+__all__ = ["check", "cond", "fill_null", "is_null", "numpy_function", "switch", "while_loop"]
+
+
+def _single(name: str, given: Any, dtypes: Sequence[str], what: str) -> Value:
+    value = as_value(given)
+    if value.dtype not in dtypes or not set(value.shape) <= {1, None}:
+        raise GraphError(f"{name}: got {value.type} to branch on, but needs {what}")
+    return reshape(value, ()) if value.shape else value
+
+
+def _predicate(name: str, given: Any) -> Value:
+    return _single(name, given, ["bool"], "one boolean. Compare it, or use bo.all or bo.any.")
+
+
+def _branch(name: str, index: Value, branches: Sequence[Callable[..., Any]], operands: Any) -> Any:
+    if not branches or not all(map(callable, branches)):
+        raise GraphError(f"{name}: each branch is a function or a module, such as `lambda x: x`.")
+    args, mark = tree.map_leaves(as_value, operands), next_serial()
+    results = [branch(*args) for branch in branches]
+    if len(outlines := {tree.outline(result) for result in results}) > 1:
+        raise GraphError(
+            f"{name}: the branches must return the same structure, not {' and '.join(sorted(outlines))}."
+        )
+    aligned = [as_values(*group) for group in zip(*map(tree.leaves, results), strict=True)]
+    for group in aligned:
+        if not all(
+            v.dtype == group[0].dtype and compatible(v.shape, group[0].shape) for v in group
+        ):
+            raise GraphError(
+                f"{name}: the branches must return the same types, but got "
+                f"{' and '.join(str(value.type) for value in group)}. Cast or reshape one of them."
+            )
+    flat = [[group[i] for group in aligned] for i in range(len(branches))]
+    return tree.refill(results[0], control.branch_on(index, mark, flat))
+
+
+def cond(
+    pred: Any, then_fn: Callable[..., Any], else_fn: Callable[..., Any], *operands: Any
+) -> Any:
+    """``then_fn(*operands) if pred else else_fn(*operands)``, decided by each row.
+
+    What a branch computes runs on that branch's rows only. A predicate that depends on ``bo.rows``
+    values and constants alone is decided once, on the driver.
+    """
+    return _branch("cond", _predicate("cond", pred), [else_fn, then_fn], operands)
+
+
+def switch(index: Any, branches: Sequence[Callable[..., Any]], *operands: Any) -> Any:
+    """``branches[index](*operands)``, decided by each row. An index out of range is a bad row."""
+    chosen = _single("switch", index, INTEGER, "one integer. Cast it, or use bo.cond.")
+    return _branch("switch", chosen, list(branches), operands)
+
+
+def while_loop(
+    cond_fn: Callable[..., Any],
+    body_fn: Callable[..., Any],
+    init: Any,
+    max_iterations: int = 10_000,
+) -> Any:
+    """Apply `body_fn` to the state while `cond_fn` holds. Each row stops on its own.
+
+    `init` is a value or a tuple, and both functions take its items as arguments. A row whose
+    condition still holds after `max_iterations` is bad.
+    """
+    spread = isinstance(init, tuple | list) and tree.children(init) is not None
+
+    def apply(fn: Callable[..., Any], state: Sequence[Value]) -> Any:
+        nested = tree.refill(init, state)
+        return fn(*nested) if spread else fn(nested)
+
+    def body(state: Sequence[Value]) -> list[Value]:
+        after = tree.leaves(apply(body_fn, state))
+        if len(after) != len(state):
+            raise GraphError(
+                f"while_loop: the body must return the state's {len(state)} values, not {len(after)}."
+            )
+        return [as_value(new, old.dtype) for new, old in zip(after, state, strict=True)]
+
+    def test(state: Sequence[Value]) -> Value:
+        return _predicate("while_loop", apply(cond_fn, state))
+
+    start = [as_value(leaf) for leaf in tree.leaves(init)]
+    if any(isinstance(value, Literal) for value in start):
+        # A Python number in the state takes the dtype that the body gives it.
+        for i, new in enumerate(tree.leaves(apply(body_fn, start))[: len(start)]):
+            start[i] = as_value(start[i], as_value(new).dtype)
+    return tree.refill(init, control.loop(test, body, start, max_iterations))
+
+
+def is_null(x: Any) -> Value:
+    """Whether the row's `x` is missing: one boolean, which is never null."""
+    return nulls.is_null(as_value(x))
+
+
+def fill_null(x: Any, value: Any) -> Value:
+    """`x`, or `value` in the rows where it is null. A scalar fills a fixed shape."""
+    x, value = as_values(x, value)
+    fixed = x.type.static and value.shape != x.shape and value.type.static
+    return nulls.fill_null(x, broadcast_to(value, x.shape) if fixed else value)
+
+
+def check(x: Any, condition: Any, message: str) -> Value:
+    """`x`, in rows where all of `condition` holds. The others are bad rows, with `message`."""
+    return elementwise.check(as_value(x), as_value(condition), message=message)
+
+
+def numpy_function(
+    fn: Callable[..., Any],
+    dtype: Any,
+    shape: Shape = (),
+    gradient: Callable[..., Any] | None = None,
+) -> Callable[..., Value]:
+    """Wrap `fn`, which maps read-only NumPy batches, rows first, to one batch.
+
+    It must treat each row on its own. It never sees a null, and a row on which it raises is bad.
+    ``gradient(g, result, *operands)`` builds the operands' gradients from values.
+
+    >>> import numpy as np, bigops as bo
+    >>> x = bo.Input("x", "float64", (None,))
+    >>> median = bo.numpy_function(lambda x: np.median(x, axis=1), "float64")
+    >>> bo.Graph([x], {"y": median(x)}).run({"x": [[1, 9, 2], [4, 6]]})["y"].tolist()
+    [2.0, 5.0]
+    """
+    attrs = {"fn": fn, "dtype": as_dtype(dtype), "shape": as_shape(shape), "gradient": gradient}
+
+    def apply(*values: Any) -> Value:
+        if not values:
+            raise GraphError("numpy_function: give it at least one value, to tell it the rows.")
+        return foreign.numpy_call(*map(as_value, values), **attrs)
+
+    return apply

@@ -1,0 +1,1 @@
+"""Graphs to and from files: the saved format, ONNX and TensorFlow."""

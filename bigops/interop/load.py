@@ -1,0 +1,34 @@
+"""Opening a model of any kind."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from bigops.core.errors import ModelError
+from bigops.interop.saved import read
+from bigops.modules import Graph
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Open a saved graph, an ONNX model (``.onnx``), a GraphDef (``.pb``) or a SavedModel folder.
+
+    No code in the file is ever run.
+    """
+    file = Path(path)
+    try:
+        with (file / "saved_model.pb" if file.is_dir() else file).open("rb") as stream:
+            saved = stream.read(4) == b"PK\x03\x04"
+    except OSError as error:
+        raise ModelError(
+            f"Cannot open {error.filename}: {error.strerror}. Check the path."
+        ) from None
+    if not saved and file.suffix.lower() == ".onnx":
+        from bigops.interop.onnx import import_onnx
+
+        return import_onnx(file)
+    if not saved and (file.is_dir() or file.suffix.lower() == ".pb"):
+        from bigops.interop.tensorflow import import_tensorflow
+
+        return import_tensorflow(file)
+    return read(file)

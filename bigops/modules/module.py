@@ -1,0 +1,102 @@
+"""Modules: functions from a tensor or Table to a tensor or Table."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from bigops.core import tree
+from bigops.core.errors import GraphError
+from bigops.core.function import Function
+from bigops.core.interpreter import Batch
+from bigops.core.ir import Value
+from bigops.core.leaves import as_value
+from bigops.core.table import Table
+from bigops.driver.memory import MemoryDataset, to_array
+from bigops.driver.passes import Driver
+from bigops.transforms.regions import Options
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+class Module:
+    """A reusable piece of graph. Subclasses write `build`, with one parameter per Table entry.
+
+    >>> import bigops as bo
+    >>> class Hypotenuse(bo.Module):
+    ...     def build(self, a, b):
+    ...         return bo.sqrt(a * a + b * b)
+    >>> float(Hypotenuse().forward(bo.T(3.0, 4.0)))
+    5.0
+    """
+
+    if TYPE_CHECKING:
+        build: Any  # Each subclass has its own signature.
+    else:
+
+        def build(self, *entries):
+            """The result, as a value or a Table of values."""
+            raise GraphError("a Module needs a `build` method, which returns its result.")
+
+    def apply(self, input: Any) -> Any:
+        """`build` on the entries of `input`. Containers override this to take the Table whole."""
+        entries = list(input) if isinstance(input, Table) else [input]
+        signature = inspect.signature(self.build)
+        try:
+            signature.bind(*entries)
+        except TypeError:
+            names = ", ".join(str(p).split(":")[0] for p in signature.parameters.values())
+            wanted = "one tensor" if len(signature.parameters) == 1 else f"T({names})"
+            got = f"a Table of {len(entries)}" if isinstance(input, Table) else "one tensor"
+            raise GraphError(f"takes {wanted}, but got {got}. Pass exactly that.") from None
+        return self.build(*entries)
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Add the module to a graph. Several inputs count as one Table."""
+        try:
+            return self.apply(as_activity(inputs[0] if len(inputs) == 1 else inputs))
+        except GraphError as error:
+            raise GraphError(f"{type(self).__name__}: {error}") from None
+
+    def forward(self, input: Any) -> Any:
+        """The result for one tensor or Table, as NumPy arrays. No Spark is needed."""
+        return evaluate(self(input))
+
+    def transform(
+        self,
+        df: DataFrame,
+        inputs: Sequence[Any] | Mapping[str, Any] | None = None,
+        outputs: Sequence[str] | Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> DataFrame:
+        """`df` plus the module's results, in the columns `outputs`.
+
+        `inputs` lists a column for each Table entry. Dtypes come from the schema, and a struct
+        column is a Table. `options` are those of `Graph.transform`.
+        """
+        from bigops.spark.modules import transform_module
+
+        return transform_module(self, df, inputs, outputs, **options)
+
+
+class Operation(Module):
+    """One of BigDL's operations: a Module without trainable parameters of its own."""
+
+
+def as_activity(data: Any) -> Any:
+    """A tensor as a Value, and any nest of tensors as a Table of Values."""
+    entries = tree.children(data)
+    if entries is None:
+        return as_value(data)
+    return Table({key: as_activity(item) for key, item in entries})
+
+
+def evaluate(values: Any) -> Any:
+    """The arrays behind a nest of values that depend on no input. The dataset is one row."""
+    results: list[Value] = [as_value(leaf) for leaf in tree.leaves(values)]
+    batch = Batch(1)
+    function = Driver(MemoryDataset([], batch, Options())).resolve(Function((), tuple(results)))
+    columns = zip(batch.run(function, []), results, strict=True)
+    return tree.refill(values, (to_array(c, v.type, 1, ())[0, ...] for c, v in columns))

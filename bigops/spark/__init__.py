@@ -1,0 +1,1 @@
+"""Running graphs on Spark. Only this package, `ml` and `cli` import pyspark."""

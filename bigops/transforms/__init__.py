@@ -1,0 +1,1 @@
+"""Rewrites from Function to Function."""

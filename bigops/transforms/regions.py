@@ -1,0 +1,147 @@
+"""Cutting a function into regions, each of which a faster back end runs as one node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.core.columns import Column, Piece, Pieces, groups, merge, placed, take
+from bigops.core.function import Function, bodies, close_over, copy
+from bigops.core.interpreter import Batch
+from bigops.core.ir import Node, Primitive, Value
+from bigops.core.leaves import CONSTANT
+from bigops.core.types import Array
+
+# Maps a region's arrays to its results, like a kernel. It returns None to have the interpreter
+# run these rows: when one of them is bad, or the job is too small to be worth compiling.
+Runner = Callable[..., Sequence[Array] | None]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the back ends may use."""
+
+    threads: int | None = None  # None: as many as the machine has.
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """A faster way to run some nodes.
+
+    accepts: whether it can run the node, with the interpreter's results.
+    reason: why it should run this connected group of accepted nodes, or None if it should not.
+    runner: makes the Runner of a region. It must be quick: compile on the first call.
+    """
+
+    name: str
+    accepts: Callable[[Node, Options], bool]
+    reason: Callable[[Sequence[Node], Options], str | None]
+    runner: Callable[[Function, Options], Runner]
+
+
+def _run_region(batch: Batch, *args: Column, body: Function, run: Runner, **_: str) -> Any:
+    if not any(isinstance(arg, Pieces) for arg in args):
+        return run(*args) or batch.run(body, args)
+    parts: list[list[Piece]] = [[] for _ in body.results]
+    left = np.ones(batch.size, bool)
+
+    def keep(rows: Array, results: Sequence[Column]) -> None:
+        left[rows] = False
+        for part, result in zip(parts, results, strict=True):
+            part += placed(result, rows)
+
+    for rows, arrays in groups(args, batch.size):
+        if results := run(*arrays):
+            keep(rows, results)
+    # A row with a null may still have some of the results.
+    if len(rest := np.flatnonzero(left)):
+        keep(rest, batch.subset(rest).run(body, [take(arg, rest) for arg in args]))
+    return [merge(part, batch.size) for part in parts]
+
+
+region: Final = Primitive(
+    "region",
+    lambda *types, body, **_: tuple(value.type for value in body.results),
+    evaluate=_run_region,
+    pure=False,
+    sets_level=True,
+)
+
+
+def partition(function: Function, backend: Backend, options: Options) -> Function:
+    """`function`, with what `backend` runs well replaced by regions, in branches and loops too."""
+    stage, clusters = _clusters(function, lambda node: backend.accepts(node, options))
+    reasons = {id(cluster): backend.reason(cluster, options) for cluster in _distinct(clusters)}
+    readers: dict[Value, list[Node]] = {}
+    for node in function.nodes:
+        for value in node.inputs:
+            readers.setdefault(value, []).append(node)
+    env, returned = {param: param for param in function.params}, set(function.results)
+    for node in sorted(function.nodes, key=stage.__getitem__):
+        cluster = clusters.get(node)
+        if cluster is None or not reasons[id(cluster)]:
+            inputs = [env[value] for value in node.inputs]
+            env.update(zip(node.outputs, _descend(node, inputs, backend, options), strict=True))
+        elif node is cluster[0]:
+            members = set(cluster)
+            leaving = [
+                value
+                for member in cluster
+                for value in member.outputs
+                if value in returned or not members.issuperset(readers.get(value, ()))
+            ]
+            (body,), captured = close_over([leaving], members.__contains__)
+            attrs = {"backend": backend.name, "reason": reasons[id(cluster)]}
+            run = backend.runner(body, options)
+            results = region.bind(*(env[v] for v in captured), body=body, run=run, **attrs)
+            env.update(zip(leaving, results, strict=True))
+    return function.returning(env[value] for value in function.results)
+
+
+def _descend(
+    node: Node, inputs: list[Value], backend: Backend, options: Options
+) -> Sequence[Value]:
+    if node.primitive is region or not node.primitive.retrace or not bodies(node):
+        return copy(node, inputs)
+
+    def cut(attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(cut, attr))
+        return partition(attr, backend, options) if isinstance(attr, Function) else attr
+
+    return node.primitive.bind(*inputs, **{name: cut(attr) for name, attr in node.attrs.items()})
+
+
+def _distinct(clusters: dict[Node, list[Node]]) -> list[list[Node]]:
+    return list({id(cluster): cluster for cluster in clusters.values()}.values())
+
+
+def _clusters(
+    function: Function, accepts: Callable[[Node], bool]
+) -> tuple[dict[Node, int], dict[Node, list[Node]]]:
+    """Each node's stage, and each accepted node's connected group within its stage.
+
+    Accepted nodes have odd stages and the others even ones. A stage never reads a later one, so
+    no path leaves a group and comes back into it.
+    """
+    stage: dict[Node, int] = {}
+    clusters: dict[Node, list[Node]] = {}
+    for node in function.nodes:
+        accepted = node.primitive not in (CONSTANT, region) and accepts(node)
+        earliest = max((stage.get(value.node, 0) for value in node.inputs), default=0)
+        stage[node] = earliest + (earliest % 2 != accepted)
+        if accepted:
+            near = {
+                v.node: clusters[v.node] for v in node.inputs if stage.get(v.node) == stage[node]
+            }
+            joined, *others = sorted(_distinct(near), key=len, reverse=True) or [[]]
+            for member in [*(member for other in others for member in other), node]:
+                joined.append(member)
+                clusters[member] = joined
+    for cluster in _distinct(clusters):
+        cluster.sort(key=lambda node: node.serial)
+    return stage, clusters
