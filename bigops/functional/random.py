@@ -1,0 +1,150 @@
+"""Random tensors that are a pure function of a seed, the row's key and each element's position.
+
+So a row gets the same values in any partition, on any engine and after any retry. A key is an
+integer, boolean or string tensor, or a tuple of them. Without one, all rows get the same values.
+The bits are SplitMix64's, in wrapping int64 arithmetic, which is not fit for cryptography.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.core import tree
+from bigops.core.errors import GraphError
+from bigops.core.ir import Value
+from bigops.core.leaves import as_value, constant
+from bigops.core.types import BOOL, FLOAT, INTEGER, NUMBER, TensorType, as_dtype, same_dtype
+from bigops.functional import arithmetic as a
+from bigops.functional import statistics
+from bigops.functional.control import while_loop
+from bigops.functional.manipulation import Sizes, _sizes, reshape, shape
+from bigops.functional.text import string_hash
+from bigops.primitives.indexing import positions
+
+__all__ = ["random_normal", "random_uniform", "truncated_normal"]
+
+
+def _signed(word: int) -> int:
+    return (word + 2**63) % 2**64 - 2**63
+
+
+_GOLDEN: Final = _signed(0x9E3779B97F4A7C15)
+_SIGNIFICAND: Final = {"float16": 11, "float32": 24, "float64": 53}
+
+
+def _top(x: Value, bits: int) -> Value:
+    """The highest bits, as a number that is not negative."""
+    return (x >> (64 - bits)) & (2**bits - 1)
+
+
+def _mixed(x: Value) -> Value:
+    x = (x ^ _top(x, 34)) * _signed(0xBF58476D1CE4E5B9)
+    x = (x ^ _top(x, 37)) * _signed(0x94D049BB133111EB)
+    return x ^ _top(x, 33)
+
+
+def _bits(state: Value, counter: Any) -> Value:
+    """Output number `counter` of the generator that starts at `state`."""
+    return _mixed(state + (as_value(counter) + 1) * _GOLDEN)
+
+
+def _counters(sizes: Sizes) -> Value:
+    dims: list[Any] = _sizes(sizes)
+    if any(not isinstance(size, Value) and size < 0 for size in dims):
+        raise GraphError(f"the shape {sizes} has a negative size.")
+    return reshape(positions(math.prod(dims)), dims) if dims else constant(0, "int64")
+
+
+def _word(key: Value) -> Value:
+    """One int64 that stands for a part of a key."""
+    if key.dtype == "string":
+        high, low = (a.cast(string_hash(key, seed), "int64") for seed in (1, 2))
+        key = (high << 32) + low
+    elif key.dtype not in BOOL + INTEGER:
+        raise GraphError(f"a key holds integers or strings, but got {key.type}. Use an id column.")
+    key = a.cast(key, "int64")
+    return statistics.sum(_bits(_mixed(key), _counters(shape(key)))) if key.ndim else key
+
+
+def _state(seed: int, key: Any) -> Value:
+    if not isinstance(seed, int | np.integer):
+        raise GraphError(f"a seed is an integer, but got {seed!r}.")
+    state = _bits(constant(_signed(int(seed)), "int64"), 0)
+    for part in [] if key is None else tree.leaves(key):
+        state = _bits(state, _word(as_value(part)))
+    return state
+
+
+def _unit(bits: Value, dtype: str) -> Value:
+    """Evenly spaced floats in [0, 1)."""
+    width = _SIGNIFICAND[dtype]
+    return a.cast(_top(bits, width), dtype) * 2.0**-width
+
+
+def _normal(bits: Value) -> Value:
+    """Box and Muller's transform, in float64."""
+    radius = a.sqrt(-2 * a.log(1 - _unit(bits, "float64")))
+    return radius * a.cos(2 * math.pi * _unit(_bits(bits, 0), "float64"))
+
+
+def _scaled(normal: Value, mean: float, stddev: float, dtype: Any) -> Value:
+    if not stddev >= 0:
+        raise GraphError(f"the standard deviation cannot be negative, but got {stddev}.")
+    return a.cast(normal * stddev + mean, same_dtype(TensorType(as_dtype(dtype)), among=FLOAT))
+
+
+def random_uniform(
+    key: Any,
+    shape: Sizes = (),
+    low: float = 0,
+    high: float = 1,
+    *,
+    seed: int = 0,
+    dtype: Any = "float32",
+) -> Value:
+    """Floats or integers from `low` up to `high`, which is left out."""
+    dtype = same_dtype(TensorType(as_dtype(dtype)), among=NUMBER)
+    if not 0 < high - low < (math.inf if dtype in FLOAT else 2**63):
+        raise GraphError(f"the bounds must be finite and ascending, but got {low} and {high}.")
+    bits = _bits(_state(seed, key), _counters(shape))
+    if dtype in INTEGER:
+        return a.cast(_top(bits, 63) % (high - low) + low, dtype)
+    if (low, high) == (0, 1):
+        return _unit(bits, dtype)
+    drawn = a.cast(_unit(bits, "float64") * (high - low) + low, dtype)
+    return a.where(drawn < high, drawn, low)  # Rounding may reach the bound.
+
+
+def random_normal(
+    key: Any,
+    shape: Sizes = (),
+    mean: float = 0,
+    stddev: float = 1,
+    *,
+    seed: int = 0,
+    dtype: Any = "float32",
+) -> Value:
+    """Normally distributed floats."""
+    return _scaled(_normal(_bits(_state(seed, key), _counters(shape))), mean, stddev, dtype)
+
+
+def truncated_normal(
+    key: Any,
+    shape: Sizes = (),
+    mean: float = 0,
+    stddev: float = 1,
+    *,
+    seed: int = 0,
+    dtype: Any = "float32",
+) -> Value:
+    """Normally distributed floats, each drawn again until it is within two standard deviations."""
+    start = _bits(_state(seed, key), _counters(shape))
+    drawn, _ = while_loop(
+        lambda x, _: statistics.any(abs(x) > 2),
+        lambda x, draw: (a.where(abs(x) > 2, _normal(_bits(start, draw)), x), draw + 1),
+        (_normal(start), 1),
+    )
+    return _scaled(drawn, mean, stddev, dtype)
