@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -22,7 +23,7 @@ from bigops.core.types import (
     same_dtype,
 )
 from bigops.primitives.elementwise import align, flat, select
-from bigops.primitives.shapes import Size, full_like, sizes
+from bigops.primitives.shapes import Size, broadcast_to, concat, full_like, reshape, shaped, sizes
 
 Bound = int | None
 
@@ -63,6 +64,15 @@ def _strided_type(x: TensorType, *, axis: int, start: Bound, stop: Bound, step: 
 
 
 def _strided_gradient(g: Value, out: Value, x: Value, *, axis: int, **bounds: Any) -> tuple[Value]:
+    size = x.shape[axis]
+    if size is not None and bounds["step"] == 1 and (kept := g.shape[axis]):
+        before, shape = range(size)[bounds["start"] :].start, sizes(x)
+        head, tail = (
+            [shaped(broadcast_to, constant(0, x.dtype), (*shape[:axis], n, *shape[axis + 1 :]))]
+            * bool(n)
+            for n in (before, size - before - kept)
+        )
+        return (concat(*head, g, *tail, axis=axis),)
     index = strided(positions(sizes(x)[axis]), axis=0, **bounds)
     return (scatter(full_like(x, 0), g, index, axis=axis, mode="set"),)
 
@@ -164,9 +174,16 @@ def _scatter_gradient(
     if mode == "add":
         dx, du = g, read(g)
     elif mode == "set":
-        dx, du = write(g, full_like(updates, 0), "set"), read(g)
+        # Of several updates to one element, only the last counts.
+        order = shaped(reshape, positions(math.prod(sizes(updates))), sizes(updates))  # type: ignore[type-var]
+        last = read(write(shaped(broadcast_to, constant(0), sizes(x)), order, "set")) == order
+        dx, du = write(g, full_like(updates, 0), "set"), select(last, read(g), 0)
     elif mode == "multiply":
-        dx, du = write(g, updates, "multiply"), read(g * out) / updates
+        # The product of the other factors, without dividing by a zero.
+        zero, safe = (updates == 0).astype(g.dtype), select(updates == 0, 1, updates)
+        others = read(write(full_like(x, 0), zero, "add")) - zero
+        dx = write(g, updates, "multiply")
+        du = select(others == 0, read(g * write(x, safe, "multiply")) / safe, 0)
     else:
         kept, won = (x == out).astype(g.dtype), (updates == read(out)).astype(g.dtype)
         share = g / write(kept, won, "add")

@@ -9,9 +9,9 @@ import numpy as np
 from bigops.core.columns import Column, Pieces, merge, placed, present, take
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Primitive, Value
+from bigops.core.ir import Primitive
 from bigops.core.types import TensorType, compatible, generalise, same_dtype
-from bigops.primitives.elementwise import flat, select
+from bigops.primitives.elementwise import flat
 
 is_null: Final = Primitive(
     "is_null",
@@ -34,8 +34,5 @@ def _fill(batch: Batch, x: Column, fill: Column) -> tuple[Column]:
     return (merge([*x.parts, *placed(take(fill, missing), missing)], batch.size),)
 
 
-def _fill_gradient(g: Value, out: Value, x: Value, fill: Value) -> tuple[Value, Value]:
-    return select(is_null(x), 0, g), select(is_null(x), g, 0)
-
-
-fill_null: Final = Primitive("fill_null", _fill_type, gradient=_fill_gradient, evaluate=_fill)
+# Its gradient is a branch, so the rule is with those of control flow.
+fill_null: Final = Primitive("fill_null", _fill_type, evaluate=_fill)
