@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from typing import Final
 
-from bigops.core.errors import check_choice
+from bigops.backends import fused, onnx
+from bigops.backends.onnx import check_device, gpu_index
 from bigops.core.function import Function
 from bigops.transforms.regions import Backend, Options, partition
 
+__all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
+
 # In order of choice: a later one gets what the earlier ones left.
-BACKENDS: Final[list[Backend]] = []
+BACKENDS: Final[list[Backend]] = [onnx.BACKEND, fused.BACKEND]
 
 
 def accelerate(function: Function, options: Options) -> Function:
-    """A simplified function, cut into regions for the back ends."""
-    check_choice("device", options.device, ("cpu", "cuda"))
+    """A simplified function, cut into regions for the back ends.
+
+    A device that this process cannot use is an error, however small the job.
+    """
+    check_device(options.device)
     for backend in BACKENDS:
         function = partition(function, backend, options)
     return function

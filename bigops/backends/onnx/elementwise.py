@@ -1,0 +1,250 @@
+"""Elementwise primitives in ONNX, with NumPy's results where ONNX defines others or none."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.onnx.builder import Unsupported, Wire, ints
+from bigops.backends.onnx.table import RULES, Rule, Site, lowers
+from bigops.backends.onnx.tensors import Tensor, aligned
+from bigops.core.types import FLOAT, INTEGER
+
+Formula = Callable[..., Wire]
+
+
+def _named(kind: str) -> Formula:
+    return lambda *operands: operands[0].op(kind, *operands[1:])
+
+
+def _bitwise(kind: str) -> Formula:
+    return lambda x, *rest: x.op(kind if x.dtype == "bool" else f"Bitwise{kind}", *rest)
+
+
+def _extreme(kind: str) -> Formula:
+    def formula(x: Wire, y: Wire) -> Wire:
+        if x.dtype in INTEGER:
+            return (x < y).where(*((y, x) if kind == "Max" else (x, y)))
+        # ONNX Runtime fuses Relu and Clip into the product or convolution before them.
+        for data, bound in ((x, y), (y, x)):
+            if x.dtype == "float32" and bound.array is not None and bound.array.shape == ():
+                if kind == "Max" and bound.array == 0:
+                    return data.op("Relu")
+                if kind == "Min" and bound.array > 0 and data.source and data.source.kind == "Relu":
+                    return data.op("Clip", 0, bound)
+        return x.op(kind, y)
+
+    return formula
+
+
+def _nonzero(y: Wire) -> Wire:
+    """A divisor that is safe: dividing an integer by zero would kill the process."""
+    if y.dtype in FLOAT or (y.array is not None and y.array.all()):
+        return y
+    y.builder.fail_if(zero := y.equals(0), "An integer was divided by zero.")
+    return zero.where(1, y)
+
+
+def _divide(x: Wire, y: Wire) -> Wire:
+    return x / y if x.dtype in FLOAT else x.cast("float64") / _nonzero(y).cast("float64")
+
+
+def _truncated(x: Wire, y: Wire) -> tuple[Wire, Wire]:
+    """The quotient towards zero, and its remainder."""
+    if x.dtype in FLOAT:
+        rest = x.op("Mod", y, fmod=1)
+        return (x - rest) / y, rest
+    # The least integer divided by -1 traps too, and Mod would go through float64.
+    safe = _nonzero(y)
+    negates = safe.cast("int64").equals(-1)
+    quotient = negates.where(-x, x / negates.where(1, safe))
+    return quotient, x - quotient * y
+
+
+def _overshoots(rest: Wire, y: Wire) -> Wire:
+    return ~rest.equals(0) & ((rest < 0) ^ (y < 0))
+
+
+def _floor_divide(x: Wire, y: Wire) -> Wire:
+    quotient, rest = _truncated(x, y)
+    floored = quotient - _overshoots(rest, y).cast(x.dtype)
+    return y.equals(0).where(x / y, floored.op("Round")) if x.dtype in FLOAT else floored
+
+
+def _remainder(x: Wire, y: Wire) -> Wire:
+    _, rest = _truncated(x, y)
+    return _overshoots(rest, y).where(rest + y, rest)
+
+
+def _power(x: Wire, y: Wire) -> Wire:
+    if x.dtype in FLOAT:
+        return x.op("Pow", y)
+    # Pow would go through float64, so square and multiply.
+    x.builder.fail_if(y < 0, "An integer cannot be raised to a negative power.")
+
+    def step(i: Wire, going: Wire, result: Wire, base: Wire, rest: Wire) -> Any:
+        odd = rest.op("BitwiseAnd", 1).equals(1)
+        return (rest > 1).any(), odd.where(result * base, result), base * base, rest / 2
+
+    return x.builder.loop(x.builder.constant(64, "int64"), None, [x * y * 0 + 1, x, y], step)[0]
+
+
+def _power_of_two(y: Wire, most: int) -> tuple[Wire, Wire]:
+    """Whether `y` is from 0 to `most`, and there 2 ** y."""
+    wide = y.cast("int64")
+    within = (wide >= 0) & (wide <= most)
+    return within, y.builder.constant(1 << ints(*range(64))).op("Gather", within.where(wide, 0))
+
+
+def _left_shift(x: Wire, y: Wire) -> Wire:
+    within, factor = _power_of_two(y, 63)
+    return within.where(x.cast("int64") * factor, 0).cast(x.dtype)
+
+
+def _right_shift(x: Wire, y: Wire) -> Wire:
+    (within, factor), wide = _power_of_two(y, 62), x.cast("int64")
+    return within.where(_floor_divide(wide, factor), -(wide < 0).cast("int64")).cast(x.dtype)
+
+
+def _expm1(x: Wire) -> Wire:
+    # Near 0, dividing by log(u) cancels the rounding error of u.
+    u = x.op("Exp")
+    return u.equals(1).where(x, (abs(x) < 0.5).where((u - 1) * (x / u.op("Log")), u - 1))
+
+
+def _log1p(x: Wire) -> Wire:
+    u = x + 1
+    return u.equals(1).where(x, u.op("Log") * (abs(x) < 0.5).where(x / (u - 1), 1))
+
+
+def _atan2(y: Wire, x: Wire) -> Wire:
+    def negative(value: Wire) -> Wire:  # Also true of -0.0.
+        return (value < 0) | (1 / value < 0)
+
+    ratio = abs(y).equals(abs(x)).where((~y.equals(0)).cast(y.dtype), abs(y / x))
+    angle = ratio.op("Atan")
+    return negative(x).where(math.pi - angle, angle) * (1 - 2 * negative(y).cast(y.dtype))
+
+
+@functools.cache
+def _erfc_series() -> list[float]:
+    """A polynomial in 2t - 1 for exp(z * z) * erfc(z) / t, where t is 2 / (2 + z)."""
+    from scipy.special import erfcx
+
+    series = np.polynomial.Chebyshev.interpolate(lambda u: erfcx(4 / (u + 1) - 2) * 2 / (u + 1), 24)
+    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series.coef)]
+
+
+def _erfc(x: Wire) -> Wire:
+    # 1 - erf(x) would lose the tail, which is what erfc is for.
+    z = abs(x.cast("float64"))
+    t = 2 / (2 + z)
+    u, series = 2 * t - 1, _erfc_series()
+    total = functools.reduce(lambda sum, term: sum * u + term, series[-2::-1], t * 0 + series[-1])
+    tail = t * total * (-z * z).op("Exp")
+    return (x < 0).where(2 - tail, tail).cast(x.dtype)
+
+
+def _float_test(kind: str) -> Formula:
+    def formula(x: Wire) -> Wire:
+        return x.cast("float64" if x.dtype == "float64" else "float32").op(kind)
+
+    return formula
+
+
+def _ordered(kind: str) -> Formula:
+    def formula(x: Wire, y: Wire) -> Wire:
+        if x.dtype == "string":
+            raise Unsupported("ONNX cannot order strings. Compare them with == or != only.")
+        return x.op(kind, y)
+
+    return formula
+
+
+isnan: Final = _float_test("IsNaN")
+_SAME_NAME: Final = """
+    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Log Round Sign Sin
+    Sinh Sqrt Tan Tanh Where
+""".split()
+_FORMULAS: Final[dict[str, Formula]] = {
+    **{kind.lower(): _named(kind) for kind in _SAME_NAME},
+    **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},
+    "subtract": _named("Sub"),
+    "multiply": _named("Mul"),
+    "negative": _named("Neg"),
+    "divide": _divide,
+    "floor_divide": _floor_divide,
+    "remainder": _remainder,
+    "fmod": lambda x, y: _truncated(x, y)[1],
+    "pow": _power,
+    "maximum": _extreme("Max"),
+    "minimum": _extreme("Min"),
+    "trunc": lambda x: abs(x).op("Floor") * x.op("Sign"),
+    "expm1": _expm1,
+    "log1p": _log1p,
+    "atan2": _atan2,
+    "erfc": _erfc,
+    "not_equal": lambda x, y: ~x.equals(y),
+    "less": _ordered("Less"),
+    "less_equal": _ordered("LessOrEqual"),
+    "isnan": isnan,
+    "isinf": _float_test("IsInf"),
+    "left_shift": _left_shift,
+    "right_shift": _right_shift,
+    "stop_gradient": lambda x: x,
+}
+
+
+def _broadcasting(formula: Formula) -> Rule:
+    def rule(site: Site, *operands: Tensor, **_: Any) -> Tensor:
+        wires, layout = aligned(*operands)
+        return layout.holding(formula(*wires))
+
+    return rule
+
+
+RULES.update({name: _broadcasting(formula) for name, formula in _FORMULAS.items()})
+
+
+@lowers("sigmoid")
+def _sigmoid(site: Site, x: Tensor) -> Tensor:
+    # ONNX Runtime's Sigmoid is fast and fuses, but is only within 1e-7 of small results, and is 0
+    # below -18. That is enough for a gate, and not for a probability.
+    (result,) = site.node.outputs
+    readers = {node.primitive.name for node in site.function.nodes if result in set(node.inputs)}
+    if readers == {"multiply"} and x.wire.dtype == "float32":
+        return x.holding(x.wire.op("Sigmoid"))
+    return x.holding(1 / (1 + (-x.wire).op("Exp")))
+
+
+@lowers("cast")
+def _cast(site: Site, x: Tensor, *, dtype: str, wrap: bool = False) -> Tensor:
+    source = x.wire
+    if "string" in (dtype, source.dtype) and source.dtype not in (dtype, *INTEGER):
+        raise Unsupported("ONNX reads and writes numbers as text in its own way. Cast outside it.")
+    if site.node.primitive.can_fail(site.node.inputs[0].type, dtype=dtype, wrap=wrap):
+        limits = np.iinfo(dtype)
+        wide = source.cast("float64" if source.dtype in FLOAT else "int64")
+        above = (wide > limits.min - 1) | wide.equals(limits.min)
+        site.builder.fail_if(~(above & (wide < limits.max + 1)), f"A value does not fit {dtype}.")
+    return x.holding(source.cast(dtype))
+
+
+@lowers("check")
+def _check(site: Site, x: Tensor, ok: Tensor, *, message: str) -> Tensor:
+    site.builder.fail_if(~ok.wire, message)
+    return x
+
+
+@lowers("is_null")
+def _is_null(site: Site, x: Tensor) -> Tensor:
+    return Tensor(site.builder.constant(False), ())
+
+
+@lowers("fill_null")
+def _fill_null(site: Site, x: Tensor, fill: Tensor) -> Tensor:
+    return x

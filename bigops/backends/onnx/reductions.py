@@ -1,0 +1,185 @@
+"""Reductions, scans, sorting and the matrix product in ONNX.
+
+ONNX Runtime's own reductions skip NaN, and saturate integers where NumPy wraps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.onnx.builder import Unsupported, Wire, ints
+from bigops.backends.onnx.elementwise import isnan
+from bigops.backends.onnx.table import RULES, Rule, Site, lowers
+from bigops.backends.onnx.tensors import Tensor, aligned
+from bigops.core.types import FLOAT
+
+# Reduces a wire along some of its axes, and keeps them at size 1.
+Reducer = Callable[[Wire, Sequence[int]], Wire]
+
+
+def _reduce(kind: str, x: Wire, axes: Sequence[int]) -> Wire:
+    return x.op(kind, ints(*axes), keepdims=1)
+
+
+def _sum(x: Wire, axes: Sequence[int]) -> Wire:
+    if x.dtype in FLOAT:
+        return _reduce("ReduceSum", x, axes)
+    wide = x.cast("int64")
+    for axis in axes:
+        running = wide.op("Pad", ints(1, 0), 0, ints(axis)).op("CumSum", axis)
+        wide = running.op("Gather", ints(-1), axis=axis)
+    return wide.cast(x.dtype)
+
+
+def _product(x: Wire, axes: Sequence[int]) -> Wire:
+    if x.dtype in FLOAT or not axes:
+        return _reduce("ReduceProd", x, axes) if axes else x
+    axis, *rest = axes
+
+    def step(i: Wire, going: Wire, product: Wire) -> Any:
+        return going, product * x.op("Gather", i.unsqueeze(0), axis=axis)
+
+    ones = _sum(x, [axis]) * 0 + 1
+    return _product(x.builder.loop(x.size(axis).squeeze(0), None, [ones], step)[0], rest)
+
+
+def _some(x: Wire, axes: Sequence[int]) -> Wire:
+    return _reduce("ReduceSum", x.cast("float32"), axes) > 0
+
+
+def _extreme(kind: str) -> Reducer:
+    def reducer(x: Wire, axes: Sequence[int]) -> Wire:
+        found = _reduce(kind, x, axes)
+        return _some(isnan(x), axes).where(np.nan, found) if x.dtype in FLOAT else found
+
+    return reducer
+
+
+def _position(kind: str) -> Reducer:
+    def reducer(x: Wire, axes: Sequence[int]) -> Wire:
+        found = x.op(kind, axis=axes[0])
+        if x.dtype not in FLOAT:
+            return found
+        return _some(nan := isnan(x), axes).where(nan.op("ArgMax", axis=axes[0]), found)
+
+    return reducer
+
+
+_REDUCERS: Final[dict[str, Reducer]] = {
+    "sum": _sum,
+    "prod": _product,
+    "mean": lambda x, axes: _reduce("ReduceMean", x, axes),
+    "max": _extreme("ReduceMax"),
+    "min": _extreme("ReduceMin"),
+    "any": _some,
+    "all": lambda x, axes: ~_some(~x, axes),
+    "argmax": _position("ArgMax"),
+    "argmin": _position("ArgMin"),
+}
+
+
+def _reduction(name: str) -> Rule:
+    def rule(site: Site, x: Tensor, *, axes: Sequence[int] = (), axis: int | None = None) -> Tensor:
+        axes = axes if axis is None else [axis]
+        if not axes:
+            return x
+        x = x.along(*axes)
+        reduced = _REDUCERS[name](x.wire, x.axes(axes))
+        for size in (x.size(axis) for axis in axes if not x.shape[axis]):
+            empty = site.builder.vector(size).equals(0)
+            if name in ("max", "min", "argmax", "argmin"):
+                site.builder.fail_if(empty, f"The {name} of no elements is not defined.")
+            elif name == "mean" and site.builder.portable:
+                reduced = empty.where(np.nan, reduced)
+            elif name == "mean":
+                site.builder.fail_if(empty, "The mean of no elements is NaN.")
+        return x.holding(reduced.squeeze(*x.axes(axes)))
+
+    return rule
+
+
+RULES.update({name: _reduction(name) for name in _REDUCERS})
+
+
+@lowers("sum_to")
+def _sum_to(site: Site, x: Tensor, like: Tensor) -> Tensor:
+    x, extra = x.stacked(), x.ndim - like.ndim
+    wire = _sum(x.wire, x.axes(range(extra))) if extra else x.wire
+    for axis in range(like.ndim):
+        if like.shape[axis] in (1, None):
+            single = site.builder.vector(like.size(axis)).equals(1).squeeze(0)
+            wire = _summed_if(single, wire, x.lead + extra + axis)
+    return x.holding(wire.squeeze(*x.axes(range(extra))))
+
+
+def _summed_if(test: Wire, x: Wire, axis: int) -> Wire:
+    return x.builder.branch(test, lambda: [_sum(x, [axis])], lambda: [x])[0]
+
+
+def _argsort(x: Wire, axis: int) -> Wire:
+    def order(keys: Wire) -> Wire:
+        keys = keys.cast(x.builder.working_dtype("TopK", keys.dtype))
+        dtypes = [keys.dtype, "int64"]
+        return x.builder.add("TopK", [keys, x.size(axis)], dtypes, axis=axis, largest=0)[1]
+
+    if x.dtype == "string":
+        raise Unsupported("ONNX cannot order strings. Sort them outside the model.")
+    if x.dtype not in FLOAT:
+        return order(x)
+    # TopK is stable, so a second sort moves NaN to the end.
+    first = order((nan := isnan(x)).where(np.inf, x))
+    second = order(nan.op("GatherElements", first, axis=axis))
+    return first.op("GatherElements", second, axis=axis)
+
+
+def _log_softmax(x: Wire, axis: int) -> Wire:
+    if x.dtype != "float64":
+        return x.op("LogSoftmax", axis=axis)
+    shifted = x - _reduce("ReduceMax", x, [axis])  # The float64 kernel does not spread NaN.
+    return shifted - _sum(shifted.op("Exp"), [axis]).op("Log")
+
+
+def _along(formula: Callable[[Wire, int], Wire]) -> Rule:
+    def rule(site: Site, x: Tensor, *, axis: int) -> Tensor:
+        x = x.along(axis)
+        return x.holding(formula(x.wire, axis + x.lead))
+
+    return rule
+
+
+RULES.update(
+    softmax=_along(lambda x, axis: x.op("Softmax", axis=axis)),
+    log_softmax=_along(_log_softmax),
+    cumsum=_along(lambda x, axis: x.op("CumSum", np.array(axis, np.int64))),
+    argsort=_along(_argsort),
+)
+
+
+@lowers("matmul")
+def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
+    # With one side shared, the whole batch is a single matrix product.
+    if not b.varies and (b.ndim <= 2 or not a.varies):
+        a = a.along(a.ndim - 1)
+        return a.holding(a.wire.op("MatMul", b.wire))
+    if not a.varies and a.ndim <= 2 and b.ndim == 1:
+        b = b.stacked()
+        return b.holding(b.wire.op("MatMul", a.wire.transpose(range(a.ndim)[::-1])))
+    left, right = _as_matrix(a, 0), _as_matrix(b, 1)
+    # A leading 1 that is an axis of the matrices themselves cannot hold the rows.
+    if max(left.ndim, right.ndim) == 2:
+        wires, layout = [left.wire, right.wire], Tensor(left.wire, site.shape, True, 1)
+    else:
+        wires, layout = aligned(left, right)
+    product = wires[0].op("MatMul", wires[1])
+    return layout.holding(product.squeeze(*[-2] * (a.ndim == 1), *[-1] * (b.ndim == 1)))
+
+
+def _as_matrix(x: Tensor, axis: int) -> Tensor:
+    if x.ndim > 1:
+        return x.stacked() if x.ndim == 2 else x
+    x = x.stacked()
+    return replace(x, wire=x.wire.unsqueeze(axis + x.lead), shape=(None, None))

@@ -1,0 +1,100 @@
+"""The table from primitive to ONNX, and the walk over a function that applies it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Final, TypeVar
+
+from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported
+from bigops.backends.onnx.tensors import Tensor
+from bigops.core.function import Function
+from bigops.core.ir import Node, Value
+from bigops.core.leaves import placeholder
+from bigops.core.types import Array, Shape, TensorType
+
+Rule = Callable[..., Tensor | Sequence[Tensor]]
+_Rule = TypeVar("_Rule", bound=Rule)
+
+# By primitive name: ``(site, *operands, **attributes) -> results``. A rule gets its results' wires
+# and layouts right, and their shapes are then taken from the node.
+RULES: Final[dict[str, Rule]] = {}
+
+
+@dataclass(frozen=True)
+class Site:
+    """The node being lowered, and the function around it."""
+
+    builder: Builder
+    node: Node
+    function: Function
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the node's first result."""
+        return self.node.outputs[0].shape
+
+
+def lowers(*names: str) -> Callable[[_Rule], _Rule]:
+    def register(rule: _Rule) -> _Rule:
+        RULES.update(dict.fromkeys(names, rule))
+        return rule
+
+    return register
+
+
+def lower(builder: Builder, function: Function, args: Sequence[Tensor]) -> list[Tensor]:
+    """Add the nodes of `function` to `builder`, and return its results."""
+    env = {
+        param: arg if arg.shape == param.shape else replace(arg.stacked(), shape=param.shape)
+        for param, arg in zip(function.params, args, strict=True)
+    }
+    for node in function.nodes:
+        results = lower_node(Site(builder, node, function), [env[v] for v in node.inputs])
+        env.update(zip(node.outputs, results, strict=True))
+    return [env[value] for value in function.results]
+
+
+def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
+    node = site.node
+    try:
+        if node.primitive.name not in RULES:
+            raise Unsupported("ONNX has no operator for it. Compute it before or after the model.")
+        if any(value.dtype == "bytes" for value in (*node.inputs, *node.outputs)):
+            raise Unsupported("ONNX has no dtype for bytes. Use strings or uint8.")
+        found = RULES[node.primitive.name](site, *operands, **node.attrs)
+    except RowByRow:
+        raise
+    except Unsupported as error:
+        raise Unsupported(f"{node.primitive.name}: {error}") from None
+    pairs = zip([found] if isinstance(found, Tensor) else found, node.outputs, strict=True)
+    return [_shaped(result, value.shape) for result, value in pairs]
+
+
+def composed(build: Callable[..., Value], *operands: Tensor) -> Tensor:
+    """Lower what `build` makes of other primitives."""
+    params = [placeholder(TensorType(x.wire.dtype, x.shape)) for x in operands]
+    return lower(operands[0].builder, Function(tuple(params), (build(*params),)), operands)[0]
+
+
+def _shaped(x: Tensor, shape: Shape) -> Tensor:
+    return replace(x if shape[:1] == (1,) else x.stacked(), shape=shape)
+
+
+@lowers("constant", "parameter")
+def _constant(site: Site, *, value: Array, dtype: str) -> Tensor:
+    return Tensor(site.builder.constant(value, dtype), value.shape)
+
+
+def refuse(name: str, reason: str) -> None:
+    """Give the reason why a primitive has no ONNX form."""
+
+    def rule(*_: Any, **__: Any) -> Tensor:
+        raise Unsupported(reason)
+
+    RULES[name] = rule
+
+
+refuse("over_rows", "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.")
+refuse("numpy_function", "it runs Python code. Write it with bo functions instead.")
+refuse("null", "an ONNX tensor cannot be null. Give these rows a value, such as NaN.")

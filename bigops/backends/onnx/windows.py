@@ -1,0 +1,217 @@
+"""Convolution and pooling in ONNX.
+
+ONNX Runtime's operators cover the usual dtypes and windows. For export, the others are composed
+of gathers, products and reductions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, Final
+
+import numpy as np
+
+from bigops import functional as f
+from bigops.backends.onnx.builder import Unsupported, Wire
+from bigops.backends.onnx.table import Site, composed, lowers
+from bigops.backends.onnx.tensors import Tensor, stacked
+from bigops.core.ir import Value
+from bigops.core.types import numpy_dtype
+from bigops.primitives.indexing import scatter
+from bigops.primitives.windows import Window, lowest, patches, unpatch
+
+_NATIVE: Final = ("float16", "float32")
+
+
+def _geometry(window: Window, axis: int, size: Any) -> tuple[Any, Any, Any]:
+    """The padding before and after a spatial axis, and its number of windows."""
+    if not isinstance(size, Value):
+        return *window.padding(axis, size), window.count(axis, size)
+    stride, span = window.strides[axis], window.spans[axis]
+    before: Any
+    after: Any
+    if isinstance(window.pads, str):
+        total = f.maximum((size - 1) // stride * stride + span - size, 0)
+        before = (total + int(window.pads == "SAME_LOWER")) // 2
+        after = total - before
+    else:
+        before, after = window.padding(axis, 0)
+    room = size + before + after - span
+    count = room // stride + 1
+    if window.ceil_mode:
+        count = -(-room // stride) + 1
+        count -= f.cast((count - 1) * stride >= size + before, "int64")
+    return before, after, f.check(count, count > 0, "The window does not fit the input.")
+
+
+def _taps(window: Window, axis: int, size: Any) -> tuple[Value, Any]:
+    """The positions ``[kernel, count]`` that are read on an axis, and where its padding ends."""
+    before, after, count = _geometry(window, axis, size)
+    offsets = np.arange(window.kernel[axis], dtype=np.int64)[:, None] * window.dilations[axis]
+    return f.arange(count) * window.strides[axis] - before + offsets, size + after
+
+
+def _gathered(x: Value, window: Window, fill: Any) -> Value:
+    """``[..., *kernel, *counts]``. Each axis gets one element of `fill`, for all padding to read."""
+    first, sizes = x.ndim - window.rank, f.shape(x)[-window.rank :]
+    x = f.pad(x, [(0, 0)] * first + [(0, 1)] * window.rank, fill)
+    for axis in reversed(range(window.rank)):
+        at, _ = _taps(window, axis, sizes[axis])
+        x = f.take(x, f.where((at >= 0) & (at < sizes[axis]), at, -1), first + axis)
+    order = [*range(first), *range(first, x.ndim, 2), *range(first + 1, x.ndim, 2)]
+    return f.permute_dims(x, order)
+
+
+def _in_export(site: Site, build: Callable[..., Value], *operands: Tensor) -> Tensor:
+    if not site.builder.portable:
+        raise Unsupported("ONNX Runtime has no fast kernel for it.")
+    return composed(build, *operands)
+
+
+@lowers("patches")
+def _patches(site: Site, x: Tensor, *, fill: str, **attrs: Any) -> Tensor:
+    padding = 0 if fill == "zero" else lowest(numpy_dtype(x.wire.dtype))
+    return _in_export(site, lambda x: _gathered(x, Window(**attrs), padding), x)
+
+
+@lowers("unpatch")
+def _unpatch(site: Site, windows: Tensor, like: Tensor, **attrs: Any) -> Tensor:
+    window = Window(**attrs)
+
+    def build(windows: Value, like: Value) -> Value:
+        outer, spatial = f.shape(like)[: -window.rank], f.shape(like)[-window.rank :]
+        count: Any = math.prod(spatial)  # type: ignore[type-var]
+        places = _gathered(f.reshape(f.arange(count), spatial), window, -1)
+        zeros = f.full((*outer, count + 1), 0, windows.dtype)
+        total = scatter(zeros, windows, places, axis=len(outer), mode="add")
+        return f.reshape(total[..., :-1], f.shape(like))
+
+    return _in_export(site, build, windows, like)
+
+
+def _on_images(site: Site, x: Tensor, apply: Callable[[Wire], Wire]) -> Tensor:
+    """Work on ``[batch, channels, *spatial]``, with the rows merged into that batch."""
+    x = x.along()
+    if not x.lead:
+        return x.holding(apply(x.wire))
+    merged = apply(x.wire.op("Reshape", site.builder.vector(-1, x.wire.op("Shape", start=2))))
+    return stacked(merged.reshape(x.wire.op("Shape", end=2), merged.op("Shape", start=1)))
+
+
+def _native(window: Window, x: Tensor) -> dict[str, Any] | None:
+    """The attributes of ONNX's operator, if it puts its windows in the same places."""
+    spatial, attrs = x.shape[2:], {"strides": window.strides, "dilations": window.dilations}
+    if x.wire.dtype not in _NATIVE or window.rank > 3:
+        return None
+    if isinstance(window.pads, str):
+        overlaps = all(k >= s for k, s in zip(window.kernel, window.strides, strict=True))
+        plain = overlaps and window.spans == window.kernel and not window.ceil_mode
+        return {**attrs, "auto_pad": window.pads} if plain else None
+    pads = list(window.pads or [0] * 2 * window.rank)
+    for axis, size in enumerate(spatial):
+        if size is None and window.ceil_mode:
+            return None
+        if size is None:
+            least = window.spans[axis] - sum(window.padding(axis, 0))
+            short = x.builder.vector(x.size(2 + axis)) < least
+            x.builder.fail_if(short, "The window does not fit the input.")
+        else:  # Opsets disagree on ceil_mode, so its overhang becomes padding.
+            reach = (window.count(axis, size) - 1) * window.strides[axis] + window.spans[axis]
+            pads[window.rank + axis] = max(pads[window.rank + axis], reach - size - pads[axis])
+    return {**attrs, "pads": pads}
+
+
+def _matrices(x: Value, groups: int, depth: int, rank: int) -> Value:
+    sizes: Any = f.shape(x)
+    return f.reshape(x, (sizes[0], groups, depth, math.prod(sizes[-rank:])))
+
+
+@lowers("conv")
+def _conv(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: Any) -> Tensor:
+    shape: Any = w.shape
+    window = Window(shape[2:], **attrs)
+    if not w.varies and (native := _native(window, x)):
+        return _on_images(site, x, lambda images: images.op("Conv", w.wire, group=groups, **native))
+
+    def build(x: Value, w: Value) -> Value:
+        windows, depth = (
+            patches(x, kernel=window.kernel, fill="zero", **attrs),
+            math.prod(shape[1:]),
+        )
+        product = f.reshape(w, (groups, -1, depth)) @ _matrices(windows, groups, depth, window.rank)
+        return f.reshape(product, (f.shape(x)[0], shape[0], *f.shape(windows)[-window.rank :]))
+
+    return _in_export(site, build, x, w)
+
+
+@lowers("conv_transpose")
+def _conv_transpose(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: Any) -> Tensor:
+    shape: Any = w.shape
+    window = Window(shape[2:], **attrs)
+    if not w.varies and x.wire.dtype in _NATIVE and window.rank <= 3:
+        return _on_images(site, x, lambda x: x.op("ConvTranspose", w.wire, group=groups, **attrs))
+
+    def build(x: Value, w: Value) -> Value:
+        (batch, _, *spatial), depth = f.shape(x), shape[0] // groups
+        filters = f.matrix_transpose(f.reshape(w, (groups, depth, -1)))
+        outer = (batch, shape[1] * groups)
+        product = filters @ _matrices(x, groups, depth, window.rank)
+        steps = zip(spatial, window.strides, window.spans, strict=True)
+        like = f.full((*outer, *((n - 1) * step + span for n, step, span in steps)), 0, x.dtype)
+        windows = f.reshape(product, (*outer, *window.kernel, *spatial))
+        return unpatch(windows, like, kernel=window.kernel, **attrs)
+
+    return _in_export(site, build, x, w)
+
+
+def _native_pool(window: Window, x: Tensor) -> dict[str, Any] | None:
+    native = _native(window, x) if window.spans == window.kernel else None
+    if not native or any(
+        p >= k for p, k in zip(native.get("pads", ()), window.kernel * 2, strict=False)
+    ):
+        return None
+    return {**native, "kernel_shape": window.kernel}
+
+
+@lowers("max_pool")
+def _max_pool(site: Site, x: Tensor, **attrs: Any) -> Tensor:
+    window = Window(**attrs)
+
+    def build(x: Value) -> Value:
+        return f.max(patches(x, fill="lowest", **attrs), range(2, x.ndim))
+
+    def pool(images: Wire) -> Wire:
+        # MaxPool loses NaN and -inf. Their trace in a mean is found in any memory layout.
+        means = images.cast("float32").op("GlobalAveragePool")
+        unusual = ~(abs(means) < np.inf)
+        if not site.builder.portable:
+            site.builder.fail_if(unusual, "MaxPool needs finite numbers.")
+            return images.op("MaxPool", **native)
+        batch = Tensor(images, (None, *x.shape[1:]))
+        return site.builder.branch(
+            unusual.any(),
+            lambda: [composed(build, batch).wire],
+            lambda: [images.op("MaxPool", **native)],
+        )[0]
+
+    native = _native_pool(window, x) or {}
+    return _on_images(site, x, pool) if native else _in_export(site, build, x)
+
+
+@lowers("avg_pool")
+def _avg_pool(site: Site, x: Tensor, *, count_include_pad: bool, **attrs: Any) -> Tensor:
+    window = Window(**attrs)
+    if not (count_include_pad and window.ceil_mode) and (native := _native_pool(window, x)):
+        native["count_include_pad"] = int(count_include_pad)
+        return _on_images(site, x, lambda images: images.op("AveragePool", **native))
+
+    def build(x: Value) -> Value:
+        mean = f.sum(patches(x, fill="zero", **attrs), range(2, x.ndim))
+        for axis, size in enumerate(f.shape(x)[2:]):
+            at, end = _taps(window, axis, size)
+            counted = f.sum(at < end if count_include_pad else (at >= 0) & (at < size), 0)
+            mean /= f.expand_dims(f.cast(counted, x.dtype), range(1, window.rank - axis))
+        return mean
+
+    return _in_export(site, build, x)

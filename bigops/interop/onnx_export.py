@@ -1,0 +1,127 @@
+"""Writing a graph as an ONNX model whose first axis is the rows."""
+
+from __future__ import annotations
+
+import os
+import uuid
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Final
+
+import onnx
+from onnx import numpy_helper
+
+from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported, Wire
+from bigops.backends.onnx.model import Model
+from bigops.backends.onnx.table import lower
+from bigops.backends.onnx.tensors import Tensor, row_by_row, stacked
+from bigops.core.errors import ModelError
+from bigops.core.function import Function
+from bigops.core.ir import Value
+from bigops.core.leaves import Input
+from bigops.interop.saved import replacing
+from bigops.modules.graph import Graph
+from bigops.transforms.simplify import simplify
+
+_MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
+_ALIGNMENT: Final = 1 << 16  # At such offsets, a reader can map the weights into memory.
+_MOST_DEPTH: Final = 30  # Protobuf reads 100 levels of messages, and a subgraph takes three.
+
+
+def export_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
+    """Write `graph` to `path`. Weights past 2 GB go to a second file beside it."""
+    outputs = list(_flattened(graph.outputs))
+    names = [*(value.name for value in graph.inputs), *(name for name, _ in outputs)]
+    if not graph.inputs:
+        raise ModelError("Cannot export a graph without inputs, since it has no rows. Add one.")
+    if repeated := [name for i, name in enumerate(names) if not name or name in names[:i]]:
+        raise ModelError(
+            f"Cannot export the output {repeated[0]!r}: ONNX needs a name of its own for each "
+            'input and output. Rename it with graph.select({"old name": "new name"}).'
+        )
+    function = simplify(Function(graph.inputs, tuple(value for _, value in outputs)))
+    try:
+        try:
+            builder = _lowered(function, graph.inputs, names, together=True)
+        except RowByRow:
+            builder = _lowered(function, graph.inputs, names, together=False)
+    except Unsupported as error:
+        raise ModelError(f"Cannot export {error}") from None
+    if builder.scope.depth > _MOST_DEPTH:
+        raise ModelError(
+            f"Cannot export branches and loops that nest more than {_MOST_DEPTH} deep. "
+            "Use bo.switch for a long chain of alternatives."
+        )
+    if builder.narrowed:
+        warnings.warn(
+            f"ONNX Runtime has no float64 {', '.join(sorted(builder.narrowed))}, "
+            "so the exported model computes that in float32.",
+            stacklevel=3,
+        )
+    _write(Model(builder), Path(path))
+
+
+def _flattened(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:
+    """Each value, with the keys that lead to it in a Table joined by dots."""
+    for key, output in outputs.items():
+        if isinstance(output, Value):
+            yield f"{prefix}{key}", output
+        else:
+            yield from _flattened(output, f"{prefix}{key}.")
+
+
+def _lowered(
+    function: Function, inputs: Sequence[Input], names: Sequence[str], together: bool
+) -> Builder:
+    prefix = "_"
+    while any(name.startswith(prefix) for name in names):
+        prefix += "_"
+    builder = Builder(portable=True, prefix=prefix)
+
+    def declared(wire: Wire, name: str, value: Value) -> Wire:
+        if wire.dtype == "bytes":
+            raise Unsupported(f"{name!r}: ONNX has no dtype for bytes. Use strings or uint8.")
+        sizes = (f"{name}_{i}" if n is None else n for i, n in enumerate(value.shape))
+        wire.name, wire.dims = name, ["rows", *sizes]
+        return wire
+
+    def results_of(*args: Tensor) -> list[Tensor]:
+        return lower(builder, function, args)
+
+    builder.scope.inputs = [declared(builder.wire(x.dtype), x.name, x) for x in inputs]
+    args = [stacked(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
+    results = results_of(*args) if together else row_by_row(results_of, *args)
+    count = args[0].wire.size(0)
+    builder.scope.outputs = [
+        declared(result.for_rows(count).wire.op("Identity"), name, value)
+        for result, name, value in zip(results, names[len(args) :], function.results, strict=True)
+    ]
+    return builder
+
+
+def _write(model: Model, path: Path) -> None:
+    weights = {t.name: t for t in model.proto.graph.initializer if t.name in model.weights}
+    if sum(array.nbytes for array in model.weights.values()) > _MOST_INLINE:
+        _write_weights(model, weights, path)
+    else:
+        for name, tensor in weights.items():
+            tensor.CopyFrom(numpy_helper.from_array(model.weights[name], name))
+    with replacing(path) as scratch:
+        scratch.write_bytes(model.proto.SerializeToString())
+
+
+def _write_weights(model: Model, tensors: Mapping[str, onnx.TensorProto], path: Path) -> None:
+    # A new name, so that an earlier model at `path` keeps its weights until this one replaces it.
+    location = f"{path.name}.{uuid.uuid4().hex[:8]}.data"
+    with replacing(path.with_name(location)) as scratch, scratch.open("wb") as file:
+        for name, array in model.weights.items():
+            offset = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
+            array.astype(array.dtype.newbyteorder("<"), copy=False).tofile(file)
+            del tensors[name].external_data[:]
+            for key, value in {
+                "location": location,
+                "offset": offset,
+                "length": array.nbytes,
+            }.items():
+                tensors[name].external_data.add(key=key, value=str(value))
