@@ -118,26 +118,25 @@ pooled_scatter: Final = _pooled(
 
 def pool(terms: Sequence[Value]) -> Value:
     """A value whose sum over the rows is that of all `terms` together."""
-    found = [_fused(term) or (term,) for term in terms]
-    if len(found) == 1 and found[0][0] is not terms[0]:
-        return found[0][0]
-    return pooled_sum(*(value for (value,) in found))
+    found = [fused(term) for term in terms]
+    return found[0] if len(found) == 1 and found[0] is not terms[0] else pooled_sum(*found)
 
 
-def _fused(term: Value) -> tuple[Value] | None:
-    """`term` pooled at its source, if that is an outer product or a lookup's gradient."""
+def fused(term: Value) -> Value:
+    """`term` pooled at its source, if that is a product or a lookup's gradient, or else itself."""
     node = term.node
-    if term.type.shared or not term.type.static:
-        return None
+    if term.type.shared or not term.type.static or term.dtype not in FLOAT:
+        return term
     if node.primitive is matmul and min(value.ndim for value in node.inputs) > 1:
-        return (pooled_matmul(*node.inputs),)
+        return pooled_matmul(*node.inputs)
     if node.primitive is indexing.scatter and node.attrs["mode"] == "add":
         base, *rest = node.inputs
         if _is_zero(base) and 0 not in term.shape:
-            return (pooled_scatter(*rest, axis=node.attrs["axis"], shape=term.shape),)
-    if node.primitive in _LINEAR and len(node.inputs) == 1 and (inner := _fused(node.inputs[0])):
-        return (node.primitive(*inner, **node.attrs),)
-    return None
+            return pooled_scatter(*rest, axis=node.attrs["axis"], shape=term.shape)
+    if node.primitive in _LINEAR and len(node.inputs) == 1:
+        inner = fused(node.inputs[0])
+        return term if inner is node.inputs[0] else node.primitive(inner, **node.attrs)
+    return term
 
 
 def _is_zero(value: Value) -> bool:

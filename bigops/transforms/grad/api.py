@@ -142,7 +142,7 @@ def backward(module: Callable[[Any], Any], input: Any, grad_output: Any) -> Any:
 
 
 def _variables(input: Any, numbers: Sequence[str]) -> Any:
-    """`input` with a new value for each float tensor, and for Python data of the dtypes `numbers`."""
+    """`input` with a new value for each float tensor, and for Python data among `numbers`."""
     typed = (x.dtype for x in tree.leaves(input) if not isinstance(x, Literal))
     dtype = next((found for found in typed if found in FLOAT), "float64")
 
