@@ -1,0 +1,83 @@
+"""A tree ensemble, laid out for a walk without branches.
+
+Floats become integer keys in the same order. NaN gets the key after the largest, which wraps around
+to just before the smallest, so every test is whether a key lies in one range on that circle.
+
+A slot is one node as four words: its feature, the range's start, the range's span, and the slot to
+go to if the key is inside. Otherwise the walk goes to the slot after that one. A leaf spans all
+keys and points to itself, and its start is its row of values. Slot t is the root of tree t.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.fused.kernels import kernel_for, module_text
+from bigops.backends.fused.runners import Plan, Results
+from bigops.core.function import Function
+from bigops.core.types import Array
+from bigops.primitives.trees import COMBINE, Forest
+
+_SHALLOW: Final = 8  # Up to this depth, walking on at a leaf is quicker than looking for it.
+
+
+def _keys(floats: Array) -> Array:
+    bits = (floats + 0).view(f"i{floats.itemsize}")  # The sum makes -0.0 equal to 0.0.
+    keys: Array = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    return keys.view(f"u{floats.itemsize}")
+
+
+def _tables(forest: Forest) -> tuple[Array, Array, Array]:
+    """The features in use, the slots, and each tree's depth, which is negative if it goes on."""
+    keys = _keys(forest.threshold)
+    ones = np.iinfo(keys.dtype).max
+    nan, smallest = np.array([ones >> 1, (ones >> 1) + 1], keys.dtype)
+    start = np.where(forest.equality, keys, np.where(forest.missing, nan, smallest))
+    feature, children, span = forest.feature, forest.children.astype(np.int64), keys - start
+
+    # "Equal or missing" is two ranges, so a failed test for equality leads to one for NaN.
+    both = np.flatnonzero(forest.equality & forest.missing & (feature >= 0))
+    feature, children = np.append(feature, feature[both]), np.vstack([children, children[both]])
+    children[both, 1] = len(keys) + np.arange(len(both))
+    start = np.append(start, np.full(len(both), nan))
+    span = np.append(span, np.zeros(len(both), keys.dtype))
+
+    inner = feature >= 0
+    used = np.unique(feature[inner]) if inner.any() else np.zeros(1, np.int32)
+    nodes = np.concatenate([forest.roots, children[inner].reshape(-1)])
+    pair = len(forest.roots) + 2 * (np.cumsum(inner) - 1)
+    slots = np.empty((len(nodes), 4), keys.dtype)
+    slots[:, 0] = np.searchsorted(used, feature[nodes])
+    slots[:, 1] = np.where(inner, start, children[:, 0].astype(keys.dtype))[nodes]
+    slots[:, 2] = np.where(inner, span, keys.dtype.type(ones))[nodes]
+    slots[:, 3] = np.where(inner[nodes], pair[nodes], np.arange(len(nodes)))
+
+    height, below = np.zeros(len(feature), np.int8), children[inner].T
+    for _ in range(_SHALLOW + 1):
+        height[inner] = 1 + np.maximum(*height[below])
+    depth = height[forest.roots]
+    return used, slots, np.where(depth > _SHALLOW, -_SHALLOW // 2, depth).astype(np.int32)
+
+
+def plan_forest(
+    function: Function, operands: Sequence[tuple[tuple[int, ...], bool]]
+) -> Plan | None:
+    """The Planner of a function that is one `tree_ensemble` node."""
+    ((shape, _),), (node,) = operands, function.nodes
+    forest, dtype = Forest(**node.attrs), node.outputs[0].dtype
+    if shape[-1] < max(1, forest.features):
+        return None
+    start = np.full(forest.width, COMBINE[forest.combine][1], dtype)
+    tables = [*map(np.ascontiguousarray, (*_tables(forest), forest.column, forest.values)), start]
+    mode = list(COMBINE).index(forest.combine)
+
+    def call(kernel: Callable[..., Any], rows: int, arrays: Sequence[Array]) -> Results:
+        (x,) = arrays
+        scores = kernel(np.ascontiguousarray(x).reshape(-1, shape[-1]), *tables, mode)
+        return [scores.reshape(*x.shape[:-1], forest.width)]
+
+    signature = (dtype, 2), *((t.dtype.name, t.ndim) for t in tables), ("int64", None)
+    return Plan(kernel_for(module_text("forest_kernel"), signature), call)

@@ -1,0 +1,79 @@
+"""The compiled walk through a tree ensemble. `forest` describes the tables that it reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy import int64, uint64
+
+from bigops.backends.fused.scalars import load, select, store, to_rank
+
+
+@njit(inline="always")
+def _step(slots: Any, keys: Any, row: int, at: Any) -> Any:
+    """The slot after `at`. Positions in `slots` count its words, of which a slot has four."""
+    word = keys.dtype.type
+    key = load(keys, 1, row + int64(load(slots, 0, at)))
+    fails = word(key - load(slots, 0, at + 1)) > load(slots, 0, at + 2)
+    return 4 * (int64(load(slots, 0, at + 3)) + int64(fails))
+
+
+def kernel(
+    x: Any, used: Any, slots: Any, sure: Any, column: Any, values: Any, start: Any, mode: int
+) -> Any:
+    (rows, size), width, k = x.shape, len(start), values.shape[1]
+    stride = len(used)
+    block = 8 * max(1, min(64, 1024 // stride))
+    keys = np.zeros(block * stride, slots.dtype)
+    reached = np.empty(block, np.int64)
+    scores = np.empty((rows, width), x.dtype)
+    nan = np.iinfo(slots.dtype).max >> uint64(1)
+    for first in range(0, rows, block):
+        count = min(block, rows - first)
+        for i in range(count):
+            for j in range(stride):
+                found = load(x, 2, (first + i) * size + load(used, 3, j)) + np.float32(0)
+                store(keys, 1, i * stride + j, select(found == found, to_rank(found), nan))
+            for j in range(width):
+                store(scores, 4, (first + i) * width + j, load(start, 5, j))
+        for tree in range(len(sure)):
+            # Eight rows walk at once, so that the processor always has a load to wait for.
+            for i in range(0, count, 8):
+                a = b = c = d = e = f = g = h = 4 * tree
+                row, steps = i * stride, load(sure, 6, tree)
+                while True:
+                    for _ in range(abs(steps)):
+                        a = _step(slots, keys, row, a)
+                        b = _step(slots, keys, row + stride, b)
+                        c = _step(slots, keys, row + 2 * stride, c)
+                        d = _step(slots, keys, row + 3 * stride, d)
+                        e = _step(slots, keys, row + 4 * stride, e)
+                        f = _step(slots, keys, row + 5 * stride, f)
+                        g = _step(slots, keys, row + 6 * stride, g)
+                        h = _step(slots, keys, row + 7 * stride, h)
+                    if steps >= 0:
+                        break
+                    spans = load(slots, 0, a + 2)
+                    for at in (b, c, d, e, f, g, h):
+                        spans &= load(slots, 0, at + 2)
+                    if spans == np.iinfo(slots.dtype).max:
+                        break
+                    steps = -2
+                for j, at in enumerate((a, b, c, d, e, f, g, h)):
+                    store(reached, 7, i + j, load(slots, 0, at + 1))
+            corner = first * width + load(column, 8, tree)
+            if k == 1 and mode == 0:
+                for i in range(count):
+                    leaf = load(values, 9, load(reached, 7, i))
+                    store(scores, 4, corner + i * width, load(scores, 4, corner + i * width) + leaf)
+                continue
+            for i in range(count):
+                for j in range(k):
+                    leaf = load(values, 9, load(reached, 7, i) * k + j)
+                    old = load(scores, 4, corner + i * width + j)
+                    wins = select(mode == 1, leaf < old, leaf > old) | (leaf != leaf)
+                    new = select(mode == 0, old + leaf, select(wins, leaf, old))
+                    store(scores, 4, corner + i * width + j, new)
+    return scores

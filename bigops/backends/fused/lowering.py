@@ -1,0 +1,300 @@
+"""The table from primitive to loops.
+
+What is missing here stays with NumPy, whose SIMD versions of tanh, log, sin and the like are several
+times faster than the C library's, which numba would call for each element.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.fused.loops import Program, Sizes, Tensor
+from bigops.core.function import Function
+from bigops.core.ir import Node
+from bigops.core.leaves import CONSTANT, constant_value
+from bigops.core.types import BOOL, INTEGER, TensorType
+from bigops.primitives.control import switch
+
+_DTYPES: Final = (*BOOL, *INTEGER, "float32", "float64")
+_LONG_SUM: Final = 4096  # A longer float32 sum is kept in float64, to be as exact as NumPy's pairs.
+_CHEAP_BRANCHES: Final = 64  # Operations for each element, up to which running all beats gathering.
+
+# Operands are {0}, {1} and {2}, and the value is cast to the result's dtype.
+_ANY: Final = {
+    "maximum": "select(({0} > {1}) | ({0} != {0}), {0}, {1})",
+    "minimum": "select(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "isnan": "{0} != {0}",
+    "isinf": "abs({0}) == np.inf",
+    "sign": "select({0} != {0}, {0}, int8({0} > 0) - int8({0} < 0))",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "not": "~{0}",
+    "where": "select({0}, {1}, {2})",
+    "stop_gradient": "{0}",
+}
+_FLOAT: Final = _ANY | {
+    "add": "{0} + {1}",
+    "subtract": "{0} - {1}",
+    "multiply": "{0} * {1}",
+    "divide": "{0} / {1}",
+    "negative": "-{0}",
+    "abs": "abs({0})",
+    "floor": "np.floor({0})",
+    "ceil": "np.ceil({0})",
+    "round": "np.rint({0})",
+    "trunc": "np.trunc({0})",
+    "sqrt": "np.sqrt({0})",
+    "exp": "exp({0})",
+    "sigmoid": "float32(1) / (float32(1) + exp(-{0}))",
+    "sum": "loose_add({0}, {1})",
+    "prod": "loose_multiply({0}, {1})",
+}
+# Signed overflow is undefined in numba, so whatever may wrap is computed without a sign.
+_DIVISOR: Final = "select(({1} != 0) & ({1} != -1), {1}, 1)"
+_WHOLE: Final = _ANY | {
+    "add": "uint64({0}) + uint64({1})",
+    "subtract": "uint64({0}) - uint64({1})",
+    "multiply": "uint64({0}) * uint64({1})",
+    "divide": "float64({0}) / float64({1})",
+    "floor_divide": f"select({{1}} == -1, uint64(0) - uint64({{0}}), {{0}} // {_DIVISOR})",
+    "remainder": f"{{0}} % {_DIVISOR}",
+    "negative": "uint64(0) - uint64({0})",
+    "abs": "select({0} < 0, uint64(0) - uint64({0}), {0})",
+    "left_shift": "select(uint64({1}) < uint64(64), uint64({0}) << uint64({1} & 63), 0)",
+    "right_shift": "int64({0}) >> int64(min(uint64({1}), uint64(63)))",
+    "sum": "uint64({0}) + uint64({1})",
+    "prod": "uint64({0}) * uint64({1})",
+}
+
+
+def _expressions(dtype: str) -> dict[str, str]:
+    return _FLOAT if dtype.startswith("float") else _WHOLE
+
+
+def _apply(p: Program, name: str, *operands: Tensor, dtype: str = "") -> Tensor:
+    last = operands[-1].dtype
+    costly = name in ("exp", "sigmoid")
+    return p.map(_expressions(last)[name], dtype or last, *operands, costly=costly)
+
+
+def _scalar(p: Program, value: Any, dtype: str) -> Tensor:
+    return p.constant(np.array(value, dtype))
+
+
+def _fold(p: Program, name: str, x: Tensor, axes: Sizes) -> Tensor:
+    long = x.dtype == "float32" and name == "sum" and _count(x, axes) > _LONG_SUM
+    wide = p.map("{0}", "float64", x) if long else x
+    found = p.reduce(_expressions(x.dtype)[name], name == "prod", wide, axes)
+    return p.map("{0}", x.dtype, found) if long else found
+
+
+def _count(x: Tensor, axes: Sizes) -> int:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _ranks(p: Program, x: Tensor, largest: bool, expression: str = "{0}") -> Tensor:
+    """Integers in the order of `x`, among which NaN wins."""
+    if not x.dtype.startswith("float"):
+        return x
+    whole = np.iinfo(x.dtype.replace("float", "int"))
+    winner = whole.max if largest else whole.min
+    ranked = f"select({{0}} == {{0}}, to_rank({expression}), {{1}})"
+    return p.map(ranked, whole.dtype.name, x, _scalar(p, winner, whole.dtype.name))
+
+
+def _extreme(p: Program, x: Tensor, axes: Sizes, largest: bool) -> Tensor:
+    if x.dtype == "bool":
+        return p.reduce(_ANY["or" if largest else "and"], not largest, x, axes)
+    ranks = _ranks(p, x, largest)
+    limits = np.iinfo(ranks.dtype)
+    fold, start = ("max({0}, {1})", limits.min) if largest else ("min({0}, {1})", limits.max)
+    found = p.reduce(fold, start, ranks, axes)
+    return found if ranks is x else p.map("from_rank({0})", x.dtype, found)
+
+
+def _position(p: Program, x: Tensor, axis: int, largest: bool) -> Tensor:
+    ranks = _ranks(p, x, largest, "{0} + float32(0)")  # The sum makes -0.0 tie with 0.0.
+    size = x.shape[axis]
+    index = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
+    places = p.constant(index.reshape(size, *[1] * (len(x.shape) - axis - 1)))
+    best, last = _extreme(p, ranks, (axis,), largest), _scalar(p, size - 1, places.dtype)
+    winners = p.map("select({0} == {1}, {2}, {3})", places.dtype, ranks, best, places, last)
+    return p.map("{0}", "int64", _extreme(p, winners, (axis,), largest=False))
+
+
+def _mean(p: Program, x: Tensor, axes: Sizes) -> Tensor:
+    return _apply(p, "divide", _fold(p, "sum", x, axes), _scalar(p, _count(x, axes), x.dtype))
+
+
+def _softmax(p: Program, x: Tensor, axis: int, log: bool) -> Tensor:
+    shifted = _apply(p, "subtract", x, _extreme(p, x, (axis,), largest=True))
+    powers = _apply(p, "exp", shifted)
+    total = _fold(p, "sum", powers, (axis,))
+    if log:
+        return _apply(p, "subtract", shifted, p.map("np.log({0})", x.dtype, total))
+    return _apply(p, "divide", powers, total)
+
+
+def _cast(p: Program, x: Tensor, dtype: str, wrap: bool = False) -> Tensor:
+    if dtype == "bool":
+        return p.map("{0} != 0", dtype, x)
+    if dtype not in INTEGER or np.can_cast(x.dtype, dtype):
+        return p.map("{0}", dtype, x)
+    limits = np.iinfo(dtype)
+    if x.dtype in INTEGER:
+        if not wrap:
+            p.fail_where(f"({{0}} < {limits.min}) | ({{0}} > {limits.max})", x)
+        return p.map("{0}", dtype, x)
+    # Both bounds are powers of two, which every float holds exactly.
+    fits = f"(np.trunc({{0}}) >= float32({limits.min}.0)) & ({{0}} < float32({limits.max + 1}.0))"
+    p.fail_where(f"not ({fits})", x)
+    return p.map(f"select({fits}, {{0}}, 0)", dtype, x)
+
+
+def _check(p: Program, x: Tensor, ok: Tensor, message: str) -> Tensor:
+    p.fail_where("not {0}", ok)
+    return x
+
+
+# These get the program, the operands and the attributes. A reduction keeps its axes, at size 1.
+_COMPOSITES: Final[dict[str, Callable[..., Tensor]]] = {
+    "sum": lambda p, x, axes: _fold(p, "sum", x, axes),
+    "prod": lambda p, x, axes: _fold(p, "prod", x, axes),
+    "mean": _mean,
+    "max": lambda p, x, axes: _extreme(p, x, axes, largest=True),
+    "min": lambda p, x, axes: _extreme(p, x, axes, largest=False),
+    "any": lambda p, x, axes: _extreme(p, x, axes, largest=True),
+    "all": lambda p, x, axes: _extreme(p, x, axes, largest=False),
+    "argmax": lambda p, x, axis: _position(p, x, axis, largest=True),
+    "argmin": lambda p, x, axis: _position(p, x, axis, largest=False),
+    "softmax": lambda p, x, axis: _softmax(p, x, axis, log=False),
+    "log_softmax": lambda p, x, axis: _softmax(p, x, axis, log=True),
+    "cast": _cast,
+    "check": _check,
+}
+# These get the operand, the result's shape and the attributes. What they give is then reshaped.
+VIEWS: Final[dict[str, Callable[..., Tensor]]] = {
+    **dict.fromkeys(["reshape", "expand_dims", "squeeze", "ensure_shape"], lambda x, to, **_: x),
+    "broadcast_to": lambda x, to, shape: x.stretched(to),
+    "permute": lambda x, to, axes: x.with_axes(axes),
+    "slice": lambda x, to, axis, start, stop, step: x.sliced(
+        axis, range(x.shape[axis])[start:stop:step]
+    ),
+}
+
+
+def _known(node: Node) -> Any:
+    """The second of two operands, if it is one constant number."""
+    array = constant_value(node.inputs[1]) if len(node.inputs) == 2 else None
+    return None if array is None or array.ndim else array.item()
+
+
+def is_view(node: Node) -> bool:
+    if node.primitive.name != "gather":
+        return node.primitive.name in VIEWS and len(node.inputs) == 1
+    index, size = _known(node), node.inputs[0].shape[node.attrs["axis"]]
+    return index is not None and size is not None and -size <= index < size
+
+
+def compilable(node: Node) -> bool:
+    """Whether `lower` takes the node."""
+    name = node.primitive.name
+    if any(v.dtype not in _DTYPES or 0 in v.shape for v in (*node.inputs, *node.outputs)):
+        return False
+    if node.primitive is switch:
+        return _cheap(node)
+    if name == "pow":
+        return _known(node) in (2, 3)
+    if node.primitive.elementwise and name in _expressions(node.inputs[-1].dtype):
+        return True
+    return name in _COMPOSITES or name == "concat" or is_view(node)
+
+
+def _cheap(node: Node) -> bool:
+    """Whether every row may run every branch: that is quick, and nobody can tell."""
+    values, work = [*node.inputs, *node.outputs], 0
+    if not all(value.type.static for value in values):
+        return False
+    for inner in (inner for branch in node.attrs["branches"] for inner in branch.walk()):
+        types = [value.type for value in inner.inputs]
+        if inner.primitive is CONSTANT and inner.outputs[0].dtype in _DTYPES or is_view(inner):
+            if not all(v.type.static and 0 not in v.shape for v in inner.outputs):
+                return False
+            continue
+        picks = inner.primitive is switch and types[0].dtype != "bool"
+        if picks or not compilable(inner) or inner.primitive.can_fail(*types, **inner.attrs):
+            return False
+        work += max(elements(value.type) for value in (*inner.inputs, *inner.outputs))
+    return work <= _CHEAP_BRANCHES * max(elements(value.type) for value in values)
+
+
+def elements(of: TensorType) -> int:
+    """In one row, counting a ragged axis as 1."""
+    return math.prod(size or 1 for size in of.shape)
+
+
+def lower(p: Program, function: Function, args: Sequence[Tensor]) -> list[Tensor]:
+    """Add `function` to the program. Raises GraphError if ragged operands do not fit together."""
+    env = dict(zip(function.params, args, strict=True))
+    for node in function.nodes:
+        operands = [env[value] for value in node.inputs]
+        if node.primitive is switch:
+            results = _switch(p, node.attrs["branches"], *operands)
+        else:
+            (found,) = node.primitive.infer(
+                [TensorType(t.dtype, t.shape) for t in operands], node.attrs
+            )
+            shape: Any = tuple(found.shape)
+            if None in shape:  # ensure_shape may forget sizes.
+                shape = operands[0].shape
+            if 0 in shape:
+                raise EmptyTensor
+            results = [p.reshape(_lower_node(p, node, operands, shape), shape)]
+        env.update(zip(node.outputs, results, strict=True))
+    return [env[value] for value in function.results]
+
+
+class EmptyTensor(Exception):
+    """A ragged axis came out with no elements, which leaves nothing to loop over."""
+
+
+def _lower_node(p: Program, node: Node, operands: Sequence[Tensor], shape: Sizes) -> Tensor:
+    name, attrs = node.primitive.name, node.attrs
+    if node.primitive is CONSTANT:
+        return p.constant(attrs["value"])
+    if name in _COMPOSITES:
+        return _COMPOSITES[name](p, *operands, **attrs)
+    if name in VIEWS:
+        return VIEWS[name](*operands, shape, **attrs)
+    x = operands[0]
+    if name == "concat":
+        return p.concat(operands, attrs["axis"], shape)
+    if name == "gather":
+        index = _known(node) % x.shape[attrs["axis"]]
+        return x.sliced(attrs["axis"], range(index, index + 1))
+    if name == "pow":
+        square = _apply(p, "multiply", x, x)
+        return square if _known(node) == 2 else _apply(p, "multiply", square, x)
+    if node.primitive.can_fail(*(value.type for value in node.inputs), **attrs):
+        p.fail_where("{1} == 0", *operands)  # The rest that can fail are the integer divisions.
+    return _apply(p, name, *operands, dtype=node.outputs[0].dtype)
+
+
+def _switch(p: Program, branches: Sequence[Function], index: Tensor, *args: Tensor) -> list[Tensor]:
+    if index.dtype != "bool" or len(branches) < 2:
+        p.fail_where(f"({{0}} < 0) | ({{0}} >= {len(branches)})", index)
+    results = lower(p, branches[0], args)
+    for i, branch in enumerate(branches[1:], 1):
+        taken = p.map(f"{{0}} == {i}", "bool", index)
+        pairs = zip(lower(p, branch, args), results, strict=True)
+        results = [_apply(p, "where", taken, new, old) for new, old in pairs]
+    return results

@@ -1,0 +1,157 @@
+"""Ensembles of decision trees.
+
+The attributes describe the nodes of all trees, one tree after another:
+
+roots: int32[trees], each tree's first node.
+feature: int32[nodes], the position that a node tests, or -1 for a leaf.
+threshold: [nodes], of the operand's dtype.
+equality: bool[nodes]. The test is ``x == threshold`` where true, and else ``x <= threshold``.
+missing: bool[nodes], whether NaN passes the test.
+children: int32[nodes, 2], the next node when the test passes and when it fails. Both come later in
+    the same tree. A leaf has its row of `values` in the first place.
+values: [rows, k], of the operand's dtype.
+column: int32[trees]. A tree's leaves go to the k columns of the result that start here.
+width: the number of columns in the result.
+combine: how the trees' leaves meet in a column, in the trees' order.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.core.errors import GraphError, check_choice
+from bigops.core.interpreter import RowFailure
+from bigops.core.ir import Primitive
+from bigops.core.types import Array, TensorType, same_dtype
+from bigops.primitives.elementwise import flat
+
+# Each way to combine leaves, and what a column holds before the first.
+COMBINE: Final = {"sum": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
+MAX_WIDTH: Final = 1 << 20
+_WALKS: Final = 1 << 16  # Pairs of a row and a tree that NumPy follows at once.
+
+
+def tree_of(roots: Array, children: Array, feature: Array) -> Array:
+    """The tree of each node."""
+    return np.searchsorted(roots, np.arange(len(feature)), "right") - 1
+
+
+@dataclass(frozen=True)
+class Forest:
+    """The attributes of a `tree_ensemble` node."""
+
+    roots: Array
+    feature: Array
+    threshold: Array
+    equality: Array
+    missing: Array
+    children: Array
+    values: Array
+    column: Array
+    width: int
+    combine: str
+
+    @property
+    def features(self) -> int:
+        """How many a row must have."""
+        return int(self.feature.max()) + 1
+
+    def check(self, dtype: str) -> None:
+        """Compiled code trusts every index, so a damaged file has to be refused here."""
+        check_choice("combine", self.combine, tuple(COMBINE))
+        trees, nodes = np.size(self.roots), np.size(self.feature)
+        for name, kind, shape in (
+            ("roots", "int32", (trees,)),
+            ("feature", "int32", (nodes,)),
+            ("threshold", dtype, (nodes,)),
+            ("equality", "bool", (nodes,)),
+            ("missing", "bool", (nodes,)),
+            ("children", "int32", (nodes, 2)),
+            ("values", dtype, (*np.shape(self.values), 0, 0)[:2]),
+            ("column", "int32", (trees,)),
+        ):
+            array = getattr(self, name)
+            fits = isinstance(array, np.ndarray) and (array.dtype, array.shape) == (kind, shape)
+            _require(fits and array.size > 0, f"{name} must be {kind}{list(shape)}, and not empty")
+        ends = np.append(self.roots[1:], nodes)
+        _require(self.roots[0] == 0 and (self.roots < ends).all(), "the roots must ascend from 0")
+        inner = np.flatnonzero(self.feature >= 0)
+        after, end = self.children[inner], np.repeat(ends, ends - self.roots)[inner]
+        _require(
+            ((inner[:, None] < after) & (after < end[:, None])).all(),
+            "a node's children must come after it, in the same tree",
+        )
+        _require(not np.isnan(self.threshold[inner]).any(), "a threshold cannot be NaN")
+        rows, (count, k) = self.children[self.feature < 0, 0], self.values.shape
+        _require(((rows >= 0) & (rows < count)).all(), "each leaf must name a row of values")
+        _require(
+            type(self.width) is int and self.width <= MAX_WIDTH,
+            f"width must be an integer of at most {MAX_WIDTH}",
+        )
+        _require(
+            self.column.min() >= 0 and int(self.column.max()) + k <= self.width,
+            "each tree's columns must lie within the width",
+        )
+
+    def leaves(self, x: Array) -> Array:
+        """For each tree and each row of the matrix `x`, the row of `values` that it reaches."""
+        reached = np.repeat(self.roots, len(x))
+        walking = np.flatnonzero(self.feature[reached] >= 0)
+        at, starts, cells = reached[walking], walking % len(x) * x.shape[1], x.reshape(-1)
+        any_equality, any_nan = self.equality.any(), np.isnan(cells).any()
+        while len(at):
+            found, threshold = cells.take(starts + self.feature.take(at)), self.threshold.take(at)
+            passes = found <= threshold
+            if any_equality:
+                passes &= ~self.equality.take(at) | (found == threshold)
+            if any_nan:
+                passes |= np.isnan(found) & self.missing.take(at)
+            at = self.children.take(2 * at + ~passes)
+            if not (going := self.feature.take(at) >= 0).all():
+                reached[walking] = at
+                walking, at, starts = walking[going], at[going], starts[going]
+        rows: Array = self.children[reached, 0]
+        return rows.reshape(len(self.roots), len(x))
+
+
+def _require(holds: Any, rule: str) -> None:
+    if not holds:
+        raise GraphError(f"{rule}. The ensemble is damaged: export it again.")
+
+
+def _shortage(forest: Forest, size: int) -> str:
+    return f"the trees read {forest.features} features, but a row has {size}."
+
+
+def _ensemble_type(x: TensorType, **attrs: Any) -> TensorType:
+    forest = Forest(**attrs)
+    forest.check(same_dtype(x, among=("float32", "float64")))
+    if not x.shape:
+        raise GraphError(f"needs a vector of features, but got {x}.")
+    if x.shape[-1] is not None and x.shape[-1] < forest.features:
+        raise GraphError(_shortage(forest, x.shape[-1]))
+    return TensorType(x.dtype, (*x.shape[:-1], forest.width))
+
+
+def _ensemble(x: Array, **attrs: Any) -> Array:
+    forest = Forest(**attrs)
+    if x.shape[-1] < forest.features:
+        raise RowFailure(np.ones(1, bool), f"tree_ensemble: {_shortage(forest, x.shape[-1])}")
+    (combine, start), k = COMBINE[forest.combine], forest.values.shape[1]
+    result = np.full((*x.shape[:-1], forest.width), start, x.dtype)
+    scores = result.reshape(-1, forest.width)
+    matrix, step = x.reshape(len(scores), x.shape[-1]), max(256, _WALKS // len(forest.roots))
+    for first in range(0, len(matrix), step):
+        leaves = forest.leaves(matrix[first : first + step])
+        # Tree by tree: another order would round differently, and could turn a tied vote.
+        for column, rows in zip(forest.column.tolist(), leaves, strict=True):
+            part = scores[first : first + step, column : column + k]
+            combine(part, forest.values.take(rows, axis=0), out=part)
+    return result
+
+
+# Features on the last axis go in, and `width` scores come out in their place.
+tree_ensemble: Final = Primitive("tree_ensemble", _ensemble_type, _ensemble, flat)
