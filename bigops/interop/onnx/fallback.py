@@ -1,0 +1,157 @@
+"""What is done with a node that no rule takes: ONNX's own definition of it, or ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, Final
+
+import numpy as np
+from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, defs, helper, numpy_helper
+from onnx.shape_inference import InferenceError, infer_shapes
+
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.leaves import constant_value
+from bigops.core.types import Shape, numpy_dtype
+from bigops.interop.onnx.model import domain_of
+from bigops.interop.onnx.tensors import TYPE_CODES, declared_shape, dtype_of
+from bigops.primitives.opaque import opaque, session
+
+_MOST_EMBEDDED: Final = 1024  # Elements of a constant that goes into the node's own model.
+_IR_VERSION: Final = 9  # Any ONNX Runtime that bigops supports reads it.
+
+
+@cache
+def find_schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
+    """The version of a standard operator that is in force at `opset`."""
+    try:
+        return defs.get_schema(op, opset, domain)
+    except (defs.SchemaError, TypeError):
+        return None
+
+
+@cache
+def runtime_operators() -> frozenset[tuple[str, str]]:
+    """The domain and name of each operator that ONNX Runtime has a CPU kernel for."""
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    kernels = get_all_opkernel_def()
+    return frozenset((k.domain, k.op_name) for k in kernels if k.provider == "CPUExecutionProvider")
+
+
+def has_definition(schema: Any) -> bool:
+    return bool(schema and (schema.has_function or schema.has_context_dependent_function))
+
+
+def _type_proto(value: Value | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    return helper.make_tensor_type_proto(TYPE_CODES[value.dtype], value.shape)
+
+
+def definition(
+    schema: Any, node: NodeProto, inputs: Sequence[Value | None], opset: int
+) -> FunctionProto:
+    """The body that the standard gives an operator, for these attributes and input types."""
+    dependent = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if dependent
+        else schema.function_opset_versions
+    )
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if dependent:
+        types = [_type_proto(value).SerializeToString() for value in inputs]
+        data = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), types
+        )
+    else:
+        data = schema.get_function_with_opset_version(version)
+    if not data:
+        raise ModelError("the standard does not define it for these attributes and types")
+    function = FunctionProto.FromString(data)
+    defaults = (attr.default_value for attr in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    return function
+
+
+def make_opaque(
+    node: NodeProto, inputs: Sequence[Value | None], opset: int, declared: Mapping[str, TypeProto]
+) -> list[Value | None]:
+    """`node` as an opaque node. `declared` has the types that the file gives its tensors."""
+    model, operands = _single_node_model(node, inputs, opset)
+    data = model.SerializeToString()
+    runner = session(data)
+    try:
+        inferred = infer_shapes(model).graph.output
+    except InferenceError:
+        inferred = model.graph.output
+    names, results = [name for name in node.output if name], []
+    for i, (name, info, found) in enumerate(
+        zip(names, inferred, runner.get_outputs(), strict=True)
+    ):
+        element = found.type.removeprefix("tensor(").removesuffix(")")
+        code = TYPE_CODES.get({"float": "float32", "double": "float64"}.get(element, element))
+        if code is None:
+            raise ModelError(f"it gives a {found.type}, which is not a tensor")
+        shape = declared_shape(info.type)
+        if found.shape:  # ONNX Runtime writes [] for a scalar and for an unknown rank alike.
+            shape = tuple(size if isinstance(size, int) else None for size in found.shape)
+        if shape is None:
+            shape = _rank_only(declared.get(name, TypeProto()), runner, operands, i)
+        results.append((dtype_of(code), shape))
+    made = iter(opaque.bind(*operands, op=node.op_type, model=data, results=tuple(results)))
+    return [next(made) if name else None for name in node.output]
+
+
+def _single_node_model(
+    node: NodeProto, inputs: Sequence[Value | None], opset: int
+) -> tuple[ModelProto, list[Value]]:
+    given = {f"x{i}": value for i, value in enumerate(inputs) if value is not None}
+    arrays = {name: constant_value(value) for name, value in given.items()}
+    embedded = {n: a for n, a in arrays.items() if a is not None and a.size <= _MOST_EMBEDDED}
+    if given and len(embedded) == len(given):
+        del embedded[next(iter(given))]  # A kernel learns the rows from its operands.
+    operands = {name: value for name, value in given.items() if name not in embedded}
+    single = helper.make_node(
+        node.op_type,
+        ["" if value is None else f"x{i}" for i, value in enumerate(inputs)],
+        [f"y{i}" if name else "" for i, name in enumerate(node.output)],
+        domain=domain_of(node.domain),
+    )
+    single.attribute.extend(node.attribute)
+    graph = helper.make_graph(
+        [single],
+        "opaque",
+        [helper.make_value_info(name, _type_proto(value)) for name, value in operands.items()],
+        [helper.make_empty_tensor_value_info(name) for name in single.output if name],
+        [numpy_helper.from_array(array, name) for name, array in embedded.items()],
+    )
+    # The operator's own version, since ONNX Runtime may not know the model's newer opset yet.
+    schema = find_schema(single.domain, node.op_type, opset)
+    versions = {"": 17, single.domain: schema.since_version if schema else opset}
+    opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
+    return model, list(operands.values())
+
+
+def _rank_only(declared: TypeProto, runner: Any, operands: Sequence[Value], index: int) -> Shape:
+    """An output's rank, from the file or else from a trial run. Each row is checked against it."""
+    shape = declared_shape(declared)  # Its sizes may be those of a larger batch.
+    if shape is None:
+        trial = {
+            param.name: np.full(
+                [1 if size is None else size for size in value.shape],
+                "" if value.dtype == "string" else 1,
+                numpy_dtype(value.dtype),
+            )
+            for param, value in zip(runner.get_inputs(), operands, strict=True)
+        }
+        try:
+            shape = runner.run(None, trial)[index].shape
+        except Exception:  # Its errors share no base class.
+            raise ModelError(
+                "the rank of its result is unknown. Run ONNX's shape inference"
+            ) from None
+    return (None,) * len(shape)

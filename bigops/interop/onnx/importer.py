@@ -1,0 +1,178 @@
+"""From an ONNX model to a Graph.
+
+The model is imported at batch size 1: each input row gets a batch axis, and each output loses it.
+So an If, a Loop or a reduction with no axis sees one row, as it would if that row were run alone.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+from onnx import ModelProto, TypeProto, ValueInfoProto
+
+from bigops import functional as bo
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.leaves import Input, constant_value
+from bigops.interop.description import Description
+from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, walk
+from bigops.interop.onnx.sequences import Items, Stacked
+from bigops.interop.onnx.tensors import (
+    Carried,
+    declared_shape,
+    dtype_of,
+    show_type,
+    unsupported_type,
+)
+from bigops.interop.onnx.translate import Scope, Translator, opsets_of
+from bigops.interop.problems import FAILED
+from bigops.modules import Graph
+from bigops.primitives import shapes
+
+
+def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
+    """The graph of an ONNX model, given as a path or a ``ModelProto``.
+
+    The model's `batch_axis` becomes the rows, and each row gets the answer that the model gives
+    for that row alone. With ``batch_axis=None`` a whole input tensor is one row. Names are kept,
+    and every inner tensor can be asked for as an output.
+    """
+    if batch_axis is not None and (type(batch_axis) is not int or batch_axis < 0):
+        raise ModelError(f"batch_axis counts from 0, or is None, but got {batch_axis!r}.")
+    model, file = read_model(path)
+    graph, translator = _import(model, file, batch_axis)
+    if graph is None:
+        raise translator.problems.error(file or "the model", "bigops.interop.onnx.register")
+    return graph
+
+
+def describe(path: Source, batch_axis: int | None = 0) -> Description:
+    """A model's inputs, outputs and operators, and whatever would stop its import."""
+    model, file = read_model(path)
+    _, translator = _import(model, file, batch_axis)
+    nodes = [*model.graph.node, *(node for f in model.functions for node in f.node)]
+    return Description(
+        "ONNX",
+        {str(info.name): show_type(info.type) for info in _inputs(model)},
+        {str(info.name): show_type(info.type) for info in model.graph.output},
+        dict(sorted(Counter(map(operator_name, walk(nodes))).items())),
+        dict(sorted(Counter(translator.opaque.values()).items())),
+        tuple(translator.problems),
+    )
+
+
+def _inputs(model: ModelProto) -> list[ValueInfoProto]:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in weights]
+
+
+@dataclass(frozen=True)
+class _Batching:
+    """Where a model keeps its batch: on `axis`, unless a tensor has one of `names` elsewhere."""
+
+    axis: int | None
+    names: frozenset[str] = frozenset()
+    size: int = 1
+
+    @staticmethod
+    def of(inputs: Sequence[ValueInfoProto], axis: int | None) -> _Batching:
+        if axis is None:
+            return _Batching(None)
+        dims = [d for info in inputs for d in info.type.tensor_type.shape.dim[axis : axis + 1]]
+        if axis and not dims:
+            raise ModelError(f"no input has an axis {axis}. Pass another batch_axis")
+        # A larger fixed batch is baked into the model's constants, so copies of the row fill it.
+        size = 1 if any(dim.dim_value <= 1 for dim in dims) or not dims else dims[0].dim_value
+        return _Batching(axis, frozenset(dim.dim_param for dim in dims) - {""}, size)
+
+    def _named_axis(self, declared: TypeProto) -> int | None:
+        dims = declared.tensor_type.shape.dim
+        named = [i for i, dim in enumerate(dims) if dim.dim_param in self.names]
+        return self.axis if self.axis in named else next(iter(named), None)
+
+    def _axis(self, declared: TypeProto, shape: Sequence[int | None], open: bool) -> int | None:
+        """A tensor's batch axis, if any. `open` is whether an axis of unknown size counts."""
+        named = self._named_axis(declared)
+        if named is not None and named < len(shape) and shape[named] in (None, 1):
+            return named
+        if self.axis is None or self.axis >= len(shape):
+            return None
+        size, given = shape[self.axis], (declared_shape(declared) or ())[self.axis :][:1]
+        found = size == self.size or (size is None and (open or given == (self.size,)))
+        return self.axis if found else None
+
+    def feed(self, info: ValueInfoProto) -> tuple[Input, Value]:
+        """An input of one row, and the same as the model sees it."""
+        if not info.type.HasField("tensor_type"):
+            raise unsupported_type(show_type(info.type))
+        dtype, shape = dtype_of(info.type.tensor_type.elem_type), declared_shape(info.type)
+        if shape is None:
+            raise ModelError("its rank is not declared. Give it a shape, whose sizes may be free")
+        axis = self._axis(info.type, shape, open=True)
+        if axis is None:
+            return (whole := Input(info.name, dtype, shape)), whole
+        row = Input(info.name, dtype, shape[:axis] + shape[axis + 1 :])
+        batch = bo.expand_dims(row, axis)
+        return row, batch if self.size == 1 else bo.take(batch, [0] * self.size, axis)
+
+    def row(self, value: Value, declared: TypeProto) -> Value:
+        """A tensor of the model without its batch axis. One that has none is the row's whole."""
+        axis = self._axis(declared, value.shape, open=False)
+        if axis is None:
+            return value
+        if value.node.primitive is shapes.expand_dims and value.node.attrs["axes"] == (axis,):
+            return value.node.inputs[0]
+        return bo.squeeze(value, axis) if self.size == 1 else bo.take(value, 0, axis)
+
+    def output(self, found: Any, declared: TypeProto) -> Any:
+        if isinstance(found, Carried):
+            raise unsupported_type(found.dtype)
+        if isinstance(found, Items) and found.values:
+            return tuple(self.row(item, declared.sequence_type.elem_type) for item in found.values)
+        if isinstance(found, Stacked):
+            return found.value
+        if not isinstance(found, Value):
+            raise ModelError("it holds no tensor")
+        return self.row(found, declared)
+
+
+def _import(
+    model: ModelProto, path: Path | None, batch_axis: int | None
+) -> tuple[Graph | None, Translator]:
+    translator = Translator(model, path)
+    graph = translator.problems.attempt("The model", partial(_build, model, translator, batch_axis))
+    return (None if translator.problems else graph), translator
+
+
+def _build(model: ModelProto, translator: Translator, batch_axis: int | None) -> Graph | None:
+    check_nesting(model)
+    batching = _Batching.of(_inputs(model), batch_axis)
+    rows, scope = [], Scope({}, opsets_of(model))
+    for info in _inputs(model):
+        fed = translator.problems.attempt(f"Input {info.name!r}", partial(batching.feed, info))
+        row, scope.values[info.name] = (FAILED, FAILED) if fed is FAILED else fed
+        rows.append(row)
+    outputs, metadata = {}, {}
+    for info, found in zip(model.graph.output, translator.graph(model.graph, scope), strict=True):
+        if found is not FAILED:
+            convert = partial(batching.output, found, info.type)
+            outputs[info.name] = translator.problems.attempt(f"Output {info.name!r}", convert)
+        if isinstance(found, Value) and found in translator.metadata:
+            metadata[info.name] = translator.metadata[found]
+    if translator.problems:
+        return None
+    declared = {info.name: info.type for info in model.graph.value_info}
+    layers = {
+        name: batching.row(value, declared.get(name, TypeProto()))
+        for node in model.graph.node
+        for name in node.output
+        if isinstance(value := scope.values.get(name), Value)
+        and name not in outputs
+        and constant_value(value) is None
+    }
+    return Graph(rows, outputs, layers=layers, metadata=metadata)

@@ -1,0 +1,205 @@
+"""Rules for matrix products and normalisation."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Final
+
+from bigops import functional as bo
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.types import FLOAT, normalise_axis
+from bigops.interop.adapters import Rule, attribute, choice, flag
+from bigops.interop.onnx.common import along, output_count
+from bigops.interop.onnx.shapes import product
+from bigops.interop.onnx.tensors import dtype_of
+from bigops.primitives.indexing import gather, positions, window
+
+
+def _gemm(
+    a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, **swap: bool
+) -> Value:
+    a = bo.matrix_transpose(a) if swap["trans_a"] and a.ndim > 1 else a
+    y = _scaled(a @ (b.T if swap["trans_b"] else b), alpha)
+    if c is not None and beta:
+        c = _scaled(c, beta)
+        y = y + c if y.dtype == c.dtype else bo.cast(y, "float64") + bo.cast(c, "float64")
+    return bo.cast(y, a.dtype)
+
+
+def _scaled(x: Value, factor: float) -> Value:
+    if factor == 1:
+        return x
+    return (x if x.dtype in FLOAT else bo.cast(x, "float64")) * factor
+
+
+def _einsum(*operands: Value, equation: str) -> Value:
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    terms = [_labels(t, x.ndim) for t, x in zip(left.split(","), operands, strict=True)]
+    counts = Counter(label for term in terms for label in term)
+    spread = sum(label.startswith("-") for label in counts)
+    if not arrow:
+        right = "..." + "".join(sorted(k for k, n in counts.items() if n == 1 and k.isalpha()))
+    output = _labels(right, len(right.replace("...", "")) + spread * ("..." in right))
+    x, have = _diagonal(operands[0], terms[0])
+    for i in range(1, len(operands)):
+        later = set(output).union(*terms[i + 1 :])
+        x, have = _contract(x, have, *_diagonal(operands[i], terms[i]), later)
+    x, have = _summed(x, have, set(output))
+    return bo.permute_dims(x, [have.index(label) for label in output])
+
+
+def _labels(term: str, rank: int) -> list[str]:
+    """A label for each axis. Those of an ellipsis count from its end, so that they broadcast."""
+    before, dots, after = term.partition("...")
+    spare = rank - len(before + after)
+    if spare < 0 or (spare and not dots):
+        raise ModelError(f"the term {term!r} does not fit a tensor of rank {rank}")
+    return [*before, *map(str, range(-spare, 0)), *after]
+
+
+def _diagonal(x: Value, labels: list[str]) -> tuple[Value, list[str]]:
+    for label, count in Counter(labels).items():
+        if count > 1:
+            order = sorted(range(x.ndim), key=lambda i: labels[i] != label)  # noqa: B023
+            index = positions(bo.shape(x)[order[0]])
+            x = gather(bo.permute_dims(x, order), *[index] * count, axis=0)
+            labels = [labels[i] for i in order[count - 1 :]]
+    return x, labels
+
+
+def _summed(x: Value, labels: list[str], keep: set[str]) -> tuple[Value, list[str]]:
+    if axes := [i for i, label in enumerate(labels) if label not in keep]:
+        x = bo.cast(bo.sum(x, axes), x.dtype, wrap=True)
+    return x, [label for label in labels if label in keep]
+
+
+def _contract(
+    a: Value, left: list[str], b: Value, right: list[str], keep: set[str]
+) -> tuple[Value, list[str]]:
+    """Two operands of an Einsum, as one matrix product."""
+    # An axis of size 1 broadcasts, so it takes no part in a contraction.
+    ones = {
+        k for x, ks in ((a, left), (b, right)) for k, n in zip(ks, x.shape, strict=True) if n == 1
+    }
+    a, left = _summed(a, left, keep | set(right) - ones)
+    b, right = _summed(b, right, keep | set(left) - ones)
+    both = [label for label in left if label in right]
+    batch, inner = [k for k in both if k in keep], [k for k in both if k not in keep]
+    rows, columns = ([k for k in labels if k not in both] for labels in (left, right))
+
+    def sizes(x: Value, labels: list[str], group: Sequence[str]) -> list[Any]:
+        return [bo.shape(x)[labels.index(label)] for label in group]
+
+    def matrices(x: Value, labels: list[str], *groups: list[str]) -> Value:
+        moved = bo.permute_dims(x, [labels.index(k) for group in (batch, *groups) for k in group])
+        merged = [product(sizes(x, labels, group)) for group in groups]
+        return bo.reshape(moved, [*sizes(x, labels, batch), *merged])
+
+    y = matrices(a, left, rows, inner) @ matrices(b, right, inner, columns)
+    shape = [*bo.shape(y)[:-2], *sizes(a, left, rows), *sizes(b, right, columns)]
+    return bo.reshape(y, shape), [*batch, *rows, *columns]
+
+
+def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """`x` with mean 0 and variance 1, its mean, and its deviation.
+
+    ONNX Runtime recognises these steps, in this order, as a layer normalisation.
+    """
+    mean = bo.mean(x, axes, keepdims=True)
+    centred = x - mean
+    deviation = bo.sqrt(bo.mean(centred**2, axes, keepdims=True) + epsilon)
+    return centred / deviation, mean, deviation
+
+
+def _widened(x: Value, stash: str = "float32") -> Value:
+    return bo.cast(x, max(x.dtype, stash, key=FLOAT.index))
+
+
+def _layer_norm(
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash: str
+) -> tuple[Value, ...]:
+    axes = range(normalise_axis(axis, x.ndim), x.ndim)
+    y, mean, deviation = _standardised(_widened(x, stash), axes, epsilon)
+    y = bo.cast(y, x.dtype) * scale
+    return y if bias is None else y + bias, bo.cast(mean, stash), bo.cast(1 / deviation, stash)
+
+
+def _per_channel(x: Value, scale: Value, bias: Value) -> Value:
+    scale, bias = (along(bo.cast(v, x.dtype), 1, max(x.ndim, 2)) for v in (scale, bias))
+    return x * scale + bias
+
+
+def _instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
+    y, _, _ = _standardised(_widened(x), range(2, x.ndim), epsilon)
+    return bo.cast(_per_channel(y, scale, bias), x.dtype)
+
+
+def _batch_norm(
+    x: Value, *weights: Value, epsilon: float, momentum: float, training: bool, count: int
+) -> tuple[Value, ...]:
+    wide = _widened(x)
+    scale, bias, mean, variance = (bo.cast(weight, wide.dtype) for weight in weights)
+    running = []
+    if training:
+        axes = [i for i in range(x.ndim) if i != 1]
+        olds, (mean, variance) = weights[2:], (bo.mean(wide, axes), bo.var(wide, axes))
+        pairs = zip(olds, (mean, variance), strict=True)
+        running = [old * momentum + bo.cast(new, old.dtype) * (1 - momentum) for old, new in pairs]
+    elif count > 1:
+        raise ModelError("it gives the statistics of training. Export the model for inference")
+    factor = scale / bo.sqrt(variance + epsilon)
+    return bo.cast(_per_channel(wide, factor, bias - mean * factor), x.dtype), *running
+
+
+def _lp_normalise(x: Value, *, axis: int, p: int) -> Value:
+    total = bo.sum(bo.abs(x) if p == 1 else x * x, axis, keepdims=True)
+    norm = total if p == 1 else bo.sqrt(total)
+    return x / bo.where(norm == 0, 1, norm)
+
+
+def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: float) -> Value:
+    if not 0 < size <= 1024:
+        raise ModelError(f"size={size} is not from 1 to 1024")
+    widths = [((size - 1) // 2, size // 2) if i == 1 else (0, 0) for i in range(x.ndim)]
+    squares = bo.pad(x * x, widths)
+    first, *rest = (window(squares, 1, i, bo.shape(x)[1]) for i in range(size))
+    return x / (bias + alpha / size * sum(rest, first)) ** beta
+
+
+_EPSILON: Final = attribute("epsilon", 1e-5)
+
+RULES: Final = {
+    "BatchNormalization": Rule(
+        _batch_norm,
+        epsilon=_EPSILON,
+        momentum=attribute("momentum", 0.9),
+        training=flag("training_mode"),
+        count=output_count,
+    ),
+    "Einsum": Rule(_einsum, equation=attribute("equation")),
+    "Gemm": Rule(
+        _gemm,
+        alpha=attribute("alpha", 1.0),
+        beta=attribute("beta", 1.0),
+        trans_a=flag("transA"),
+        trans_b=flag("transB"),
+    ),
+    "InstanceNormalization": Rule(_instance_norm, epsilon=_EPSILON),
+    "LRN": Rule(
+        _local_response,
+        size=attribute("size"),
+        alpha=attribute("alpha", 1e-4),
+        beta=attribute("beta", 0.75),
+        bias=attribute("bias", 1.0),
+    ),
+    "LayerNormalization": Rule(
+        _layer_norm,
+        axis=attribute("axis", -1),
+        epsilon=_EPSILON,
+        stash=attribute("stash_type", 1, dtype_of),
+    ),
+    "LpNormalization": Rule(_lp_normalise, axis=attribute("axis", -1), p=choice("p", [1, 2], 2)),
+    "MatMul": Rule(bo.matmul),
+}

@@ -1,0 +1,181 @@
+"""Rules for casts and for quantised arithmetic."""
+
+from __future__ import annotations
+
+from typing import Any, Final
+
+import ml_dtypes
+
+from bigops import functional as bo
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.types import DTYPES, FLOAT, INTEGER, normalise_axis
+from bigops.interop.adapters import Rule, attribute
+from bigops.interop.onnx.common import accepting, along, element_type
+from bigops.interop.onnx.tensors import CARRIERS, Carried, type_name, unsupported_type
+from bigops.interop.onnx.windows import CONVOLUTION, conv
+from bigops.primitives.indexing import positions
+
+Tensor = Value | Carried
+
+
+def _held(x: Tensor) -> Value:
+    return x.value if isinstance(x, Carried) else x
+
+
+def _limits(dtype: str) -> tuple[int, int]:
+    if dtype not in (*INTEGER, *CARRIERS):
+        raise unsupported_type(dtype)
+    info = ml_dtypes.iinfo(dtype)
+    return int(info.min), int(info.max)
+
+
+def _as_type(x: Value, dtype: str) -> Tensor:
+    """Whole numbers that are within the range of `dtype`, as that."""
+    return Carried(bo.cast(x, CARRIERS[dtype]), dtype) if dtype in CARRIERS else bo.cast(x, dtype)
+
+
+@accepting(Carried)
+def _cast(x: Tensor, *, to: str) -> Tensor:
+    value = _held(x)
+    if to == x.dtype:
+        return x
+    if "string" in (to, x.dtype) and {to, x.dtype} & {"bool", *FLOAT} and to not in FLOAT:
+        raise ModelError("bigops writes floats and booleans as other text than ONNX Runtime does")
+    if to in (*INTEGER, *CARRIERS) and value.dtype != "string":
+        # A float that no int64 holds is a bad row. Integers keep their low bits.
+        whole = bo.cast(value, "int64") if value.dtype in FLOAT or to in CARRIERS else value
+        if to in INTEGER:
+            return bo.cast(whole, to, wrap=True)
+        low, high = _limits(to)
+        return _as_type((whole - low) % (high - low + 1) + low, to)
+    if to not in DTYPES:
+        raise unsupported_type(to)
+    return bo.cast(value, to)
+
+
+def _spread(parameter: Tensor, x: Value, axis: int, block: int = 0) -> Value:
+    """A scale or zero point for the whole tensor, an axis or blocks of one, to broadcast to `x`."""
+    value = _held(parameter)
+    if block:
+        return bo.take(value, positions(bo.shape(x)[axis]) // block, axis)
+    if set(value.shape) <= {1}:
+        return bo.reshape(value, ())
+    return along(value, normalise_axis(axis, x.ndim), x.ndim) if value.ndim == 1 else value
+
+
+def _centred(x: Tensor, zero: Tensor | None, dtype: str, axis: int, block: int = 0) -> Value:
+    wide = bo.cast(_held(x), dtype)
+    return wide if zero is None else wide - bo.cast(_spread(zero, wide, axis, block), dtype)
+
+
+def _saturated(x: Value, zero: Value | None, dtype: str) -> Tensor:
+    whole = bo.cast(bo.round(x), max(x.dtype, "float32", key=FLOAT.index))
+    whole = bo.where(bo.isnan(whole), -float("inf"), whole)
+    shifted = whole if zero is None else whole + bo.cast(zero, whole.dtype)
+    return _as_type(bo.clip(shifted, *_limits(dtype)), dtype)
+
+
+@accepting(Carried)
+def _quantize(
+    x: Value,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    *,
+    axis: int,
+    block: int,
+    output: int,
+    precision: str | None,
+) -> Tensor:
+    step = _spread(scale, x, axis, block)
+    precision = precision or (step.dtype if step.dtype in FLOAT else "float32")
+    ratio = bo.cast(x, precision) / bo.cast(step, precision)
+    if zero is None:
+        return _saturated(ratio, None, type_name(output) if output else "uint8")
+    return _saturated(ratio, _spread(zero, x, axis, block), zero.dtype)
+
+
+@accepting(Carried)
+def _dequantize(
+    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int, block: int, output: Any
+) -> Value:
+    if (dtype := output or scale.dtype) not in FLOAT:
+        raise unsupported_type(dtype)
+    centred = _centred(x, zero, "float32", axis, block)
+    return bo.cast(centred * bo.cast(_spread(scale, centred, axis, block), "float32"), dtype)
+
+
+def _dynamic_quantize(x: Value) -> tuple[Tensor, ...]:
+    low, high = bo.minimum(bo.min(x), 0), bo.maximum(bo.max(x), 0)
+    scale = bo.where(high == low, 1, high - low) / 255
+    zero = bo.round(bo.clip(-low / scale, 0, 255))
+    return _saturated(x / scale, zero, "uint8"), scale, bo.cast(zero, "uint8")
+
+
+def _exact_float(terms: int | None) -> str:
+    """Integer products have no fast kernel, but a float that holds every partial sum is exact."""
+    return "float32" if terms is not None and terms * 255 * 255 <= 1 << 24 else "float64"
+
+
+def _int32(total: Value) -> Value:
+    return bo.cast(bo.cast(total, "int64"), "int32", wrap=True)
+
+
+def _integer_matmul(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) -> Value:
+    dtype = _exact_float(b.shape[-2:][0])
+    return _int32(_centred(a, a_zero, dtype, -2) @ _centred(b, b_zero, dtype, -1))
+
+
+def _integer_conv(
+    x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **geometry: Any
+) -> Value:
+    terms = bo.reshape(w, (w.shape[0] or 1, -1)).shape[1]
+    dtype = _exact_float(terms)
+    return _int32(conv(_centred(x, x_zero, dtype, 1), _centred(w, w_zero, dtype, 0), **geometry))
+
+
+def _requantized(total: Value, *scales: Value, zero: Value) -> Tensor:
+    left, right, out = (bo.cast(scale, "float32") for scale in scales)
+    return _saturated(bo.cast(total, "float32") * (left * right / out), zero, zero.dtype)
+
+
+def _quantized_matmul(*operands: Value) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
+    y = _integer_matmul(a, b, a_zero, b_zero)
+    scales = _spread(a_scale, y, -2), _spread(b_scale, y, -1), _spread(y_scale, y, -2)
+    return _requantized(y, *scales, zero=_spread(y_zero, y, -2))
+
+
+def _quantized_conv(*operands: Value, **geometry: Any) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
+    y = _integer_conv(x, w, x_zero, w_zero, **geometry)
+    y = y + along(bias[0], 1, y.ndim) if bias else y
+    scales = (_spread(scale, y, 1) for scale in (x_scale, w_scale, y_scale))
+    return _requantized(y, *scales, zero=_spread(y_zero, y, 1))
+
+
+_FLOAT8_ONLY: Final = ["saturate", "round_mode"]
+_GRANULARITY: Final[dict[str, Any]] = {
+    "axis": attribute("axis", 1),
+    "block": attribute("block_size", 0),
+}
+
+RULES: Final = {
+    "Cast": Rule(_cast, ignore=_FLOAT8_ONLY, to=attribute("to", convert=type_name)),
+    "CastLike": Rule(
+        accepting(Carried)(lambda x, like: _cast(x, to=like.dtype)), ignore=_FLOAT8_ONLY
+    ),
+    "ConvInteger": Rule(_integer_conv, **CONVOLUTION),
+    "DequantizeLinear": Rule(_dequantize, output=element_type("output_dtype"), **_GRANULARITY),
+    "DynamicQuantizeLinear": Rule(_dynamic_quantize),
+    "MatMulInteger": Rule(_integer_matmul),
+    "QLinearConv": Rule(_quantized_conv, **CONVOLUTION),
+    "QLinearMatMul": Rule(_quantized_matmul),
+    "QuantizeLinear": Rule(
+        _quantize,
+        ignore=_FLOAT8_ONLY,
+        output=attribute("output_dtype", 0),
+        precision=element_type("precision"),
+        **_GRANULARITY,
+    ),
+}

@@ -1,0 +1,260 @@
+"""Walking an ONNX graph: each node becomes bigops values, or a line in the list of problems."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Final
+
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
+
+from bigops.core.errors import BigOpsError, ModelError
+from bigops.core.ir import Value, next_serial
+from bigops.core.leaves import constant_value
+from bigops.interop.adapters import SourceNode
+from bigops.interop.onnx import fallback
+from bigops.interop.folding import settle
+from bigops.interop.onnx.model import (
+    MAX_NODES,
+    domain_of,
+    function_key,
+    in_order,
+    label,
+    local_functions,
+    operator_name,
+    subgraphs,
+    walk,
+)
+from bigops.interop.onnx.registry import find_rule
+from bigops.interop.onnx.tensors import (
+    Carried,
+    WithMetadata,
+    as_constant,
+    read_tensor,
+    unsupported_type,
+)
+from bigops.interop.problems import FAILED, MALFORMED, Problems
+
+
+class _Blocked(Exception):
+    """A subgraph has a problem, which is on the list already."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body see."""
+
+    values: MutableMapping[str, Any]
+    opsets: Mapping[str, int]
+    attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # The caller's.
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
+    caller: str = ""
+
+
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in owner.opset_import}
+
+
+class Translator:
+    """Imports the graphs of one model."""
+
+    def __init__(self, model: ModelProto, path: Path | None) -> None:
+        self.path, self.functions = path, local_functions(model)
+        self.problems = Problems()
+        self.opaque: dict[str, str] = {}  # The operator of each node that ONNX Runtime runs.
+        self.metadata: dict[Value, Mapping[str, Any]] = {}
+        self._budget = 2 * MAX_NODES
+
+    def graph(self, graph: GraphProto, scope: Scope) -> list[Any]:
+        """The outputs of `graph`, whose inputs are in `scope`. Its tensors are added there."""
+        sparse = ((tensor.values.name, tensor) for tensor in graph.sparse_initializer)
+        for name, tensor in (*((tensor.name, tensor) for tensor in graph.initializer), *sparse):
+            scope.values[name] = self.problems.attempt(
+                f"Weight {name!r}", partial(self._weight, tensor)
+            )
+        declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
+        outputs = [info.name for info in graph.output]
+        return self._body(graph.node, outputs, replace(scope, declared=declared))
+
+    def _weight(self, tensor: Any) -> Any:
+        return as_constant(read_tensor(tensor, self.path))
+
+    def _subgraph(self, graph: GraphProto, scope: Scope, *args: Any) -> list[Any]:
+        if len(args) != len(graph.input):
+            raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(args)}")
+        params = {info.name: arg for info, arg in zip(graph.input, args, strict=True)}
+        results = self.graph(graph, replace(scope, values=ChainMap(params, scope.values)))
+        if any(result is FAILED for result in results):
+            raise _Blocked
+        return results
+
+    def _body(self, nodes: Sequence[NodeProto], outputs: Sequence[str], scope: Scope) -> list[Any]:
+        self._budget -= len(nodes)
+        if self._budget < 0:
+            raise ModelError(f"the model expands to more than the limit of {MAX_NODES:,} nodes")
+        for node in in_order(nodes):
+            results = self.problems.attempt(
+                label(node) + scope.caller, partial(self._node, node, scope)
+            )
+            for i, name in enumerate(node.output):
+                if name:
+                    scope.values[name] = FAILED if results is FAILED else results[i]
+        return [_look_up(name, scope) for name in outputs]
+
+    def _node(self, node: NodeProto, scope: Scope) -> Any:
+        if not self._is_known(node, scope):
+            self._check_names(node, scope)
+            return FAILED
+        inputs = [_look_up(name, scope) for name in node.input]
+        try:
+            if any(value is FAILED for value in inputs):
+                raise _Blocked
+            mark = next_serial()
+            results = self._translate(_with_references(node, scope.attributes), inputs, scope)
+        except _Blocked:
+            self._check_names(node, scope)
+            return FAILED
+        for i, result in enumerate(results):
+            if isinstance(result, WithMetadata):
+                (results[i],) = settle([result.value], mark)
+                self.metadata[results[i]] = result.metadata
+        tensors = [r for r in results if isinstance(r, Value) and r not in self.metadata]
+        settled = dict(zip(tensors, settle(tensors, mark), strict=True))
+        return [settled.get(r, r) if isinstance(r, Value) else r for r in results]
+
+    def _is_known(self, node: NodeProto, scope: Scope) -> bool:
+        domain = domain_of(node.domain)
+        opset = scope.opsets.get(domain, 1)
+        return bool(
+            function_key(node) in self.functions
+            or find_rule(domain, node.op_type, opset)
+            or fallback.has_definition(fallback.find_schema(domain, node.op_type, opset))
+            or (domain, node.op_type) in fallback.runtime_operators()
+        )
+
+    def _check_names(self, node: NodeProto, scope: Scope) -> None:
+        """List the unknown operators in a node that cannot be imported, and in all it holds."""
+        for inner in walk([node]):
+            if not self._is_known(inner, scope):
+                self.problems.add(label(inner) + scope.caller)
+            elif function := self.functions.get(function_key(inner)):
+                inside = Scope({}, {**scope.opsets, **opsets_of(function)}, caller=_in(function))
+                for called in function.node:
+                    self._check_names(called, inside)
+
+    def _translate(self, node: NodeProto, inputs: list[Any], scope: Scope) -> list[Any]:
+        """Try a rule, then the standard's definition, then ONNX Runtime."""
+        domain = domain_of(node.domain)
+        opset = scope.opsets.get(domain, 1)
+        rule, local = find_rule(domain, node.op_type, opset), self.functions.get(function_key(node))
+        if local and not (rule and domain):
+            return self._call(local, node, inputs, replace(scope, caller=_in(local)))
+        kinds = getattr(rule and rule.operation, "accepts", ())
+        for value in inputs:
+            if not (value is None or isinstance(value, (Value, *kinds))):
+                if isinstance(value, Carried):
+                    raise unsupported_type(value.dtype)
+                raise ModelError("it takes tensors, but got a sequence or an optional")
+        errors: list[Exception] = []
+        schema = fallback.find_schema(domain, node.op_type, opset)
+        plain = all(value is None or isinstance(value, Value) for value in inputs)
+        ways = [
+            rule and partial(self._by_rule, rule),
+            plain and fallback.has_definition(schema) and partial(self._by_definition, schema),
+            plain and not subgraphs(node) and self._by_runtime,
+        ]
+        for way in ways:
+            try:
+                if way:
+                    return way(node, inputs, opset, scope)
+            except MALFORMED as error:
+                errors.append(error)
+        raise errors[0] if errors else ModelError("unsupported operator")
+
+    def _by_rule(
+        self, rule: Any, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
+    ) -> list[Any]:
+        count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
+        attributes = {attr.name: self._attribute(attr, scope) for attr in node.attribute}
+        found = rule(
+            SourceNode(node.op_type, node.name, attributes, inputs, constant_value, opset, count)
+        )
+        results = list(found) if isinstance(found, tuple | list) else [found]
+        if len(results) < count:
+            raise ModelError(f"it has {count} outputs, but its rule gives {len(results)}")
+        return results[:count]
+
+    def _by_definition(
+        self, schema: Any, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
+    ) -> list[Any]:
+        if unknown := sorted({attr.name for attr in node.attribute} - schema.attributes.keys()):
+            raise ModelError(f"it has the unknown attributes {unknown}")
+        function = fallback.definition(schema, node, inputs, opset)
+        outer, self.problems = self.problems, Problems()
+        try:
+            results = self._call(
+                function, node, inputs, replace(scope, caller=f" in {label(node)}")
+            )
+            if self.problems:
+                raise ModelError(f"its definition holds a {next(iter(self.problems))}")
+        finally:
+            self.problems = outer
+        return results
+
+    def _by_runtime(
+        self, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
+    ) -> list[Any]:
+        results = fallback.make_opaque(node, inputs, opset, scope.declared)
+        self.opaque[f"{label(node)}{list(node.output)}{scope.caller}"] = operator_name(node)
+        return results
+
+    def _call(
+        self, function: FunctionProto, node: NodeProto, inputs: list[Any], scope: Scope
+    ) -> list[Any]:
+        if len(inputs) > len(function.input) or len(node.output) > len(function.output):
+            raise ModelError("it has more inputs or outputs than its function")
+        values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        attributes = {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)}
+        inner = Scope(values, {**scope.opsets, **opsets_of(function)}, attributes, {}, scope.caller)
+        wanted = [
+            out if name else "" for name, out in zip(node.output, function.output, strict=False)
+        ]
+        return self._body(function.node, wanted, inner)
+
+    def _attribute(self, attr: AttributeProto, scope: Scope) -> Any:
+        """As a Python or NumPy value. A subgraph is a function from its inputs to its outputs."""
+        value = helper.get_attribute_value(attr)
+        if attr.type == AttributeProto.GRAPH:
+            return partial(self._subgraph, value, scope)
+        if attr.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+            return read_tensor(value, self.path)
+        if attr.type == AttributeProto.STRINGS:
+            return [text.decode() for text in value]
+        return value.decode() if attr.type == AttributeProto.STRING else value
+
+
+def _in(function: FunctionProto) -> str:
+    return f" in the function {function.name}"
+
+
+def _look_up(name: str, scope: Scope) -> Any:
+    if name and name not in scope.values:
+        raise ModelError(f"nothing gives the tensor {name!r}. Export the model again")
+    return scope.values[name] if name else None
+
+
+def _with_references(node: NodeProto, given: Mapping[str, AttributeProto]) -> NodeProto:
+    """A node of a function's body, with the attributes that it takes from the caller filled in."""
+    if not any(attr.ref_attr_name for attr in node.attribute):
+        return node
+    filled = NodeProto()
+    filled.CopyFrom(node)
+    del filled.attribute[:]
+    for attr in node.attribute:
+        if source := given.get(attr.ref_attr_name) if attr.ref_attr_name else attr:
+            filled.attribute.append(source)
+            filled.attribute[-1].name = attr.name
+    return filled
