@@ -35,7 +35,7 @@ def string_hash(x: Any, seed: Any = STRING_SEED) -> Value:
 
 
 def hash_buckets(*cells: Any, size: int, delimiter: str = ",") -> Value:
-    """The hash of each token modulo `size`. Several cells give every combination of their tokens."""
+    """The hash of each token modulo `size`. Several cells give each combination of tokens."""
     return tokens.hash_buckets(*map(as_value, cells), size=size, delimiter=delimiter)
 
 

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from bigops.core.errors import GraphError
 from bigops.modules.module import Module, as_activity
+from bigops.nn.tables import JoinTable, table_of
 
-__all__ = ["Sequential"]
+__all__ = ["Concat", "ConcatTable", "MapTable", "ParallelTable", "Sequential"]
 
 Step = Callable[..., Any]
 _Self = TypeVar("_Self", bound="Container")
@@ -44,6 +45,11 @@ class Container(Module):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.modules))})"
 
+    def _children(self) -> list[Step]:
+        if not self.modules:
+            raise GraphError("has no children. Pass them to the constructor, or to add.")
+        return self.modules
+
 
 class Sequential(Container):
     """Each child on the result of the one before.
@@ -57,3 +63,47 @@ class Sequential(Container):
         for module in self.modules:
             input = as_activity(module(input))
         return input
+
+
+class ConcatTable(Container):
+    """A Table of each child's result on the same input."""
+
+    def apply(self, input: Any) -> Any:
+        return as_activity(tuple(module(input) for module in self._children()))
+
+
+class Concat(ConcatTable):
+    """Each child's result on the same input, joined along `dimension`."""
+
+    def __init__(self, dimension: int, *modules: Step) -> None:
+        if callable(dimension):
+            raise GraphError("Concat: the first argument is the axis, as in Concat(0, a, b).")
+        super().__init__(*modules)
+        self.dimension = dimension
+
+    def apply(self, input: Any) -> Any:
+        return JoinTable(self.dimension).apply(super().apply(input))
+
+
+class ParallelTable(Container):
+    """Child i on entry i of a Table."""
+
+    def apply(self, input: Any) -> Any:
+        entries, modules = table_of(input).items(), self._children()
+        if len(entries) != len(modules):
+            raise GraphError(
+                f"has {len(modules)} children, but got a Table of {len(entries)}. "
+                "Pass one entry for each child."
+            )
+        pairs = zip(entries, modules, strict=True)
+        return as_activity({key: module(entry) for (key, entry), module in pairs})
+
+
+class MapTable(Container):
+    """One child, with one set of weights, on every entry of a Table."""
+
+    def apply(self, input: Any) -> Any:
+        module, *extra = self._children()
+        if extra:
+            raise GraphError(f"takes one child, but has {len(self)}. Use ParallelTable.")
+        return as_activity({key: module(entry) for key, entry in table_of(input).items()})

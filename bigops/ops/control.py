@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Final
 
 import numpy as np
@@ -12,12 +13,13 @@ from bigops import functional as f
 from bigops.core import tree
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Value
-from bigops.core.leaves import as_values
-from bigops.core.types import show_shape
+from bigops.core.leaves import as_values, null
+from bigops.core.table import T, Table
+from bigops.core.types import compatible, show_shape
 from bigops.modules import Operation
-from bigops.primitives.indexing import window
+from bigops.ops.arguments import box, integers, whole, zero_of
 
-__all__ = ["Condition", "If"]
+__all__ = ["Assert", "Case", "Condition", "If", "Merge", "Select", "Switch", "While"]
 
 Branch = Callable[..., Any]
 _TESTS: Final = {"equal": f.equal, "greater": f.greater, "less": f.less}
@@ -80,14 +82,7 @@ class Condition(Operation):
         )
         if compare.ndim > x.ndim:
             raise GraphError(outside)
-        for axis, (start, length) in enumerate(zip(offset, f.shape(compare), strict=True)):
-            fits = start + length <= f.shape(x)[axis]
-            if isinstance(fits, Value):
-                x = f.check(x, fits, f"Condition: {outside}")
-            elif not fits:
-                raise GraphError(outside)
-            x = window(x, axis, start, length)
-        return x
+        return box(self, x, offset, f.shape(compare), outside)
 
     def _padded(self, y: Value) -> Value:
         given = self.output_padding
@@ -100,7 +95,7 @@ class Condition(Operation):
                 f"output_padding={given} needs a width or a (before, after) pair for each axis of "
                 f"the result, {y.type}."
             )
-        return f.pad(y, widths, {"string": "", "bytes": b""}.get(y.dtype, 0))
+        return f.pad(y, widths, zero_of(y))
 
 
 def _widths(option: str, given: Any) -> list[int]:
@@ -108,3 +103,102 @@ def _widths(option: str, given: Any) -> list[int]:
     if array.size and (array.dtype.kind not in "iu" or array.min() < 0):
         raise GraphError(f"{option} holds integers from 0, but got {given}.")
     return list(array.tolist())
+
+
+@dataclass(frozen=True)
+class Case(Operation):
+    """``branches[index](*operands)``. Any other index takes `default`, or makes a bad row."""
+
+    branches: Sequence[Branch]
+    default: Branch | None = None
+
+    def build(self, index: Value, *operands: Any) -> Any:
+        if self.default is None:
+            return f.switch(index, self.branches, *operands)
+        index, count = integers(index, "the index"), len(self.branches)
+        chosen = f.where((index >= 0) & (index < count), index, count)
+        return f.switch(chosen, [*self.branches, self.default], *operands)
+
+
+@dataclass(frozen=True)
+class Select(Operation):
+    """All of `if_true` or all of `if_false`, by one boolean. They may be Tables."""
+
+    def build(self, predicate: Value, if_true: Any, if_false: Any) -> Any:
+        return f.cond(predicate, lambda: if_true, lambda: if_false)
+
+
+@dataclass(frozen=True)
+class Switch(Operation):
+    """Sends `data` down one of two edges: entry 1 if the predicate is false, entry 2 if true.
+
+    The other edge is null for that row, so nothing that reads it runs. `Merge` joins them again.
+
+    >>> import bigops as bo
+    >>> x = bo.Input("x", "float64")
+    >>> negative, positive = Switch()(x, x > 0)
+    >>> y = Merge()(-negative, bo.sqrt(positive))
+    >>> bo.Graph([x], {"y": y}).run({"x": [-2, 9]})["y"].tolist()
+    [2.0, 3.0]
+    """
+
+    def build(self, data: Any, predicate: Value) -> Table:
+        dead = tree.map_leaves(lambda leaf: null(leaf.type), data)
+        edges: Table = f.cond(predicate, lambda: T(dead, data), lambda: T(data, dead))
+        return edges
+
+
+@dataclass(frozen=True)
+class Merge(Operation):
+    """The one entry that is not null. Two make a bad row, and none gives null."""
+
+    def build(self, first: Any, *others: Any) -> Any:
+        edges = (first, *others)
+        if len(outlines := {tree.outline(edge) for edge in edges}) > 1:
+            found = " and ".join(sorted(outlines))
+            raise GraphError(f"the edges must carry the same structure, not {found}.")
+        groups = zip(*map(tree.leaves, edges), strict=True)
+        return tree.refill(first, (_merged(as_values(*group)) for group in groups))
+
+
+def _merged(edges: Sequence[Value]) -> Value:
+    if not all(e.dtype == edges[0].dtype and compatible(e.shape, edges[0].shape) for e in edges):
+        found = " and ".join(str(edge.type) for edge in edges)
+        raise GraphError(f"the edges must carry one type, but got {found}. Cast or reshape one.")
+    arrived = reduce(f.add, (f.cast(~f.is_null(edge), "int32") for edge in edges))
+    problem = "Merge: more than one input arrived. Feed each from its own side of a Switch."
+    return f.check(reduce(f.fill_null, edges), arrived <= 1, problem)
+
+
+@dataclass(frozen=True)
+class While(Operation):
+    """Applies `body` to the state, a tensor or a Table, while `condition` holds.
+
+    Both get the state's entries as arguments. Each row stops on its own, and is bad if it is still
+    going after `max_iterations`. A condition on ``bo.rows`` values alone runs on the driver.
+
+    >>> int(While(lambda x: x < 10, lambda x: x + 1).forward(1))
+    10
+    """
+
+    condition: Branch
+    body: Branch
+    max_iterations: int = 10_000
+
+    def apply(self, input: Any) -> Any:
+        state = tuple(input) if isinstance(input, Table) else input
+        limit = whole("max_iterations", self.max_iterations)
+        return tree.refill(
+            input, tree.leaves(f.while_loop(self.condition, self.body, state, limit))
+        )
+
+
+@dataclass(frozen=True)
+class Assert(Operation):
+    """`data`, or else the condition, where all of the condition holds. Other rows are bad."""
+
+    message: str = "the condition does not hold."
+
+    def build(self, condition: Value, data: Any = None) -> Any:
+        passed = condition if data is None else data
+        return tree.map_leaves(lambda x: f.check(x, condition, f"Assert: {self.message}"), passed)
