@@ -24,7 +24,15 @@ if TYPE_CHECKING:
 
 _HEAVY: Final = {"matmul": "a matrix product", "conv": "a convolution"}
 # These have an ONNX form for export, but the interpreter runs them better.
-_LEFT_ALONE: Final = {"argwhere", "erfc", "opaque", "parameter", "scatter", "sum_to"}
+_LEFT_ALONE: Final = {
+    "argwhere",
+    "erfc",
+    "opaque",
+    "parameter",
+    "scatter",
+    "sum_to",
+    "tree_ensemble",
+}
 
 # Rough seconds, which decide only when a session starts: once the interpreter has spent as long.
 _TO_IMPORT: Final = 0.1

@@ -12,13 +12,26 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops import functional as f
 from bigops.backends.onnx.builder import Unsupported, Wire
 from bigops.backends.onnx.table import Site, composed, lowers
 from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.ir import Value
 from bigops.core.types import numpy_dtype
+from bigops.functional import statistics
+from bigops.functional.arithmetic import cast, maximum, where
+from bigops.functional.control import check
+from bigops.functional.manipulation import (
+    arange,
+    expand_dims,
+    full,
+    matrix_transpose,
+    pad,
+    permute_dims,
+    reshape,
+    take,
+)
 from bigops.primitives.indexing import scatter
+from bigops.primitives.shapes import sizes
 from bigops.primitives.windows import Window, lowest, patches, unpatch
 
 _NATIVE: Final = ("float16", "float32")
@@ -32,7 +45,7 @@ def _geometry(window: Window, axis: int, size: Any) -> tuple[Any, Any, Any]:
     before: Any
     after: Any
     if isinstance(window.pads, str):
-        total = f.maximum((size - 1) // stride * stride + span - size, 0)
+        total = maximum((size - 1) // stride * stride + span - size, 0)
         before = (total + int(window.pads == "SAME_LOWER")) // 2
         after = total - before
     else:
@@ -41,26 +54,26 @@ def _geometry(window: Window, axis: int, size: Any) -> tuple[Any, Any, Any]:
     count = room // stride + 1
     if window.ceil_mode:
         count = -(-room // stride) + 1
-        count -= f.cast((count - 1) * stride >= size + before, "int64")
-    return before, after, f.check(count, count > 0, "The window does not fit the input.")
+        count -= cast((count - 1) * stride >= size + before, "int64")
+    return before, after, check(count, count > 0, "The window does not fit the input.")
 
 
 def _taps(window: Window, axis: int, size: Any) -> tuple[Value, Any]:
     """The positions ``[kernel, count]`` that are read on an axis, and where its padding ends."""
     before, after, count = _geometry(window, axis, size)
     offsets = np.arange(window.kernel[axis], dtype=np.int64)[:, None] * window.dilations[axis]
-    return f.arange(count) * window.strides[axis] - before + offsets, size + after
+    return arange(count) * window.strides[axis] - before + offsets, size + after
 
 
 def _gathered(x: Value, window: Window, fill: Any) -> Value:
-    """``[..., *kernel, *counts]``. Each axis gets one element of `fill`, for all padding to read."""
-    first, sizes = x.ndim - window.rank, f.shape(x)[-window.rank :]
-    x = f.pad(x, [(0, 0)] * first + [(0, 1)] * window.rank, fill)
+    """``[..., *kernel, *counts]``. All padding reads one `fill`, added to each axis."""
+    first, spatial = x.ndim - window.rank, sizes(x)[-window.rank :]
+    x = pad(x, [(0, 0)] * first + [(0, 1)] * window.rank, fill)
     for axis in reversed(range(window.rank)):
-        at, _ = _taps(window, axis, sizes[axis])
-        x = f.take(x, f.where((at >= 0) & (at < sizes[axis]), at, -1), first + axis)
+        at, _ = _taps(window, axis, spatial[axis])
+        x = take(x, where((at >= 0) & (at < spatial[axis]), at, -1), first + axis)
     order = [*range(first), *range(first, x.ndim, 2), *range(first + 1, x.ndim, 2)]
-    return f.permute_dims(x, order)
+    return permute_dims(x, order)
 
 
 def _in_export(site: Site, build: Callable[..., Value], *operands: Tensor) -> Tensor:
@@ -80,12 +93,12 @@ def _unpatch(site: Site, windows: Tensor, like: Tensor, **attrs: Any) -> Tensor:
     window = Window(**attrs)
 
     def build(windows: Value, like: Value) -> Value:
-        outer, spatial = f.shape(like)[: -window.rank], f.shape(like)[-window.rank :]
+        outer, spatial = sizes(like)[: -window.rank], sizes(like)[-window.rank :]
         count: Any = math.prod(spatial)  # type: ignore[type-var]
-        places = _gathered(f.reshape(f.arange(count), spatial), window, -1)
-        zeros = f.full((*outer, count + 1), 0, windows.dtype)
+        places = _gathered(reshape(arange(count), spatial), window, -1)
+        zeros = full((*outer, count + 1), 0, windows.dtype)
         total = scatter(zeros, windows, places, axis=len(outer), mode="add")
-        return f.reshape(total[..., :-1], f.shape(like))
+        return reshape(total[..., :-1], sizes(like))
 
     return _in_export(site, build, windows, like)
 
@@ -123,8 +136,8 @@ def _native(window: Window, x: Tensor) -> dict[str, Any] | None:
 
 
 def _matrices(x: Value, groups: int, depth: int, rank: int) -> Value:
-    sizes: Any = f.shape(x)
-    return f.reshape(x, (sizes[0], groups, depth, math.prod(sizes[-rank:])))
+    shape: Any = sizes(x)
+    return reshape(x, (shape[0], groups, depth, math.prod(shape[-rank:])))
 
 
 @lowers("conv")
@@ -139,8 +152,8 @@ def _conv(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: Any) -> Ten
             patches(x, kernel=window.kernel, fill="zero", **attrs),
             math.prod(shape[1:]),
         )
-        product = f.reshape(w, (groups, -1, depth)) @ _matrices(windows, groups, depth, window.rank)
-        return f.reshape(product, (f.shape(x)[0], shape[0], *f.shape(windows)[-window.rank :]))
+        product = reshape(w, (groups, -1, depth)) @ _matrices(windows, groups, depth, window.rank)
+        return reshape(product, (sizes(x)[0], shape[0], *sizes(windows)[-window.rank :]))
 
     return _in_export(site, build, x, w)
 
@@ -153,13 +166,13 @@ def _conv_transpose(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: A
         return _on_images(site, x, lambda x: x.op("ConvTranspose", w.wire, group=groups, **attrs))
 
     def build(x: Value, w: Value) -> Value:
-        (batch, _, *spatial), depth = f.shape(x), shape[0] // groups
-        filters = f.matrix_transpose(f.reshape(w, (groups, depth, -1)))
+        (batch, _, *spatial), depth = sizes(x), shape[0] // groups
+        filters = matrix_transpose(reshape(w, (groups, depth, -1)))
         outer = (batch, shape[1] * groups)
         product = filters @ _matrices(x, groups, depth, window.rank)
         steps = zip(spatial, window.strides, window.spans, strict=True)
-        like = f.full((*outer, *((n - 1) * step + span for n, step, span in steps)), 0, x.dtype)
-        windows = f.reshape(product, (*outer, *window.kernel, *spatial))
+        like = full((*outer, *((n - 1) * step + span for n, step, span in steps)), 0, x.dtype)
+        windows = reshape(product, (*outer, *window.kernel, *spatial))
         return unpatch(windows, like, kernel=window.kernel, **attrs)
 
     return _in_export(site, build, x, w)
@@ -179,7 +192,7 @@ def _max_pool(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     window = Window(**attrs)
 
     def build(x: Value) -> Value:
-        return f.max(patches(x, fill="lowest", **attrs), range(2, x.ndim))
+        return statistics.max(patches(x, fill="lowest", **attrs), range(2, x.ndim))
 
     def pool(images: Wire) -> Wire:
         # MaxPool loses NaN and -inf. Their trace in a mean is found in any memory layout.
@@ -207,11 +220,11 @@ def _avg_pool(site: Site, x: Tensor, *, count_include_pad: bool, **attrs: Any) -
         return _on_images(site, x, lambda images: images.op("AveragePool", **native))
 
     def build(x: Value) -> Value:
-        mean = f.sum(patches(x, fill="zero", **attrs), range(2, x.ndim))
-        for axis, size in enumerate(f.shape(x)[2:]):
+        mean = statistics.sum(patches(x, fill="zero", **attrs), range(2, x.ndim))
+        for axis, size in enumerate(sizes(x)[2:]):
             at, end = _taps(window, axis, size)
-            counted = f.sum(at < end if count_include_pad else (at >= 0) & (at < size), 0)
-            mean /= f.expand_dims(f.cast(counted, x.dtype), range(1, window.rank - axis))
+            counted = statistics.sum(at < end if count_include_pad else (at >= 0) & (at < size), 0)
+            mean /= expand_dims(cast(counted, x.dtype), range(1, window.rank - axis))
         return mean
 
     return _in_export(site, build, x)
