@@ -15,6 +15,7 @@ from bigops.functional import *  # noqa: F403
 from bigops.functional import rows
 from bigops.interop.load import load
 from bigops.modules import Graph, Module, Operation
+from bigops.transforms.grad import grad, vjp
 
 __version__ = "0.1.0"
 
@@ -48,10 +49,13 @@ __all__ = [
     "T",
     "Table",
     "Value",
+    "grad",
     "load",
     "nn",
     "ops",
+    "optim",
     "rows",
+    "vjp",
 ]
 __all__ += _functional.__all__
 __all__ += _LAZY

@@ -1,11 +1,14 @@
 import os
 import sys
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+_kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
+os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 
 settings.register_profile(
     "seeded",

@@ -9,7 +9,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from bigops.core.function import Function
 from bigops.core.ir import Node
 from bigops.core.types import Array, TensorType
 
+RAISE_ADVICE: Final = ' Pass on_error="null" to get nulls for such rows.'
 Message = str | Callable[[int], str]
 
 
@@ -74,7 +75,7 @@ class Batch:
         for i, row in enumerate((rows if self.origin is None else self.origin[rows]).tolist()):
             text = message if isinstance(message, str) else message(i)
             if self.errors is None:
-                raise BadRowError(f'{text} Pass on_error="null" to get nulls for such rows.')
+                raise BadRowError(text + RAISE_ADVICE)
             self.errors.setdefault(row, text)
 
     def run(self, function: Function, args: Sequence[Column]) -> list[Column]:

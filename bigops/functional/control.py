@@ -11,7 +11,8 @@ from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import Literal, as_value, as_values
 from bigops.core.types import INTEGER, Shape, as_dtype, as_shape, compatible
 from bigops.functional.manipulation import broadcast_to, reshape
-from bigops.primitives import control, elementwise, foreign, nulls
+from bigops.primitives import elementwise, foreign, nulls
+from bigops.primitives.recording import recorded_branch, recorded_loop
 
 __all__ = ["check", "cond", "fill_null", "is_null", "numpy_function", "switch", "while_loop"]
 
@@ -46,7 +47,7 @@ def _branch(name: str, index: Value, branches: Sequence[Callable[..., Any]], ope
                 f"{' and '.join(str(value.type) for value in group)}. Cast or reshape one of them."
             )
     flat = [[group[i] for group in aligned] for i in range(len(branches))]
-    return tree.refill(results[0], control.branch_on(index, mark, flat))
+    return tree.refill(results[0], recorded_branch(index, mark, flat))
 
 
 def cond(
@@ -99,7 +100,7 @@ def while_loop(
         # A Python number in the state takes the dtype that the body gives it.
         for i, new in enumerate(tree.leaves(apply(body_fn, start))[: len(start)]):
             start[i] = as_value(start[i], as_value(new).dtype)
-    return tree.refill(init, control.loop(test, body, start, max_iterations))
+    return tree.refill(init, recorded_loop(test, body, start, max_iterations))
 
 
 def is_null(x: Any) -> Value:

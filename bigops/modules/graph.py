@@ -25,6 +25,7 @@ from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
 from bigops.primitives.dataset import reduces_rows
 from bigops.transforms.regions import Options
+from bigops.transforms.simplify import simplify
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -92,6 +93,15 @@ class Graph(Module):
         results = tree.refill(Table(self.outputs), inline(self._function, args))
         return results.values()[0] if len(results) == 1 else results
 
+    def _per_row(self, driver: Driver | None) -> Function:
+        """The simplified function. Only a graph that needs the dataset needs a `driver`."""
+        if driver and self._needs_dataset:
+            return driver.resolve(self._function)
+        if "simplified" not in self._prepared:
+            self._prepared["simplified"] = simplify(self._function)
+        simplified: Function = self._prepared["simplified"]
+        return simplified
+
     def select(self, outputs: Outputs) -> Graph:
         """The graph with these outputs or inner layers only. A mapping also renames them."""
         if outputs is None:
@@ -145,7 +155,7 @@ class Graph(Module):
         ]
         program = self._prepared.get(options)
         if program is None:
-            resolved = Driver(MemoryDataset(columns, batch, options)).resolve(function)
+            resolved = self._per_row(Driver(MemoryDataset(columns, batch, options)))
             program = accelerate(resolved, options)
             if not self._needs_dataset:
                 self._prepared[options] = program
@@ -180,7 +190,8 @@ class Graph(Module):
         layout: tensors come out as ``"array"``, ``"packed"``, ``"vector"`` or, by label, ``"map"``.
         threads: for each task. The default is ``spark.task.cpus``.
         """
-        from bigops.spark.plan import Settings, plan
+        from bigops.spark.placement import Settings
+        from bigops.spark.plan import plan
 
         settings = Settings(engine, on_error, layout, device, threads)
         return plan(self.select(outputs), df, inputs, settings).result()

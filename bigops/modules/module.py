@@ -15,6 +15,7 @@ from bigops.core.leaves import as_value
 from bigops.core.table import Table
 from bigops.driver.memory import MemoryDataset, to_array
 from bigops.driver.passes import Driver
+from bigops.transforms.grad import backward
 from bigops.transforms.regions import Options
 
 if TYPE_CHECKING:
@@ -63,6 +64,10 @@ class Module:
     def forward(self, input: Any) -> Any:
         """The result for one tensor or Table, as NumPy arrays. No Spark is needed."""
         return evaluate(self(input))
+
+    def backward(self, input: Any, grad_output: Any) -> Any:
+        """The gradient of the input, given that of the output. Entries that are not floats get 0."""
+        return evaluate(backward(self, as_activity(input), as_activity(grad_output)))
 
     def transform(
         self,

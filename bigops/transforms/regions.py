@@ -44,6 +44,8 @@ class Backend:
 
 
 def _run_region(batch: Batch, *args: Column, body: Function, run: Runner, **_: str) -> Any:
+    if batch.meter and body.depth:  # Only the interpreter counts the rows of each branch.
+        return batch.run(body, args)
     if not any(isinstance(arg, Pieces) for arg in args):
         return run(*args) or batch.run(body, args)
     parts: list[list[Piece]] = [[] for _ in body.results]

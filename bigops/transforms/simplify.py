@@ -15,6 +15,7 @@ from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PARAMETER, constant, con
 from bigops.primitives import elementwise, shapes
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
+from bigops.primitives.training import in_training
 
 _SMALL: Final = 64  # Constants up to this size are compared by value, and others by identity.
 _MOST_GROWTH: Final = 1 << 16  # Elements that folding may add to what has to be shipped.
@@ -64,6 +65,8 @@ def _key(attr: Any) -> Hashable:
 
 def _shortcut(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     """The operand itself, where the node would give it back unchanged."""
+    if node.primitive is in_training:
+        return inputs[:1]
     if len(inputs) != 1:
         return None
     (x,), primitive, attrs = inputs, node.primitive, node.attrs

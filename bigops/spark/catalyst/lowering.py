@@ -1,0 +1,284 @@
+"""From a function of scalars and vectors to SQL expressions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Final
+
+from pyspark.sql import types as st
+
+from bigops.core.conform import shape_message, value_message
+from bigops.core.function import Function
+from bigops.core.ir import Node, Value
+from bigops.core.types import FLOAT, INTEGER, numpy_dtype
+from bigops.spark import schema
+from bigops.spark.catalyst import scalars
+from bigops.spark.catalyst.query import Expr, Inexpressible, Query, constant, literal, sql_type
+from bigops.spark.codec import null_element_message
+from bigops.spark.sources import Source
+
+_MOST_CONSTANTS: Final = 1024
+
+
+def lower(
+    function: Function, sources: Sequence[Source | None], prefix: str
+) -> tuple[Query, list[Expr]]:
+    """The results as whole SQL values. Parameter i is read from the column ``{prefix}p{i}``."""
+    q = Query(prefix)
+    args = [
+        _input(q, f"{prefix}p{i}", source)
+        if source and param in function.used
+        else Expr("NULL", param.dtype)
+        for i, (param, source) in enumerate(zip(function.params, sources, strict=True))
+    ]
+    return q, [q.whole(result) for result in _call(q, function, args)]
+
+
+def _input(q: Query, column: str, source: Source) -> Expr:
+    name, wanted = source.reader.name, source.reader.wanted
+    element, depth = schema.unnested(source.data_type)
+    found = schema.element_dtype(element, name)
+    if source.reader.packed or depth != wanted.ndim or depth > 1 or found == "decimal":
+        raise Inexpressible(f"reading {source.data_type.simpleString()} as the input {wanted}")
+    x = Expr(f"<<{column}>>" if depth else column, found, frozenset([f"{column} IS NULL"]))
+    if isinstance(source.data_type, st.ArrayType):
+        size = Expr(f"size({column})", "int64", x.nulls)
+        if wanted.static:
+            message = shape_message(name, wanted.shape, "[{}]")
+            x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
+        if source.data_type.containsNull:
+            # The compiled search gives false only without nulls, which spares most rows the lambda.
+            rare = {"bool": True, "string": "\0", "bytes": b"\0"}.get(found, -113)
+            quick = f"array_contains({column}, CAST({literal(rare, found)} AS {element.simpleString()})) <=> FALSE"
+            bad = Expr(
+                f"(NOT ({quick}) AND exists({column}, {q.prefix}v -> {q.prefix}v IS NULL))",
+                "bool",
+                x.nulls,
+                level=x.level,
+            )
+            x = q.failing(x, bad, null_element_message(name))
+    if found in INTEGER and found != "int64":
+        x = q("CAST({0} AS BIGINT)", found, x)
+    if found == wanted.dtype:
+        return x
+    result = scalars.converted(q, x, wanted.dtype)
+    if found == "bool" or (found in FLOAT and wanted.dtype in FLOAT):
+        return result
+    if found in INTEGER and wanted.dtype in INTEGER:
+        if numpy_dtype(found).itemsize < numpy_dtype(wanted.dtype).itemsize:
+            return result
+        kept, result = scalars.fits(q, x, wanted.dtype), scalars.wrapped(q, result, wanted.dtype)
+    else:
+        back = scalars.converted(q, result, "int64" if found in INTEGER else found)
+        kept = q("{0} = {1}", "bool", x, back)
+    return q.failing(result, q("NOT {0}", "bool", kept), value_message(name, wanted.dtype, "{}"), x)
+
+
+def _call(q: Query, function: Function, args: Sequence[Expr]) -> list[Expr]:
+    env = dict(zip(function.params, args, strict=True))
+    uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
+    for param, arg in env.items():
+        env[param] = q.shared(arg) if uses[param] > 1 else arg
+    for node in function.nodes:
+        name = node.primitive.name
+        lowering = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
+        if lowering is None or any(value.ndim > 1 for value in node.outputs):
+            raise Inexpressible(repr(node))
+        results = lowering(q, node, *(env[value] for value in node.inputs))
+        for value, result in zip(
+            node.outputs, results if isinstance(results, list) else [results], strict=True
+        ):
+            env[value] = q.shared(result) if uses[value] > 1 else result
+    return [env[value] for value in function.results]
+
+
+def _elementwise(q: Query, node: Node, *operands: Expr) -> Expr:
+    shapes = {value.shape for value in node.inputs if value.ndim}
+    arrays = {name for operand in operands for name in operand.arrays}
+    if len(shapes) > 1 or (shapes == {(None,)} and len(arrays) > 1):
+        raise Inexpressible(f"the broadcasting in {node!r}")
+    return scalars.elementwise(q, node.primitive.name, *operands, **node.attrs)
+
+
+def _constant(q: Query, node: Node) -> Expr:
+    array, dtype = node.attrs["value"], node.attrs["dtype"]
+    if not array.ndim:
+        return constant(array.item(), dtype)
+    if not 0 < array.size <= _MOST_CONSTANTS:
+        raise Inexpressible(f"a constant of {array.size} elements")
+    items = Expr(f"array({', '.join(literal(item, dtype) for item in array)})", dtype)
+    return replace(q.reread(items, vector=True), nulls=frozenset())
+
+
+def _null(q: Query, node: Node) -> Expr:
+    (value,) = node.outputs
+    kind = f"ARRAY<{sql_type(value.dtype)}>" if value.ndim else sql_type(value.dtype)
+    return q.reread(Expr(f"CAST(NULL AS {kind})", value.dtype), vector=bool(value.ndim))
+
+
+def _either(q: Query, like: Value, template: str, *wholes: Expr) -> Expr:
+    """A choice between whole values, which may be null one by one."""
+    return q.reread(q(template, like.dtype, *wholes), vector=bool(like.ndim))
+
+
+def _switch(q: Query, node: Node, index: Expr, *args: Expr) -> list[Expr]:
+    branches, outer = node.attrs["branches"], q.path
+    index, args = q.shared(index), tuple(map(q.shared, args))
+    tests = [q(f"{{0}} = {literal(i, index.dtype)}", "bool", index) for i in range(len(branches))]
+    if index.dtype != "bool":
+        bad = q(f"{{0}} < 0 OR {{0}} >= {len(branches)}", "bool", index)
+        message = f"switch: index {{}} is out of range for {len(branches)} branches."
+        index = q.failing(index, bad, message, index)
+    results = []
+    for test, branch in zip(tests, branches, strict=True):
+        q.path = q.holds(test) if any(map(_can_fail, branch.walk())) else outer
+        results.append(_call(q, branch, args))
+        q.path = outer
+    whens = " ".join(
+        f"WHEN {literal(i, 'int64')} THEN {{{i + 1}}}" for i in range(len(branches) - 1)
+    )
+    case = (
+        "IF({0}, {2}, {1})"
+        if index.dtype == "bool"
+        else f"CASE {{0}} {whens} ELSE {{{len(branches)}}} END"
+        if whens
+        else "{1}"
+    )
+    chosen = []
+    for value, options in zip(node.outputs, zip(*results, strict=True), strict=True):
+        if not value.ndim and len({option.nulls for option in options}) == 1:
+            chosen.append(q(case, value.dtype, index, *options))
+        else:
+            whole = q(case, value.dtype, index, *map(q.whole, options))
+            chosen.append(q.reread(q.whole(whole), vector=bool(value.ndim)))
+    return chosen
+
+
+def _can_fail(node: Node) -> bool:
+    reduces = node.primitive.name in ("max", "min", "switch")
+    return reduces or node.primitive.can_fail(*(value.type for value in node.inputs), **node.attrs)
+
+
+def _array(q: Query, x: Expr) -> Expr:
+    """A vector as one SQL value, which keeps its conditions for being null."""
+    return replace(q.whole(x), nulls=x.nulls)
+
+
+def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
+    array, index = q.shared(_array(q, x)), q.shared(index)
+    bad = q("{1} < -size({0}) OR {1} >= size({0})", "bool", array, index)
+    item = q(
+        "get({0}, CAST(IF({2}, 0L, IF({1} < 0, {1} + size({0}), {1})) AS INT))",
+        x.dtype,
+        array,
+        index,
+        bad,
+    )
+    size = node.inputs[0].shape[0]
+    axis = "a ragged axis" if size is None else f"an axis of size {size}"
+    return q.failing(item, bad, f"Index {{}} is out of range for {axis}.", index)
+
+
+def _slice(q: Query, node: Node, x: Expr) -> Expr:
+    (size,), attrs = node.inputs[0].shape, node.attrs
+    if size is None or attrs["step"] != 1:
+        raise Inexpressible(repr(node))
+    picked = range(size)[attrs["start"] : attrs["stop"]]
+    part = q(f"slice({{0}}, {picked.start + 1}, {len(picked)})", x.dtype, q.whole(x))
+    return q.reread(part, vector=True)
+
+
+def _squeeze(q: Query, node: Node, x: Expr) -> Expr:
+    if not node.inputs[0].type.static:
+        raise Inexpressible(repr(node))
+    return q("get({0}, 0)", x.dtype, _array(q, x))
+
+
+def _check(q: Query, node: Node, x: Expr, ok: Expr) -> Expr:
+    bad = replace(
+        q("NOT {0}", "bool", ok), nulls=x.nulls | ok.nulls, level=max(x.level, ok.level + 1)
+    )
+    return q.failing(x, bad, node.attrs["message"])
+
+
+def _concat(q: Query, node: Node, *parts: Expr) -> Expr:
+    slots = ", ".join(f"{{{i}}}" for i in range(len(parts)))
+    return _either(q, node.outputs[0], f"concat({slots})", *map(q.whole, parts))
+
+
+def _total(q: Query, x: Expr) -> Expr:
+    """The sum of a vector, in double precision or wrapping."""
+    total, item = Expr(f"{q.prefix}a", x.dtype), Expr(f"{q.prefix}b", x.dtype)
+    zero, step = (
+        ("0D", f"{total} + {item}")
+        if x.dtype in FLOAT
+        else ("0L", scalars.add64(q, total, item).sql)
+    )
+    q.element_operations += 2
+    return q(f"aggregate({{0}}, {zero}, ({total}, {item}) -> {step})", x.dtype, _array(q, x))
+
+
+def _reduce(q: Query, node: Node, x: Expr) -> Expr:
+    name, dtype = node.primitive.name, x.dtype
+    if not node.inputs[0].ndim or not node.attrs["axes"]:
+        return x
+    if name in ("any", "all"):
+        return q(
+            "array_contains({0}, TRUE)" if name == "any" else "NOT array_contains({0}, FALSE)",
+            dtype,
+            _array(q, x),
+        )
+    size = Expr(f"size({x.arrays[0]})", "int64", x.nulls, level=x.level)
+    if name in ("max", "min"):
+        # array_min would pass over a NaN.
+        flip = name == "min" and dtype in FLOAT
+        found = q(
+            "-array_max({0})" if flip else f"array_{name}({{0}})",
+            dtype,
+            _array(q, q("-{0}", dtype, x) if flip else x),
+        )
+        return (
+            found
+            if node.inputs[0].type.static
+            else q.failing(found, q("{0} = 0", "bool", size), f"{name}: the row has no elements.")
+        )
+    total = _total(q, x)
+    if name == "mean":
+        total = scalars.elementwise(
+            q, "divide", replace(total, dtype="float64"), q("CAST({0} AS DOUBLE)", "float64", size)
+        )
+    return (
+        q(f"CAST({{0}} AS {sql_type(dtype)})", dtype, total)
+        if dtype in FLOAT
+        else scalars.wrapped(q, total, dtype)
+    )
+
+
+def _dot(q: Query, node: Node, x: Expr, y: Expr) -> Expr:
+    if not all(value.type.static for value in node.inputs) or x.dtype not in FLOAT:
+        raise Inexpressible(repr(node))
+    return q(
+        f"CAST({{0}} AS {sql_type(x.dtype)})", x.dtype, _total(q, q("{0} * {1}", x.dtype, x, y))
+    )
+
+
+_LOWERINGS: Final[dict[str, Callable[..., Expr | list[Expr]]]] = {
+    "constant": _constant,
+    "null": _null,
+    "switch": _switch,
+    "is_null": lambda q, node, x: Expr(x.is_null, "bool", size=1, level=x.level),
+    "fill_null": lambda q, node, *pair: _either(
+        q, node.outputs[0], "coalesce({0}, {1})", *map(q.whole, pair)
+    ),
+    "check": _check,
+    "gather": _gather,
+    "slice": _slice,
+    "squeeze": _squeeze,
+    "expand_dims": lambda q, node, x: q.reread(q.whole(q("array({0})", x.dtype, x)), vector=True),
+    "concat": _concat,
+    "dim": lambda q, node, x: q("CAST(size({0}) AS BIGINT)", "int64", _array(q, x)),
+    "matmul": _dot,
+    **dict.fromkeys(["sum", "mean", "max", "min", "any", "all"], _reduce),
+}

@@ -1,0 +1,177 @@
+"""Arrow arrays to and from the interpreter's columns, without copying where the layout allows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, split
+from bigops.core.conform import conform, fitted_shape, shape_message
+from bigops.core.errors import GraphError
+from bigops.core.interpreter import Batch
+from bigops.core.types import TEXT, Array, TensorType, numpy_dtype
+
+
+def null_element_message(name: str) -> str:
+    return f"Column {name!r}: expected a value in every element, found a null inside an array."
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the column `name` as `wanted`. `packed` is the type of the tensors in a binary one."""
+
+    name: str
+    wanted: TensorType
+    packed: TensorType | None = None
+
+    def __call__(self, array: pa.Array, batch: Batch) -> Column:
+        if array.null_count == len(array):
+            return NULL
+        column = self._unpacked(array, batch) if self.packed else self._nested(array, batch)
+        return conform(column, self.wanted, self.name, batch)
+
+    def _nested(self, array: pa.Array, batch: Batch) -> Column:
+        """Go down the levels, keeping each row's range of items. Null rows may own any range."""
+        live = ~_nulls(array)
+        bounds, sizes = np.arange(len(array) + 1), []
+
+        def drop(bad_items: Array, message: str) -> None:
+            bad = live & (np.diff(np.concatenate([[0], np.cumsum(bad_items)])[bounds]) > 0)
+            batch.fail(np.flatnonzero(bad), message)
+            live[bad] = False
+
+        while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+            offsets = array.offsets.to_numpy().astype(np.int64)
+            lengths, counts = np.diff(offsets), np.diff(bounds)
+            # Below an empty array there is nothing to measure, so any size fits.
+            fixed = self.wanted.shape[len(sizes) : len(sizes) + 1] or (0,)
+            size = np.where(counts > 0, np.append(lengths, 0)[bounds[:-1]], fixed[0] or 0)
+            if sizes:
+                message = shape_message(self.name, self.wanted.shape, "arrays of different lengths")
+                drop((lengths != np.repeat(size, counts)) & ~_nulls(array), message)
+            sizes.append(size)
+            array = array.values[offsets[0] : offsets[-1]]
+            bounds = offsets[bounds] - offsets[0]
+            if array.null_count:
+                drop(_nulls(array), null_element_message(self.name))
+        flat = _values(array)
+        if sizes:
+            return _grouped(flat, bounds[:-1], np.stack(sizes, axis=1), live)
+        return flat if live.all() else merge([(np.flatnonzero(live), flat[live])], len(live))
+
+    def _unpacked(self, array: pa.Array, batch: Batch) -> Column:
+        assert self.packed
+        dtype, live = numpy_dtype(self.packed.dtype).newbyteorder("<"), ~_nulls(array)
+        width = np.int64 if pa.types.is_large_binary(array.type) else np.int32
+        _, offsets, data = array.buffers()
+        bounds = np.frombuffer(offsets, width, len(array) + 1, array.offset * width().itemsize)
+        lengths = np.diff(bounds)
+        column = _grouped(np.frombuffer(data or b"", np.uint8), bounds[:-1], lengths[:, None], live)
+        parts = []
+        for rows, raw in pieces(column, len(array)):
+            count, spare = divmod(raw.shape[1], dtype.itemsize)
+            shape = fitted_shape((count,), self.packed.shape or (1,))
+            if spare or shape is None:
+                found = f"{raw.shape[1]} bytes of packed {self.packed.dtype}"
+                batch.fail(rows, shape_message(self.name, self.packed.shape, found))
+            else:
+                tensors = raw.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])  # type: ignore[arg-type]
+                parts.append((rows, np.require(tensors, requirements="A")))
+        return merge(parts, len(array))
+
+
+def _nulls(array: pa.Array) -> Array:
+    if not array.null_count:
+        return np.zeros(len(array), bool)
+    mask: Array = array.is_null().to_numpy(zero_copy_only=False)
+    return mask
+
+
+def _values(array: pa.Array) -> Array:
+    # Arrow would turn integers with nulls into floats. The nulls' rows are left out later.
+    if array.null_count and (
+        pa.types.is_primitive(array.type) and not pa.types.is_null(array.type)
+    ):
+        array = array.fill_null(pa.scalar(0).cast(array.type))
+    values: Array = array.to_numpy(zero_copy_only=False)
+    return values
+
+
+def _grouped(flat: Array, starts: Array, shapes: Array, live: Array) -> Column:
+    """The live rows, each of which is a run of `flat`, in one piece for each shape."""
+    parts, kept = [], np.flatnonzero(live)
+    for positions in split(shapes[kept]):
+        rows = kept[positions]
+        shape, first = shapes[rows[0]].tolist(), starts[rows[0]]
+        size = math.prod(shape)
+        if not size or starts[rows[-1]] - first == size * (len(rows) - 1):
+            data = flat[first : first + size * len(rows)]
+        else:
+            data = np.lib.stride_tricks.sliding_window_view(flat, size)[starts[rows]]
+        parts.append((rows, data.reshape(len(rows), *shape)))
+    return merge(parts, len(live))
+
+
+def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType) -> Reader:
+    """The reader of a column that the driver never saw, as in a UDF."""
+    element = arrow_type
+    while pa.types.is_list(element) or pa.types.is_large_list(element):
+        element = element.value_type
+    binary = pa.types.is_binary(element) or pa.types.is_large_binary(element)
+    text = binary or pa.types.is_string(element) or pa.types.is_large_string(element)
+    if binary and element is arrow_type and wanted.dtype not in TEXT:
+        return Reader(name, wanted, wanted)
+    number = any(
+        test(element)
+        for test in (
+            pa.types.is_integer,
+            pa.types.is_floating,
+            pa.types.is_decimal,
+            pa.types.is_boolean,
+        )
+    )
+    fits = (text and binary == (wanted.dtype == "bytes")) if wanted.dtype in TEXT else number
+    if not fits and not pa.types.is_null(element):
+        raise GraphError(
+            f"Unsupported tensor type {arrow_type} for the input {name!r}, which takes {wanted}. "
+            "Cast the column, or use transform, which reads vectors too."
+        )
+    return Reader(name, wanted)
+
+
+def to_arrow(column: Column, like: TensorType, size: int, arrow_type: pa.DataType) -> pa.Array:
+    """A column as nested lists, or packed if `arrow_type` is binary and the dtype is not."""
+    if not isinstance(column, Pieces):
+        return _dense(expand(column, size), like, arrow_type)
+    if not column.parts:
+        return pa.nulls(size, arrow_type)
+    arrays = [_dense(expand(data, len(rows)), like, arrow_type) for rows, data in column.parts]
+    held = np.concatenate([rows for rows, _ in column.parts])
+    order = np.full(size, -1)
+    order[held] = np.arange(len(held))
+    return pa.concat_arrays(arrays).take(pa.array(order, mask=order < 0))
+
+
+def _offsets(count: int, step: int) -> Array:
+    if count * step >= 2**31:
+        raise GraphError("One batch's output is past Arrow's 2 GiB. Make the rows smaller.")
+    return np.arange(count + 1, dtype=np.int32) * np.int32(step)
+
+
+def _dense(data: Array, like: TensorType, arrow_type: pa.DataType) -> pa.Array:
+    if pa.types.is_list(arrow_type):
+        items = data.reshape(len(data) * data.shape[1], *data.shape[2:])
+        values = _dense(items, like, arrow_type.value_type)
+        return pa.ListArray.from_arrays(_offsets(*data.shape[:2]), values, arrow_type)
+    if like.dtype in TEXT:
+        return pa.array(data, arrow_type)
+    if pa.types.is_binary(arrow_type):
+        raw = np.ascontiguousarray(data, data.dtype.newbyteorder("<"))
+        offsets = _offsets(len(raw), raw.itemsize * math.prod(raw.shape[1:]))
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(raw.reshape(-1).view(np.uint8))]
+        return pa.Array.from_buffers(arrow_type, len(raw), buffers)
+    widened = {"uint8": np.int16, "float16": np.float32}.get(like.dtype, data.dtype)
+    return pa.array(np.ascontiguousarray(data, widened), arrow_type)

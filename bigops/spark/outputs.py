@@ -1,0 +1,71 @@
+"""Turning flat results into the user's columns: names, structs, layouts and metadata."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from bigops.core.errors import GraphError
+from bigops.core.ir import Value
+from bigops.core.types import NUMBER
+from bigops.modules.graph import ERROR_COLUMN, Graph
+from bigops.spark.schema import tensor_metadata
+
+
+def field_name(key: int | str) -> str:
+    """A Table's key as a struct field. Numbers are named as Spark names a tuple's items."""
+    return key if isinstance(key, str) else f"_{key}"
+
+
+def named_columns(graph: Graph, flat: Sequence[Column], layout: str) -> dict[str, Column]:
+    """One column for each output, from one for each tensor."""
+    rest = iter(flat)
+    return {
+        name: _column(name, output, rest, layout, graph.metadata.get(name, {}))
+        for name, output in graph.outputs.items()
+    }
+
+
+def _column(
+    name: str, output: Any, rest: Iterator[Column], layout: str, noted: Mapping[str, Any]
+) -> Column:
+    if not isinstance(output, Value):
+        fields = [_column(field_name(key), item, rest, layout, {}) for key, item in output.items()]
+        return F.struct(*fields).alias(name)
+    column = next(rest)
+    if layout == "map" and "labels" in noted:
+        labels = F.array(*map(F.lit, noted["labels"]))
+        return F.map_from_arrays(labels, column).alias(name)
+    if layout == "vector" and output.ndim and output.dtype in NUMBER:
+        from pyspark.ml.functions import array_to_vector
+
+        if output.ndim > 1:
+            raise GraphError(
+                f"The output {name!r} is {output.type}, and a vector has one axis. Reshape it."
+            )
+        column = F.when(column.isNotNull(), array_to_vector(column.cast("array<double>")))
+    if layout == "packed" and output.shape.count(None) > 1:
+        raise GraphError(f'The output {name!r} has two ragged axes, so it needs layout="array".')
+    return column.alias(
+        name, metadata={**noted, **(tensor_metadata(output.type) if output.ndim else {})}
+    )
+
+
+def attach(
+    df: DataFrame, columns: Mapping[str, Column], error: Column | None, prefix: str
+) -> DataFrame:
+    """`df` without its temporary columns, and with `columns` in place of any of their names."""
+    temporary = [name for name in df.columns if name.startswith(prefix)]
+    if error is not None:
+        if ERROR_COLUMN in columns:
+            raise GraphError(f"An output is called {ERROR_COLUMN}, which messages need. Rename it.")
+        if dict(df.dtypes).get(ERROR_COLUMN) == "string":  # An earlier step's messages stay.
+            df = df.withColumnRenamed(ERROR_COLUMN, earlier := f"{prefix}_earlier")
+            error, temporary = F.coalesce(F.col(earlier), error), [*temporary, earlier]
+        columns = {**columns, ERROR_COLUMN: error.alias(ERROR_COLUMN)}
+    if {name.lower() for name in columns} & {name.lower() for name in df.columns}:
+        df = df.drop(*columns)
+    return df.select("*", *columns.values()).drop(*temporary)

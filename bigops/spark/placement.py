@@ -1,0 +1,121 @@
+"""Choosing, for each result, between Catalyst and a Python worker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Final, TypeVar
+
+from pyspark.sql import SparkSession
+
+from bigops.core.errors import GraphError, check_choice
+from bigops.core.function import Function
+from bigops.spark.catalyst import Inexpressible, lower
+from bigops.spark.codec import Reader
+from bigops.spark.schema import is_packed
+from bigops.spark.session import HAS_ARROW_UDF
+from bigops.spark.shipping import ship
+from bigops.spark.sources import Source
+from bigops.spark.worker import Job
+
+# Spark interprets a lambda for each element. Past this many operations, Python is quicker.
+_MOST_ELEMENT_OPERATIONS: Final = 24
+# Each level is a projection, and deeper plans take longer to optimise than Python takes to run.
+_MOST_LEVELS: Final = 64
+
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `Graph.transform`."""
+
+    engine: str = "auto"
+    on_error: str = "raise"
+    layout: str = "array"
+    device: str = "cpu"
+    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("engine", self.engine, ("auto", "catalyst", "arrow", "pandas"))
+        check_choice("on_error", self.on_error, ("raise", "null"))
+        check_choice("layout", self.layout, ("array", "packed", "vector", "map"))
+        check_choice("device", self.device, ("cpu", "cuda"))
+        if self.threads is not None and self.threads < 1:
+            raise GraphError(f"threads={self.threads} is too few. Give at least 1.")
+        if (self.engine, self.device) == ("catalyst", "cuda"):
+            raise GraphError('Catalyst runs on the CPU. Use engine="auto" with device="cuda".')
+
+    @property
+    def python_engine(self) -> str:
+        if self.engine in ("arrow", "pandas"):
+            return self.engine
+        return "arrow" if HAS_ARROW_UDF else "pandas"
+
+    def job(self, spark: SparkSession, function: Function, readers: Iterable[Reader]) -> Job:
+        return Job(ship(spark, function), tuple(readers), self.on_error, self.device, self.threads)
+
+
+@dataclass
+class Placement:
+    """The reason for each result, by its position, under the side that computes it."""
+
+    catalyst: dict[int, str] = field(default_factory=dict)
+    python: dict[int, str] = field(default_factory=dict)
+
+
+def place(function: Function, sources: Sequence[Source | None], settings: Settings) -> Placement:
+    positions = range(len(function.results))
+    if settings.engine in ("arrow", "pandas") or settings.device != "cpu":
+        asked = f"engine={settings.engine!r}" if settings.device == "cpu" else "the GPU"
+        return Placement(python=dict.fromkeys(positions, f"{asked} was asked for"))
+    obstacle = _obstacle(function, sources, settings)
+    if not obstacle:
+        return Placement(
+            dict.fromkeys(positions, "Spark SQL can express it, so no row leaves the JVM")
+        )
+    if settings.engine == "catalyst":
+        raise GraphError(f'{obstacle}. Use engine="auto" to run that part in Python.')
+    parts = [function.returning([result]) for result in function.results]
+    reasons = (
+        [_obstacle(part, sources, settings) for part in parts] if len(parts) > 1 else [obstacle]
+    )
+    crossing = {v for part, why in zip(parts, reasons, strict=True) if why for v in part.used}
+    placement = Placement()
+    for i, (part, reason) in enumerate(zip(parts, reasons, strict=True)):
+        if reason:
+            placement.python[i] = reason
+        elif any(v.ndim and not v.type.shared and v in crossing for v in part.used):
+            placement.python[i] = "its tensors cross to Python for another output anyway"
+        else:
+            placement.catalyst[i] = "Spark SQL can express it, so it stays in the JVM"
+    return placement
+
+
+def _obstacle(
+    function: Function, sources: Sequence[Source | None], settings: Settings
+) -> str | None:
+    """Why Catalyst cannot or should not compute all of `function`."""
+    if any(is_packed(value.type, settings.layout) for value in function.results):
+        return "Catalyst cannot write packed tensors"
+    try:
+        query, _ = lower(function, sources, "_")
+    except Inexpressible as error:
+        return f"Catalyst cannot express {error}"
+    if settings.engine == "catalyst":
+        return None
+    if query.element_operations > _MOST_ELEMENT_OPERATIONS:
+        return f"Catalyst would interpret {query.element_operations} operations for each element"
+    if len(query.levels) > _MOST_LEVELS:
+        return f"Catalyst would need {len(query.levels)} nested projections"
+    return None
+
+
+def trimmed(function: Function, sources: Sequence[Item | None]) -> tuple[Function, list[Item]]:
+    """`function` without the parameters that it does not read, and the others' sources."""
+    pairs = [
+        (p, s) for p, s in zip(function.params, sources, strict=True) if s and p in function.used
+    ]
+    if len(pairs) < len(function.params):
+        function = Function(tuple(param for param, _ in pairs), function.results)
+    return function, [source for _, source in pairs]

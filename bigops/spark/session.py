@@ -1,0 +1,39 @@
+"""What differs between Spark sessions, and Spark's errors in bigops' terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from pyspark.sql import SparkSession, functions
+
+from bigops.core import errors
+
+HAS_ARROW_UDF: Final = hasattr(functions, "arrow_udf")  # From PySpark 4.1.
+
+# How a worker's error reads in a Spark error. Catalyst's failures start the same way.
+_OURS: Final = re.compile(
+    r"(?:^|\] |\.)(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
+)
+
+
+def is_connect(spark: SparkSession) -> bool:
+    return type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def case_sensitive(spark: SparkSession) -> bool:
+    return str(spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raise what bigops raised inside a Spark job as itself, without the Java stack trace."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, errors.BigOpsError) and (found := _OURS.search(str(error))):
+            message = re.sub(r" SQLSTATE: \w+$", "", found[2])
+            raise getattr(errors, found[1])(message) from None
+        raise
