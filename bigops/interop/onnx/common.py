@@ -13,6 +13,10 @@ from bigops.interop.folding import entries
 from bigops.interop.onnx.tensors import dtype_of
 
 
+class Refusal(ModelError):
+    """Raised by a rule for a node that must not fall back to ONNX Runtime either."""
+
+
 def output_count(node: SourceNode) -> int:
     return node.output_count
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import reduce, wraps
 from typing import Any, Final
 
 import numpy as np
@@ -12,29 +12,55 @@ import numpy as np
 from bigops import functional as bo
 from bigops import nn, ops
 from bigops.core.errors import ModelError
-from bigops.core.ir import Value
+from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import FLOAT
 from bigops.interop.adapters import Rule, attribute, choice, equals, flag
 from bigops.interop.onnx.common import output_count
+from bigops.primitives import elementwise as p
+from bigops.primitives.reductions import largest, total
+from bigops.primitives.shapes import expand_dims
 
 
 def _variadic(operation: Any) -> Rule:
     """An operation of two operands, applied from left to right to any number of them."""
 
+    @wraps(operation, updated=())
     def apply(*operands: Value) -> Value:
         return reduce(operation() if isinstance(operation, type) else operation, operands)
 
-    apply.__wrapped__ = operation  # type: ignore[attr-defined]
     return Rule(apply)
 
 
+def _operand(value: Value, *primitives: Primitive) -> Value | None:
+    """The first operand of a chain of nodes of these primitives that ends in `value`."""
+    for primitive in primitives:
+        if value.node.primitive is not primitive:
+            return None
+        value = value.node.inputs[0]
+    return value
+
+
+@wraps(bo.subtract)
+def _subtract(x: Value, y: Value) -> Value:
+    """``x - y``. A log-softmax that is spelled out becomes one again, which is exact near 0."""
+    if x.node.primitive is p.subtract and _operand(y, p.log, expand_dims, total, p.exp) is x:
+        (logits, peak), axes = x.node.inputs, y.node.inputs[0].node.attrs["axes"]
+        if len(axes) == 1 and _operand(peak, expand_dims, largest) is logits:
+            steps = (peak, peak.node.inputs[0], y.node.inputs[0].node.inputs[0])
+            if all(step.node.attrs["axes"] == axes for step in steps):
+                return bo.log_softmax(logits, axes[0])
+    return x - y
+
+
+@wraps(bo.divide)
 def _divide(x: Value, y: Value) -> Value:
     if x.dtype in FLOAT:
         return x / y
     return (x - bo.fmod(x, y)) // y  # ONNX rounds towards zero.
 
 
+@wraps(ops.Pow, updated=())
 def _power(x: Value, y: Value) -> Value:
     if x.dtype in FLOAT:
         return x ** bo.cast(y, x.dtype)
@@ -48,10 +74,12 @@ def _power(x: Value, y: Value) -> Value:
     return bo.where((y < 0) & (bo.abs(x) != 1), 0, x ** bo.abs(y))
 
 
+@wraps(ops.Erf, updated=())
 def _erf(x: Value) -> Value:
     return bo.erf(x) if x.dtype in FLOAT else bo.cast(bo.erf(bo.cast(x, "float64")), x.dtype)
 
 
+@wraps(ops.IsInf, updated=())
 def _is_inf(x: Value, *, positive: bool, negative: bool) -> Value:
     return bo.isinf(x) & ((x > 0) & positive | (x < 0) & negative)
 
@@ -100,7 +128,7 @@ _PLAIN: Final[dict[str, Callable[..., Any]]] = {
     "Acos": bo.acos,
     "Acosh": bo.acosh,
     "Add": bo.add,
-    "And": bo.logical_and,
+    "And": ops.LogicalAnd,
     "Asin": bo.asin,
     "Asinh": bo.asinh,
     "Atan": bo.atan,
@@ -109,42 +137,42 @@ _PLAIN: Final[dict[str, Callable[..., Any]]] = {
     "BitwiseNot": bo.bitwise_invert,
     "BitwiseOr": bo.bitwise_or,
     "BitwiseXor": bo.bitwise_xor,
-    "Ceil": bo.ceil,
+    "Ceil": ops.Ceil,
     "Cos": bo.cos,
     "Cosh": bo.cosh,
     "Div": _divide,
-    "Equal": bo.equal,
+    "Equal": ops.Equal,
     "Erf": _erf,
-    "Exp": bo.exp,
-    "Expm1": bo.expm1,
-    "Floor": bo.floor,
-    "Greater": bo.greater,
-    "GreaterOrEqual": bo.greater_equal,
+    "Exp": ops.Exp,
+    "Expm1": ops.Expm1,
+    "Floor": ops.Floor,
+    "Greater": ops.Greater,
+    "GreaterOrEqual": ops.GreaterEqual,
     "HardSwish": lambda x: x * hard_sigmoid(x, 1 / 6),
-    "IsNaN": bo.isnan,
-    "Less": bo.less,
-    "LessOrEqual": bo.less_equal,
+    "IsNaN": ops.IsNan,
+    "Less": ops.Less,
+    "LessOrEqual": ops.LessEqual,
     "Log": bo.log,
     "Log1p": bo.log1p,
     "Mean": lambda *parts: reduce(bo.add, parts) / len(parts),
     "Mish": lambda x: x * bo.tanh(bo.softplus(x)),
     "Mul": bo.multiply,
     "Neg": bo.negative,
-    "Not": bo.logical_not,
-    "Or": bo.logical_or,
+    "Not": ops.LogicalNot,
+    "Or": ops.LogicalOr,
     "PRelu": lambda x, slope: bo.where(x < 0, x * slope, x),
     "Pow": _power,
     "Reciprocal": bo.reciprocal,
     "Relu": nn.ReLU,
-    "Round": bo.round,
+    "Round": ops.Round,
     "Sigmoid": nn.Sigmoid,
-    "Sign": bo.sign,
+    "Sign": ops.Sign,
     "Sin": bo.sin,
     "Sinh": bo.sinh,
     "Softplus": nn.SoftPlus,
     "Softsign": lambda x: x / (1 + bo.abs(x)),
     "Sqrt": bo.sqrt,
-    "Sub": bo.subtract,
+    "Sub": _subtract,
     "Tan": bo.tan,
     "Tanh": nn.Tanh,
     "Where": bo.where,
@@ -168,7 +196,7 @@ RULES: Final = {
     ),
     "LeakyRelu": Rule(nn.LeakyReLU, negative_slope=_alpha(0.01)),
     "Max": _variadic(ops.Maximum),
-    "Min": _variadic(bo.minimum),
+    "Min": _variadic(ops.Minimum),
     "Mod": Rule(lambda x, y, cut: bo.fmod(x, y) if cut else x % y, cut=equals("fmod", 1, 0)),
     "Selu": Rule(
         lambda x, alpha, gamma: gamma * nn.ELU(alpha)(x),

@@ -32,12 +32,13 @@ def find_schema(domain: str, op: str, opset: int) -> defs.OpSchema | None:
 
 
 @cache
-def runtime_operators() -> frozenset[tuple[str, str]]:
-    """The domain and name of each operator that ONNX Runtime has a CPU kernel for."""
+def runtime_operators() -> dict[tuple[str, str], int]:
+    """The newest version of each operator that ONNX Runtime runs, by domain and name."""
     from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-    kernels = get_all_opkernel_def()
-    return frozenset((k.domain, k.op_name) for k in kernels if k.provider == "CPUExecutionProvider")
+    kernels = sorted(get_all_opkernel_def(), key=lambda kernel: kernel.version_range)
+    on_cpu = (kernel for kernel in kernels if kernel.provider == "CPUExecutionProvider")
+    return {(kernel.domain, kernel.op_name): kernel.version_range[0] for kernel in on_cpu}
 
 
 def has_definition(schema: Any) -> bool:
@@ -128,12 +129,29 @@ def _single_node_model(
         [helper.make_empty_tensor_value_info(name) for name in single.output if name],
         [numpy_helper.from_array(array, name) for name, array in embedded.items()],
     )
-    # The operator's own version, since ONNX Runtime may not know the model's newer opset yet.
-    schema = find_schema(single.domain, node.op_type, opset)
-    versions = {"": 17, single.domain: schema.since_version if schema else opset}
+    versions = {"": 17, single.domain: _runnable_version(single.domain, node.op_type, opset)}
     opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
     return model, list(operands.values())
+
+
+def _runnable_version(domain: str, op: str, opset: int) -> int:
+    """The operator's own version at `opset`, or an older one that differs in its types only.
+
+    ONNX Runtime may not know the model's opset yet, or a version that only added bfloat16.
+    """
+
+    def meaning(schema: Any) -> Any:
+        attributes = {k: (a.description, a.default_value) for k, a in schema.attributes.items()}
+        return schema.doc, attributes, [param.name for param in (*schema.inputs, *schema.outputs)]
+
+    schema, newest = find_schema(domain, op, opset), runtime_operators().get((domain, op), 0)
+    while schema and schema.since_version > newest:
+        older = find_schema(domain, op, schema.since_version - 1)
+        if not older or meaning(older) != meaning(schema):
+            break
+        schema = older
+    return schema.since_version if schema else opset
 
 
 def _rank_only(declared: TypeProto, runner: Any, operands: Sequence[Value], index: int) -> Shape:

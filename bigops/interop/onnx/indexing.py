@@ -8,7 +8,7 @@ from typing import Any, Final
 from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
-from bigops.core.types import normalise_axis
+from bigops.core.types import FLOAT, normalise_axis
 from bigops.functional.manipulation import along_axis
 from bigops.interop.adapters import Rule, attribute, choice, flag
 from bigops.interop.onnx.common import along, known, listed, single
@@ -57,11 +57,12 @@ def _gather_nd(x: Value, indices: Value, *, batch_dims: int) -> Value:
 def _scatter(x: Value, updates: Value, indices: Sequence[Value], mode: str) -> Value:
     if mode != "mean":
         return scatter(x, updates, *indices, axis=0, mode=mode)
-    x_sum, count = (
-        scatter(bo.cast(base, "float64"), bo.cast(added, "float64"), *indices, axis=0, mode="add")
+    wide = "float64" if x.dtype in FLOAT else "int64"
+    total, count = (
+        scatter(bo.cast(base, wide), bo.cast(added, wide), *indices, axis=0, mode="add")
         for base, added in ((x, updates), (bo.ones_like(x), bo.ones_like(updates)))
     )
-    return bo.cast(x_sum / count, x.dtype)
+    return bo.cast(total / count if x.dtype in FLOAT else total // count, x.dtype)
 
 
 def _scatter_elements(x: Value, indices: Value, updates: Value, *, axis: int, mode: str) -> Value:

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Final
+from typing import Final
 
 from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
+from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, flag
 from bigops.interop.onnx.common import along, output_count
-from bigops.interop.onnx.shapes import product
 from bigops.interop.onnx.tensors import dtype_of
-from bigops.primitives.indexing import gather, positions, window
+from bigops.primitives.indexing import window
 
 
 def _gemm(
@@ -32,74 +31,6 @@ def _scaled(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return (x if x.dtype in FLOAT else bo.cast(x, "float64")) * factor
-
-
-def _einsum(*operands: Value, equation: str) -> Value:
-    left, arrow, right = equation.replace(" ", "").partition("->")
-    terms = [_labels(t, x.ndim) for t, x in zip(left.split(","), operands, strict=True)]
-    counts = Counter(label for term in terms for label in term)
-    spread = sum(label.startswith("-") for label in counts)
-    if not arrow:
-        right = "..." + "".join(sorted(k for k, n in counts.items() if n == 1 and k.isalpha()))
-    output = _labels(right, len(right.replace("...", "")) + spread * ("..." in right))
-    x, have = _diagonal(operands[0], terms[0])
-    for i in range(1, len(operands)):
-        later = set(output).union(*terms[i + 1 :])
-        x, have = _contract(x, have, *_diagonal(operands[i], terms[i]), later)
-    x, have = _summed(x, have, set(output))
-    return bo.permute_dims(x, [have.index(label) for label in output])
-
-
-def _labels(term: str, rank: int) -> list[str]:
-    """A label for each axis. Those of an ellipsis count from its end, so that they broadcast."""
-    before, dots, after = term.partition("...")
-    spare = rank - len(before + after)
-    if spare < 0 or (spare and not dots):
-        raise ModelError(f"the term {term!r} does not fit a tensor of rank {rank}")
-    return [*before, *map(str, range(-spare, 0)), *after]
-
-
-def _diagonal(x: Value, labels: list[str]) -> tuple[Value, list[str]]:
-    for label, count in Counter(labels).items():
-        if count > 1:
-            order = sorted(range(x.ndim), key=lambda i: labels[i] != label)  # noqa: B023
-            index = positions(bo.shape(x)[order[0]])
-            x = gather(bo.permute_dims(x, order), *[index] * count, axis=0)
-            labels = [labels[i] for i in order[count - 1 :]]
-    return x, labels
-
-
-def _summed(x: Value, labels: list[str], keep: set[str]) -> tuple[Value, list[str]]:
-    if axes := [i for i, label in enumerate(labels) if label not in keep]:
-        x = bo.cast(bo.sum(x, axes), x.dtype, wrap=True)
-    return x, [label for label in labels if label in keep]
-
-
-def _contract(
-    a: Value, left: list[str], b: Value, right: list[str], keep: set[str]
-) -> tuple[Value, list[str]]:
-    """Two operands of an Einsum, as one matrix product."""
-    # An axis of size 1 broadcasts, so it takes no part in a contraction.
-    ones = {
-        k for x, ks in ((a, left), (b, right)) for k, n in zip(ks, x.shape, strict=True) if n == 1
-    }
-    a, left = _summed(a, left, keep | set(right) - ones)
-    b, right = _summed(b, right, keep | set(left) - ones)
-    both = [label for label in left if label in right]
-    batch, inner = [k for k in both if k in keep], [k for k in both if k not in keep]
-    rows, columns = ([k for k in labels if k not in both] for labels in (left, right))
-
-    def sizes(x: Value, labels: list[str], group: Sequence[str]) -> list[Any]:
-        return [bo.shape(x)[labels.index(label)] for label in group]
-
-    def matrices(x: Value, labels: list[str], *groups: list[str]) -> Value:
-        moved = bo.permute_dims(x, [labels.index(k) for group in (batch, *groups) for k in group])
-        merged = [product(sizes(x, labels, group)) for group in groups]
-        return bo.reshape(moved, [*sizes(x, labels, batch), *merged])
-
-    y = matrices(a, left, rows, inner) @ matrices(b, right, inner, columns)
-    shape = [*bo.shape(y)[:-2], *sizes(a, left, rows), *sizes(b, right, columns)]
-    return bo.reshape(y, shape), [*batch, *rows, *columns]
 
 
 def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -163,9 +94,10 @@ def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: flo
     if not 0 < size <= 1024:
         raise ModelError(f"size={size} is not from 1 to 1024")
     widths = [((size - 1) // 2, size // 2) if i == 1 else (0, 0) for i in range(x.ndim)]
-    squares = bo.pad(x * x, widths)
+    wide = _widened(x)
+    squares = bo.pad(wide * wide, widths)
     first, *rest = (window(squares, 1, i, bo.shape(x)[1]) for i in range(size))
-    return x / (bias + alpha / size * sum(rest, first)) ** beta
+    return bo.cast(wide / (bias + alpha / size * sum(rest, first)) ** beta, x.dtype)
 
 
 _EPSILON: Final = attribute("epsilon", 1e-5)
@@ -178,7 +110,7 @@ RULES: Final = {
         training=flag("training_mode"),
         count=output_count,
     ),
-    "Einsum": Rule(_einsum, equation=attribute("equation")),
+    "Einsum": Rule(lambda *xs, equation: einsum(equation, *xs), equation=attribute("equation")),
     "Gemm": Rule(
         _gemm,
         alpha=attribute("alpha", 1.0),

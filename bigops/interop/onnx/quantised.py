@@ -107,7 +107,7 @@ def _dequantize(
 
 def _dynamic_quantize(x: Value) -> tuple[Tensor, ...]:
     low, high = bo.minimum(bo.min(x), 0), bo.maximum(bo.max(x), 0)
-    scale = bo.where(high == low, 1, high - low) / 255
+    scale = bo.where(high == low, 1, (high - low) / 255)
     zero = bo.round(bo.clip(-low / scale, 0, 255))
     return _saturated(x / scale, zero, "uint8"), scale, bo.cast(zero, "uint8")
 

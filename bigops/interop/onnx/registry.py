@@ -11,8 +11,10 @@ from bigops.interop.adapters import Rule
 from bigops.interop.onnx import (
     control,
     elementwise,
+    fourier,
     indexing,
     linear,
+    ml,
     quantised,
     recurrent,
     reductions,
@@ -27,7 +29,7 @@ from bigops.interop.onnx.model import domain_of
 Versions = dict[int, Rule]
 
 _FAMILIES: Final = (
-    *(control, elementwise, indexing, linear, quantised, recurrent),
+    *(control, elementwise, fourier, indexing, linear, quantised, recurrent),
     *(reductions, resize, sequences, shapes, windows),
 )
 
@@ -38,6 +40,7 @@ def _versioned(domain: str, table: Mapping[str, Any]) -> dict[tuple[str, str], V
 
 RULES: Final = {
     **_versioned("", {op: rule for family in _FAMILIES for op, rule in family.RULES.items()}),
+    **_versioned("ai.onnx.ml", ml.RULES),
 }
 
 

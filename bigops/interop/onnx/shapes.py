@@ -145,13 +145,21 @@ def _pad(
     if len(pads) != 2 * len(axes):
         raise ModelError(f"{len(axes)} axes need {2 * len(axes)} pads, not {len(pads)}")
     sides = [per_axis(x, axes, side, 0) for side in (pads[: len(axes)], pads[len(axes) :])]
-    for axis, (before, after) in enumerate(zip(*sides, strict=True)):  # A negative width crops.
-        if not all(map(is_size, (before, after))):
-            start, cut = _positive(-before), _positive(-after)
-            x = window(x, axis, start, bo.shape(x)[axis] - start - cut)
-    nothing = "" if x.dtype == "string" else old
+    pairs, nothing = list(zip(*sides, strict=True)), "" if x.dtype == "string" else old
     fill = bo.asarray(nothing, x.dtype) if value is None else bo.reshape(value, ())
-    return bo.pad(x, [tuple(map(_positive, pair)) for pair in zip(*sides, strict=True)], fill, mode)
+    widths = [tuple(map(_positive, pair)) for pair in pairs]
+    if mode == "constant":  # Here a crop may reach into the other side's padding.
+        return _cropped(bo.pad(x, widths, fill), pairs)
+    return bo.pad(_cropped(x, pairs), widths, mode=mode)
+
+
+def _cropped(x: Value, pads: Sequence[tuple[Any, Any]]) -> Value:
+    """`x` without as many elements as the negative ones among `pads` say."""
+    for axis, (before, after) in enumerate(pads):
+        if not (is_size(before) and is_size(after)):
+            start = _positive(-before)
+            x = window(x, axis, start, bo.shape(x)[axis] - start - _positive(-after))
+    return x
 
 
 def _positive(width: Any) -> Any:

@@ -136,7 +136,7 @@ def _external_bytes(entries: Mapping[str, str], path: Path | None) -> bytes:
     relative = not Path(location).is_absolute() and ".." not in Path(location).parts
     if not relative or not any(map(file.is_relative_to, folders)):
         raise ModelError(
-            f"its weights path {location!r} leaves the model's folder. Put the file beside the model"
+            f"its weights path {location!r} leaves the model's folder. Put it beside the model"
         )
     if not file.is_file():
         raise ModelError(f"its weights file {location!r} is missing. Put it beside the model")

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TypeProto, helper
 
-from bigops.core.errors import BigOpsError, ModelError
+from bigops.core.errors import ModelError
 from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import constant_value
 from bigops.interop.adapters import SourceNode
-from bigops.interop.onnx import fallback
 from bigops.interop.folding import settle
+from bigops.interop.onnx import fallback
+from bigops.interop.onnx.common import Refusal
 from bigops.interop.onnx.model import (
     MAX_NODES,
     domain_of,
@@ -170,6 +171,8 @@ class Translator:
             try:
                 if way:
                     return way(node, inputs, opset, scope)
+            except Refusal:
+                raise
             except MALFORMED as error:
                 errors.append(error)
         raise errors[0] if errors else ModelError("unsupported operator")

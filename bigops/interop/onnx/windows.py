@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Final
 
+import numpy as np
+
 from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import compatible
 from bigops.functional import windows
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx.common import along, output_count
+from bigops.interop.onnx.common import Refusal, along, output_count
 from bigops.interop.onnx.shapes import product
 from bigops.primitives.indexing import positions
 
@@ -65,6 +67,18 @@ def _max_pool(x: Value, *, count: int, column_major: bool, **geometry: Any) -> l
     return [y, bo.take_along_axis(places, bo.argmax(wins, 2, keepdims=True), 2)[:, :, 0] - 1]
 
 
+def _average_pool(x: Value, **options: Any) -> Value:
+    y = windows.avg_pool(x, **options)
+    if options["ceil_mode"] and options["count_include_pad"] and np.max(options["dilations"]) > 1:
+        whole = windows.avg_pool(x, **{**options, "ceil_mode": False})
+        if y.shape != whole.shape or None in y.shape[2:]:
+            raise Refusal(
+                "ONNX's reference and ONNX Runtime disagree on the divisor of a dilated window "
+                "that hangs over the end. Export it with explicit pads instead of ceil_mode"
+            )
+    return y
+
+
 def _lp_pool(x: Value, *, p: int, **geometry: Any) -> Value:
     powers = windows.patches(bo.abs(x) ** p, **geometry)
     return bo.sum(powers, range(2, x.ndim)) ** (1 / p)
@@ -92,7 +106,7 @@ _POOLING: Final[dict[str, Any]] = {
 }
 
 RULES: Final = {
-    "AveragePool": Rule(windows.avg_pool, count_include_pad=flag("count_include_pad"), **_POOLING),
+    "AveragePool": Rule(_average_pool, count_include_pad=flag("count_include_pad"), **_POOLING),
     "Conv": Rule(conv, **CONVOLUTION),
     "ConvTranspose": Rule(
         _conv_transpose,
