@@ -11,7 +11,7 @@ from typing import Final
 
 from bigops.backends.fused.forest import plan_forest
 from bigops.backends.fused.lowering import compilable, is_view
-from bigops.backends.fused.runners import Compiled, Tiled, plan_loops
+from bigops.backends.fused.runners import Compiled, Tiled, plan_loops, widest
 from bigops.core.function import Function, close_over, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT
@@ -49,7 +49,7 @@ def _runner(function: Function, options: Options) -> Runner:
     if all(compilable(node) for node in function.nodes if node.inputs):
         return _LOOPS.runner(function, options)
     cut = partition(rewrite(function, lambda: _forest_region), _LOOPS, options)
-    return Tiled(cut, options.threads, like=function)
+    return Tiled(cut, widest(function), options.threads)
 
 
 def _forest_region(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:

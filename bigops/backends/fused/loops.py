@@ -22,6 +22,8 @@ Sizes = tuple[int, ...]
 
 _BLOCK: Final = 2048  # Elements of the largest tensor in one block of rows.
 _NARROW: Final = 32  # A shorter inner loop does not fill the vector registers.
+_SHUFFLED: Final = 8  # Up to this width, LLVM vectorises across rows with shuffles.
+_UNROLLED: Final = 64  # LLVM unrolls a shorter loop whose length it knows.
 _HEADER: Final = """\
 import numpy as np
 from numpy import float32, float64, int8, int16, int32, int64, uint8, uint64
@@ -119,10 +121,10 @@ class Loop:
 
 
 class Program:
-    """Collects operations, and writes ``kernel(rows, *inputs, *constants)``.
+    """Collects operations, and writes ``kernel(rows, *outputs, *inputs, *constants)``.
 
-    The kernel returns whether a row is bad, and then the outputs. If the sizes are not `fixed`
-    they are among the constants, so that one kernel serves ragged rows of many lengths.
+    The kernel returns whether a row is bad. If the sizes are not `fixed` they are among the
+    constants, so that one kernel serves ragged rows of many lengths.
     """
 
     def __init__(self, fixed: bool) -> None:
@@ -130,7 +132,7 @@ class Program:
         self._buffers: list[Buffer] = []
         self._loops: dict[tuple[int, Sizes, str], Loop] = {}
         self._inputs: list[Buffer] = []
-        self._outputs: list[Tensor] = []
+        self._outputs: list[Buffer] = []
         self._pools: dict[str, tuple[Buffer, list[Array]]] = {}
 
     def _new(self, dtype: str, shape: Sizes) -> Tensor:
@@ -156,7 +158,7 @@ class Program:
         if tensor.buffer.role != "scratch" or not tensor.whole:
             tensor = self.map("{0}", tensor.dtype, tensor)
         tensor.buffer.role = "output"
-        self._outputs.append(tensor)
+        self._outputs.append(tensor.buffer)
 
     def map(self, expression: str, dtype: str, *operands: Tensor, costly: bool = False) -> Tensor:
         """An elementwise operation. A `costly` one is worth a flat loop of its own."""
@@ -216,11 +218,6 @@ class Program:
         loops = sorted(self._loops.values(), key=lambda loop: loop.level)
         block = self._number(max(1, _BLOCK // max(math.prod(loop.shape) for loop in loops)))
         lines = ["bad = False"]
-        for tensor in self._outputs:
-            shape = ", ".join(["rows", *map(self._number, tensor.shape)])
-            lines.append(
-                f"b{tensor.buffer.number} = np.empty(({shape},), {type_name(tensor.dtype)})"
-            )
         for buffer in self._buffers:
             if buffer.role == "scratch" and _stored(buffer):
                 size = f"{block} * {self._number(buffer.size)}"
@@ -231,14 +228,14 @@ class Program:
             f"    count = min({block}, rows - first)",
         ]
         lines += [f"    {line}" for loop in loops for line in self._nest(loop)]
-        lines.append(f"return bad, {', '.join(f'b{t.buffer.number}' for t in self._outputs)}")
-        params = [*self._inputs, *(buffer for buffer, _ in self._pools.values())]
+        lines.append("return bad")
+        params = [*self._outputs, *self._inputs, *(buffer for buffer, _ in self._pools.values())]
         head = f"def kernel(rows, {', '.join(f'b{buffer.number}' for buffer in params)}):"
         source = "\n    ".join([f"{_HEADER}\n{head}", *lines]) + "\n"
         return source, [np.concatenate(arrays) for _, arrays in self._pools.values()]
 
-    def _number(self, number: int) -> str:
-        if self._fixed:
+    def _number(self, number: int, hidden: bool = False) -> str:
+        if self._fixed and not hidden:
             return str(int(number))
         cell = self.constant(np.array(number, np.int64))
         return f"load(b{cell.buffer.number}, {cell.buffer.number}, {cell.offset})"
@@ -256,6 +253,10 @@ class Program:
             else:
                 extents.append(self._number(size))
                 axes.append(axis)
+
+        if len(axes) > 1 and _SHUFFLED < (inmost := math.prod(loop.shape[axes[-2] :])) < _UNROLLED:
+            # Unrolled, it would run as scalars or as slow gathers across the rows.
+            extents[-1] = self._number(inmost, hidden=True)
 
         def cell(tensor: Tensor) -> str:
             buffer = tensor.buffer

@@ -20,30 +20,40 @@ from bigops.core.errors import BadRowError, GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array, numpy_dtype
+from bigops.primitives.trees import tree_ensemble
 
 Results = Sequence[Array] | None
 
-_TILE_BYTES: Final = 1 << 18  # Of the widest tensor. A few such fit a core's own cache.
+# Of the widest tensor. Smaller tiles lose more to Python than they gain from a nearer cache.
+_TILE_BYTES: Final = 1 << 21
+_FEWEST_TILES: Final = 4  # Fewer do not pay for copying their results together.
 _THREAD_SECONDS: Final = 2e-4  # Quicker tiles spend their time waiting for Python's lock.
 _MOST_PLANS: Final = 1024
+
+
+def widest(function: Function) -> int:
+    """The bytes in one row of the largest temporary that NumPy would make."""
+    sizes = [1]
+    for node in function.walk():
+        types = [value.type for value in node.outputs if not value.type.shared]
+        sizes += [elements(found) * numpy_dtype(found.dtype).itemsize for found in types]
+        if node.primitive is tree_ensemble:
+            sizes.append(node.attrs["roots"].nbytes)
+    return max(sizes)
 
 
 class Tiled:
     """Runs a function on so few rows at a time that its temporaries stay in the cache."""
 
-    def __init__(self, function: Function, threads: int | None = 1, like: Function | None = None):
-        """`like` shows the temporaries, if `function` hides them in regions."""
-        self._function, self._threads = function, threads or os.cpu_count() or 1
-        values = [value for node in (like or function).walk() for value in node.outputs]
-        self._row_bytes = max(
-            elements(v.type) * numpy_dtype(v.dtype).itemsize * (not v.type.shared) for v in values
-        )
+    def __init__(self, function: Function, row_bytes: int, threads: int | None = 1) -> None:
+        self._function, self._row_bytes = function, row_bytes
+        self._threads = threads or os.cpu_count() or 1
 
     def __call__(self, *arrays: Array) -> Results:
         rows = max(map(len, arrays))
-        row_bytes = max(1, self._row_bytes, *(a.nbytes // rows for a in arrays if len(a) > 1))
+        row_bytes = max(self._row_bytes, *(array.nbytes // rows for array in arrays))
         size = max(1, _TILE_BYTES // row_bytes)
-        if rows < 2 * size:
+        if rows < _FEWEST_TILES * size:
             return self._run(arrays, rows)
         outputs: list[Array] = []
 
@@ -88,7 +98,8 @@ class Compiled:
     """Runs a function with NumPy until that has paid for a kernel, and then with the kernel."""
 
     def __init__(self, function: Function, planner: Planner) -> None:
-        self._function, self._planner, self._numpy = function, planner, Tiled(function)
+        self._function, self._planner = function, planner
+        self._numpy = Tiled(function, widest(function))
         self._plans: dict[Hashable, Plan | None] = {}
         self._spent = self._unpaid = 0.0
 
@@ -129,16 +140,20 @@ def plan_loops(function: Function, operands: Sequence[tuple[tuple[int, ...], boo
     pairs = list(zip(function.params, operands, strict=True))
     args = [program.input(p.dtype, shape, one or p.type.shared) for p, (shape, one) in pairs]
     try:
-        for result in lower(program, function, args):
-            program.output(result)
+        results = lower(program, function, args)
     except (GraphError, EmptyTensor):
         return None
+    for result in results:
+        program.output(result)
     source, constants = program.finish()
-    signature = [(param.dtype, len(shape) + 1) for param, (shape, _) in pairs]
+    kinds = [(result.shape, numpy_dtype(result.dtype)) for result in results]
+    signature = [(result.dtype, len(result.shape) + 1) for result in results]
+    signature += [(param.dtype, len(shape) + 1) for param, (shape, _) in pairs]
     signature += [(array.dtype.name, 1) for array in constants]
 
     def call(kernel: Callable[..., Any], rows: int, arrays: Sequence[Array]) -> Results:
-        bad, *results = kernel(rows, *map(np.ascontiguousarray, arrays), *constants)
-        return None if bad else results
+        outputs = [np.empty((rows, *shape), dtype) for shape, dtype in kinds]
+        bad = kernel(rows, *outputs, *map(np.ascontiguousarray, arrays), *constants)
+        return None if bad else outputs
 
     return Plan(kernel_for(source, (("int64", None), *signature)), call)
