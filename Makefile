@@ -1,0 +1,60 @@
+# Each target sets up what it needs. Nothing is installed outside this folder.
+PYTHON ?= python3
+VENV ?= .venv
+LOCK ?= requirements.lock
+
+# Runs a command in the environment, with a Java that Spark can use.
+RUN := scripts/in-env $(VENV)
+INSTALL := $(VENV)/bin/python -m pip install --quiet --no-deps --no-compile
+COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
+	--no-header --no-annotate
+
+# What differs with the versions of Spark, pandas, Arrow and NumPy.
+OLDEST_TESTS := tests/spark/test_user_cases.py tests/spark/test_engines.py \
+	tests/spark/test_udf.py tests/interop/test_saved.py
+
+.PHONY: help setup demo test test-oldest lint bench jupyter lock
+
+help: ## List the targets.
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
+
+setup: $(VENV)/.installed ## Make the environment in .venv, with Java if there is none.
+	@$(RUN) true
+
+demo: setup ## Score handwritten digits on Spark.
+	$(RUN) bigops demo
+
+test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
+	$(RUN) pytest -q $(ARGS)
+
+test-oldest: ## Run a short suite on the oldest supported libraries. Needs Python 3.10 or 3.11.
+	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock \
+		ARGS="$(OLDEST_TESTS)"
+
+lint: $(VENV)/.installed ## Check style, types and layers.
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: setup $(VENV)/.extra-bench ## Time bigops beside its peers.
+	$(RUN) python benchmarks/suite.py $(ARGS)
+
+jupyter: setup $(VENV)/.extra-jupyter ## Open the notebooks in JupyterLab.
+	$(RUN) jupyter lab notebooks $(ARGS)
+
+lock: ## Bring the lock files in line with pyproject.toml. Needs uv.
+	$(COMPILE) --extra dev -o requirements.lock
+	$(COMPILE) --group oldest --resolution lowest-direct -o requirements-oldest.lock
+
+$(VENV)/.installed: $(LOCK) pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and \
+		"bigops needs Python 3.10 or later. Name one: make PYTHON=python3.12")'
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV). The first time takes a few minutes, most of them for PySpark."
+	$(INSTALL) -r $(LOCK) -e .
+	@touch $@
+
+$(VENV)/.extra-%: $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet -c $(LOCK) -e ".[$*]"
+	@touch $@
