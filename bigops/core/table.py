@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigops.core.errors import BigOpsError, GraphError
+from bigops.core.ir import Value
 
 Key = int | str
 
@@ -46,9 +47,7 @@ class Table:
     __call__ = __getitem__
 
     def __setitem__(self, key: Key, value: Any) -> None:
-        if not isinstance(key, str) and not (isinstance(key, int | np.integer) and key >= 1):
-            raise GraphError(f"A Table's keys are strings or integers from 1, but got {key!r}.")
-        self._entries[key if isinstance(key, str) else int(key)] = value
+        self._entries[_checked(key)] = value
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries
@@ -95,10 +94,10 @@ class Table:
         """``insert(v)`` appends to the run 1..n. ``insert(i, v)`` shifts the run's rest up."""
         *position, value = position_and_value
         end = self._run() + 1
-        (index,) = position or (end,)
-        shifted = {key + 1: self[key] for key in range(max(index, 1), end)}
+        (index,) = map(_checked, position or (end,))
+        if isinstance(index, int):
+            self._entries.update({key + 1: self[key] for key in range(index, end)}.items())
         self[index] = value
-        self._entries.update(shifted.items())
         return self
 
     def remove(self, index: int | None = None) -> Any:
@@ -136,7 +135,10 @@ class Table:
         return like._refill(iter(self))
 
     def clone(self) -> Table:
+        """A Table of the same entries, which are not copied."""
         return Table(self)
+
+    __copy__ = clone
 
     def to_seq(self) -> list[Any]:
         if self._run() != len(self):
@@ -154,12 +156,25 @@ class Table:
         return next(n for n in range(len(self) + 1) if n + 1 not in self._entries)
 
 
+def _checked(key: Any) -> Key:
+    if isinstance(key, str):
+        return key
+    if isinstance(key, bool) or not isinstance(key, int | np.integer) or key < 1:
+        raise GraphError(f"A Table's keys are strings or integers from 1, but got {key!r}.")
+    return int(key)
+
+
 def _equal(a: Any, b: Any) -> bool:
     if isinstance(a, Table) or isinstance(b, Table):
         return isinstance(a, Table) and a == b
+    if isinstance(a, Value) or isinstance(b, Value):
+        return a is b
     return a is b or bool(np.array_equal(a, b))
 
 
 def T(*values: Any, **named: Any) -> Table:
     """A Table with `values` under the keys 1, 2, ... and `named` under their names."""
     return Table({**dict(enumerate(values, 1)), **named})
+
+
+T.seq = T.array = Table  # type: ignore[attr-defined]

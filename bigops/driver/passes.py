@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,10 +11,13 @@ from bigops.core.errors import BadRowError
 from bigops.core.function import Function, ancestors, inline, substitute
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
-from bigops.core.leaves import CONSTANT, NULL_CONSTANT, constant_value, null
+from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
+from bigops.core.types import Array
+from bigops.driver.loops import History
 from bigops.driver.summaries import Summary
 from bigops.primitives.control import limit_message, switch, while_loop
 from bigops.primitives.dataset import over_rows, reduces_rows
+from bigops.primitives.pooled import fused
 from bigops.transforms.simplify import as_constant, simplify
 
 
@@ -29,6 +32,21 @@ class Dataset(Protocol):
 
 
 @dataclass
+class _Derived:
+    """A dataset whose columns are the results of `columns` on another one."""
+
+    base: Dataset
+    columns: Function
+
+    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
+        composed = self.columns.returning(inline(function, self.columns.results))
+        return self.base.summarise(simplify(composed), kinds)
+
+    def cached(self) -> AbstractContextManager[object]:
+        return self.base.cached()
+
+
+@dataclass
 class Driver:
     """Runs the passes over `dataset`, and keeps a line in `log` for each pass and decision."""
 
@@ -40,8 +58,7 @@ class Driver:
         """`function`, simplified, with every dataset value computed and its branches decided."""
         function = simplify(function)
         while ready := _ready(function):
-            reductions = [node for node in ready if node.primitive is over_rows]
-            if reductions:
+            if reductions := _reductions(function):
                 known = self._reduce(function, reductions)
             elif ready[0].primitive is while_loop:
                 known = self._iterate(function, ready[0])
@@ -55,7 +72,8 @@ class Driver:
 
     def _reduce(self, function: Function, nodes: Sequence[Node]) -> dict[Value, Value]:
         kinds = [node.attrs["kind"] for node in nodes]
-        summaries = self.dataset.summarise(function.returning(n.inputs[0] for n in nodes), kinds)
+        terms = (fused(n.inputs[0]) if n.attrs["kind"] == "sum" else n.inputs[0] for n in nodes)
+        summaries = self.dataset.summarise(function.returning(terms), kinds)
         known = {
             n.outputs[0]: s.result(n.outputs[0].type) for n, s in zip(nodes, summaries, strict=True)
         }
@@ -76,21 +94,50 @@ class Driver:
     def _iterate(self, function: Function, node: Node) -> dict[Value, Value]:
         """Run a loop whose condition is shared, one iteration at a time."""
         test, body, limit = (node.attrs[name] for name in ("test", "body", "max_iterations"))
-        state, outer = list(node.inputs[: len(body.results)]), node.inputs[len(body.results) :]
         if not test.results[0].type.shared:
             return {}
+        # `args` holds what the driver knows, and a placeholder for what only the rows do.
+        count, args = len(body.results), list(node.inputs)
+        own = [i for i, param in enumerate(body.params[:count]) if not param.type.shared]
+        read = [i for i in range(count, len(args)) if not _closed(args[i])]
+        history = History([args[i] for i in own], [args[i] for i in read])
+        for i in own + read:
+            args[i] = body.params[i]
+        params = tuple(args[i] for i in own + read)
         with self.dataset.cached():
             for iteration in range(limit + 1):
-                going = self.resolve(function.returning(inline(test, [*state, *outer])))
-                verdict = constant_value(_evaluate(going.results)[0])
-                if verdict is None or not verdict:
-                    self.log.append(f"The driver ran a loop for {iteration} iterations")
-                    final = [null(value.type) for value in state] if verdict is None else state
-                    return dict(zip(node.outputs, final, strict=True))
-                if iteration < limit:
-                    after = self.resolve(function.returning(inline(body, [*state, *outer])))
-                    state = [_evaluate([v])[0] if v.type.shared else v for v in after.results]
-        raise BadRowError(limit_message(limit))
+                state = history.state()
+                rows = _Derived(self.dataset, function.returning([*state, *history.outer]))
+                driver = Driver(rows, self.log, self.passes)
+                both = Function(params, (*inline(test, args), *inline(body, args)))
+                verdict, step = driver._step(both, last=iteration == limit)
+                self.passes = driver.passes
+                if step is None:
+                    break
+                history.add(step.returning(step.results[i] for i in own))
+                for i in set(range(count)) - set(own):
+                    (args[i],) = _evaluate([step.results[i]])
+        if verdict:
+            raise BadRowError(limit_message(limit))
+        self.log.append(f"The driver ran a loop for {iteration} iterations")
+        for i, value in zip(own, state, strict=True):
+            args[i] = value
+        final = args[:count] if verdict is not None else [null(v.type) for v in node.outputs]
+        return dict(zip(node.outputs, final, strict=True))
+
+    def _step(self, both: Function, last: bool) -> tuple[Array | None, Function | None]:
+        """A loop's verdict, and its resolved body if it is to run. `both` returns them in turn."""
+        both = simplify(both)
+        # The body's reductions join the passes that the condition needs anyway. If that fails, the
+        # condition goes first, since a body that is not to run must not raise.
+        with suppress(Exception):
+            while not last and _reductions(both.returning(both.results[:1])):
+                both = simplify(substitute(both, self._reduce(both, _reductions(both))))
+        going = self.resolve(both.returning(both.results[:1]))
+        verdict = constant_value(_evaluate(going.results)[0])
+        return verdict, self.resolve(
+            both.returning(both.results[1:])
+        ) if verdict and not last else None
 
     def _log_decisions(self, function: Function, known: dict[Value, Value]) -> None:
         for node in function.nodes:
@@ -117,6 +164,15 @@ def _ready(function: Function) -> list[Node]:
             waiting.add(node)
             ready.append(node)
     return ready
+
+
+def _reductions(function: Function) -> list[Node]:
+    return [node for node in _ready(function) if node.primitive is over_rows]
+
+
+def _closed(value: Value) -> bool:
+    """Whether it can be computed without any row."""
+    return all(node.primitive is not PLACEHOLDER for node in ancestors([value]))
 
 
 def _evaluate(shared: Sequence[Value]) -> list[Value]:

@@ -111,7 +111,8 @@ def random_uniform(
         raise GraphError(f"the bounds must be finite and ascending, but got {low} and {high}.")
     bits = _bits(_state(seed, key), _counters(shape))
     if dtype in INTEGER:
-        return a.cast(_top(bits, 63) % (high - low) + low, dtype)
+        constant([low, high - 1], dtype)  # Refuses bounds that the dtype cannot hold.
+        return a.cast(_top(bits, 63) % (high - low) + low, dtype, wrap=True)
     if (low, high) == (0, 1):
         return _unit(bits, dtype)
     drawn = a.cast(_unit(bits, "float64") * (high - low) + low, dtype)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bigops.core.function import Function, ancestors
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.types import INTEGER
+from bigops.primitives.foreign import label
 from bigops.primitives.indexing import window
 from bigops.primitives.shapes import Size
 from bigops.transforms.simplify import simplify
@@ -75,6 +77,19 @@ def whole(option: str, given: Any, least: int = 0) -> int:
     if not isinstance(given, int | np.integer) or given < least:
         raise GraphError(f"{option} is an integer from {least}, but got {given!r}.")
     return operator.index(given)
+
+
+def check_takes(count: int, *functions: Callable[..., Any]) -> None:
+    """Refuse a user's function that cannot be called with `count` entries."""
+    for function in filter(inspect.isfunction, functions):
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*range(count))
+        except TypeError:
+            raise GraphError(
+                f"{label(function)}({', '.join(signature.parameters)}) cannot take the {count} "
+                "entries it is given. Give it one parameter for each."
+            ) from None
 
 
 def checked(owner: object, x: Value, holds: Value, problem: str) -> Value:

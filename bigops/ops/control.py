@@ -17,7 +17,7 @@ from bigops.core.leaves import as_values, null
 from bigops.core.table import T, Table
 from bigops.core.types import compatible, show_shape
 from bigops.modules import Operation
-from bigops.ops.arguments import box, integers, whole, zero_of
+from bigops.ops.arguments import box, check_takes, integers, whole, zero_of
 
 __all__ = ["Assert", "Case", "Condition", "If", "Merge", "Select", "Switch", "While"]
 
@@ -40,6 +40,7 @@ class If(Operation):
     else_branch: Branch
 
     def build(self, predicate: Value, *operands: Any) -> Any:
+        check_takes(len(operands), self.then_branch, self.else_branch)
         return f.cond(predicate, self.then_branch, self.else_branch, *operands)
 
 
@@ -67,6 +68,7 @@ class Condition(Operation):
         check_choice("function", self.function, tuple(_TESTS))
 
     def build(self, x: Value, compare: Value) -> Any:
+        check_takes(1, self.then_branch, self.else_branch)
         x, compare = as_values(x, compare)
         compare = f.expand_dims(compare, range(x.ndim - compare.ndim))
         holds = f.all(_TESTS[self.function](self._window(x, compare), compare))
@@ -113,11 +115,13 @@ class Case(Operation):
     default: Branch | None = None
 
     def build(self, index: Value, *operands: Any) -> Any:
-        if self.default is None:
-            return f.switch(index, self.branches, *operands)
-        index, count = integers(index, "the index"), len(self.branches)
-        chosen = f.where((index >= 0) & (index < count), index, count)
-        return f.switch(chosen, [*self.branches, self.default], *operands)
+        branches = list(self.branches)
+        if self.default is not None:
+            index, count = integers(index, "the index"), len(branches)
+            index = f.where((index >= 0) & (index < count), index, count)
+            branches.append(self.default)
+        check_takes(len(operands), *branches)
+        return f.switch(index, branches, *operands)
 
 
 @dataclass(frozen=True)
@@ -187,6 +191,7 @@ class While(Operation):
 
     def apply(self, input: Any) -> Any:
         state = tuple(input) if isinstance(input, Table) else input
+        check_takes(len(input) if isinstance(input, Table) else 1, self.condition, self.body)
         limit = whole("max_iterations", self.max_iterations)
         return tree.refill(
             input, tree.leaves(f.while_loop(self.condition, self.body, state, limit))

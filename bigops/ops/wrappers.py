@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +10,11 @@ from typing import Any
 
 from bigops import functional as f
 from bigops.core import tree
-from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.table import Key
 from bigops.modules import Operation
 from bigops.nn.tables import entry_at
-from bigops.primitives.foreign import label
+from bigops.ops.arguments import check_takes
 
 __all__ = ["ModuleToOperation", "NumpyOperation", "SelectTensor", "TensorOp", "operation"]
 
@@ -114,14 +112,7 @@ class NumpyOperation(Operation):
 
     def build(self, first: Value, *others: Value) -> Value:
         entries = (first, *others)
-        try:
-            inspect.signature(self.function).bind(*entries)
-        except TypeError as error:
-            raise GraphError(
-                f"{label(self.function)} got {len(entries)} tensors: {error}."
-            ) from None
-        except ValueError:
-            pass  # Compiled functions may have no signature.
+        check_takes(len(entries), self.function)
         shape = self.shape(*(x.shape for x in entries)) if callable(self.shape) else self.shape
         dtype = first.dtype if self.dtype is None else self.dtype
         shape = first.shape if shape is None else shape

@@ -42,7 +42,9 @@ def assert_same(found, wanted, where, dtypes=True):
         assert np.array(found, object).tolist() == np.array(wanted, object).tolist(), where
         return
     found, wanted = np.asarray(found), np.asarray(wanted)
-    assert found.shape == wanted.shape or (not dtypes and found.size == wanted.size == 0), where
+    if not dtypes and found.size == wanted.size == 0:
+        return  # Spark's empty array has no inner sizes.
+    assert found.shape == wanted.shape, where
     assert found.dtype == wanted.dtype or not dtypes, where
     if wanted.dtype.kind == "f":
         tolerance = 2e-5 if wanted.dtype == np.float32 else 1e-11
@@ -101,12 +103,13 @@ def test_in_a_graph_and_after_loading(name, tmp_path):
 
 @pytest.fixture(scope="module")
 def df(spark):
+    def plain(row):
+        return row.tolist() if hasattr(row, "tolist") else row
+
     def spark_type(column):
         return "array<" * len(column.shape) + SPARK_TYPES[column.dtype] + ">" * len(column.shape)
 
-    rows = [
-        [row, *(np.array(c.rows[row], object).tolist() for c in COLUMNS)] for row in range(ROWS)
-    ]
+    rows = [[row, *(plain(c.rows[row]) for c in COLUMNS)] for row in range(ROWS)]
     schema = ", ".join(["id int", *(f"{c.name} {spark_type(c)}" for c in COLUMNS)])
     return spark.createDataFrame([*rows, [ROWS] + [None] * len(COLUMNS)], schema)
 
