@@ -1,0 +1,163 @@
+"""A SavedModel's variables: an index in LevelDB's table format, and shards of raw tensors."""
+
+from __future__ import annotations
+
+import io
+import math
+import struct
+from collections.abc import Iterator
+from functools import cache, cached_property
+from pathlib import Path
+from typing import BinaryIO, Final
+
+import numpy as np
+
+from bigops.core.errors import ModelError
+from bigops.core.types import Array
+from bigops.interop.tensorflow import protos
+
+_MAGIC: Final = struct.pack("<Q", 0xDB4775248B80FB57)
+_FOOTER: Final = 48
+
+
+def open_inside(folder: Path, name: str) -> BinaryIO:
+    """A file of a model, which no link or ``..`` may take out of the model's folder."""
+    try:
+        file = (folder / name).resolve()
+        if not file.is_relative_to(folder.resolve()):
+            raise ModelError(f"{name!r} leaves the model's folder. Copy the file itself into it.")
+        if not file.is_file():
+            raise ModelError(f"{name!r} is missing. Copy the model's whole folder.")
+        return file.open("rb")
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ModelError(f"{name!r} cannot be opened: {error}.") from None
+
+
+@cache
+def _advance(level: int) -> Array:
+    """For each byte of a CRC-32C register, the register after ``2**level`` more words of zeros."""
+    table = np.arange(256, dtype="<u4") << np.array([[0], [8], [16], [24]], "<u4")
+    if level:
+        return _apply(level - 1, _apply(level - 1, table))
+    for _ in range(32):
+        table = (table >> 1) ^ (table & 1) * np.uint32(0x82F63B78)
+    return table
+
+
+def _apply(level: int, words: Array) -> Array:
+    table, parts = _advance(level), words[..., None].view(np.uint8)
+    found: Array = table[0][parts[..., 0]]
+    for byte in (1, 2, 3):
+        found ^= table[byte][parts[..., byte]]
+    return found
+
+
+def checksum(data: bytes) -> int:
+    """TensorFlow's masked CRC-32C. A CRC is linear, so NumPy can fold its words in pairs."""
+    # These four bytes take a register of zeros to the ones that CRC-32C starts from.
+    words = np.frombuffer(b"".join([bytes(-len(data) % 4), b"\x54\x64\x1f\x64", data]), "<u4")
+    level = 0
+    while len(words) > 1:
+        words = np.pad(words, (1, 0)) if len(words) % 2 else words
+        words, level = _apply(level, words[::2]) ^ words[1::2], level + 1
+    crc = int(_apply(0, words)[0]) ^ 0xFFFFFFFF
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
+
+
+def _damaged(what: str) -> ModelError:
+    return ModelError(f"{what} is cut short or damaged. Copy or export the model again.")
+
+
+def _varint(stream: BinaryIO) -> int:
+    number = 0
+    for shift in range(0, 63, 7):
+        if not (byte := stream.read(1)):
+            break
+        number |= (byte[0] & 0x7F) << shift
+        if byte[0] < 0x80:
+            return number
+    raise _damaged("the checkpoint")
+
+
+def _block(table: bytes, handle: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values of the block that `handle` points to. Keys share their prefixes."""
+    start, size = _varint(handle), _varint(handle)
+    # A zero byte, for no compression, and then the checksum follow each block.
+    block, crc = table[start : start + size + 1], table[start + size + 1 : start + size + 5]
+    if size < 4 or crc != struct.pack("<I", checksum(block)) or block[-1]:
+        raise _damaged("variables/variables.index")
+    (restarts,) = struct.unpack("<I", block[-5:-1])
+    stream, key = io.BytesIO(block), b""
+    while stream.tell() < size - 4 * (restarts + 1):
+        shared, fresh, length = (_varint(stream) for _ in range(3))
+        key = key[:shared] + stream.read(fresh)
+        yield key, stream.read(length)
+
+
+def _strings(data: bytes, count: int, crc: int) -> Array:
+    """All the lengths come first, then their checksum, and then the strings."""
+    stream = io.BytesIO(data)
+    lengths = [_varint(stream) for _ in range(count)]
+    rest = data[stream.tell() :]
+    if sum(lengths) != len(rest) - 4 or crc != checksum(np.array(lengths, "<u4").tobytes() + rest):
+        raise _damaged("the checkpoint")
+    stream.read(4)
+    return protos.to_strings(map(stream.read, lengths))
+
+
+def _ordered(number: int) -> bytes:
+    """A signed number in the encoding that keeps keys sorted: its length in ones, then its bits."""
+    if number < 0:
+        return bytes(byte ^ 0xFF for byte in _ordered(~number))
+    size = number.bit_length() // 7 + 1
+    return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")
+
+
+def _slice_key(name: str, spec: str) -> bytes:
+    """Where one part of a partitioned variable is. `spec` reads like ``"10 4 0,5:-"``."""
+    try:
+        axes = spec.split()[-1].split(":")
+        extents = [int(n) for axis in axes for n in ("0,-1" if axis == "-" else axis).split(",")]
+        return b"\0%b\0\1\1%c%b" % (name.encode(), len(axes), b"".join(map(_ordered, extents)))
+    except (ValueError, IndexError, OverflowError):
+        raise ModelError(f"{spec!r} is not a slice of a variable.") from None
+
+
+class Checkpoint:
+    """The tensors under ``variables/`` in a SavedModel's folder, each read when asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @cached_property
+    def _index(self) -> dict[bytes, bytes]:
+        with open_inside(self.folder, "variables/variables.index") as stream:
+            table = stream.read()
+        if len(table) < _FOOTER or not table.endswith(_MAGIC):
+            raise _damaged("variables/variables.index")
+        footer = io.BytesIO(table[-_FOOTER:])
+        _varint(footer), _varint(footer)  # The block of filters, which is empty.
+        handles = dict.fromkeys(handle for _, handle in _block(table, footer))
+        return {key: entry for at in handles for key, entry in _block(table, io.BytesIO(at))}
+
+    def read(self, name: str, part: str = "") -> Array:
+        """A tensor, or the `part` of it that was saved on its own."""
+        key = _slice_key(name, part) if part else name.encode()
+        if key not in self._index:
+            raise ModelError(f"the checkpoint has no tensor {name!r}. Export the model again.")
+        header = protos.parse("BundleHeader", self._index.get(b"", b""))
+        entry = protos.parse("BundleEntry", self._index[key])
+        if header.endianness:
+            raise ModelError("the checkpoint is big-endian. Export it on a little-endian machine.")
+        dtype, shape = protos.to_dtype(entry.dtype), protos.fixed_shape(entry.shape)
+        shard = f"variables/variables.data-{entry.shard:05d}-of-{header.num_shards:05d}"
+        with open_inside(self.folder, shard) as stream:
+            if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, io.SEEK_END):
+                raise _damaged(shard)
+            stream.seek(entry.offset)
+            data = stream.read(entry.size)
+        if dtype == "string":
+            return _strings(data, math.prod(shape), entry.crc).reshape(shape)
+        if checksum(data) != entry.crc:
+            raise _damaged(shard)
+        return protos.from_bytes(data, dtype, shape)

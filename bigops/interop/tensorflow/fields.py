@@ -1,0 +1,118 @@
+"""Adapters and small conversions that TensorFlow's operators share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from bigops import functional as bo
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.leaves import constant_value
+from bigops.core.types import normalise_axis
+from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute, choice
+from bigops.interop.folding import entries
+from bigops.interop.tensorflow import protos
+
+# Attributes that only repeat the number or the types of a node's inputs, so need no adapter.
+INFERRED: Final = """
+    Index N SrcT T TI Ta Taxis Tb Tblock_shape Tcrops Tdim Tidx Tin Tindex Tindices Tk Tlabels Tlen
+    Tmultiples Tnumsegments Tpaddings Tparams Tperm Tsegmentids Tshape Tshift U
+""".split()
+INT32, INT64, FLOAT32 = 3, 9, 1
+_MOST_OUTPUTS: Final = 1 << 14
+_LAYOUTS: Final = {"NHWC": True, "NDHWC": True, "NCHW": False, "NCDHW": False}
+
+channels_last: Final = choice("data_format", _LAYOUTS, "NHWC")
+
+
+def dtype_of(name: str, default: int = 0) -> AttributeAdapter:
+    """One of TensorFlow's dtype codes, as a dtype."""
+    return attribute(name, default, protos.to_dtype)
+
+
+def output_count(name: str) -> AttributeAdapter:
+    def convert(count: int) -> int:
+        if not 0 <= count <= _MOST_OUTPUTS:
+            raise ModelError(f"{name}={count} is not from 0 to {_MOST_OUTPUTS}")
+        return count
+
+    return attribute(name, convert=convert)
+
+
+def _spatial(node: SourceNode, name: str, items: Sequence[Any], idle: Any) -> list[Any]:
+    last = channels_last(node)
+    if items[0] != idle or items[-1 if last else 1] != idle:
+        raise ModelError(
+            f"{name}={list(items)} reaches across the batch or the channels. "
+            "Export it with windows over the spatial axes only"
+        )
+    return list(items[1:-1] if last else items[2:])
+
+
+def spatial(name: str, position: int | None = None) -> AttributeAdapter:
+    """The spatial entries of a list with one for each axis: NHWC's [1, 2, 3, 1] gives [2, 3].
+
+    The list is the attribute `name`, or the input at `position`. Without it, each entry is 1.
+    """
+
+    def adapter(node: SourceNode) -> Any:
+        items = node.attribute(name, None) if position is None else node.constant(position).tolist()
+        return _spatial(node, name, items, 1) if items else 1
+
+    return adapter
+
+
+def padding(node: SourceNode) -> Any:
+    """``"SAME"``, ``"VALID"``, or a (before, after) pair for each spatial axis."""
+    kind = choice("padding", ("SAME", "VALID", "EXPLICIT"))(node)
+    widths = node.attribute("explicit_paddings", [])
+    if kind != "EXPLICIT":
+        return kind
+    pairs = list(zip(widths[::2], widths[1::2], strict=True))
+    return _spatial(node, "explicit_paddings", pairs, (0, 0))
+
+
+def number(scalar: Value) -> Any:
+    """A Python number if it is known, and otherwise a scalar value."""
+    (found,) = entries(scalar)
+    return found
+
+
+def sizes(vector: Value) -> list[Any]:
+    """Integers where they are known, and int64 scalars elsewhere."""
+    return [bo.cast(n, "int64") if isinstance(n, Value) else n for n in entries(vector)]
+
+
+def or_else(size: Any, rest: Any) -> Any:
+    """`size`, where -1 stands for `rest`."""
+    if isinstance(size, Value):
+        return bo.where(size == -1, rest, size)
+    return rest if size == -1 else size
+
+
+def pairs(matrix: Value) -> list[tuple[Any, Any]]:
+    found = sizes(matrix)
+    return list(zip(found[::2], found[1::2], strict=True))
+
+
+def along(x: Value, axis: int, key: Any) -> Value:
+    """`x` indexed on one axis."""
+    found: Value = x[(*[slice(None)] * normalise_axis(axis, x.ndim), key)]
+    return found
+
+
+def expect(x: Value, holds: Any, problem: str) -> Value:
+    """`x` in the rows where all of `holds` is true. What is known to hold costs nothing."""
+    return x if holds is True else bo.check(x, holds, problem)
+
+
+def not_negative(indices: Value) -> Value:
+    """TensorFlow refuses a negative index, where NumPy counts it from the end."""
+    known = constant_value(indices)
+    holds = bool((known >= 0).all()) if known is not None else indices >= 0
+    return expect(indices, holds, "An index is negative.")
+
+
+def zero(dtype: str) -> Value:
+    return bo.asarray("" if dtype == "string" else 0, dtype)

@@ -1,0 +1,1 @@
+"""The tables of TensorFlow's operators, by subject."""

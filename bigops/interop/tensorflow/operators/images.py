@@ -1,0 +1,205 @@
+"""Convolution, pooling, normalisation and resizing, with the channels last or first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Final
+
+from bigops import functional as bo
+from bigops import ops
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.functional.windows import avg_pool, conv, conv_transpose, max_pool, patches
+from bigops.interop.adapters import Rule, attribute, fixed, flag
+from bigops.interop.tensorflow.fields import channels_last, padding, sizes, spatial
+from bigops.primitives.indexing import window
+
+# For each position on a resized axis: the positions that it reads, with their weights.
+Taps = list[tuple[Value, Value]]
+
+
+def _channels_first(operation: Callable[..., Value]) -> Callable[..., Value]:
+    def in_layout(x: Value, *rest: Value, last: bool, **options: Any) -> Value:
+        found = operation(bo.moveaxis(x, -1, 1) if last else x, *rest, **options)
+        return bo.moveaxis(found, 1, -1) if last else found
+
+    in_layout.__wrapped__ = operation  # type: ignore[attr-defined]
+    return in_layout
+
+
+def _filters(w: Value, channels: Any, depthwise: bool) -> tuple[Value, int]:
+    """Weights ``[*kernel, inputs, outputs]`` in the order that `conv` takes, and the groups."""
+    *kernel, inputs, outputs = bo.shape(w)
+    groups = 1 if isinstance(channels, Value) else channels // inputs
+    if depthwise:
+        w, groups = bo.reshape(w, [*kernel, 1, inputs * outputs]), inputs
+    return bo.permute_dims(w, [-1, -2, *range(len(kernel))]), groups
+
+
+@_channels_first
+def _conv(x: Value, w: Value, depthwise: bool, **options: Any) -> Value:
+    w, groups = _filters(w, bo.shape(x)[1], depthwise)
+    return conv(x, w, groups=groups, **options)
+
+
+def _conv_input(
+    shape: Value, w: Value, g: Value, last: bool, depthwise: bool, pads: Any, **steps: Any
+) -> Value:
+    """The gradient of a convolution with respect to an input of `shape`."""
+    given, channels = sizes(shape), bo.shape(w)[-2]
+    if len(given) == g.ndim:
+        channels, given = (given[-1], given[1:-1]) if last else (given[1], given[2:])
+    w, groups = _filters(w, channels, depthwise)
+    x = conv_transpose(bo.moveaxis(g, -1, 1) if last else g, w, groups=groups, **steps)
+    for i, (size, stride) in enumerate(zip(given, steps["strides"], strict=True)):
+        spare = bo.shape(x)[i + 2] - size
+        before = (
+            0 if pads == "VALID" else (spare + abs(spare)) // 4 if pads == "SAME" else pads[i][0]
+        )
+        if isinstance(spare, Value) or before > spare:  # No window reached the last elements.
+            x = bo.pad(x, [(0, (stride - 1) * (axis == i + 2)) for axis in range(x.ndim)])
+        x = window(x, i + 2, before, size)
+    return bo.moveaxis(x, 1, -1) if last else x
+
+
+@_channels_first
+def _patches(x: Value, kernel: Sequence[int], **options: Any) -> Value:
+    found = bo.moveaxis(patches(x, kernel, **options), 1, len(kernel) + 1)
+    (batch, channels, *_), counts = bo.shape(x), bo.shape(found)[-len(kernel) :]
+    return bo.reshape(found, [batch, math.prod(kernel) * channels, *counts])
+
+
+def _per_channel(vector: Value, ndim: int, last: bool) -> Value:
+    return vector if last else bo.expand_dims(vector, range(1, ndim - 1))
+
+
+def _batch_norm(
+    x: Value, *stored: Value, last: bool, epsilon: float, training: bool, factor: float
+) -> tuple[Value, ...]:
+    """In training, the statistics are those of the row alone."""
+    scale, offset, mean, variance = stored
+    wide, running = bo.cast(x, scale.dtype), [mean, variance]
+    if training:
+        axes = [axis for axis in range(x.ndim) if axis != (x.ndim - 1 if last else 1)]
+        mean, variance = bo.mean(wide, axes), bo.var(wide, axes)
+        count = bo.cast(math.prod(bo.shape(x)[axis] for axis in axes), scale.dtype)  # type: ignore[type-var]
+        fresh = [mean, variance * count / bo.maximum(count - 1, 1)]
+        running = [
+            new if factor == 1 else old + factor * (new - old)
+            for old, new in zip(running, fresh, strict=True)
+        ]
+    gain = scale / bo.sqrt(variance + epsilon)
+    gain, shift = (_per_channel(v, x.ndim, last) for v in (gain, offset - mean * gain))
+    return bo.cast(wide * gain + shift, x.dtype), *running, mean, variance, mean
+
+
+def _response_norm(x: Value, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    near = bo.sum(patches(x * x, [2 * radius + 1], pads=radius), -2)
+    return x * (bias + alpha * near) ** -beta
+
+
+def _nearest(at: Value, old: Value, corners: bool, centres: bool) -> Taps:
+    return [(bo.floor(at + 0.5 * corners), at)]
+
+
+def _linear(at: Value, old: Value, corners: bool, centres: bool) -> Taps:
+    share = (at := at - 0.5 * centres) - bo.floor(at)
+    return [(bo.floor(at), 1 - share), (bo.ceil(at), share)]
+
+
+def _cubic(at: Value, old: Value, corners: bool, centres: bool) -> Taps:
+    """TensorFlow reads the weights from a table of 1024. With centres, it leaves out the border."""
+    first, a = bo.floor(at := at - 0.5 * centres), -0.5 if centres else -0.75
+    share, taps = bo.round((at - first) * 1024) / 1024, []
+    for step in (-1, 0, 1, 2):
+        d, index = abs(share - step), first + step
+        weight = (
+            ((a + 2) * d - a - 3) * d * d + 1 if step in (0, 1) else a * (((d - 5) * d + 8) * d - 4)
+        )
+        taps.append(
+            (index, bo.where((index >= 0) & (index < old), weight, 0) if centres else weight)
+        )
+    total = sum(weight for _, weight in taps)
+    return [(index, weight / total) for index, weight in taps]
+
+
+def _resize(
+    sample: Callable[..., Taps], x: Value, size: Value, corners: bool, centres: bool
+) -> Value:
+    if corners and centres:
+        raise ModelError("align_corners and half_pixel_centers cannot both be set")
+    x = x if sample is _nearest else bo.cast(x, "float32")
+    for axis, count in zip((1, 2), sizes(size), strict=True):
+        # The positions are worked out in float32, as TensorFlow does, so that they round alike.
+        old, new = (bo.cast(n, "float32") for n in (bo.shape(x)[axis], count))
+        scale = bo.where((new > 1) & corners, (old - 1) / (new - 1), old / new)
+        at = (bo.cast(bo.arange(count), "float32") + 0.5 * centres) * scale
+        taps = [
+            (bo.take(x, bo.cast(bo.clip(index, 0, old - 1), "int64"), axis), weight)
+            for index, weight in sample(at, old, corners, centres)
+        ]
+        terms = (read * bo.expand_dims(weight, range(1, 4 - axis)) for read, weight in taps)
+        x = taps[0][0] if sample is _nearest else sum(terms, next(terms))
+    return x
+
+
+def _convolution(operation: Callable[..., Value], depthwise: bool = False) -> Rule:
+    return Rule(
+        operation,
+        ignore=["use_cudnn_on_gpu"],
+        depthwise=fixed(depthwise),
+        dilations=spatial("dilations"),
+        **_WINDOW,
+    )
+
+
+_WINDOW: Final = {"last": channels_last, "strides": spatial("strides"), "pads": padding}
+_MAX: Final = _channels_first(max_pool)
+_MAX_POOL: Final = Rule(_MAX, kernel=spatial("ksize"), **_WINDOW)
+_AVG_POOL: Final = Rule(_channels_first(avg_pool), kernel=spatial("ksize"), **_WINDOW)
+_BATCH_NORM: Final = Rule(
+    _batch_norm,
+    last=channels_last,
+    epsilon=attribute("epsilon", 1e-4),
+    training=flag("is_training", True),
+    factor=attribute("exponential_avg_factor", 1.0),
+)
+_SAMPLING: Final = {"corners": flag("align_corners"), "centres": flag("half_pixel_centers")}
+
+RULES: Final = {
+    "Conv2D": _convolution(_conv),
+    "Conv3D": _convolution(_conv),
+    "DepthwiseConv2dNative": _convolution(_conv, depthwise=True),
+    "Conv2DBackpropInput": _convolution(_conv_input),
+    "Conv3DBackpropInputV2": _convolution(_conv_input),
+    "DepthwiseConv2dNativeBackpropInput": _convolution(_conv_input, depthwise=True),
+    "MaxPool": _MAX_POOL,
+    "MaxPool3D": _MAX_POOL,
+    "MaxPoolV2": Rule(
+        _MAX, kernel=spatial("ksize", 1), **{**_WINDOW, "strides": spatial("strides", 2)}
+    ),
+    "AvgPool": _AVG_POOL,
+    "AvgPool3D": _AVG_POOL,
+    "ExtractImagePatches": Rule(
+        _patches, kernel=spatial("ksizes"), dilations=spatial("rates"), **_WINDOW
+    ),
+    "ExtractVolumePatches": Rule(_patches, kernel=spatial("ksizes"), **_WINDOW),
+    "Dilation2D": Rule(
+        ops.Dilation2D, **{name: attribute(name) for name in ("strides", "rates", "padding")}
+    ),
+    "BiasAdd": Rule(lambda x, b, last: x + _per_channel(b, x.ndim, last), last=channels_last),
+    "BiasAddV1": Rule(bo.add),
+    **{f"FusedBatchNorm{version}": _BATCH_NORM for version in ("", "V2", "V3")},
+    "LRN": Rule(
+        _response_norm,
+        radius=attribute("depth_radius", 5),
+        bias=attribute("bias", 1.0),
+        alpha=attribute("alpha", 1.0),
+        beta=attribute("beta", 0.5),
+    ),
+    "ResizeNearestNeighbor": Rule(partial(_resize, _nearest), **_SAMPLING),
+    "ResizeBilinear": Rule(partial(_resize, _linear), **_SAMPLING),
+    "ResizeBicubic": Rule(partial(_resize, _cubic), **_SAMPLING),
+}

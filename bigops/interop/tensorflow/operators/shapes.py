@@ -1,0 +1,283 @@
+"""Operators that make tensors, measure them and move their elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, Final
+
+from bigops import functional as bo
+from bigops import nn
+from bigops.core.errors import ModelError
+from bigops.core.ir import Value
+from bigops.core.leaves import constant
+from bigops.core.types import Shape, normalise_axis
+from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed
+from bigops.interop.folding import assemble, entries
+from bigops.interop.tensorflow.fields import (
+    INT32,
+    along,
+    channels_last,
+    dtype_of,
+    expect,
+    number,
+    or_else,
+    output_count,
+    pairs,
+    sizes,
+    zero,
+)
+from bigops.primitives.indexing import window
+
+_MASKS: Final = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
+
+
+def _shape(x: Value, dtype: str) -> Value:
+    return bo.cast(assemble(bo.shape(x)), dtype, wrap=True)
+
+
+def _size(x: Value, dtype: str) -> Value:
+    return bo.cast(math.prod(bo.shape(x)), dtype, wrap=True)  # type: ignore[type-var]
+
+
+def _ensure_shape(x: Value, shape: Shape | None) -> Value:
+    if shape is None or len(shape) != x.ndim:
+        return x if shape is None else bo.ensure_shape(x, shape)
+    return bo.ensure_shape(
+        x, tuple(a if b is None else b for a, b in zip(x.shape, shape, strict=True))
+    )
+
+
+def _squeeze(x: Value, axes: Sequence[int]) -> Value:
+    """Without `axes`, a ragged axis stays, since every row must get the same rank."""
+    return bo.squeeze(x, axes or [i for i, size in enumerate(x.shape) if size == 1])
+
+
+def _unpack(x: Value, count: int, axis: int) -> list[Value]:
+    axis = normalise_axis(axis, x.ndim)
+    x = bo.ensure_shape(x, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    return [along(x, axis, i) for i in range(count)]
+
+
+def _pieces(x: Value, lengths: Sequence[Any], axis: int) -> list[Value]:
+    axis = normalise_axis(axis, x.ndim)
+    x = expect(x, sum(lengths) == bo.shape(x)[axis], "Split: the parts do not fill the axis.")
+    starts = accumulate(lengths, initial=0)
+    return [window(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
+
+
+def _split(x: Value, axis: int, count: int) -> list[Value]:
+    return _pieces(x, [bo.shape(x)[axis] // count] * count, axis)
+
+
+def _split_sizes(x: Value, lengths: Value, axis: int) -> list[Value]:
+    given = sizes(lengths)
+    rest = bo.shape(x)[axis] - sum(given) - 1
+    return _pieces(x, [or_else(length, rest) for length in given], axis)
+
+
+def _slice(x: Value, begin: Value, size: Value) -> Value:
+    for axis, start, wanted in zip(range(x.ndim), sizes(begin), sizes(size), strict=True):
+        full = bo.shape(x)[axis]
+        if isinstance(start, int) and isinstance(wanted, int) and (start, wanted) == (0, -1):
+            continue
+        length = or_else(wanted, full - start)
+        fits = (start >= 0) & (length >= 0) & (start + length <= full)
+        x = window(expect(x, fits, "Slice: it does not fit in the tensor."), axis, start, length)
+    return x
+
+
+def _strided_slice(x: Value, *bounds: Value, **masks: int) -> Value:
+    key: list[Any] = []
+    for i, (start, stop, step) in enumerate(zip(*map(entries, bounds), strict=True)):
+        has = {name for name, mask in masks.items() if mask >> i & 1}
+        if has & {"ellipsis", "new_axis"}:
+            key.append(... if "ellipsis" in has else None)
+        elif "shrink_axis" in has:
+            key.append(start)
+        else:
+            key.append(
+                slice(None if "begin" in has else start, None if "end" in has else stop, step)
+            )
+    found: Value = x[tuple(key)]
+    return found
+
+
+def _pad(x: Value, widths: Value, fill: Value | None = None, *, mode: str) -> Value:
+    return bo.pad(x, pairs(widths), zero(x.dtype) if fill is None else fill, mode)
+
+
+def _roll(x: Value, shifts: Value, axes: Value) -> Value:
+    for shift, axis in zip(sizes(shifts), entries(axes), strict=True):
+        size = bo.shape(x)[axis]
+        x = bo.take(x, (bo.arange(size) - shift) % bo.maximum(size, 1), axis)
+    return x
+
+
+def _reverse_sequence(x: Value, lengths: Value, along_axis: int, batch_axis: int) -> Value:
+    order = [normalise_axis(axis, x.ndim) for axis in (batch_axis, along_axis)]
+    order += [axis for axis in range(x.ndim) if axis not in order]
+    x, ends = bo.permute_dims(x, order), bo.cast(lengths, "int64")[:, None]
+    at = bo.arange(bo.shape(x)[1])
+    index = bo.where(at < bo.check(ends, ends >= 0, "A length is negative."), ends - 1 - at, at)
+    found = x[bo.arange(bo.shape(x)[0])[:, None], index]
+    return bo.permute_dims(found, [order.index(axis) for axis in range(x.ndim)])
+
+
+def _blocks_out(x: Value, block: Sequence[int]) -> Value:
+    """``[batch, *spatial, *rest]`` as ``[batch, *spatial // block, *block, *rest]``."""
+    batch, *others = bo.shape(x)
+    rank = len(block)
+    halves = [n for size, step in zip(others, block, strict=False) for n in (size // step, step)]
+    x = bo.reshape(x, [batch, *halves, *others[rank:]])
+    inner = range(2, 2 * rank + 1, 2)
+    return bo.permute_dims(x, [0, *range(1, 2 * rank, 2), *inner, *range(2 * rank + 1, x.ndim)])
+
+
+def _blocks_in(x: Value, block: Sequence[int]) -> Value:
+    """The inverse of `_blocks_out`."""
+    batch, *others = bo.shape(x)
+    rank = len(block)
+    woven = [axis for i in range(1, rank + 1) for axis in (i, rank + i)]
+    x = bo.permute_dims(x, [0, *woven, *range(2 * rank + 1, x.ndim)])
+    spatial = [size * step for size, step in zip(others, block, strict=False)]
+    return bo.reshape(x, [batch, *spatial, *others[2 * rank :]])
+
+
+def _space_to_batch(x: Value, widths: Value, block: list[int]) -> Value:
+    rank, count = len(block), math.prod(block)
+    x = bo.pad(x, [(0, 0), *pairs(widths), *[(0, 0)] * (x.ndim - rank - 1)], zero(x.dtype))
+    shape = bo.shape(x := _blocks_out(x, block))
+    x = bo.reshape(x, [*shape[: rank + 1], count, *shape[2 * rank + 1 :]])
+    merged = [count * shape[0], *shape[1 : rank + 1], *shape[2 * rank + 1 :]]
+    return bo.reshape(bo.moveaxis(x, rank + 1, 0), merged)
+
+
+def _batch_to_space(x: Value, crops: Value, block: list[int]) -> Value:
+    (batch, *others), rank, count = bo.shape(x), len(block), math.prod(block)
+    x = bo.moveaxis(bo.reshape(x, [count, batch // count, *others]), 0, rank + 1)
+    x = _blocks_in(bo.reshape(x, [batch // count, *others[:rank], *block, *others[rank:]]), block)
+    for axis, (before, after) in enumerate(pairs(crops), 1):
+        x = window(x, axis, before, bo.shape(x)[axis] - before - after)
+    return x
+
+
+def _space_to_depth(x: Value, size: int, last: bool) -> Value:
+    x = _blocks_out(x if last else bo.moveaxis(x, 1, -1), (size, size))
+    x = bo.reshape(x, [*bo.shape(x)[:3], size * size * bo.shape(x)[-1]])
+    return x if last else bo.moveaxis(x, -1, 1)
+
+
+def _depth_to_space(x: Value, size: int, last: bool) -> Value:
+    *front, channels = bo.shape(x := x if last else bo.moveaxis(x, 1, -1))
+    x = _blocks_in(bo.reshape(x, [*front, size, size, channels // size**2]), (size, size))
+    return x if last else bo.moveaxis(x, -1, 1)
+
+
+def _offsets(rows: Any, columns: Any) -> Value:
+    """How far each element of a matrix lies above the main diagonal."""
+    return bo.arange(columns) - bo.arange(rows)[:, None]
+
+
+def _band(x: Value, below: Value, above: Value) -> Value:
+    offsets = _offsets(*bo.shape(x)[-2:])
+    below, above = bo.cast(below, "int64"), bo.cast(above, "int64")
+    inside = ((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above))
+    return bo.where(inside, x, zero(x.dtype))
+
+
+def _one_diagonal(k: Value | None) -> int:
+    if len(found := set([0] if k is None else entries(k))) != 1 or {*map(type, found)} != {int}:
+        raise ModelError("only one fixed diagonal is supported, and not a band of them")
+    return int(found.pop())
+
+
+def _set_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
+    rows, columns = bo.shape(x)[-2:]
+    nearest = bo.minimum(bo.arange(rows)[:, None], bo.arange(columns))
+    spread = bo.take(diagonal, bo.minimum(nearest, bo.shape(diagonal)[-1] - 1), -1)
+    return bo.where(_offsets(rows, columns) == _one_diagonal(k), spread, x)
+
+
+def _diagonal_matrix(diagonal: Value, k: Value | None = None, *rest: Value) -> Value:
+    (*batch, length), offset = bo.shape(diagonal), _one_diagonal(k)
+    rows, columns = map(number, rest[:2]) if rest else (-1, -1)
+    if isinstance(rows, int) and isinstance(columns, int) and rows == columns == -1:
+        rows = columns = length + abs(offset)
+    rows, columns = (bo.cast(n, "int64") if isinstance(n, Value) else n for n in (rows, columns))
+    shape = or_else(rows, length - min(offset, 0)), or_else(columns, length + max(offset, 0))
+    blank = bo.full([*batch, *shape], rest[2] if rest else zero(diagonal.dtype))
+    return _set_diagonal(blank, diagonal, k)
+
+
+def _diagonal(x: Value, k: Value | None = None, fill: Value | None = None) -> Value:
+    offset = _one_diagonal(k)
+    x = x[..., max(-offset, 0) :, max(offset, 0) :]
+    rows, columns = bo.shape(x)[-2:]
+    at = bo.arange(min(rows, columns) if x.type.static else bo.minimum(rows, columns))  # type: ignore[type-var]
+    found: Value = x[..., at, at]
+    return found
+
+
+_OUT_TYPE: Final = dtype_of("out_type", INT32)
+_BLOCKS: Final = {"size": attribute("block_size"), "last": channels_last}
+_ALIGN: Final = ["align"]  # It places the diagonals of a band.
+
+RULES: Final = {
+    "Const": Rule(lambda value: constant(value), ignore=["dtype"], value=attribute("value")),
+    "Identity": Rule(lambda x: x),
+    "Snapshot": Rule(nn.Identity),
+    "RefIdentity": Rule(nn.Identity),
+    "GuaranteeConst": Rule(nn.Identity),
+    "Print": Rule(nn.Identity, ignore=["message", "first_n", "summarize"]),
+    "PlaceholderWithDefault": Rule(nn.Identity, ignore=["dtype", "shape"]),
+    "StopGradient": Rule(bo.stop_gradient),
+    "PreventGradient": Rule(bo.stop_gradient, ignore=["message"]),
+    "EnsureShape": Rule(_ensure_shape, shape=attribute("shape")),
+    "Shape": Rule(_shape, dtype=_OUT_TYPE),
+    "VariableShape": Rule(_shape, dtype=_OUT_TYPE),
+    "ShapeN": Rule(lambda *xs, dtype: [_shape(x, dtype) for x in xs], dtype=_OUT_TYPE),
+    "Size": Rule(_size, dtype=_OUT_TYPE),
+    "Rank": Rule(lambda x: constant(x.ndim, "int32")),
+    "BroadcastArgs": Rule(
+        lambda a, b: _shape(bo.full(sizes(a), 0) + bo.full(sizes(b), 0), a.dtype)
+    ),
+    "Fill": Rule(lambda shape, fill: bo.full(sizes(shape), fill), ignore=["index_type"]),
+    "Empty": Rule(
+        lambda shape, dtype: bo.full(sizes(shape), zero(dtype)), ["init"], dtype=dtype_of("dtype")
+    ),
+    "ZerosLike": Rule(lambda x: bo.full(bo.shape(x), zero(x.dtype))),
+    "OnesLike": Rule(bo.ones_like),
+    "Reshape": Rule(lambda x, shape: bo.reshape(x, sizes(shape))),
+    "BroadcastTo": Rule(lambda x, shape: bo.broadcast_to(x, sizes(shape))),
+    "ExpandDims": Rule(bo.expand_dims, axis=constant_input(1)),
+    "Squeeze": Rule(_squeeze, axes=attribute("squeeze_dims", [])),
+    "Transpose": Rule(bo.permute_dims, axes=constant_input(1)),
+    "InvertPermutation": Rule(lambda x: bo.cast(bo.argsort(x), x.dtype, wrap=True)),
+    "ConcatV2": Rule(lambda *xs: bo.concat(xs[:-1], number(xs[-1]))),
+    "Concat": Rule(lambda *xs, axis: bo.concat(xs, axis), axis=constant_input(0)),
+    "Pack": Rule(lambda *xs, axis: bo.stack(xs, axis), axis=attribute("axis", 0)),
+    "Unpack": Rule(_unpack, count=output_count("num"), axis=attribute("axis", 0)),
+    "Split": Rule(_split, axis=constant_input(0), count=output_count("num_split")),
+    "SplitV": Rule(_split_sizes, ignore=["num_split"], axis=constant_input(2)),
+    "Slice": Rule(_slice),
+    "StridedSlice": Rule(_strided_slice, **{m: attribute(f"{m}_mask", 0) for m in _MASKS}),
+    "Pad": Rule(_pad, mode=fixed("constant")),
+    "PadV2": Rule(_pad, mode=fixed("constant")),
+    "MirrorPad": Rule(_pad, mode=choice("mode", {"REFLECT": "reflect", "SYMMETRIC": "symmetric"})),
+    "Tile": Rule(lambda x, times: bo.tile(x, sizes(times))),
+    "ReverseV2": Rule(bo.flip, axis=constant_input(1)),
+    "ReverseSequence": Rule(
+        _reverse_sequence, along_axis=attribute("seq_dim"), batch_axis=attribute("batch_dim", 0)
+    ),
+    "Roll": Rule(_roll),
+    "SpaceToBatchND": Rule(_space_to_batch, block=constant_input(1)),
+    "BatchToSpaceND": Rule(_batch_to_space, block=constant_input(1)),
+    "SpaceToDepth": Rule(_space_to_depth, **_BLOCKS),
+    "DepthToSpace": Rule(_depth_to_space, **_BLOCKS),
+    "MatrixBandPart": Rule(_band),
+    **{f"MatrixDiag{v}": Rule(_diagonal_matrix, _ALIGN) for v in ("", "V2", "V3")},
+    **{f"MatrixSetDiag{v}": Rule(_set_diagonal, _ALIGN) for v in ("", "V2", "V3")},
+    **{f"MatrixDiagPart{v}": Rule(_diagonal, _ALIGN) for v in ("", "V2", "V3")},
+}
