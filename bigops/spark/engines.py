@@ -23,10 +23,10 @@ _NULL_ELEMENT: Final = 2
 
 def arrow_udf(spark: SparkSession, task: Task, returns: st.DataType) -> Any:
     """An iterator UDF whose `task` gets a tuple of Arrow arrays for each batch."""
-    run = portable(spark, task)
+    run = portable(spark, lambda batches: task(map(_as_tuple, batches)))
 
     def bigops(batches: Iterator[tuple[pa.Array, ...]]) -> Iterator[pa.Array]:
-        return run(map(_as_tuple, batches))
+        return run(batches)
 
     return F.arrow_udf(bigops, returns)  # type: ignore[call-overload]
 
@@ -35,10 +35,10 @@ def pandas_udf(spark: SparkSession, task: Task, returns: st.DataType) -> Any:
     """An iterator UDF whose `task` gets a tuple of Series for each batch."""
     import pandas as pd
 
-    run = portable(spark, task)
+    run = portable(spark, lambda batches: task(map(_as_tuple, batches)))
 
     def bigops(batches: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.Series]:
-        return run(map(_as_tuple, batches))
+        return run(batches)
 
     return F.pandas_udf(bigops, returns)  # type: ignore[call-overload]
 

@@ -10,6 +10,7 @@ from typing import Final
 from pyspark.sql import SparkSession, functions
 
 from bigops.core import errors
+from bigops.spark import guard
 
 HAS_ARROW_UDF: Final = hasattr(functions, "arrow_udf")  # From PySpark 4.1.
 
@@ -17,6 +18,7 @@ HAS_ARROW_UDF: Final = hasattr(functions, "arrow_udf")  # From PySpark 4.1.
 _OURS: Final = re.compile(
     r"(?:^|\] |\.)(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
 )
+_MISSING_LIBRARY: Final = re.compile(rf"^ImportError: ({guard.PREFIX}.*)", re.M)
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -32,8 +34,12 @@ def own_errors() -> Iterator[None]:
     """Raise what bigops raised inside a Spark job as itself, without the Java stack trace."""
     try:
         yield
+    except errors.BigOpsError:
+        raise
     except Exception as error:
-        if not isinstance(error, errors.BigOpsError) and (found := _OURS.search(str(error))):
+        if found := _MISSING_LIBRARY.search(str(error)):
+            raise errors.BigOpsError(found[1]) from None
+        if found := _OURS.search(str(error)):
             message = re.sub(r" SQLSTATE: \w+$", "", found[2])
             raise getattr(errors, found[1])(message) from None
         raise

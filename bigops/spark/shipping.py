@@ -1,122 +1,186 @@
-"""Getting bigops and a graph to the workers, once each."""
+"""Getting bigops and a graph to the executors, once each.
+
+Both travel as Spark files, which Spark Connect has too and which pass through no JVM's heap.
+"""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import hashlib
-import importlib.metadata
+import importlib.machinery
+import importlib.util
+import marshal
+import mmap
 import pickle
 import shutil
 import tempfile
 import threading
 import weakref
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final
 
-from pyspark import SparkFiles, cloudpickle
+from pyspark import cloudpickle
 from pyspark.sql import SparkSession
 
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.spark import guard
 from bigops.spark.session import is_connect
 
-_INLINE_BYTES: Final = 256 << 10  # A larger graph travels apart from the tasks.
-_lock: Final = threading.Lock()
-_equipped: Final[weakref.WeakSet[Any]] = weakref.WeakSet()
-_shipped: Final[weakref.WeakKeyDictionary[Function, tuple[Any, Shipment]]] = (
-    weakref.WeakKeyDictionary()
-)
+# What a worker may import, with the oldest supported versions.
+WORKER_LIBRARIES: Final = {
+    "numba": "0.59",
+    "numpy": "1.26",
+    "onnx": "1.17",
+    "onnxruntime": "1.20",
+    "pandas": "2.1",
+    "pyarrow": "15",
+    "scipy": "1.11",
+    "threadpoolctl": "3.1",
+}
+_INLINE_BYTES: Final = 256 << 10  # Anything larger travels apart from the tasks.
+_WEIGHT_BYTES: Final = 16 << 10  # An array of this size is kept out of the pickle.
+_ALIGNMENT: Final = 64
+
+cloudpickle.register_pickle_by_value(guard)
+
+Parcel = bytes | str  # The bytes themselves, or the name of the Spark file that holds them.
 
 
 @dataclass(frozen=True)
 class Shipment:
-    """A function on its way. `parcel` is its bytes, a broadcast of them, or a Spark file's name."""
+    """A function on its way: its pickle, and its large arrays, end to end.
+
+    The passes of one graph differ in the pickle, but can share one file of weights.
+    """
 
     digest: str
-    parcel: Any
+    pickled: Parcel
+    weights: Parcel
+    sizes: tuple[int, ...]
 
     def open(self) -> Function:
-        if isinstance(self.parcel, bytes):
-            data = self.parcel
-        elif isinstance(self.parcel, str):
-            data = Path(SparkFiles.get(self.parcel)).read_bytes()
-        else:
-            data = self.parcel.value
-        function: Function = pickle.loads(data)
+        weights, start, buffers = _opened(self.weights), 0, []
+        for size in self.sizes:
+            buffers.append(weights[start : start + size])
+            start += size + -size % _ALIGNMENT
+        function: Function = pickle.loads(_opened(self.pickled), buffers=buffers)
         return function
 
 
+def _opened(parcel: Parcel) -> memoryview:
+    if isinstance(parcel, bytes):
+        return memoryview(bytearray(parcel))
+    from pyspark import SparkFiles
+
+    # Mapped, so that all workers of an executor share one copy.
+    with open(SparkFiles.get(parcel), "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+
+
+@dataclass
+class _Sent:
+    """What one application, or one session of Spark Connect, already has."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    files: set[str] = field(default_factory=set)
+    functions: weakref.WeakKeyDictionary[Function, Shipment] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+    has_package: bool = False
+
+
+_sent: Final[weakref.WeakKeyDictionary[Any, _Sent]] = weakref.WeakKeyDictionary()
+_lock: Final = threading.Lock()
+
+
+def _sent_to(spark: SparkSession) -> _Sent:
+    with _lock:
+        return _sent.setdefault(spark if is_connect(spark) else spark.sparkContext, _Sent())
+
+
 def ship(spark: SparkSession, function: Function) -> Shipment:
-    owner = _owner(spark)
-    with _lock:
-        earlier = _shipped.get(function)
-        if earlier and earlier[0]() is owner:
-            return earlier[1]
-        data = cloudpickle.dumps(function)
-        digest = hashlib.sha256(data).hexdigest()
-        parcel: Any = data
-        if len(data) > _INLINE_BYTES and is_connect(spark):
-            parcel = f"bigops-graph-{digest}"
-            (_scratch() / parcel).write_bytes(data)
-            spark.addArtifacts(str(_scratch() / parcel), file=True)
-            (_scratch() / parcel).unlink()
-        elif len(data) > _INLINE_BYTES:
-            parcel = spark.sparkContext.broadcast(data)
-        _shipped[function] = (weakref.ref(owner), Shipment(digest, parcel))
-        return _shipped[function][1]
+    sent = _sent_to(spark)
+    with sent.lock:
+        if function not in sent.functions:
+            pickled, arrays = _pickled(function)
+            padded = [part for a in arrays for part in (a, bytes(-len(a) % _ALIGNMENT))]
+            digests, parcels = zip(
+                *(_posted(spark, sent, parts) for parts in ([pickled], padded)), strict=True
+            )
+            sizes = tuple(map(len, arrays))
+            sent.functions[function] = Shipment("".join(digests), parcels[0], parcels[1], sizes)
+        return sent.functions[function]
 
 
-def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Any]:
+def _pickled(function: Function) -> tuple[bytes, list[memoryview]]:
+    arrays = []
+
+    def stays_inside(buffer: pickle.PickleBuffer) -> bool:
+        if not (small := len(buffer.raw()) < _WEIGHT_BYTES):
+            arrays.append(buffer.raw())
+        return small
+
+    try:
+        return cloudpickle.dumps(function, protocol=5, buffer_callback=stays_inside), arrays
+    except (TypeError, pickle.PicklingError) as error:
+        raise GraphError(
+            f"A numpy_function of this graph cannot be sent to the executors: {error}. "
+            "Create locks, files and connections inside the function."
+        ) from None
+
+
+def _posted(
+    spark: SparkSession, sent: _Sent, parts: Sequence[bytes | memoryview]
+) -> tuple[str, Parcel]:
+    """The digest of `parts` joined, and the parcel that executors find them by."""
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    digest = hashed.hexdigest()
+    if sum(map(len, parts)) <= _INLINE_BYTES:
+        return digest, b"".join(parts)
+    name = f"bigops-{digest}"
+    if name not in sent.files:
+        path = Path(tempfile.mkdtemp(dir=_scratch()), name)
+        with path.open("wb") as file:
+            file.writelines(parts)
+        if is_connect(spark):
+            spark.addArtifacts(str(path), file=True)
+            shutil.rmtree(path.parent)
+        else:
+            spark.sparkContext.addFile(str(path))  # Each new executor fetches it from there.
+        sent.files.add(name)
+    return digest, name
+
+
+def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     """`task` in a form that runs on executors without bigops, and says what else they lack."""
-    with _lock:
-        if _owner(spark) not in _equipped:
+    sent = _sent_to(spark)
+    with sent.lock:
+        if not sent.has_package:
             if is_connect(spark):
                 spark.addArtifacts(_package(), pyfile=True)
             else:
                 spark.sparkContext.addPyFile(_package())
-            _equipped.add(_owner(spark))
-    needs = _versions()
+            sent.has_package = True
+    guarded, needs, sealed = guard.guarded, _needs(), cloudpickle.dumps(task)
 
-    def run(*args: Any) -> Any:
-        try:
-            _check_libraries(needs)
-            yield from task(*args)
-        except ModuleNotFoundError as error:
-            name = str(error.name).partition(".")[0]
-            raise _install(f"lacks {name}", name, needs) from None
+    def bigops(*args: Any) -> Iterator[Any]:
+        return guarded(needs, sealed, *args)
 
-    return run
-
-
-def _check_libraries(needs: dict[str, str]) -> None:
-    import numpy
-
-    # NumPy 1 cannot read the arrays that NumPy 2 pickles.
-    if int(numpy.__version__.split(".")[0]) < int(needs["numpy"].split(".")[0]):
-        raise _install(f"has numpy {numpy.__version__}, older than the driver's", "numpy", needs)
-
-
-def _install(problem: str, name: str, needs: dict[str, str]) -> BigOpsError:
-    pinned = f"{name}=={needs[name]}" if name in needs else name
-    return BigOpsError(
-        f"The executors' Python {problem}. Run `pip install {pinned}` on each executor, "
-        "or point PYSPARK_PYTHON at an environment that has it."
-    )
-
-
-def _owner(spark: SparkSession) -> Any:
-    return spark if is_connect(spark) else spark.sparkContext
+    return bigops
 
 
 @functools.cache
-def _versions() -> dict[str, str]:
-    names = ("numpy", "pyarrow", "pandas", "numba", "scipy", "onnx", "onnxruntime", "threadpoolctl")
-    found = (next(importlib.metadata.distributions(name=name), None) for name in names)
-    return {name: dist.version for name, dist in zip(names, found, strict=True) if dist}
+def _needs() -> guard.Needs:
+    return {
+        name: (oldest, guard.installed_version(name)) for name, oldest in WORKER_LIBRARIES.items()
+    }
 
 
 @functools.cache
@@ -128,13 +192,19 @@ def _scratch() -> Path:
 
 @functools.cache
 def _package() -> str:
-    """This package as a zip file. With its bytecode, workers need not compile it."""
+    """This package as a zip file, with its bytecode, so that workers need not compile it."""
     root = Path(__file__).parents[1]
     if root.parent.is_file():
         return str(root.parent)  # It came as one, through --py-files.
-    path = _scratch() / f"{_scratch().name}.zip"
-    with zipfile.PyZipFile(path, "w") as archive:
-        archive.writepy(str(root))
+    # Spark refuses a second file of one name, and a Connect server may have many clients.
+    folder = Path(tempfile.mkdtemp(prefix="bigops-", dir=_scratch()))
+    path = folder / f"{folder.name}.zip"
+    # PyZipFile would write beside the source, which may be read-only.
+    unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552.
+    with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
         for source in sorted(root.rglob("*.py")):
-            archive.write(source, source.relative_to(root.parent))
+            name = source.relative_to(root.parent).as_posix()
+            code = importlib.machinery.SourceFileLoader(name, str(source)).get_code(name)
+            archive.write(source, name)
+            archive.writestr(f"{name}c", unchecked + marshal.dumps(code))
     return str(path)

@@ -86,8 +86,12 @@ def _nested(flat: Iterator[pa.Array], arrow_type: pa.DataType) -> pa.Array:
 def _from_pandas(series: Any, wanted: Any) -> pa.Array:
     """A bare pandas UDF cannot tell null from NaN, and gets longs beside a null as doubles."""
     name, tensor = wanted
-    if tensor.dtype == "int64" and series.dtype == np.float64 and (series.abs() >= 2**53).any():
+    array = elements = pa.array(series.to_numpy(), from_pandas=True)
+    while pa.types.is_list(elements.type):
+        elements = elements.flatten()
+    maybe_rounded = tensor.dtype == "int64" and elements.type == pa.float64()
+    if maybe_rounded and (np.abs(elements.drop_null().to_numpy()) >= 2**53).any():
         raise GraphError(
             f"pandas rounded the large integers of {name!r}. Use transform, which is exact."
         )
-    return pa.array(series.to_numpy(), from_pandas=True)
+    return array
