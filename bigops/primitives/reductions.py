@@ -141,7 +141,11 @@ def _softmax(x: Array, axis: int) -> Array:
 
 def _log_softmax(x: Array, axis: int) -> Array:
     shifted = _shifted(x, axis)
-    shifted -= np.log(np.exp(shifted).sum(axis, keepdims=True))
+    # The peak's own 1 stays out of the sum, where it would round the small terms away.
+    peak, rest = shifted == 0, np.exp(shifted)
+    rest -= peak
+    ties = peak.sum(axis, x.dtype, keepdims=True) - 1
+    shifted -= np.log1p(rest.sum(axis, keepdims=True) + ties)
     return shifted
 
 

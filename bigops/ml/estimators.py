@@ -1,0 +1,161 @@
+"""``bo.fit`` as an Estimator, and the models that it returns."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.param import TypeConverters
+from pyspark.ml.param import shared as has
+from pyspark.sql import DataFrame
+
+from bigops import functional as F
+from bigops.core.errors import GraphError, check_choice
+from bigops.core.ir import Value
+from bigops.ml.stage import OPTIMIZERS, Stage, check_new, param
+from bigops.modules import Graph
+from bigops.optim import LBFGS
+from bigops.primitives import elementwise, reductions
+from bigops.spark.sources import resolve
+from bigops.training import History, fit
+from bigops.training.losses import logits, prediction_name
+
+
+def _as_optimizer(given: Any) -> Any:
+    """An optimiser from its name, from its saved form, or as it is."""
+    if not isinstance(given, str | Mapping):
+        return given
+    settings = {"name": given.lower()} if isinstance(given, str) else dict(given)
+    check_choice("optimizer", settings["name"], tuple(OPTIMIZERS))
+    return OPTIMIZERS[settings.pop("name")](**settings)
+
+
+class _Predicting(Stage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredictionCol):
+    output = param("output", "the graph's output that predicts", TypeConverters.toString)
+
+    def __init__(self, graph: Any = None, **params: Any) -> None:
+        super().__init__()
+        self.setParams(graph=graph, **params)
+
+    def _inputs(self) -> list[str] | None:
+        """The one input reads featuresCol. Several read the columns of their own names."""
+        return [self.getFeaturesCol()] if len(self._graph().inputs) == 1 else None
+
+    def _prediction(self) -> Value:
+        graph = self._graph()
+        (value,) = graph.select(prediction_name(graph, self._given("output"))).outputs.values()
+        if not isinstance(value, Value):
+            raise GraphError("A prediction is one tensor, not a Table. Name another as output.")
+        return value
+
+
+class GraphModel(_Predicting, Model):
+    """Adds the prediction: a double if it is one number, and else a vector.
+
+    A model fresh from `fit` has the run's `history`.
+    """
+
+    history: History | None = None
+
+    def _outputs(self) -> dict[str, Value]:
+        y = F.cast(self._prediction(), "float64")
+        return {self.getPredictionCol(): F.reshape(y, () if set(y.shape) <= {1} else (-1,))}
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        outputs = {name: value for name, value in self._outputs().items() if name}
+        if not outputs:
+            return dataset
+        check_new(dataset, outputs)
+        graph = Graph(self._graph().inputs, outputs)
+        return graph.transform(dataset, self._inputs(), layout="vector")
+
+
+class _Classifying(_Predicting, has.HasRawPredictionCol, has.HasProbabilityCol):
+    def _binary(self) -> bool:
+        if self._prediction().ndim > 1:
+            raise GraphError(
+                f"A classifier gives a vector of logits, not {self._prediction().type}."
+            )
+        return set(self._prediction().shape) <= {1}
+
+
+class GraphClassificationModel(_Classifying, GraphModel):
+    """Adds the logits and probabilities as vectors, and the class from 0 as a double."""
+
+    def _outputs(self) -> dict[str, Value]:
+        squash = elementwise.sigmoid if self._binary() else reductions.softmax
+        raw = F.cast(logits(self._prediction(), squash), "float64")
+        if self._binary():
+            raw = F.stack([-F.reshape(raw, ()), F.reshape(raw, ())])
+        return {
+            self.getRawPredictionCol(): raw,
+            self.getProbabilityCol(): F.sigmoid(raw) if self._binary() else F.softmax(raw),
+            self.getPredictionCol(): F.cast(F.argmax(raw), "float64"),
+        }
+
+
+class _Fitting(has.HasMaxIter, has.HasRegParam, has.HasSeed, has.HasValidationIndicatorCol):
+    loss = param("loss", "a loss's name, or a function of the prediction and the label")
+    optimizer = param("optimizer", "adam, sgd, lbfgs, or one from bo.optim", _as_optimizer)
+    learningRate = param("learningRate", "in place of the optimizer's", TypeConverters.toFloat)
+    batchSize = param("batchSize", "of minibatches; unset for exact steps", TypeConverters.toInt)
+    patience = param("patience", "epochs without a lower loss to stop at", TypeConverters.toInt)
+    trainConstants = param("trainConstants", "train imported weights", TypeConverters.toBoolean)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(maxIter=10, regParam=0.0, seed=0, trainConstants=False)
+
+
+class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
+    """Trains a graph with ``bo.fit``. `maxIter` is the epochs, and `regParam` is ``l2``."""
+
+    _model: ClassVar[type[GraphModel]] = GraphModel
+
+    def _default_loss(self) -> str:
+        return "mse"
+
+    def _optimizer(self) -> Any:
+        optimizer = self._given("optimizer") or _as_optimizer("adam")
+        if not self.isDefined(self.learningRate):
+            return optimizer
+        if isinstance(optimizer, LBFGS):
+            raise GraphError("LBFGS finds its own step sizes. Leave learningRate out.")
+        return dataclasses.replace(optimizer, learning_rate=self._given("learningRate"))
+
+    def _fit(self, dataset: DataFrame) -> GraphModel:
+        validation = None
+        if self.isDefined(self.validationIndicatorCol):
+            held_out = resolve(dataset, self.getValidationIndicatorCol())[0].eqNullSafe(True)
+            dataset, validation = dataset.where(~held_out), dataset.where(held_out)
+        trained = fit(
+            self._graph(),
+            dataset,
+            self._given("loss") or self._default_loss(),
+            self.getLabelCol(),
+            self._optimizer(),
+            self.getMaxIter(),
+            batch_size=self._given("batchSize"),
+            inputs=self._inputs(),
+            output=self._given("output"),
+            l2=self.getRegParam(),
+            validation=validation,
+            patience=self._given("patience"),
+            train_constants=self._given("trainConstants"),
+            seed=self.getSeed(),
+            progress=False,
+        )
+        model = self._copyValues(self._model()).setParams(graph=trained)
+        model.history = trained.history
+        return model
+
+
+class GraphClassifier(GraphEstimator, _Classifying):
+    """Trains a graph that gives a logit for each class, or a single logit for two classes."""
+
+    _model = GraphClassificationModel
+
+    def _default_loss(self) -> str:
+        return "binary_cross_entropy" if self._binary() else "cross_entropy"

@@ -1,0 +1,53 @@
+"""A graph as a Transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pyspark.ml import Transformer
+from pyspark.ml.param import TypeConverters
+from pyspark.ml.param.shared import HasInputCol, HasOutputCol
+from pyspark.sql import DataFrame
+
+from bigops.core.errors import GraphError
+from bigops.ml.stage import Stage, check_new, param
+
+
+def _names(given: Any) -> Any:
+    return dict(given) if isinstance(given, Mapping) else TypeConverters.toListString(given)
+
+
+class GraphTransformer(Transformer, Stage, HasInputCol, HasOutputCol):
+    """``graph.transform`` as a stage. Columns have the graph's own names unless given others."""
+
+    inputCols = param("inputCols", "a column for each input, in order or by its name", _names)
+    outputCols = param("outputCols", "a column for each output, in order or by its name", _names)
+    engine = param("engine", "auto, catalyst, arrow or pandas", TypeConverters.toString)
+    onError = param("onError", "raise, or null to report bad rows", TypeConverters.toString)
+    layout = param("layout", "of tensors: array, packed, vector or map", TypeConverters.toString)
+
+    def __init__(self, graph: Any = None, **params: Any) -> None:
+        super().__init__()
+        self._setDefault(engine="auto", onError="raise", layout="array")
+        self.setParams(graph=graph, **params)
+
+    def _columns(self, one: str) -> Any:
+        if not self.isSet(one):
+            return self._given(f"{one}s")
+        if self.isSet(f"{one}s"):
+            raise GraphError(f"Both {one} and {one}s are set. Clear one of them.")
+        return [self.getOrDefault(one)]
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        graph, outputs = self._graph(), self._columns("outputCol")
+        if isinstance(outputs, list):
+            if len(outputs) != len(graph.outputs):
+                raise GraphError(
+                    f"The graph has the outputs {list(graph.outputs)}, but got the columns "
+                    f'{outputs}. To pick some, set outputCols={{"output": "column"}}.'
+                )
+            outputs = dict(zip(graph.outputs, outputs, strict=True))
+        check_new(dataset, outputs.values() if outputs else graph.outputs)
+        options = (self.getOrDefault(name) for name in ("engine", "onError", "layout"))
+        return graph.transform(dataset, self._columns("inputCol"), outputs, *options)

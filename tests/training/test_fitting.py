@@ -1,0 +1,234 @@
+"""Training on real Spark. Each epoch is a job, so the runs are short."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+from sklearn.datasets import load_digits
+
+import bigops as bo
+from bigops import nn
+from bigops.optim import LBFGS, SGD, Adam
+
+X = bo.Input("x", "float64")
+
+
+def line(start=0.0):
+    return bo.Graph([X], {"y": bo.Parameter(start) * X})
+
+
+def slope(graph):
+    return graph.run({"x": [1.0]})["y"].item()
+
+
+def table(spark, partitions=2, **columns):
+    frame = pd.DataFrame({name: list(np.asarray(data).tolist()) for name, data in columns.items()})
+    return spark.createDataFrame(frame).coalesce(partitions)
+
+
+def points(spark, sizes=(2, 0, 1)):
+    """(1, 2), (2, 4), (3, 6) and so on, in partitions of the given sizes."""
+    ends = np.cumsum(sizes).tolist()
+    offset = F.col("id") % 100
+    first, last = (F.array(*map(F.lit, a))[F.spark_partition_id()] for a in ([0, *ends], ends))
+    rows = spark.range(0, 100 * len(sizes), 1, len(sizes)).where(first + offset < last)
+    x = (first + offset + 1).cast("double")
+    return rows.select(x.alias("x"), (2 * x).alias("label"))
+
+
+@pytest.mark.parametrize("sizes", [(2, 0, 1), (0,) * 15 + (1, 1, 1)], ids=["three", "many"])
+def test_u18_a_step_is_exact_over_uneven_partitions(spark, sizes):
+    graph = line()
+    trained = bo.fit(graph, points(spark, sizes), "mse", "label", SGD(0.1), epochs=1)
+    assert slope(trained) == pytest.approx(28 / 15, rel=1e-12)
+    assert trained.history == {"loss": [pytest.approx(56 / 3)]}
+    assert slope(graph) == 0
+
+
+@pytest.mark.parametrize(("batch_size", "expected"), [(1000, 28 / 15), (1, (2 * 1.68 + 3.6) / 3)])
+def test_u18_minibatch_results_are_averaged_by_row_count(spark, batch_size, expected):
+    # One row at a time, the first partition gets to 1.68 in either order, and the last to 3.6.
+    trained = bo.fit(line(), points(spark), optimizer=SGD(0.1), epochs=1, batch_size=batch_size)
+    assert slope(trained) == pytest.approx(expected)
+
+
+def test_one_hidden_layer_reaches_96_percent_on_held_out_digits(spark):
+    digits = load_digits()
+    order = np.random.default_rng(0).permutation(len(digits.data))
+    train, test = order[:1400], order[1400:]
+    x = bo.Input("pixels", "float32", 64)
+    network = nn.Sequential(nn.Linear(64, 64, seed=1), nn.ReLU(), nn.Linear(64, 10, seed=2))
+    logits = network(x / 16)
+    graph = bo.Graph([x], {"logits": logits, "digit": bo.argmax(logits)})
+    df = table(spark, pixels=digits.data[train], label=digits.target[train])
+    trained = bo.fit(graph, df, "cross_entropy", optimizer=Adam(0.01), epochs=8, batch_size=16)
+    found = trained.run({"pixels": digits.data[test]})["digit"]
+    assert np.mean(found == digits.target[test]) >= 0.96
+
+
+def test_experts_behind_a_per_row_if_each_learn_their_own_rows(spark):
+    x = bo.Input("x", "float64", 2)
+    data = np.random.default_rng(0).normal(size=(400, 2))
+    label = np.where(data[:, 0] > 0, data @ [2, -1] + 1, data @ [-3, 0.5])
+    graph = bo.Graph([x], {"y": bo.cond(x[0] > 0, nn.Linear(2, 1), nn.Linear(2, 1), x)})
+    df = table(spark, x=data, label=label)
+    trained = bo.fit(graph, df, optimizer=SGD(0.1, momentum=0.5), epochs=3, batch_size=4)
+    np.testing.assert_allclose(trained.run({"x": data})["y"][:, 0], label, atol=0.01)
+
+
+def test_validation_stops_early_and_returns_the_best_weights(spark):
+    # The slope goes 1, 1.5, 1.75 on its way to 2, and the validation rows want 1.
+    held_out = points(spark, [2]).withColumn("label", F.col("x"))
+    options = {"validation": held_out, "metrics": ["mae"], "patience": 2, "epochs": 50}
+    trained = bo.fit(line(), points(spark, [1]), optimizer=SGD(0.25), **options)
+    assert slope(trained) == 1
+    assert trained.history == {
+        "loss": [4, 1, 0.25],
+        "validation_loss": [0, 0.625, 1.40625],
+        "validation_mae": [0, 0.75, 1.125],
+    }
+    panels = trained.history.plot().axes
+    assert [[curve.get_ydata()[-1] for curve in p.lines] for p in panels] == [
+        [0.25, 1.40625],
+        [1.125],
+    ]
+
+
+def test_batch_norm_uses_all_rows_and_stores_their_statistics(spark):
+    x = bo.Input("x", "float64", 1)
+    weight = bo.Parameter([2.0])
+    graph = bo.Graph([x], {"y": nn.BatchNorm(1, eps=0)(x * weight)})
+    df = points(spark).withColumn("x", F.array("x"))
+    trained = bo.fit(graph, df, optimizer=SGD(0.5), epochs=1)
+    # The step takes the scale and shift to their least-squares values, and leaves `weight`.
+    found = trained.run({"x": [[1.0], [10.0]]})["y"]
+    np.testing.assert_allclose(found, [[2], [20]], rtol=1e-6)
+
+
+def test_minibatches_see_dataset_values_of_all_rows_and_skip_null_and_bad_rows(spark):
+    rows = [(1.0, -2.0), (3.0, 2.0), (None, 5.0), (2.0, None), (2.0, 99.0)]
+    df = spark.createDataFrame(rows, "x double, label double").coalesce(1)
+    graph = bo.Graph([X], {"y": bo.Parameter(0.0) * (X - bo.rows.mean(X))})
+
+    def loss(y, label):
+        return (y - bo.check(label, label < 10, "too large")) ** 2
+
+    trained = bo.fit(graph, df, loss, optimizer=SGD(0.25), epochs=1, batch_size=1, on_error="null")
+    assert trained.run({"x": [-1, 1]})["y"].tolist() == [-1.5, 1.5]
+
+
+def test_an_imported_models_weights_train_on_request(spark, tmp_path):
+    x = bo.Input("x", "float32", 1)
+    bo.Graph([x], {"y": x @ np.float32([[0.5]])}).export_onnx(tmp_path / "m.onnx")
+    imported, df = bo.load(tmp_path / "m.onnx"), points(spark, [3]).withColumn("x", F.array("x"))
+    with pytest.raises(bo.GraphError, match="train_constants=True"):
+        bo.fit(imported, df)
+    trained = bo.fit(imported, df, optimizer=LBFGS(), train_constants=True)
+    assert trained.run({"x": [[1.0]]})["y"].item() == pytest.approx(2)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda df: df.where("x < 0"), {}, "training DataFrame is empty"),
+        (lambda df: df.withColumn("label", F.lit(None)), {}, "Every training row has a null loss"),
+        (lambda df: df.withColumn("x", F.lit(np.nan)), {}, "NaN in epoch 1: the column 'x' holds"),
+        (lambda df: df, {"optimizer": SGD(1e200)}, "infinite in epoch 2.*Lower the learning rate"),
+        (lambda df: df, {"loss": "binary_cross_entropy"}, "label is out of range"),
+    ],
+)
+def test_training_stops_with_the_cause_and_leaves_nothing_cached(spark, change, options, message):
+    def cached():
+        return spark.sparkContext._jsc.getPersistentRDDs().size()
+
+    before = cached()
+    with pytest.raises(bo.BigOpsError, match=message):
+        bo.fit(line(), change(points(spark, [3])), **options)
+    assert cached() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"graph": nn.Linear(1, 1)}, "fit trains a Graph"),
+        ({"graph": bo.Graph([X], {"y": bo.cast(bo.Parameter(0), "float64") * X})}, "Only floats"),
+        ({"graph": bo.Graph([X], {"y": bo.floor(bo.Parameter(0.0) * X)})}, "No gradient reaches"),
+        ({"graph": bo.Graph([X], {"a": X, "b": X})}, "output="),
+        ({"loss": "hinge"}, "Use one of: mse"),
+        ({"loss": "cross_entropy"}, "a logit for each class"),
+        ({"label": "target"}, "no column 'target'"),
+        ({"batch_size": 0}, "positive integer"),
+        ({"epochs": 1.5}, "positive integer"),
+        ({"optimizer": Adam}, "is not one"),
+        ({"optimizer": LBFGS(), "batch_size": 8}, "exact gradient"),
+        ({"metrics": ["mae"]}, "Pass validation"),
+    ],
+)
+def test_bad_options_are_refused(spark, options, message):
+    with pytest.raises(bo.GraphError, match=message):
+        bo.fit(**{"graph": line(), "df": points(spark), **options})
+
+
+def test_lbfgs_resumes_to_the_same_result(spark, tmp_path):
+    graph = bo.Graph([X], {"y": bo.exp(bo.Parameter(0.0) * X)})
+    options = {"df": points(spark, [3]), "optimizer": LBFGS()}
+    whole = bo.fit(graph, epochs=3, **options)
+    bo.fit(graph, epochs=2, checkpoint=tmp_path, **options)
+    resumed = bo.fit(graph, epochs=3, checkpoint=tmp_path, **options)
+    assert (slope(resumed), resumed.history) == (slope(whole), whole.history)
+    assert whole.history.epochs == 3
+
+
+# local[2, 4] retries a failed task, as a cluster does.
+DISTURBED = """
+import os, signal, sys
+from pathlib import Path
+from pyspark.sql import SparkSession
+from bigops.training import fitting
+from tests.training.test_fitting import noisy_fit
+
+folder = Path(sys.argv[1])
+
+def kill_worker_once(x):
+    if (folder / "checkpoint.npz").exists() and not (folder / "killed").exists():
+        (folder / "killed").touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return x
+
+class Doomed(fitting.Checkpoint):
+    def save(self, progress):
+        if progress.history.epochs == 3:
+            os.kill(os.getpid(), signal.SIGKILL)
+        super().save(progress)
+
+fitting.Checkpoint = Doomed
+builder = SparkSession.builder.master("local[2, 4]").config("spark.ui.enabled", "false")
+spark = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
+noisy_fit(spark, kill_worker_once, checkpoint=folder)
+"""
+
+
+def noisy_fit(spark, on_worker=np.asarray, **options):
+    x = bo.numpy_function(on_worker, "float64")(X)[None] / 40
+    layers = nn.Linear(1, 8, seed=0), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1, seed=1)
+    graph = bo.Graph([X], {"y": nn.Sequential(*layers)(x)})
+    df = points(spark, (25, 15))
+    return bo.fit(graph, df, optimizer=Adam(0.1), epochs=4, batch_size=4, **options)
+
+
+def test_a_killed_worker_and_then_a_killed_driver_leave_the_result_unchanged(spark, tmp_path):
+    command = [sys.executable, "-c", DISTURBED, str(tmp_path)]
+    root = os.path.dirname(os.path.dirname(bo.__file__))
+    died = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=300)
+    assert died.returncode == -signal.SIGKILL, died.stderr
+    assert (tmp_path / "killed").exists()
+    with np.load(tmp_path / "checkpoint.npz") as saved:
+        assert len(json.loads(saved["header"].item())["history"]["loss"]) == 2
+    resumed, whole = noisy_fit(spark, checkpoint=tmp_path), noisy_fit(spark)
+    assert (slope(resumed), resumed.history) == (slope(whole), whole.history)
