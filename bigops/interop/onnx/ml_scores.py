@@ -1,7 +1,8 @@
 """The linear and support-vector models of ai.onnx.ml, and how scores become labels.
 
 The standard leaves open what a classifier with one score for two classes returns. Exporters are
-written against ONNX Runtime, so these rules do as it does.
+written against ONNX Runtime, so these rules do as it does, except where its label would contradict
+its own scores.
 """
 
 from __future__ import annotations
@@ -57,9 +58,13 @@ def transformed(scores: Value, transform: str) -> Value:
     return scores if lone else TRANSFORMS[transform](scores)
 
 
-def both_classes(score: Value, total: int) -> Value:
-    """The scores of two classes that add up to `total`, from that of the second."""
-    return bo.concat([total - score, score], -1)
+def both_classes(score: Value, transform: str, margin: bool) -> Value:
+    """The scores of two classes from that of the second, which is a `margin` or a probability."""
+    opposite = (
+        -score if transform == "LOGISTIC" or (margin and transform != "PROBIT") else 1 - score
+    )
+    pair = bo.concat([opposite, score], -1)
+    return pair if transform.startswith("SOFTMAX") else TRANSFORMS[transform](pair)
 
 
 def best(labels: Array, scores: Value) -> Value:
@@ -87,7 +92,7 @@ def linear_classifier(
     count = len(labels if intercepts is None else intercepts)
     scores = _affine(matrix(x), coefficients, intercepts, count)
     if (count, len(labels)) == (1, 2):
-        return second_if(labels, scores[:, 0] > 0), both_classes(transformed(scores, transform), 1)
+        return second_if(labels, scores[:, 0] > 0), both_classes(scores, transform, margin=False)
     if count != len(labels):
         raise ModelError(f"it has {count} intercepts for {len(labels)} labels")
     return best(labels, scores), transformed(scores, transform)
@@ -160,7 +165,7 @@ def svm_classifier(
         chances = bo.clip(bo.sigmoid(-(scores * slopes + offsets)), 1e-7, 1 - 1e-7)
         return label, transformed(_coupled(chances, classes), transform)
     if classes == 2:
-        return label, both_classes(transformed(scores, transform), int(transform != "NONE"))
+        return label, both_classes(scores, transform, margin=transform == "NONE")
     return label, transformed(scores, transform)
 
 

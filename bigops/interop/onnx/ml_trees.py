@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
@@ -12,8 +12,14 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.adapters import AttributeAdapter, SourceNode
-from bigops.interop.onnx.ml_scores import TRANSFORMS, best, both_classes, matrix, second_if
-from bigops.interop.onnx.ml_scores import transformed as transformed_unless_lone
+from bigops.interop.onnx.ml_scores import (
+    TRANSFORMS,
+    best,
+    both_classes,
+    matrix,
+    second_if,
+    transformed,
+)
 from bigops.interop.onnx.tensors import check_size
 from bigops.primitives.trees import COMBINE, tree_ensemble
 
@@ -221,29 +227,31 @@ def _with_base(scores: Value, base: Array) -> Value:
 
 def ensemble(x: Value, *, trees: Trees, width: int | None, aggregate: str, transform: str) -> Value:
     scores = trees.apply(x, width or int(trees.targets.max()) + 1, aggregate)
-    return bo.cast(transformed_unless_lone(scores, transform), x.dtype)
+    return bo.cast(transformed(scores, transform), x.dtype)
 
 
 def regressor(
     x: Value, *, trees: Trees, width: int | None, aggregate: str, transform: str, base: Array
 ) -> Value:
-    scores = _with_base(trees.apply(x, width or int(trees.targets.max()) + 1, aggregate), base)
-    return bo.cast(transformed_unless_lone(scores, transform), "float32")
+    if (width := width or int(trees.targets.max()) + 1) == 1:
+        # ONNX Runtime then reads only a leaf's first weight, and skl2onnx writes it several times.
+        leaves, at = np.unique(trees.leaves, return_index=True)
+        trees = replace(trees, leaves=leaves, targets=trees.targets[at], weights=trees.weights[at])
+    scores = _with_base(trees.apply(x, width, aggregate), base)
+    return bo.cast(transformed(scores, transform), "float32")
 
 
 def classifier(
     x: Value, *, trees: Trees, labels: Array, transform: str, base: Array
 ) -> tuple[Value, Value]:
-    scored, apply = np.unique(trees.targets), TRANSFORMS[transform]
+    scored = np.unique(trees.targets)
     if len(labels) != 2 or len(scored) != 1:
         scores = _with_base(trees.apply(x, len(labels)), base)
-        return best(labels, scores), bo.cast(apply(scores), "float32")
+        return best(labels, scores), bo.cast(TRANSFORMS[transform](scores), "float32")
     # One score for two classes: a probability if no weight is negative, and else a margin.
-    margin = transform == "LOGISTIC" or (trees.weights < 0).any()
+    margin = transform == "LOGISTIC" or bool((trees.weights < 0).any())
     lone = scored[0] == 0 and len(base) < 2
-    scores = _with_base(trees.apply(x, 1 if lone else 2), base)
+    scores = _with_base(trees.apply(x, 1 if lone else 2), base * (np.arange(len(base)) == scored))
     label = second_if(labels, scores[:, int(scored[0])] > (0 if margin else 0.5))
-    if lone:
-        scores = both_classes(scores, 0 if margin else 1)
-    keeps = lone and transform.startswith("SOFTMAX")
-    return label, bo.cast(scores if keeps else apply(scores), "float32")
+    scores = both_classes(scores, transform, margin) if lone else TRANSFORMS[transform](scores)
+    return label, bo.cast(scores, "float32")
