@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from bigops import functional as _functional
-from bigops import nn, ops
+from bigops import nn, ops, optim
 from bigops.core.errors import BadRowError, BigOpsError, GraphError, ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, Parameter

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 import bigops as bo
-from bigops.core.interpreter import Batch, without_bad_rows
-from bigops.driver.memory import MemoryDataset, to_array, to_column
+from bigops.core.interpreter import without_bad_rows
+from bigops.driver.memory import MemoryDataset, to_array
 from bigops.driver.passes import Driver
-from bigops.transforms.regions import Options
 
 FLOATS, INTEGERS = ["float32", "float64"], ["int8", "int32", "int64"]
 DTYPES = [*FLOATS, *INTEGERS, "bool"]
@@ -124,17 +123,12 @@ def random_case(rng, rows=24, outputs=5, depth=3):
 
 
 def reference(graph, data):
-    """By output, each row's answer from the interpreter alone, and under "_error" whether it is bad."""
-    size, function = len(next(iter(data.values()))), graph._function
-
-    def read(used):
-        batch = Batch.of(size, "null")
-        pairs = ((v, data[v.name] if v in used else [None] * size) for v in graph.inputs)
-        return [to_column(cells, v.type, v.name, batch) for v, cells in pairs], batch
-
-    function = Driver(MemoryDataset(*read(function.used), Options())).resolve(function)
-    columns, batch = read(function.used)
-    results = without_bad_rows(batch.run(function, columns), batch)
+    """Each row's answers from the interpreter alone, and under "_error" whether it is bad."""
+    size = len(next(iter(data.values())))
+    dataset = MemoryDataset(data, size, "null")
+    function = Driver(dataset).resolve(graph._function)
+    results, batch = dataset.run(function)
+    results = without_bad_rows(results, batch)
     found = {
         name: as_cells(to_array(column, value.type, size, ()))
         for name, column, value in zip(graph.outputs, results, function.results, strict=True)

@@ -201,20 +201,23 @@ def flatten(function: Function) -> tuple[list[Record], Body]:
     return records, attribute(function)
 
 
-def unflatten(flat: tuple[Iterable[Record], Body]) -> Function:
-    """The inverse of `flatten`. Every node is type-checked again."""
+def unflatten(
+    flat: tuple[Iterable[Record], Body], check: Callable[[Node | Function], None] = lambda _: None
+) -> Function:
+    """The inverse of `flatten`. Every node is type-checked again, and shown to `check`."""
     values: list[Value] = []
 
     def attribute(attr: Any) -> Any:
         if isinstance(attr, Body):
-            return Function(
-                *(tuple(values[i] for i in part) for part in (attr.params, attr.results))
-            )
+            parts = (tuple(values[i] for i in part) for part in (attr.params, attr.results))
+            check(body := Function(*parts))
+            return body
         return tuple(map(attribute, attr)) if isinstance(attr, tuple) else attr
 
     records, top = flat
     for name, inputs, attrs in records:
         attrs = {key: attribute(attr) for key, attr in attrs.items()}
-        values.extend(PRIMITIVES[name].bind(*(values[i] for i in inputs), **attrs))
+        check(node := Node(PRIMITIVES[name], [values[i] for i in inputs], attrs))
+        values.extend(node.outputs)
     function: Function = attribute(top)
     return function

@@ -87,7 +87,7 @@ class Batch:
         env = dict(zip(function.params, args, strict=True))
         with np.errstate(all="ignore"):
             for node, dead in function.schedule:
-                start = time.perf_counter()
+                start = time.perf_counter() if self.meter else 0
                 results = self.apply(node, [env[value] for value in node.inputs])
                 if self.meter:
                     self.meter.seconds[node] += time.perf_counter() - start
@@ -100,7 +100,7 @@ class Batch:
         primitive = node.primitive
         if primitive.evaluate:
             return primitive.evaluate(self, *columns, **node.attrs)
-        if not primitive.uniform and not any(isinstance(c, Pieces) for c in columns):
+        if not primitive.uniform and Pieces not in map(type, columns):
             outcome = _attempt(node, columns)
             if isinstance(outcome, tuple):
                 return outcome

@@ -2,44 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from bigops.backends import accelerate
-from bigops.core.columns import Column, Pieces, expand, merge, pieces, present
+from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, present
 from bigops.core.conform import check_convertible, conform
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
-from bigops.core.types import Array, TensorType, as_array, numpy_dtype
+from bigops.core.types import TEXT, Array, TensorType, as_array, numpy_dtype
 from bigops.driver.summaries import Summary
 from bigops.transforms.regions import Options
 
 
 @dataclass
 class MemoryDataset:
-    """One column for each input of a graph."""
+    """`size` rows, as users give them, by the name of the input that they feed."""
 
-    columns: Sequence[Column]
-    batch: Batch
-    options: Options
+    data: Mapping[str, Any]
+    size: int = 1
+    on_error: str = "raise"
+    options: Options = field(default_factory=Options)
+
+    def run(self, program: Function) -> tuple[list[Column], Batch]:
+        """The results of a function of Inputs. As on Spark, only what it uses is read."""
+        batch = Batch.of(self.size, self.on_error)
+        inputs: Any = program.params
+        columns = [
+            to_column(self.data[p.name], p.type, p.name, batch) if p in program.used else NULL
+            for p in inputs
+        ]
+        return batch.run(program, columns), batch
 
     def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
-        # What fails in this pass alone is skipped by it, and does not mark the row.
-        batch = Batch(self.batch.size, None if self.batch.errors is None else {})
-        results = batch.run(accelerate(function, self.options), self.columns)
-        return [Summary(k).with_rows(r, batch.size) for k, r in zip(kinds, results, strict=True)]
+        results, _ = self.run(accelerate(function, self.options))
+        return [Summary(k).with_rows(r, self.size) for k, r in zip(kinds, results, strict=True)]
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()
 
 
 def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:
-    """Rows as users give them: an array, a masked array, or a list with ``None`` and ragged rows."""
+    """The column of an array, a masked array, or a list with ``None`` and ragged rows."""
+    if (
+        type(data) is np.ndarray
+        and data.dtype == numpy_dtype(wanted.dtype)
+        and wanted.dtype not in TEXT
+    ):
+        return conform(data, wanted, name, batch)
     if isinstance(data, np.ma.MaskedArray):
         mask = np.ma.getmaskarray(data).reshape(len(data), data[0].size if len(data) else 0)
         batch.fail(

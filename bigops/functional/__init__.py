@@ -4,13 +4,14 @@ from bigops.functional import arithmetic, control, manipulation, random, statist
 from bigops.functional import operators as operators
 from bigops.functional.arithmetic import *  # noqa: F403
 from bigops.functional.control import *  # noqa: F403
+from bigops.functional.einsum import einsum
 from bigops.functional.manipulation import *  # noqa: F403
 from bigops.functional.random import *  # noqa: F403
 from bigops.functional.statistics import *  # noqa: F403
 from bigops.functional.text import *  # noqa: F403
 from bigops.functional.windows import *  # noqa: F403
 
-__all__: list[str] = []
+__all__: list[str] = ["einsum"]
 __all__ += arithmetic.__all__
 __all__ += control.__all__
 __all__ += manipulation.__all__

@@ -51,7 +51,7 @@ def _extreme(primitive: Primitive) -> Callable[..., Value]:
     def function(x: Any, y: Any, *, ties: str = "split") -> Value:
         """The elementwise extreme, or NaN where either side is.
 
-        At a tie the gradient is ``"split"`` in half, or goes whole to the ``"first"`` or ``"both"``.
+        At a tie the gradient is ``"split"`` in half, or goes to the ``"first"`` or to ``"both"``.
         """
         check_choice("ties", ties, ("split", "first", "both"))
         return primitive(*as_values(x, y), ties=ties)

@@ -34,9 +34,8 @@ def _branch(name: str, index: Value, branches: Sequence[Callable[..., Any]], ope
     args, mark = tree.map_leaves(as_value, operands), next_serial()
     results = [branch(*args) for branch in branches]
     if len(outlines := {tree.outline(result) for result in results}) > 1:
-        raise GraphError(
-            f"{name}: the branches must return the same structure, not {' and '.join(sorted(outlines))}."
-        )
+        found = " and ".join(sorted(outlines))
+        raise GraphError(f"{name}: the branches must return the same structure, not {found}.")
     aligned = [as_values(*group) for group in zip(*map(tree.leaves, results), strict=True)]
     for group in aligned:
         if not all(
@@ -88,7 +87,7 @@ def while_loop(
         after = tree.leaves(apply(body_fn, state))
         if len(after) != len(state):
             raise GraphError(
-                f"while_loop: the body must return the state's {len(state)} values, not {len(after)}."
+                f"while_loop: the body must return {len(state)} values, not {len(after)}."
             )
         return [as_value(new, old.dtype) for new, old in zip(after, state, strict=True)]
 

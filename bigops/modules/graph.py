@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, Final
 
@@ -11,15 +11,14 @@ import numpy as np
 
 from bigops.backends import accelerate
 from bigops.core import tree
-from bigops.core.columns import NULL
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, inline
-from bigops.core.interpreter import Batch, without_bad_rows
+from bigops.core.function import Function, Rule, inline
+from bigops.core.interpreter import without_bad_rows
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
 from bigops.core.table import Table
 from bigops.core.types import compatible
-from bigops.driver.memory import MemoryDataset, to_array, to_column
+from bigops.driver.memory import MemoryDataset, to_array
 from bigops.driver.passes import Driver
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
@@ -78,6 +77,14 @@ class Graph(Module):
 
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
         return f"Graph({inputs} -> {', '.join(f'{n}: {show(o)}' for n, o in self.outputs.items())})"
+
+    def _repr_svg_(self) -> str:
+        """The steps as `run` and the Python workers take them. Notebooks show this."""
+        from bigops.driver.drawing import Picture
+        from bigops.driver.steps import Step, steps
+
+        program = accelerate(self._per_row(None), Options())
+        return Picture(self.inputs, self.outputs, Step("graph", steps=steps(program))).svg()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return from_parts, to_parts(self)
@@ -147,23 +154,22 @@ class Graph(Module):
             return self.select(outputs).run(
                 inputs, on_error=on_error, device=device, threads=threads
             )
-        function, options = self._function, Options(threads, device)
-        batch = Batch.of(_row_count(self, inputs), on_error)
-        columns = [
-            to_column(inputs[p.name], p.type, p.name, batch) if p in function.used else NULL
-            for p in self.inputs
-        ]
-        program = self._prepared.get(options)
+        options = Options(threads, device)
+        dataset = MemoryDataset(inputs, _row_count(self, inputs), on_error, options)
+        program = self._prepared.get((threads, device))
         if program is None:
-            resolved = self._per_row(Driver(MemoryDataset(columns, batch, options)))
-            program = accelerate(resolved, options)
+            program = accelerate(self._per_row(Driver(dataset)), options)
             if not self._needs_dataset:
-                self._prepared[options] = program
+                self._prepared[threads, device] = program
+        results, batch = dataset.run(program)
         arrays = list(inputs.values())
-        results = without_bad_rows(batch.run(program, columns), batch)
-        for column, value in zip(results, function.results, strict=True):
+        for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):
             arrays.append(to_array(column, value.type, batch.size, arrays))
-        found: dict[str, Any] = tree.refill(dict(self.outputs), arrays[len(inputs) :])
+        made = iter(arrays[len(inputs) :])
+        found = {
+            name: next(made) if isinstance(output, Value) else tree.refill(output, made)
+            for name, output in self.outputs.items()
+        }
         if batch.errors is not None:
             found[ERROR_COLUMN] = np.array([batch.errors.get(i) for i in range(batch.size)], object)
         return found
@@ -216,7 +222,7 @@ class Graph(Module):
         return profile(self.select(outputs), df, inputs, **options)
 
     def freeze(self, df: DataFrame, inputs: Any = None, **options: Any) -> Graph:
-        """A per-row graph, with every ``bo.rows`` value computed on `df` and its branches decided."""
+        """A per-row graph, with the ``bo.rows`` values computed on `df` and branches decided."""
         from bigops.spark.plan import freeze
 
         return freeze(self, df, inputs, **options)
@@ -228,19 +234,22 @@ class Graph(Module):
         keep: Sequence[str] = (),
         **options: Any,
     ) -> DataFrame:
-        """The columns `keep` plus the outputs, with the Python workers reading Parquet themselves."""
+        """The columns `keep` plus the outputs, with the workers reading Parquet themselves.
+
+        It takes the options of `transform`, and a pyarrow `filesystem`.
+        """
         from bigops.spark.files import transform_files
 
         return transform_files(self, spark, os.fspath(path), keep, **options)
 
     def udf(self, outputs: Outputs = None, **options: Any) -> Any:
-        """An Arrow-backed UDF of the inputs in order. One output is a column, and several a struct."""
+        """An Arrow-backed UDF of the inputs in order. Several outputs make a struct."""
         from bigops.spark.udf import graph_udf
 
         return graph_udf(self.select(outputs), **options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that ``bo.load`` opens. An earlier file stays whole until this one is."""
+        """Write one file for ``bo.load``. An earlier file stays whole until this one is."""
         from bigops.interop.saved import save
 
         save(self, path)
@@ -263,9 +272,8 @@ def _argument(arg: Value, param: Input) -> Value:
 
 
 def _row_count(graph: Graph, inputs: Mapping[str, Any]) -> int:
-    if missing := [
-        p.name for p in graph.inputs if p in graph._function.used and p.name not in inputs
-    ]:
+    used = graph._function.used
+    if missing := [p.name for p in graph.inputs if p.name not in inputs and p in used]:
         raise GraphError(f"run needs the inputs {missing}, but got only {list(inputs)}.")
     try:
         counts = {p.name: len(inputs[p.name]) for p in graph.inputs if p.name in inputs}
@@ -291,15 +299,18 @@ def to_parts(graph: Graph) -> tuple[Function, dict[str, Any]]:
     return graph._function.returning([*graph._function.results, *graph.layers.values()]), names
 
 
-def from_parts(function: Function, names: Mapping[str, Any]) -> Graph:
-    """The inverse of `to_parts`."""
+def from_parts(
+    function: Function, names: Mapping[str, Any], rules: Callable[[], Rule] | None = None
+) -> Graph:
+    """The inverse of `to_parts`. `rules` are as in `inline`."""
     pairs = zip(names["inputs"], function.params, strict=True)
     inputs = [Input(name, param.dtype, param.shape) for name, param in pairs]
-    results = iter(inline(function, inputs))
+    results = iter(inline(function, inputs, rules))
 
     def filled(nesting: Any) -> Any:
         return next(results) if nesting is None else Table({k: filled(v) for k, v in nesting})
 
     outputs = dict(filled(names["outputs"]).items())
     layers = dict(zip(names["layers"], results, strict=True))
-    return Graph(inputs, outputs, layers=layers, metadata=names["metadata"])
+    metadata = {name: {**entries} for name, entries in names["metadata"].items()}
+    return Graph(inputs, outputs, layers=layers, metadata=metadata)

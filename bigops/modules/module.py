@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
-from bigops.core.interpreter import Batch
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value
 from bigops.core.table import Table
 from bigops.driver.memory import MemoryDataset, to_array
 from bigops.driver.passes import Driver
 from bigops.transforms.grad import backward
-from bigops.transforms.regions import Options
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -46,12 +44,16 @@ class Module:
         entries = list(input) if isinstance(input, Table) else [input]
         signature = inspect.signature(self.build)
         try:
-            signature.bind(*entries)
+            bound = signature.bind(*entries)
         except TypeError:
             names = ", ".join(str(p).split(":")[0] for p in signature.parameters.values())
             wanted = "one tensor" if len(signature.parameters) == 1 else f"T({names})"
             got = f"a Table of {len(entries)}" if isinstance(input, Table) else "one tensor"
             raise GraphError(f"takes {wanted}, but got {got}. Pass exactly that.") from None
+        for name, given in bound.arguments.items():
+            tensor = str(signature.parameters[name].annotation).startswith("Value")
+            if tensor and Table in map(type, given if isinstance(given, tuple) else [given]):
+                raise GraphError(f"takes a tensor as {name}, but got a Table. Pick one entry.")
         return self.build(*entries)
 
     def __call__(self, *inputs: Any) -> Any:
@@ -66,7 +68,7 @@ class Module:
         return evaluate(self(input))
 
     def backward(self, input: Any, grad_output: Any) -> Any:
-        """The gradient of the input, given that of the output. Entries that are not floats get 0."""
+        """The gradient of the input, given that of the output. It is 0 for what is not a float."""
         return evaluate(backward(self, as_activity(input), as_activity(grad_output)))
 
     def transform(
@@ -101,7 +103,7 @@ def as_activity(data: Any) -> Any:
 def evaluate(values: Any) -> Any:
     """The arrays behind a nest of values that depend on no input. The dataset is one row."""
     results: list[Value] = [as_value(leaf) for leaf in tree.leaves(values)]
-    batch = Batch(1)
-    function = Driver(MemoryDataset([], batch, Options())).resolve(Function((), tuple(results)))
-    columns = zip(batch.run(function, []), results, strict=True)
+    dataset = MemoryDataset({})
+    found, _ = dataset.run(Driver(dataset).resolve(Function((), tuple(results))))
+    columns = zip(found, results, strict=True)
     return tree.refill(values, (to_array(c, v.type, 1, ())[0, ...] for c, v in columns))

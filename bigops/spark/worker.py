@@ -56,7 +56,7 @@ class Job:
         key = (self.shipment.digest, options)
         if key not in _programs:
             function = accelerate(self.shipment.open(), options)
-            _programs[key] = Program(function, max(1, BATCH_BYTES // _widest_row(function)))
+            _programs[key] = Program(function, max(1, BATCH_BYTES // widest_row(function)))
             if len(_programs) > _KEPT_PROGRAMS:
                 _programs.popitem(last=False)
         _programs.move_to_end(key)
@@ -65,7 +65,7 @@ class Job:
     def results(
         self, batches: Iterable[Sequence[pa.Array]], meter: Meter | None = None
     ) -> Iterator[tuple[Batch, list[Column]]]:
-        """The results for each slice of the batches. Arrays past the readers only count the rows."""
+        """The results for each slice of the batches. Arrays past the readers only count rows."""
         program = self.program()
         for arrays in batches:
             for start in range(0, len(arrays[0]), program.most_rows):
@@ -122,7 +122,7 @@ def _limit_threads(threads: int) -> None:
     pa.set_cpu_count(threads)
 
 
-def _widest_row(function: Function) -> int:
+def widest_row(function: Function) -> int:
     """The bytes of the largest value of one row."""
     values = [*function.params, *(value for node in function.walk() for value in node.outputs)]
     sizes = (

@@ -46,7 +46,7 @@ class Backend:
 def _run_region(batch: Batch, *args: Column, body: Function, run: Runner, **_: str) -> Any:
     if batch.meter and body.depth:  # Only the interpreter counts the rows of each branch.
         return batch.run(body, args)
-    if not any(isinstance(arg, Pieces) for arg in args):
+    if Pieces not in map(type, args):
         return run(*args) or batch.run(body, args)
     parts: list[list[Piece]] = [[] for _ in body.results]
     left = np.ones(batch.size, bool)

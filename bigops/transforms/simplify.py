@@ -8,24 +8,25 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.columns import NULL, Column, Pieces
+from bigops.core.errors import GraphError
 from bigops.core.function import Function, Rule, bodies, copy, rewrite
-from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PARAMETER, constant, constant_value, null
 from bigops.primitives import elementwise, shapes
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.training import in_training
+from bigops.transforms.budget import MOST_GROWTH, Folder, TooCostly
 
 _SMALL: Final = 64  # Constants up to this size are compared by value, and others by identity.
-_MOST_GROWTH: Final = 1 << 16  # Elements that folding may add to what has to be shipped.
 
 
 def simplify(function: Function) -> Function:
     """An equivalent function with less to do. Trainable parameters become constants."""
+    folder = Folder(function)
     # One round can enable another: a dropped result of one branch frees that of an earlier one.
     while True:
-        before, function = _size(function), rewrite(function, _rule)
+        before, function = _size(function), rewrite(function, lambda: _rule(folder))
         if _size(function) >= before:
             return function
 
@@ -34,13 +35,13 @@ def _size(function: Function) -> int:
     return sum(len(node.outputs) for node in function.walk())
 
 
-def _rule() -> Rule:
+def _rule(folder: Folder) -> Rule:
     seen: dict[Hashable, Sequence[Value]] = {}
 
     def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
         primitive = CONSTANT if node.primitive is PARAMETER else node.primitive
         if primitive.retrace:
-            return None if primitive is switch else _folded(node, inputs)
+            return None if primitive is switch else _folded(node, inputs, folder)
         if not primitive.pure and primitive is not over_rows:
             return None
         key = (primitive, *map(id, inputs), *((k, _key(v)) for k, v in node.attrs.items()))
@@ -48,7 +49,9 @@ def _rule() -> Rule:
             if node.primitive is PARAMETER:
                 seen[key] = CONSTANT.bind(**node.attrs)
             else:
-                seen[key] = _shortcut(node, inputs) or _folded(node, inputs) or copy(node, inputs)
+                seen[key] = (
+                    _shortcut(node, inputs) or _folded(node, inputs, folder) or copy(node, inputs)
+                )
         return seen[key]
 
     return rule
@@ -88,20 +91,23 @@ def _shortcut(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     return inputs if unchanged else None
 
 
-def _folded(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+def _folded(node: Node, inputs: Sequence[Value], folder: Folder) -> Sequence[Value] | None:
     if not inputs or any(v.node.primitive not in (CONSTANT, NULL_CONSTANT) for v in inputs):
         return None
     inner = (inside for body in bodies(node) for inside in body.walk())
     if not all(found.primitive.pure for found in (node, *inner)):
         return None
     arrays = [constant_value(value) for value in inputs]
-    batch = Batch.of(1, "null")
-    with np.errstate(all="ignore"):
-        results = batch.apply(node, [NULL if array is None else array[None] for array in arrays])
+    folder.errors = {}
+    try:
+        with np.errstate(all="ignore"):
+            results = folder.apply(node, [NULL if a is None else a[None] for a in arrays])
+    except (TooCostly, GraphError, MemoryError):
+        return None
     given = sum(array.size for array in arrays if array is not None)
     made = sum(result.size for result in results if not isinstance(result, Pieces))
     # A failure is left for run time, where it may be in a branch that no row takes.
-    if batch.errors or made > given + _MOST_GROWTH:
+    if folder.errors or made > given + MOST_GROWTH:
         return None
     return [as_constant(column, value) for column, value in zip(results, node.outputs, strict=True)]
 

@@ -233,7 +233,10 @@ def test_u24_dots(check):
 def test_u25_case(spark, check):
     graph = unary(lambda x: x + 1, "Price", "float64")
     df = check(graph, "price double", [[1.0, 2.0]], {"y": [2.0, 3.0]}).select("price")
-    with configured(spark, {"spark.sql.caseSensitive": True}), counted_jobs(spark) as jobs:
-        with pytest.raises(bo.GraphError, match=r"no column 'Price'.*\['price'\]"):
-            graph.transform(df)
+    with (
+        configured(spark, {"spark.sql.caseSensitive": True}),
+        counted_jobs(spark) as jobs,
+        pytest.raises(bo.GraphError, match=r"no column 'Price'.*\['price'\]"),
+    ):
+        graph.transform(df)
     assert not jobs

@@ -30,8 +30,9 @@ def _lowered(
     query, results = lower(function, sources, prefix)
     sqls, error = [result.sql for result in results], None
     if query.failures:
-        messages = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
-        error = query.name(messages, max(failure.level for failure in query.failures))
+        error = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
+        if len(sqls) > 1:
+            error = query.name(error, max(failure.level for failure in query.failures))
         if on_error == "raise":
             text = f"concat('BadRowError: ', {error}, {literal(RAISE_ADVICE, 'string')})"
             sqls = [f"IF({error} IS NULL, {sql}, raise_error({text}))" for sql in sqls]
@@ -53,12 +54,12 @@ def project(
     if on_error == "null":
         sqls = [f"IF({error} IS NULL, {sql}, NULL)" if error else sql for sql in sqls]
         sqls, types = [*sqls, error or "NULL"], [*types, "string"]
-    columns = [F.expr(f"CAST({sql} AS {kind})") for sql, kind in zip(sqls, types, strict=True)]
+    sqls = [f"CAST({sql} AS {kind})" for sql, kind in zip(sqls, types, strict=True)]
     if len(query.levels) <= _MOST_OPEN_LEVELS and not query.element_operations:
-        return df, columns
-    names = [f"{prefix}r{i}" for i in range(len(columns))]
-    together = F.struct(*(column.alias(name) for column, name in zip(columns, names, strict=True)))
-    return evaluated_once(df, together, f"{prefix}r"), [F.col(f"{prefix}r")[name] for name in names]
+        return df, list(map(F.expr, sqls))
+    together = F.expr(f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})")
+    columns = [F.col(f"{prefix}r.r{i}") for i in range(len(sqls))]
+    return evaluated_once(df, together, f"{prefix}r"), columns
 
 
 def aggregate(

@@ -44,21 +44,15 @@ def _input(q: Query, column: str, source: Source) -> Expr:
         raise Inexpressible(f"reading {source.data_type.simpleString()} as the input {wanted}")
     x = Expr(f"<<{column}>>" if depth else column, found, frozenset([f"{column} IS NULL"]))
     if isinstance(source.data_type, st.ArrayType):
-        size = Expr(f"size({column})", "int64", x.nulls)
-        if wanted.static:
-            message = shape_message(name, wanted.shape, "[{}]")
-            x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
+        array = replace(x, sql=column)
         if source.data_type.containsNull:
-            # The compiled search gives false only without nulls, which spares most rows the lambda.
-            rare = {"bool": True, "string": "\0", "bytes": b"\0"}.get(found, -113)
-            quick = f"array_contains({column}, CAST({literal(rare, found)} AS {element.simpleString()})) <=> FALSE"
-            bad = Expr(
-                f"(NOT ({quick}) AND exists({column}, {q.prefix}v -> {q.prefix}v IS NULL))",
-                "bool",
-                x.nulls,
-                level=x.level,
+            x = q.failing(x, _holds_null(q, array, element), null_element_message(name))
+        if wanted.static:
+            size, message = (
+                q("size({0})", "int64", array),
+                shape_message(name, wanted.shape, "[{}]"),
             )
-            x = q.failing(x, bad, null_element_message(name))
+            x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
     if found in INTEGER and found != "int64":
         x = q("CAST({0} AS BIGINT)", found, x)
     if found == wanted.dtype:
@@ -74,6 +68,14 @@ def _input(q: Query, column: str, source: Source) -> Expr:
         back = scalars.converted(q, result, "int64" if found in INTEGER else found)
         kept = q("{0} = {1}", "bool", x, back)
     return q.failing(result, q("NOT {0}", "bool", kept), value_message(name, wanted.dtype, "{}"), x)
+
+
+def _holds_null(q: Query, array: Expr, element: st.DataType) -> Expr:
+    # The compiled search is false only without nulls, which spares most rows the lambda.
+    rare = {"bool": True, "string": "\0", "bytes": b"\0"}.get(array.dtype, -113)
+    sought = f"CAST({literal(rare, array.dtype)} AS {element.simpleString()})"
+    slow = f"exists({{0}}, {q.prefix}v -> {q.prefix}v IS NULL)"
+    return q(f"NOT (array_contains({{0}}, {sought}) <=> FALSE) AND {slow}", "bool", array)
 
 
 def _call(q: Query, function: Function, args: Sequence[Expr]) -> list[Expr]:

@@ -17,6 +17,13 @@ from bigops.core.types import FLOAT, INTEGER
 
 _MOST_INLINE: Final = 60  # Operations in one expression, before it gets a name of its own.
 _MOST_IN_LAMBDA: Final = 500
+_SQL_TYPES: Final = {
+    "bool": "BOOLEAN",
+    "float32": "FLOAT",
+    "float64": "DOUBLE",
+    "string": "STRING",
+    "bytes": "BINARY",
+}
 _ELEMENT: Final = re.compile(r"<<(\w+)>>")
 
 
@@ -25,21 +32,15 @@ class Inexpressible(Exception):
 
 
 def sql_type(dtype: str) -> str:
-    names = {
-        "bool": "BOOLEAN",
-        "float32": "FLOAT",
-        "float64": "DOUBLE",
-        "string": "STRING",
-        "bytes": "BINARY",
-    }
-    if dtype not in names and dtype not in INTEGER:
+    if dtype not in _SQL_TYPES and dtype not in INTEGER:
         raise Inexpressible(f"the dtype {dtype}")
-    return names.get(dtype, "BIGINT")
+    return _SQL_TYPES.get(dtype, "BIGINT")
 
 
 def literal(value: Any, dtype: str) -> str:
     if dtype in ("string", "bytes"):  # In hexadecimal, no text can become SQL.
-        return f"CAST(X'{(value.encode() if dtype == 'string' else value).hex()}' AS {sql_type(dtype)})"
+        data = value.encode() if dtype == "string" else value
+        return f"CAST(X'{data.hex()}' AS {sql_type(dtype)})"
     if dtype in FLOAT:
         text = (
             repr(float(np.dtype(dtype).type(value)))
@@ -152,7 +153,7 @@ class Query:
         return Expr(f"<<{name}>>" if vector else name, whole.dtype, nulls, 0, whole.level + 1)
 
     def holds(self, condition: Expr) -> Expr:
-        """A boolean that is false, never null, where `condition` is null or its branch is not taken."""
+        """Whether the row takes this branch and `condition` is true. It is never null."""
         parts: Iterable[str] = [str(self.path or "TRUE"), f"NOT {condition.is_null}", condition.sql]
         level = max(condition.level, self.path.level if self.path else 0)
         return self.shared(Expr(f"({' AND '.join(parts)})", "bool", size=1, level=level))
@@ -165,7 +166,9 @@ class Query:
             found = found and self.first_where(found, elements)
         failed = self.holds(bad)
         before, _, after = message.rpartition("{}") if found else ("", "", message)
-        text = f"concat({literal(before, 'string')}, {found or literal('', 'string')}, {literal(after, 'string')})"
+        text = literal(after, "string")
+        if found:
+            text = f"concat({literal(before, 'string')}, {found}, {text})"
         level = max(failed.level, found.level if found else 0)
         self.failures.append(Expr(f"IF({failed}, {text}, NULL)", "string", level=level))
         return replace(

@@ -120,7 +120,8 @@ _OPPOSED: Final = "{0} != 0 AND ({0} < 0) != ({1} < 0)"
 
 
 def _remainder(q: Query, x: Expr, y: Expr) -> Expr:
-    template = f"IF({{0}} = 0, IF({{1}} < 0, -abs({{0}}), abs({{0}})), IF({_OPPOSED}, {{0}} + {{1}}, {{0}}))"
+    zero = "IF({1} < 0, -abs({0}), abs({0}))"
+    template = f"IF({{0}} = 0, {zero}, IF({_OPPOSED}, {{0}} + {{1}}, {{0}}))"
     return q(template, x.dtype, _fmod(q, x, y), y)
 
 
