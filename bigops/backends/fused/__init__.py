@@ -46,7 +46,7 @@ def _reason(nodes: Sequence[Node], options: Options) -> str | None:
 
 
 def _runner(function: Function, options: Options) -> Runner:
-    if all(compilable(node) for node in function.nodes if node.inputs):
+    if all(map(compilable, function.nodes)):
         return _LOOPS.runner(function, options)
     cut = partition(rewrite(function, lambda: _forest_region), _LOOPS, options)
     return Tiled(cut, widest(function), options.threads)

@@ -6,6 +6,8 @@ to just before the smallest, so every test is whether a key lies in one range on
 A slot is one node as four words: its feature, the range's start, the range's span, and the slot to
 go to if the key is inside. Otherwise the walk goes to the slot after that one. A leaf spans all
 keys and points to itself, and its start is its row of values. Slot t is the root of tree t.
+
+Slots are addressed in words, and a feature by its place among the interleaved keys of eight rows.
 """
 
 from __future__ import annotations
@@ -50,10 +52,10 @@ def _tables(forest: Forest) -> tuple[Array, Array, Array]:
     nodes = np.concatenate([forest.roots, children[inner].reshape(-1)])
     pair = len(forest.roots) + 2 * (np.cumsum(inner) - 1)
     slots = np.empty((len(nodes), 4), keys.dtype)
-    slots[:, 0] = np.searchsorted(used, feature[nodes])
+    slots[:, 0] = 8 * np.searchsorted(used, feature[nodes])
     slots[:, 1] = np.where(inner, start, children[:, 0].astype(keys.dtype))[nodes]
     slots[:, 2] = np.where(inner, span, keys.dtype.type(ones))[nodes]
-    slots[:, 3] = np.where(inner[nodes], pair[nodes], np.arange(len(nodes)))
+    slots[:, 3] = 4 * np.where(inner[nodes], pair[nodes], np.arange(len(nodes)))
 
     height, below = np.zeros(len(feature), np.int8), children[inner].T
     for _ in range(_SHALLOW + 1):

@@ -11,13 +11,13 @@ from numpy import int64, uint64
 from bigops.backends.fused.scalars import load, select, store, to_rank
 
 
-@njit(inline="always")
+@njit(forceinline=True, _nrt=False)
 def _step(slots: Any, keys: Any, row: int, at: Any) -> Any:
-    """The slot after `at`. Positions in `slots` count its words, of which a slot has four."""
+    """The slot after `at`."""
     word = keys.dtype.type
     key = load(keys, 1, row + int64(load(slots, 0, at)))
     fails = word(key - load(slots, 0, at + 1)) > load(slots, 0, at + 2)
-    return 4 * (int64(load(slots, 0, at + 3)) + int64(fails))
+    return int64(load(slots, 0, at + 3)) + 4 * int64(fails)
 
 
 def kernel(
@@ -35,7 +35,8 @@ def kernel(
         for i in range(count):
             for j in range(stride):
                 found = load(x, 2, (first + i) * size + load(used, 3, j)) + np.float32(0)
-                store(keys, 1, i * stride + j, select(found == found, to_rank(found), nan))
+                key = select(found == found, to_rank(found), nan)
+                store(keys, 1, (i & ~7) * stride + 8 * j + (i & 7), key)
             for j in range(width):
                 store(scores, 4, (first + i) * width + j, load(start, 5, j))
         for tree in range(len(sure)):
@@ -46,13 +47,13 @@ def kernel(
                 while True:
                     for _ in range(abs(steps)):
                         a = _step(slots, keys, row, a)
-                        b = _step(slots, keys, row + stride, b)
-                        c = _step(slots, keys, row + 2 * stride, c)
-                        d = _step(slots, keys, row + 3 * stride, d)
-                        e = _step(slots, keys, row + 4 * stride, e)
-                        f = _step(slots, keys, row + 5 * stride, f)
-                        g = _step(slots, keys, row + 6 * stride, g)
-                        h = _step(slots, keys, row + 7 * stride, h)
+                        b = _step(slots, keys, row + 1, b)
+                        c = _step(slots, keys, row + 2, c)
+                        d = _step(slots, keys, row + 3, d)
+                        e = _step(slots, keys, row + 4, e)
+                        f = _step(slots, keys, row + 5, f)
+                        g = _step(slots, keys, row + 6, g)
+                        h = _step(slots, keys, row + 7, h)
                     if steps >= 0:
                         break
                     spans = load(slots, 0, a + 2)

@@ -205,10 +205,14 @@ def is_view(node: Node) -> bool:
     return index is not None and size is not None and -size <= index < size
 
 
+def _numeric(node: Node) -> bool:
+    return all(v.dtype in _DTYPES and 0 not in v.shape for v in (*node.inputs, *node.outputs))
+
+
 def compilable(node: Node) -> bool:
     """Whether `lower` takes the node."""
     name = node.primitive.name
-    if any(v.dtype not in _DTYPES or 0 in v.shape for v in (*node.inputs, *node.outputs)):
+    if not _numeric(node):
         return False
     if node.primitive is switch:
         return _cheap(node)
@@ -216,25 +220,34 @@ def compilable(node: Node) -> bool:
         return _known(node) in (2, 3)
     if node.primitive.elementwise and name in _expressions(node.inputs[-1].dtype):
         return True
-    return name in _COMPOSITES or name == "concat" or is_view(node)
+    return name in _COMPOSITES or name in ("concat", "constant") or is_view(node)
 
 
 def _cheap(node: Node) -> bool:
     """Whether every row may run every branch: that is quick, and nobody can tell."""
-    values, work = [*node.inputs, *node.outputs], 0
-    if not all(value.type.static for value in values):
-        return False
+    budget = _CHEAP_BRANCHES * _size(node)
     for inner in (inner for branch in node.attrs["branches"] for inner in branch.walk()):
-        types = [value.type for value in inner.inputs]
-        if inner.primitive is CONSTANT and inner.outputs[0].dtype in _DTYPES or is_view(inner):
-            if not all(v.type.static and 0 not in v.shape for v in inner.outputs):
-                return False
-            continue
-        picks = inner.primitive is switch and types[0].dtype != "bool"
-        if picks or not compilable(inner) or inner.primitive.can_fail(*types, **inner.attrs):
+        if not _static(inner) or not _harmless(inner):
             return False
-        work += max(elements(value.type) for value in (*inner.inputs, *inner.outputs))
-    return work <= _CHEAP_BRANCHES * max(elements(value.type) for value in values)
+        if inner.inputs and not is_view(inner) and (budget := budget - _size(inner)) < 0:
+            return False
+    return _static(node)
+
+
+def _harmless(node: Node) -> bool:
+    """Whether the node compiles and cannot fail. What is in its branches is not looked at."""
+    types = [value.type for value in node.inputs]
+    if node.primitive is switch:
+        return _numeric(node) and types[0].dtype == "bool" and len(node.attrs["branches"]) > 1
+    return compilable(node) and (is_view(node) or not node.primitive.can_fail(*types, **node.attrs))
+
+
+def _static(node: Node) -> bool:
+    return all(value.type.static for value in (*node.inputs, *node.outputs))
+
+
+def _size(node: Node) -> int:
+    return max((elements(value.type) for value in (*node.inputs, *node.outputs)), default=0)
 
 
 def elements(of: TensorType) -> int:
