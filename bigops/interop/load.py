@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from bigops.core.errors import ModelError
-from bigops.interop.saved import read
+from bigops.interop.saved import OTHER_FORMATS, read
 from bigops.modules import Graph
 
 
@@ -16,6 +16,10 @@ def load(path: str | os.PathLike[str]) -> Graph:
     No code in the file is ever run.
     """
     file = Path(path)
+    if "://" in os.fspath(path):
+        raise ModelError(
+            f"Cannot open {path}: a model is read from the driver's disk. Copy it there."
+        )
     try:
         with (file / "saved_model.pb" if file.is_dir() else file).open("rb") as stream:
             saved = stream.read(4) == b"PK\x03\x04"
@@ -31,4 +35,6 @@ def load(path: str | os.PathLike[str]) -> Graph:
         from bigops.interop.tensorflow import import_tensorflow
 
         return import_tensorflow(file)
+    if not saved:
+        raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")
     return read(file)

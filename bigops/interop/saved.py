@@ -6,6 +6,7 @@ import base64
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 from collections.abc import Iterator
@@ -16,32 +17,38 @@ from typing import IO, Any, Final
 import numpy as np
 
 from bigops.core.errors import ModelError
-from bigops.core.function import Body, flatten, unflatten
+from bigops.core.function import Body, flatten, rewrite, unflatten
 from bigops.core.ir import PRIMITIVES
 from bigops.core.types import BOOL, NUMBER, Array, as_array
+from bigops.interop.limits import Effort, check_nesting, check_size, too_deep
 from bigops.modules.graph import Graph, from_parts, to_parts
 
 VERSION: Final = 1
-MAX_JSON_BYTES: Final = 256 << 20
-MAX_NODES: Final = 500_000
+OTHER_FORMATS: Final = (
+    "bigops opens its own saved graphs, .onnx and .pb files, and SavedModel folders. "
+    "Export any other model to ONNX."
+)
 _GRAPH: Final = "graph.json"
+_HOLD_CODE: Final = {"numpy_function", "region", "over_batch"}
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A scratch file that takes the place of `path` once it is written whole."""
-    target = Path(path)
-    scratch = target.with_name(f".{target.name}.{uuid.uuid4().hex}.tmp")
+    target = Path(os.path.realpath(path))  # A link goes on pointing to the file.
+    scratch = target.parent / f".bigops-{uuid.uuid4().hex}.tmp"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
+        if target.is_file():
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     except OSError as error:
-        raise ModelError(f"Cannot write {target}: {error.strerror}. Choose another path.") from None
+        raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
     finally:
-        if scratch.exists():
+        if os.path.exists(scratch):
             scratch.unlink()
 
 
@@ -51,8 +58,18 @@ def save(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 
 def write(graph: Graph, file: IO[bytes]) -> None:
+    try:
+        _write(graph, file)
+    except ModelError as error:
+        raise ModelError(f"Cannot save the graph: {error}") from None
+
+
+def _write(graph: Graph, file: IO[bytes]) -> None:
+    """Whatever `read` would refuse is refused here, while the graph can still be changed."""
     function, names = to_parts(graph)
     records, top = flatten(function)
+    effort = Effort(len(records))
+    rewrite(unflatten((records, top), effort.check), effort.rules)
     with zipfile.ZipFile(file, "w") as archive:
         entries: dict[int, str] = {}
 
@@ -80,8 +97,8 @@ def write(graph: Graph, file: IO[bytes]) -> None:
             if attr is None or isinstance(attr, int | float | str):
                 return attr
             raise ModelError(
-                f"Cannot save a graph that holds Python code ({getattr(attr, '__name__', attr)}), "
-                "since loading never runs code. Build that step from bigops functions instead."
+                f"it holds Python code ({getattr(attr, '__name__', attr)}), "
+                "and loading never runs code. Build that step from bigops functions instead."
             )
 
         nodes = [
@@ -94,38 +111,63 @@ def write(graph: Graph, file: IO[bytes]) -> None:
             "nodes": nodes,
             "main": encode(top),
         }
-        archive.writestr(zipfile.ZipInfo(_GRAPH), json.dumps(document))
+        try:
+            text = json.dumps(document)
+        except (TypeError, ValueError) as error:
+            raise ModelError(f"its metadata must be plain JSON. {error}.") from None
+        check_size(len(text), len(nodes))
+        check_nesting(json.loads(text))
+        archive.writestr(zipfile.ZipInfo(_GRAPH), text)
 
 
 def read(file: str | os.PathLike[str] | IO[bytes]) -> Graph:
+    name = file if isinstance(file, str | os.PathLike) else "the graph"
     try:
         with zipfile.ZipFile(file) as archive:
-            return _read(archive)
+            return _read(archive, _document(archive))
     except ModelError as error:
-        raise ModelError(f"Cannot load {file}: {error}") from None
+        raise ModelError(f"Cannot load {name}: {error}") from None
     except Exception as error:  # Whatever a damaged file trips, the remedy is the same.
         raise ModelError(
-            f"Cannot load {file}: it is damaged, or not a saved bigops graph "
-            f"({type(error).__name__}: {str(error)[:200]}). Save it again."
+            f"Cannot load {name}: it is damaged, or not a saved bigops graph "
+            f"({type(error).__name__}: {str(error)[:200]}). Save or copy it again."
         ) from None
 
 
-def _read(archive: zipfile.ZipFile) -> Graph:
-    # Nothing is compressed, so what is read is never larger than the file.
-    if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.infolist()):
+def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
+    if _GRAPH not in archive.namelist():
+        raise ModelError(f"it is a zip file, but has no {_GRAPH}. {OTHER_FORMATS}")
+    # Nothing is compressed and no entries overlap, so what is read is never larger than the file.
+    entries = archive.infolist()
+    if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
         raise ModelError("it is compressed, which a saved graph never is. Use the original file.")
-    if archive.getinfo(_GRAPH).file_size > MAX_JSON_BYTES:
-        raise ModelError(f"its description is past the limit of {MAX_JSON_BYTES >> 20} MiB.")
-    document = json.loads(archive.read(_GRAPH))
+    if sum(max(entry.file_size, entry.compress_size) for entry in entries) > archive.start_dir:
+        raise ValueError("its entries are larger than the file")
+    check_size(archive.getinfo(_GRAPH).file_size)
+    try:
+        document: dict[str, Any] = json.loads(archive.read(_GRAPH))
+    except RecursionError:
+        raise too_deep() from None
+    if document["format"] != "bigops" or not document["version"] >= 1:
+        raise ValueError("its format or version is not one of ours")
     if document["version"] > VERSION:
         raise ModelError(
             f"it has format version {document['version']}, and this bigops reads up to {VERSION}. "
             "Upgrade bigops."
         )
-    if len(document["nodes"]) > MAX_NODES:
-        raise ModelError(f"it is past the limit of {MAX_NODES:,} nodes.")
-    if unknown := sorted({node[0] for node in document["nodes"]} - PRIMITIVES.keys()):
-        raise ModelError(f"it uses primitives that this bigops lacks: {unknown}. Upgrade bigops.")
+    check_size(0, len(document["nodes"]))
+    check_nesting(document)
+    used = {node[0] for node in document["nodes"]}
+    if used & _HOLD_CODE:
+        raise ValueError("it has a node that is never saved")
+    if unknown := sorted(used - PRIMITIVES.keys()):
+        raise ModelError(
+            f"it uses primitives that this bigops lacks: {str(unknown)[:200]}. Upgrade bigops."
+        )
+    return document
+
+
+def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Graph:
     arrays: dict[str, Array] = {}
 
     def decode(attr: Any) -> Any:
@@ -155,4 +197,6 @@ def _read(archive: zipfile.ZipFile) -> Graph:
         (name, inputs, {key: decode(attr) for key, attr in attrs.items()})
         for name, inputs, attrs in document["nodes"]
     )
-    return from_parts(unflatten((records, decode(document["main"]))), document)
+    effort = Effort(len(document["nodes"]))
+    function = unflatten((records, decode(document["main"])), effort.check)
+    return from_parts(function, document, effort.rules)
