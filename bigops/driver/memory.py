@@ -15,7 +15,7 @@ from bigops.core.conform import check_convertible, conform
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
-from bigops.core.types import TEXT, Array, TensorType, as_array, numpy_dtype
+from bigops.core.types import INTEGER, TEXT, Array, TensorType, as_array, numpy_dtype
 from bigops.driver.summaries import Summary
 from bigops.transforms.regions import Options
 
@@ -69,6 +69,8 @@ def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:
         try:
             column = _tensor(items, wanted, name)
         except GraphError:
+            return _row_by_row(items, wanted, name, batch)
+        if column.dtype.kind == "f" and wanted.dtype in INTEGER:  # NumPy may have rounded them.
             return _row_by_row(items, wanted, name, batch)
     return conform(column, wanted, name, batch)
 

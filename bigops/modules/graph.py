@@ -265,7 +265,7 @@ def _argument(arg: Value, param: Input) -> Value:
     value = as_value(arg, param.dtype)
     if value.dtype != param.dtype or not compatible(value.shape, param.shape):
         raise GraphError(
-            f"the input {param.name!r} takes {param.type}, but got {value.type}. Cast or reshape it."
+            f"the input {param.name!r} takes {param.type}, not {value.type}. Cast or reshape it."
         )
     sizes = zip(param.shape, value.shape, strict=True)
     return ensure_shape(value, tuple(found if size is None else size for size, found in sizes))

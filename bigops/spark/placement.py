@@ -20,8 +20,8 @@ from bigops.spark.worker import Job
 
 # Spark interprets a lambda for each element. Past this many operations, Python is quicker.
 _MOST_ELEMENT_OPERATIONS: Final = 24
-# Each level is a projection, and deeper plans take longer to optimise than Python takes to run.
-_MOST_LEVELS: Final = 64
+# Past this many projections Spark's generated method is too long for the JVM to compile.
+_MOST_LEVELS: Final = 24
 
 Item = TypeVar("Item")
 

@@ -67,7 +67,7 @@ def test_rows_may_be_masked_flat_or_absent():
 
 def test_a_list_keeps_large_integers_beside_floats():
     k = bo.Input("k", "int64")
-    found = bo.Graph([k], {"k": k}).run({"k": [2**53 + 1, 2.0, 2**63]}, on_error="null")
+    found = bo.Graph([k], {"k": k}).run({"k": [2**53 + 1, 2.0, 2.5]}, on_error="null")
     assert found["k"].tolist() == [2**53 + 1, 2, None]
 
 

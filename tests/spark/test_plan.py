@@ -56,12 +56,10 @@ def test_a_chain_of_ifs_makes_a_plan_of_linear_size(stored):
             y = bo.cond(y > i, lambda y: y * 0.5 + 2, lambda y: y + 1.25, y)
         return bo.Graph([a], {"y": y})
 
-    short, long = (
-        chained(n).transform(stored, engine="catalyst").where("y > 0") for n in (50, 200)
-    )
+    short, long = (chained(n).transform(stored, engine="catalyst").where("y > 0") for n in (15, 60))
     sizes = [len(df._jdf.queryExecution().optimizedPlan().toString()) for df in (short, long)]
     assert sizes[1] < 20 * sizes[0]  # The text is indented, which alone makes it quadratic.
-    assert cells(long, "y") == chained(200).run({"a": [1, 2, 3]})["y"].tolist()
+    assert cells(long, "y") == chained(60).run({"a": [1, 2, 3]})["y"].tolist()
 
 
 def test_users_text_stays_text(spark):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any, Final
 
@@ -21,6 +22,7 @@ from bigops.spark.sources import Source, free_prefix
 
 # A filter on an output is rewritten in terms of the inputs, which grows with each level.
 _MOST_OPEN_LEVELS: Final = 3
+_MOST_DEAD_NAMES: Final = 12
 
 
 def _lowered(
@@ -36,13 +38,32 @@ def _lowered(
         if on_error == "raise":
             text = f"concat('BadRowError: ', {error}, {literal(RAISE_ADVICE, 'string')})"
             sqls = [f"IF({error} IS NULL, {sql}, raise_error({text}))" for sql in sqls]
+    return _with_levels(df, query, function, sources, [*sqls, error or ""]), query, sqls, error
+
+
+def _with_levels(
+    df: DataFrame,
+    query: Query,
+    function: Function,
+    sources: Sequence[Source | None],
+    last: Sequence[str],
+) -> DataFrame:
     pairs = enumerate(zip(function.params, sources, strict=True))
-    df = df.select(
-        "*", *(s.column.alias(f"{prefix}p{i}") for i, (p, s) in pairs if s and p in function.used)
-    )
-    for level in filter(None, query.levels):
+    inputs = {f"{query.prefix}p{i}": s.column for i, (p, s) in pairs if s and p in function.used}
+    df = df.select("*", *(column.alias(name) for name, column in inputs.items()))
+    levels, live = list(filter(None, query.levels)), set(inputs)
+    last_use = {
+        name: i
+        for i, sqls in enumerate([*(level.values() for level in levels), last])
+        for name in re.findall(rf"{query.prefix}[pv]\d+", " ".join(sqls))
+    }
+    for i, level in enumerate(levels):
+        # Spark's analysis slows with the width of every projection below, so dead names go.
+        if len(dead := [name for name in live if last_use.get(name, 0) < i]) >= _MOST_DEAD_NAMES:
+            df, live = df.drop(*dead), live.difference(dead)
         df = df.selectExpr("*", *(f"{sql} AS {name}" for name, sql in level.items()))
-    return df, query, sqls, error
+        live.update(level)
+    return df
 
 
 def project(
