@@ -67,7 +67,9 @@ class Function:
 
     @cached_property
     def depth(self) -> int:
-        return max((body.depth + 1 for node in self.nodes for body in bodies(node)), default=0)
+        """How deep its branches and loops nest. A back end's region is neither."""
+        inner = ((node, body) for node in self.nodes for body in bodies(node))
+        return max((body.depth + bool(node.primitive.retrace) for node, body in inner), default=0)
 
     @cached_property
     def schedule(self) -> list[tuple[Node, list[Value]]]:

@@ -15,26 +15,35 @@ def load(path: str | os.PathLike[str]) -> Graph:
 
     No code in the file is ever run.
     """
-    file = Path(path)
+    kind = source_format(path)
+    if kind == "onnx":
+        from bigops.interop.onnx import import_onnx
+
+        return import_onnx(path)
+    if kind == "tensorflow":
+        from bigops.interop.tensorflow import import_tensorflow
+
+        return import_tensorflow(path)
+    return read(path)
+
+
+def source_format(path: str | os.PathLike[str]) -> str:
+    """``"saved"``, ``"onnx"`` or ``"tensorflow"``. A saved graph may have any name."""
     if "://" in os.fspath(path):
         raise ModelError(
             f"Cannot open {path}: a model is read from the driver's disk. Copy it there."
         )
+    file = Path(path)
     try:
         with (file / "saved_model.pb" if file.is_dir() else file).open("rb") as stream:
-            saved = stream.read(4) == b"PK\x03\x04"
+            if stream.read(4) == b"PK\x03\x04":
+                return "saved"
     except OSError as error:
         raise ModelError(
             f"Cannot open {error.filename}: {error.strerror}. Check the path."
         ) from None
-    if not saved and file.suffix.lower() == ".onnx":
-        from bigops.interop.onnx import import_onnx
-
-        return import_onnx(file)
-    if not saved and (file.is_dir() or file.suffix.lower() == ".pb"):
-        from bigops.interop.tensorflow import import_tensorflow
-
-        return import_tensorflow(file)
-    if not saved:
-        raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")
-    return read(file)
+    if file.is_dir() or file.suffix.lower() == ".pb":
+        return "tensorflow"
+    if file.suffix.lower() == ".onnx":
+        return "onnx"
+    raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")

@@ -85,4 +85,4 @@ def _summarise(
     summaries = [Summary(kind) for kind in kinds]
     for batch, columns in job.results(batch.columns for batch in batches):
         summaries = [s.with_rows(c, batch.size) for s, c in zip(summaries, columns, strict=True)]
-    yield pa.record_batch({"summaries": [pickle.dumps(summaries)]})
+    yield pa.RecordBatch.from_pydict({"summaries": [pickle.dumps(summaries)]})

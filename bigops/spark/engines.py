@@ -57,7 +57,7 @@ def through_python(
 ) -> tuple[DataFrame, list[Column]]:
     """`df` with the temporary column `name`, and the job's results as columns of that frame."""
     spark, columns = df.sparkSession, [source.column for source in sources] or [F.lit(True)]
-    results = [F.col(name)[field.name] for field in fields]
+    results = [F.col(f"{name}.{field.name}") for field in fields]
     if engine == "pandas":
         call = _pandas_call(spark, sources, job, fields)
         results = [_with_nan(column, f.dataType) for column, f in zip(results, fields, strict=True)]
@@ -84,17 +84,19 @@ def _mapped(
     df: DataFrame, columns: Sequence[Column], job: Job, fields: st.StructType, name: str
 ) -> DataFrame:
     """Before PySpark 4.1, Arrow arrays are only to be had by sending every column through."""
-    count, names = len(df.columns), df.columns
+    count = len(df.columns)
 
     def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             if len(batch):
                 result = pa.concat_arrays(list(structs(job, [batch.columns[count:]], fields)))
-                yield pa.RecordBatch.from_arrays([*batch.columns[:count], result], [*names, name])
+                yield pa.RecordBatch.from_arrays([*batch.columns[:count], result], names)
 
-    fed = df.select("*", *(c.alias(f"{name}_{i}") for i, c in enumerate(columns)))
-    returns = st.StructType([*df.schema.fields, st.StructField(name, fields)])
-    return fed.mapInArrow(portable(df.sparkSession, task), returns)
+    # mapInArrow looks each column up by name, and trips on dots and on names that repeat.
+    fed = df.select("*", *columns).toDF(*(f"c{i}" for i in range(count + len(columns))))
+    returns = st.StructType([*fed.schema.fields[:count], st.StructField(name, fields)])
+    names = returns.names
+    return fed.mapInArrow(portable(df.sparkSession, task), returns).toDF(*df.columns, name)
 
 
 def _pandas_call(
