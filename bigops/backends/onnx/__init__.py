@@ -1,7 +1,16 @@
 """Primitives lowered to ONNX with the rows as a leading axis, for ONNX Runtime and for export."""
 
 # Each of these adds its rules to the table.
-from bigops.backends.onnx import control, elementwise, opaque, reductions, shapes, trees, windows  # noqa: F401
+from bigops.backends.onnx import (  # noqa: F401
+    control,
+    elementwise,
+    lookups,
+    opaque,
+    reductions,
+    shapes,
+    trees,
+    windows,
+)
 from bigops.backends.onnx.backend import BACKEND
 from bigops.backends.onnx.devices import check_device, gpu_index
 

@@ -23,16 +23,10 @@ if TYPE_CHECKING:
     from bigops.backends.onnx.session import Session
 
 _HEAVY: Final = {"matmul": "a matrix product", "conv": "a convolution"}
-# These have an ONNX form for export, but the interpreter runs them better.
-_LEFT_ALONE: Final = {
-    "argwhere",
-    "erfc",
-    "opaque",
-    "parameter",
-    "scatter",
-    "sum_to",
-    "tree_ensemble",
-}
+# These have an ONNX form for export, but run better in NumPy or numba.
+_LEFT_ALONE: Final = frozenset(
+    "argwhere erfc fft find_key opaque parameter position_in scatter sum_to tree_ensemble".split()
+)
 
 # Rough seconds, which decide only when a session starts: once the interpreter has spent as long.
 _TO_IMPORT: Final = 0.1
@@ -114,7 +108,7 @@ class Cost:
 
     def tile(self, threads: int, device: str) -> int:
         """Rows that fit the cache, or more where reading the weights would cost more than that."""
-        wanted = max(_CACHE_BYTES * threads, self.largest_factor)
+        wanted = max(_CACHE_BYTES * threads, 4 * self.largest_factor)
         return max(
             1, min(wanted if device == "cpu" else _MOST_BYTES, _MOST_BYTES) // self.row_bytes
         )

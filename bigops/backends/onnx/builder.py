@@ -12,6 +12,7 @@ import numpy as np
 from bigops.core.types import Array, as_array, numpy_dtype
 
 OPSET: Final = 20
+_ML_OPSET: Final = 3
 
 _SINGLE: Final = ("float32",)
 _FLOATS: Final = ("float32", "float64")
@@ -23,7 +24,7 @@ _KERNELS: Final = {
         "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Sinh Tan": _SINGLE,
         "AveragePool Conv ConvTranspose GlobalAveragePool GRU LSTM RNN": _SINGLE,
         "Ceil Clip Cos Exp Floor Log LogSoftmax MaxPool Pow Relu Round": _FLOATS,
-        "Sigmoid Sin Softmax Sqrt Tanh LayerNormalization ReduceMean": _FLOATS,
+        "DFT Sigmoid Sin Softmax Sqrt Tanh LayerNormalization ReduceMean": _FLOATS,
         "Abs Add Div Max Min Mod Mul Neg Sign Sub Equal Less LessOrEqual Where": _WIDE,
         "ArgMax ArgMin CumSum MatMul ReduceMax ReduceMin ReduceProd ReduceSum": _WIDE,
         "Pad TopK": _WIDE,
@@ -91,10 +92,10 @@ class Wire:
         if not axes:
             return self
         wanted = self.builder.constant(ints(*axes))
-        # A Squeeze of a ragged axis also checks its size, so only an Unsqueeze is undone.
-        if self.source and self.source.kind == inverse == "Unsqueeze":
-            operand, undone = self.source.inputs
-            if operand and undone is wanted:
+        # ONNX Runtime would not fuse across such a pair, as in a layer normalisation.
+        if self.source and self.source.kind == inverse:
+            operand, *undone = self.source.inputs
+            if operand and undone == [wanted]:
                 return operand
         return self.op(kind, wanted)
 
@@ -190,6 +191,7 @@ class Builder:
     ) -> list[Wire]:
         """Add a node as it is, with one result for each of `dtypes`."""
         domain, _, kind = kind.rpartition(".")
+        self.opsets.setdefault(domain, _ML_OPSET)
         results = [self.wire(dtype) for dtype in dtypes]
         self.scope.operators.append(Operator(kind, inputs, results, attrs, domain))
         for result in results:

@@ -159,6 +159,12 @@ RULES.update(
 )
 
 
+@lowers("fft")
+def _fft(site: Site, x: Tensor, *, inverse: bool) -> Tensor:
+    signals = x.stacked().wire.unsqueeze(0)  # DFT needs a batch axis.
+    return x.stacked().holding(signals.op("DFT", inverse=int(inverse)).squeeze(0))
+
+
 @lowers("matmul")
 def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
     # With one side shared, the whole batch is a single matrix product.

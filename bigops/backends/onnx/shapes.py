@@ -67,6 +67,8 @@ def _expand_dims(site: Site, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
 
 @lowers("squeeze")
 def _squeeze(site: Site, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
+    # The Squeeze itself may be dropped, together with an Unsqueeze after it.
+    _ensure_shape(site, x, shape=tuple(1 if i in axes else None for i in range(x.ndim)))
     x = x.along()
     if x.varies and not x.lead and 0 in axes:
         return stacked(x.wire.squeeze(*sorted(axes)[1:]))

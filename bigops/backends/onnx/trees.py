@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -18,8 +18,6 @@ from bigops.functional.manipulation import broadcast_to, full, shape, take, take
 from bigops.functional.statistics import any as some
 from bigops.primitives.indexing import scatter
 from bigops.primitives.trees import COMBINE, Forest, tree_of
-
-_DOMAIN: Final = "ai.onnx.ml"
 
 
 @lowers("tree_ensemble")
@@ -56,8 +54,7 @@ def _regressor(forest: Forest, matrix: Wire) -> Wire:
         "target_weights": forest.values[forest.children[leaves, 0]],
     }
     attrs = {name: array.ravel().tolist() for name, array in arrays.items()}
-    matrix.builder.opsets.setdefault(_DOMAIN, 3)
-    return matrix.op(f"{_DOMAIN}.TreeEnsembleRegressor", n_targets=forest.width, **attrs)
+    return matrix.op("ai.onnx.ml.TreeEnsembleRegressor", n_targets=forest.width, **attrs)
 
 
 def _walked(forest: Forest, x: Value) -> Value:

@@ -5,8 +5,11 @@ import pytest
 
 import bigops as bo
 from bigops.functional import windows
+from bigops.primitives.fourier import fft
 from bigops.primitives.indexing import gather, scatter
+from bigops.primitives.lookup import position_in
 from bigops.primitives.shapes import sum_to
+from bigops.primitives.strings import find_key
 from tests.backends.onnx.compare import (
     awkward,
     check,
@@ -173,6 +176,19 @@ def test_empty_ragged_axes():
     check(build, normal(3, 2), ragged=True, falls_back=True)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int64", "float32", "float64", "string"])
+def test_lookups(dtype):
+    x = np.array(["é", "", "b", "a"], object) if dtype == "string" else awkward(dtype)
+    check(lambda v: [position_in(v, keys=keys) for keys in (x[[0, 3, 1, 3]], x[:0])], x[:, None])
+    if dtype not in FLOATS:
+        check(lambda v: find_key(v, keys=np.unique(x[1:])), x)
+
+
+@pytest.mark.parametrize("shape", [(8, 2), (1, 5, 2), (3, 1, 2)])
+def test_fourier_transforms(shape):
+    check(lambda x: [fft(x, inverse=False), fft(x, inverse=True)], normal(3, *shape))
+
+
 WINDOWS = [
     {},
     {"strides": 2, "pads": 1},
@@ -234,6 +250,7 @@ def test_fused_convolutions_and_pooling_keep_nan(unusual):
         (lambda k: bo.cond(k > 0, lambda: 1, lambda: bo.check(k, k < 0, "Zero.")), [1, 0]),
         (lambda k: bo.while_loop(lambda k: k < 5, lambda k: k + 1, k, max_iterations=4), [1, 0]),
         (lambda k: bo.max(bo.arange(k)), [1, 0]),
+        (lambda k: bo.sum(bo.squeeze(bo.arange(k), 0)[None]), [1, 2]),
         (lambda k: bo.sum(bo.ensure_shape(bo.arange(k), (1,))), [1, 2]),
         (lambda k: bo.sum(bo.broadcast_to(bo.arange(k), (1,))), [1, 2]),
     ],
