@@ -165,7 +165,7 @@ def _entry(node: Node, operands: Sequence[Any]) -> Any:
     if node.primitive is elementwise.where and not isinstance(first, Value):
         return operands[1 if first else 2]
     # PyTorch's `expand` tests each size against -1.
-    if node.primitive is elementwise.equal and operands[1] is not first:
+    if node.primitive is elementwise.equal:
         negative = not isinstance(operands[1], Value) and operands[1] < 0
         if negative and is_size(first):
             return False

@@ -25,7 +25,7 @@ Results = tuple[tuple[str, Shape], ...]
 
 _DOMAINS: Final = ("", "ai.onnx.ml", "com.microsoft")
 # Their answer for a row would depend on the rows that the same session ran before.
-_RANDOM: Final = frozenset(
+RANDOM: Final = frozenset(
     """Bernoulli BiasDropout BitmaskBiasDropout BitmaskDropout Dropout Multinomial RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike""".split()
 )
@@ -47,7 +47,7 @@ def _check_model(model: bytes) -> None:
     (node,) = graph.node
     if node.domain not in _DOMAINS or node.op_type == "EPContext":  # That one loads a binary.
         raise GraphError(f"{node.op_type} of the domain {node.domain!r} is not allowed.")
-    if node.op_type in _RANDOM:
+    if node.op_type in RANDOM:
         raise GraphError(f"{node.op_type} is random, so a row's answer would not be its own.")
     tensors = list(graph.initializer)
     for attr in node.attribute:

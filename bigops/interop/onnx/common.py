@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from bigops import functional as bo
@@ -11,10 +14,6 @@ from bigops.core.ir import Value
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute
 from bigops.interop.folding import entries
 from bigops.interop.onnx.tensors import dtype_of
-
-
-class Refusal(ModelError):
-    """Raised by a rule for a node that must not fall back to ONNX Runtime either."""
 
 
 def output_count(node: SourceNode) -> int:
@@ -64,7 +63,15 @@ def accepting(*kinds: type) -> Callable[[Any], Any]:
 
 
 def known(items: Sequence[Any]) -> bool:
+    """Whether all of these entries are numbers, the same for every row."""
     return not any(isinstance(item, Value) for item in items)
+
+
+def product(sizes: Sequence[Any]) -> Any:
+    """The product of sizes, without a node for each factor that is known."""
+    ragged = [size for size in sizes if isinstance(size, Value)]
+    fixed = math.prod(size for size in sizes if not isinstance(size, Value))
+    return reduce(operator.mul, ragged if ragged and fixed == 1 else [*ragged, fixed])
 
 
 def axis_mask(axes: Sequence[Any], rank: int) -> Value:

@@ -8,7 +8,8 @@ from typing import Any, Final
 from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value, next_serial
-from bigops.core.types import normalise_axis
+from bigops.core.leaves import placeholder
+from bigops.core.types import TensorType, normalise_axis
 from bigops.interop.adapters import Rule, attribute
 from bigops.interop.folding import entries
 from bigops.interop.onnx.common import known
@@ -57,11 +58,11 @@ def iterate(
 ) -> tuple[list[Any], list[Value]]:
     """The last state, and the stacks of what each step emits.
 
-    ``step(i, state)`` gives the next state and what it emits. It runs `trips` times, or without
-    end if that is ``None``, and if `guarded` only while the first item of the state is true.
+    ``step(i, state)`` gives the next state and what it emits. It runs `trips` times. If `guarded`,
+    it runs only while the first item of the state is true, and `trips` may be ``None``.
     """
     # A trial step tells the types of what is emitted, and of the items of an empty sequence.
-    after, emitted = step(bo.take(bo.arange(1), bo.asarray(0)), list(init))
+    after, emitted = step(placeholder(TensorType("int64")), list(init))
     start = [_tensor(edge, like) for edge, like in zip(init, after, strict=True)]
     count = len(start)
 
@@ -92,8 +93,6 @@ def _loop(
 ) -> Any:
     trips = None if count is None else _scalar(count)
     trips = None if known([trips]) and (trips or 0) >= _UNBOUNDED else trips
-    if trips is None and going is None:
-        raise ModelError("it has neither a trip count nor a condition, so it never ends")
     first = True if going is None else _scalar(going)
 
     def step(i: Value, state: list[Any]) -> tuple[list[Any], Sequence[Value]]:
@@ -102,8 +101,10 @@ def _loop(
         endless.append(known([verdict := _scalar(again)]) and bool(verdict))
         return [bo.asarray(verdict, "bool"), *results[: len(init)]], results[len(init) :]
 
+    # The body's condition counts even if the node has none, as in ONNX Runtime. Exporters write
+    # `break` that way.
     endless: list[bool] = []
-    state, stacks = iterate(step, [bo.asarray(first, "bool"), *init], trips, going is not None)
+    state, stacks = iterate(step, [bo.asarray(first, "bool"), *init], trips, guarded=True)
     if trips is not None and known([trips, first]) and first and all(endless):
         stacks = [bo.ensure_shape(stack, (max(trips, 0), *stack.shape[1:])) for stack in stacks]
     return [*state[1:], *stacks]

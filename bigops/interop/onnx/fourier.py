@@ -63,6 +63,7 @@ def _count(size: Any) -> Any:
 def _stft(
     x: Value, window: Value | None = None, *, step: Any, length: Any, onesided: bool
 ) -> Value:
+    x = x[..., None] if x.ndim == 2 else x  # PyTorch leaves out the axis of a real signal.
     if length is None:
         length = bo.shape(x)[1] if window is None else bo.shape(window)[0]
     step, length = _count(step), _count(length)

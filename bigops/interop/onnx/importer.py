@@ -104,7 +104,11 @@ class _Batching:
             return None
         size, given = shape[self.axis], (declared_shape(declared) or ())[self.axis :][:1]
         found = size == self.size or (size is None and (open or given == (self.size,)))
-        return self.axis if found else None
+        if found:
+            return self.axis
+        # As in an LSTM's last state: a size that the file leaves free, but that is 1 for one row.
+        sizes = zip(declared_shape(declared) or (), shape, strict=False)
+        return next((i for i, pair in enumerate(sizes) if pair == (None, 1)), None)
 
     def feed(self, info: ValueInfoProto) -> tuple[Input, Value]:
         """An input of one row, and the same as the model sees it."""
@@ -117,8 +121,9 @@ class _Batching:
         if axis is None:
             return (whole := Input(info.name, dtype, shape)), whole
         row = Input(info.name, dtype, shape[:axis] + shape[axis + 1 :])
-        batch = bo.expand_dims(row, axis)
-        return row, batch if self.size == 1 else bo.take(batch, [0] * self.size, axis)
+        batch, sizes = bo.expand_dims(row, axis), list(bo.shape(row))
+        sizes.insert(axis, self.size)
+        return row, batch if self.size == 1 else bo.broadcast_to(batch, sizes)
 
     def row(self, value: Value, declared: TypeProto) -> Value:
         """A tensor of the model without its batch axis. One that has none is the row's whole."""

@@ -17,7 +17,7 @@ from bigops.core.errors import ModelError
 MAX_DEPTH: Final = 24  # Of subgraphs and function calls within one another.
 MAX_NODES: Final = 500_000  # With functions expanded.
 MAX_FILE_BYTES: Final = 2 << 30  # Protobuf's own limit.
-_LOOP_TRACES: Final = 3  # A loop's body is imported about this often, until its types settle.
+_LOOP_TRACES: Final = 4  # A loop's body is imported up to this often, until its types settle.
 
 Source = str | os.PathLike[str] | ModelProto
 FunctionKey = tuple[str, str, str]

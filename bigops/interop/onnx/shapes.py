@@ -21,8 +21,10 @@ from bigops.interop.onnx.common import (
     known,
     listed,
     output_count,
+    product,
     shape_vector,
 )
+from bigops.interop.onnx.sizes import solved
 from bigops.interop.onnx.tensors import as_constant, check_size
 from bigops.primitives.indexing import positions, window
 
@@ -62,17 +64,6 @@ def _eye_like(x: Value, *, dtype: str | None, k: int) -> Value:
     return bo.cast(rows[:, None] + k == columns, dtype or x.dtype)
 
 
-def product(sizes: Sequence[Any]) -> Any:
-    """The product of sizes, without a node for each factor that is known."""
-    ragged = [size for size in sizes if isinstance(size, Value)]
-    fixed = math.prod(size for size in sizes if not isinstance(size, Value))
-    return (
-        math.prod(ragged[1:], start=ragged[0] if fixed == 1 else ragged[0] * fixed)
-        if ragged
-        else fixed
-    )
-
-
 def _reshape(x: Value, *, shape: Sequence[Any], allow_zero: bool) -> Value:
     sizes, old = list(shape), bo.shape(x)
     for i, size in enumerate(sizes[: 0 if allow_zero else x.ndim]):
@@ -80,7 +71,7 @@ def _reshape(x: Value, *, shape: Sequence[Any], allow_zero: bool) -> Value:
             sizes[i] = size or old[i]
         elif not is_size(size):
             sizes[i] = bo.where(size == 0, old[i], size)
-    return bo.reshape(x, sizes)
+    return bo.reshape(x, solved(x, sizes))
 
 
 def _flatten(x: Value, *, axis: int) -> Value:

@@ -50,6 +50,10 @@ class WithMetadata:
     metadata: Mapping[str, Any]
 
 
+class Refusal(ModelError):
+    """Raised by a rule for a node that must not fall back to another way of importing it."""
+
+
 def unsupported_type(name: str) -> ModelError:
     return ModelError(f"Unsupported tensor type {name}. Export the model with another type")
 
@@ -121,7 +125,7 @@ def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path | None) -> A
 
 def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_MADE_ELEMENTS:
-        raise ModelError(
+        raise Refusal(
             f"a tensor of shape {list(shape)} is past the limit of {MAX_MADE_ELEMENTS:,} elements"
         )
 

@@ -17,7 +17,6 @@ from bigops.core.leaves import constant_value
 from bigops.interop.adapters import SourceNode
 from bigops.interop.folding import settle
 from bigops.interop.onnx import fallback
-from bigops.interop.onnx.common import Refusal
 from bigops.interop.onnx.model import (
     MAX_NODES,
     domain_of,
@@ -32,6 +31,7 @@ from bigops.interop.onnx.model import (
 from bigops.interop.onnx.registry import find_rule
 from bigops.interop.onnx.tensors import (
     Carried,
+    Refusal,
     WithMetadata,
     as_constant,
     read_tensor,
