@@ -1,0 +1,59 @@
+"""What ``bigops inspect`` prints."""
+
+from __future__ import annotations
+
+import importlib
+import textwrap
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from bigops.core.leaves import CONSTANT
+from bigops.driver.drawing import shown_types
+from bigops.driver.steps import node_name
+from bigops.interop.description import Description
+from bigops.interop.load import load
+from bigops.primitives.opaque import opaque
+
+
+def describe(path: Path) -> Description:
+    """The description of a model of any kind that ``bo.load`` opens."""
+    kind = (
+        "tensorflow"
+        if path.is_dir()
+        else {".onnx": "onnx", ".pb": "tensorflow"}.get(path.suffix.lower())
+    )
+    if kind:
+        found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
+        return found
+    graph = load(path)
+    nodes = [node for node in graph._function.walk() if node.primitive is not CONSTANT]
+    return Description(
+        "bigops graph, with the shapes of one row",
+        {value.name: str(value.type) for value in graph.inputs},
+        shown_types(graph.outputs),
+        Counter(map(node_name, nodes)),
+        Counter(node.attrs["op"] for node in nodes if node.primitive is opaque),
+    )
+
+
+def report(description: Description) -> str:
+    sections = {
+        "Inputs": [f"{name}: {found}" for name, found in description.inputs.items()],
+        "Outputs": [f"{name}: {found}" for name, found in description.outputs.items()],
+        f"Operators ({sum(description.operators.values())} nodes)": _counts(description.operators),
+        "Opaque (ONNX Runtime runs them one row at a time)": _counts(description.opaque),
+        "Unsupported": list(description.unsupported),
+    }
+    lines = [f"Format: {description.format}"]
+    for title, entries in sections.items():
+        lines += [f"{title}:{'' if entries else ' none'}", *(f"  {entry}" for entry in entries)]
+    # A name in the file must not send control codes to the terminal.
+    return "\n".join(line if line.isprintable() else repr(line)[1:-1] for line in lines)
+
+
+def _counts(counts: Mapping[str, int]) -> list[str]:
+    """The commonest first, wrapped between entries."""
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    text = ", ".join(f"{name} {count}".replace(" ", "\xa0") for name, count in ranked)
+    return [line.replace("\xa0", " ") for line in textwrap.wrap(text, 96)]

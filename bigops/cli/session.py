@@ -1,0 +1,128 @@
+"""The Spark session of a command, and a bar for its progress."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import IO, Final
+
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkRuntimeError
+from pyspark.sql import SparkSession
+from tqdm import tqdm
+
+from bigops.core.errors import BigOpsError
+from bigops.spark.session import own_errors
+
+_LOCAL: Final = {
+    "spark.master": "local[*]",
+    "spark.app.name": "bigops",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.memory": "4g",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
+_INSTALL_JAVA: Final = {
+    "darwin": "brew install --cask temurin@17",
+    "win32": "winget install EclipseAdoptium.Temurin.17.JDK",
+}.get(sys.platform, "sudo apt-get install default-jre-headless")
+
+
+@contextmanager
+def spark_session(conf: Mapping[str, str], verbose: bool = False) -> Iterator[SparkSession]:
+    """A session with settings of its own: in the running application, or else in a new one."""
+    running = SparkSession.getActiveSession()
+    if running:
+        spark = running.newSession()
+        for key, value in conf.items():
+            spark.conf.set(key, value)
+    elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master and the rest.
+        spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
+    else:
+        spark = _start_local({**_LOCAL, **conf}, verbose)
+    if not running:
+        # PySpark cancels its jobs on Ctrl-C, after which a half-written output is cleared away.
+        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
+    try:
+        with own_errors():
+            yield spark
+    finally:
+        if not running:
+            spark.stop()
+
+
+def _start_local(conf: Mapping[str, str], verbose: bool) -> SparkSession:
+    home = os.environ.get("JAVA_HOME")
+    if home and not shutil.which("java", path=os.path.join(home, "bin")):
+        raise BigOpsError(f"JAVA_HOME is {home}, which has no bin/java. Correct it or unset it.")
+    if not home and not shutil.which("java"):
+        raise BigOpsError(f"Spark needs Java 17 or later, and there is none. Run:\n{_INSTALL_JAVA}")
+    if not conf["spark.master"].startswith("local") or "SPARK_REMOTE" in os.environ:
+        raise BigOpsError(
+            "This command starts a local Spark only. For a cluster, give spark_jobs/score.py to "
+            "spark-submit. Leave out spark.master, and unset SPARK_REMOTE."
+        )
+    os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
+    builder = SparkSession.builder.config(map=dict(conf))
+    if verbose:
+        return builder.getOrCreate()
+    with tempfile.TemporaryFile() as log:
+        try:
+            with _children_write_to(log):
+                spark = builder.getOrCreate()
+        except PySparkRuntimeError:
+            log.seek(0)
+            said = [line for line in log.read().decode(errors="replace").splitlines() if line]
+            cause = [line.strip() for line in said if not line.startswith(("\tat ", "WARNING"))]
+            advice = f"It needs version 17 or later. If yours is older, run:\n{_INSTALL_JAVA}"
+            raise BigOpsError("\n".join(["Java did not start.", *cause[:3], advice])) from None
+    spark.sparkContext.setLogLevel("OFF")
+    return spark
+
+
+@contextmanager
+def _children_write_to(log: IO[bytes]) -> Iterator[None]:
+    """The JVM inherits standard error, and warns on it before any setting can silence it."""
+    saved = os.dup(2)
+    os.dup2(log.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+@contextmanager
+def progress(spark: SparkSession, label: str, show: bool | None) -> Iterator[None]:
+    """A bar of the tasks of the stages that run meanwhile. By default, only on a terminal."""
+    tracker, finished = spark.sparkContext.statusTracker(), threading.Event()
+    stages: set[int] = set()
+
+    def follow() -> None:
+        with suppress(Py4JError):  # The job itself reports a lost JVM.
+            while not finished.wait(0.1):
+                stages.update(tracker.getActiveStageIds())
+                found = [info for info in map(tracker.getStageInfo, stages) if info]
+                bar.total = sum(info.numTasks for info in found) or 1
+                bar.n = sum(info.numCompletedTasks for info in found)
+                bar.refresh()
+
+    with tqdm(desc=label, total=1, unit="task", disable=None if show is None else not show) as bar:
+        if bar.disable:
+            yield
+            return
+        thread = threading.Thread(target=follow, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            thread.join()
+        bar.n = bar.total

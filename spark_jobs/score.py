@@ -1,0 +1,9 @@
+"""``bigops run`` as a Spark application. It takes the same arguments and options.
+
+spark-submit --properties-file conf/spark-defaults.conf spark_jobs/score.py MODEL INPUT OUTPUT
+"""
+
+from bigops.cli.commands import run
+
+if __name__ == "__main__":
+    run()
