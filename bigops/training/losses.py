@@ -11,10 +11,19 @@ from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value
 from bigops.core.types import FLOAT, TensorType
 from bigops.modules import Graph
-from bigops.primitives import elementwise, reductions, shapes
+from bigops.primitives import elementwise, indexing, reductions, shapes
+from bigops.primitives.control import switch
 
 Measure = str | Callable[..., Any]
-_RESHAPES: Final = (shapes.expand_dims, shapes.reshape, shapes.squeeze, shapes.ensure_shape)
+_MOVES: Final = (
+    elementwise.cast,
+    indexing.gather,
+    indexing.strided,
+    shapes.ensure_shape,
+    shapes.expand_dims,
+    shapes.reshape,
+    shapes.squeeze,
+)
 
 
 def logits(prediction: Value, squash: Primitive) -> Value:
@@ -22,10 +31,17 @@ def logits(prediction: Value, squash: Primitive) -> Value:
     node = prediction.node
     if node.primitive is squash and node.attrs.get("axis") in (None, prediction.ndim - 1):
         return node.inputs[0]
-    if node.primitive in _RESHAPES:
-        inner = logits(node.inputs[0], squash)
-        if inner is not node.inputs[0]:
-            return node.primitive(inner, *node.inputs[1:], **node.attrs)
+    if node.primitive is switch:
+        branches, at = node.attrs["branches"], [v is prediction for v in node.outputs].index(True)
+        inner = tuple(b.returning([logits(b.results[at], squash)]) for b in branches)
+        if all(new.results[0] is not b.results[at] for new, b in zip(inner, branches, strict=True)):
+            return switch(*node.inputs, branches=inner)
+    if node.primitive in _MOVES:
+        moved, *rest = node.inputs
+        # A softmax's vectors must stay whole.
+        whole = squash.elementwise or moved.shape[-1:] == prediction.shape[-1:]
+        if whole and (found := logits(moved, squash)) is not moved:
+            return node.primitive(found, *rest, **node.attrs)
     return prediction
 
 

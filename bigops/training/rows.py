@@ -41,10 +41,16 @@ class PackedRows:
     partitions: int
     settings: Settings
 
-    def run(self, task: Callable[..., Sequence[Summary]], function: Function) -> list[Summary]:
-        """One job: ``task(program, blocks)`` on each partition, with its summaries merged."""
+    def run(
+        self, task: Callable[..., Sequence[Summary]], function: Function, again: bool = True
+    ) -> list[Summary]:
+        """One job: ``task(program, blocks)`` on each partition, with its summaries merged.
+
+        What is shipped stays on the executors, so a function that never runs `again` goes inline.
+        """
         spark = self.blocks.sparkSession
-        job = functools.partial(tasks.run, task, ship(spark, function), self.settings)
+        sent = ship(spark, function) if again else function
+        job = functools.partial(tasks.run, task, sent, self.settings)
         found = self.blocks.select("block").mapInArrow(portable(spark, job), tasks.RESULT)
         if self.partitions > _MOST_RESULTS:
             found = found.repartition(_MOST_RESULTS, "partition").sortWithinPartitions("partition")
@@ -60,7 +66,8 @@ class PackedRows:
             columns = function.params[len(shared) :]
             results = inline(function, [*map(constant, shared), *columns])
             function, shared = Driver(self).resolve(Function(columns, tuple(results))), ()
-        return self.run(functools.partial(tasks.summarise, kinds, shared), function)
+        task = functools.partial(tasks.summarise, kinds, shared)
+        return self.run(task, function, again=bool(shared))
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()

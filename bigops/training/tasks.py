@@ -29,7 +29,7 @@ from bigops.primitives.pooled import total_of_rows
 from bigops.spark.codec import Reader
 from bigops.spark.placement import Settings
 from bigops.spark.shipping import Shipment
-from bigops.spark.worker import _widest_row, task_options
+from bigops.spark.worker import task_options, widest_row
 from bigops.training.model import Layout
 
 BLOCK: Final = "partition int, rows long, block binary"
@@ -68,7 +68,9 @@ def _partition() -> int:
 
 def _record(**fields: Any) -> pa.RecordBatch:
     partition = pa.array([_partition()], pa.int32())
-    return pa.record_batch({"partition": partition, **{k: [v] for k, v in fields.items()}})
+    return pa.RecordBatch.from_pydict(
+        {"partition": partition, **{k: [v] for k, v in fields.items()}}
+    )
 
 
 def pack(
@@ -95,13 +97,14 @@ class Program:
 
 def run(
     task: Callable[..., Sequence[Summary]],
-    shipment: Shipment,
+    sent: Shipment | Function,
     settings: Settings,
     batches: Iterator[pa.RecordBatch],
 ) -> Iterator[pa.RecordBatch]:
     task_options(threads=settings.threads)
     blocks = (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
-    summaries = task(Program(shipment.open(), settings.on_error), blocks)
+    function = sent if isinstance(sent, Function) else sent.open()
+    summaries = task(Program(function, settings.on_error), blocks)
     yield _record(summaries=pickle.dumps(summaries))
 
 
@@ -121,7 +124,7 @@ def summarise(
     summaries = [Summary(kind) for kind in kinds]
     # Judged by the loss alone, since a pooled gradient takes its size once and not for each row.
     first = program.function.returning(program.function.results[:1])
-    size = max(1, _TILE_BYTES // _widest_row(first))
+    size = max(1, _TILE_BYTES // widest_row(first))
     for tile in (tile for block in blocks for tile in block.cut(size)):
         results = zip(summaries, program(shared, tile), strict=True)
         summaries = [summary.with_rows(column, tile.size) for summary, column in results]

@@ -98,7 +98,7 @@ def test_an_estimator_predicts_a_double_and_holds_out_marked_rows(spark):
 
 
 def test_misuse_is_refused_before_anything_is_written(spark, tmp_path):
-    with pytest.raises(bo.GraphError, match="no 'epochs'. It takes: .*maxIter"):
+    with pytest.raises(bo.GraphError, match=r"no 'epochs'\. It takes: .*maxIter"):
         GraphEstimator(epochs=3)
     with pytest.raises(bo.GraphError, match="no graph yet"):
         GraphTransformer().transform(spark.range(1))

@@ -6,14 +6,14 @@ import bigops as bo
 
 
 def differences(f, x, h=1e-6):
-    """The slopes of ``f(x)``, which is an array, along each element of `x`: [*x.shape, *f.shape]."""
+    """The slopes of the array ``f(x)`` along each element of `x`: [*x.shape, *f.shape]."""
     steps = h * np.eye(x.size).reshape(x.size, *x.shape)
     slopes = np.array([(f(x + step) - f(x - step)) / (2 * h) for step in steps])
     return slopes.reshape(x.shape + slopes.shape[1:])
 
 
 def check_rows(fn, *data, shapes=None, order=1, atol=1e-6):
-    """Check each row's gradient of `fn`, and gradients of it up to `order`. `data` is rows first."""
+    """Check each row's gradient of `fn`, and its gradients up to `order`. `data` is rows first."""
     shapes = shapes or [array.shape[1:] for array in data]
     xs = [bo.Input(f"x{i}", "float64", shape) for i, shape in enumerate(shapes)]
     feed = {x.name: array for x, array in zip(xs, data, strict=True)}
