@@ -16,10 +16,25 @@ from bigops.core.types import normalise_axis
 from bigops.functional.statistics import widened
 from bigops.modules import Module
 
-__all__ = """
-    CAddTable CAveTable CDivTable CMaxTable CMinTable CMulTable CSubTable CosineDistance DotProduct
-    FlattenTable JoinTable MM MV NarrowTable Pack SelectTable SplitTable
-""".split()
+__all__ = [
+    "CAddTable",
+    "CAveTable",
+    "CDivTable",
+    "CMaxTable",
+    "CMinTable",
+    "CMulTable",
+    "CSubTable",
+    "CosineDistance",
+    "DotProduct",
+    "FlattenTable",
+    "JoinTable",
+    "MM",
+    "MV",
+    "NarrowTable",
+    "Pack",
+    "SelectTable",
+    "SplitTable",
+]
 
 
 def table_of(input: Any) -> Table:

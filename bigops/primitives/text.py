@@ -14,6 +14,9 @@ from bigops.core.types import BOOL, INTEGER, NUMBER, TEXT, Array, TensorType, br
 from bigops.primitives.elementwise import align, flat
 from bigops.primitives.murmur import STRING_SEED, string_hashes
 
+NEGATIVE_BOUND: Final = "substring: a position or length cannot be {}."
+CUT_CHARACTER: Final = "substring: it cuts a character in two. Cast to bytes to allow that."
+
 
 def to_arrow(x: Array, dtype: str = "string") -> Any:
     """All the strings or bytes of `x` as one Arrow array, with 64-bit offsets."""
@@ -131,7 +134,7 @@ def _substring(x: Array, start: Array, length: Array) -> Array:
     import pyarrow as pa
 
     for bound in (start, length):
-        fail_where(bound < 0, "substring: a position or length cannot be {}.", bound)
+        fail_where(bound < 0, NEGATIVE_BOUND, bound)
     x, start, length = np.broadcast_arrays(*align(x, start, length))
     texts = to_arrow(x, "bytes" if x.size and isinstance(x.flat[0], bytes) else "string")
     offsets = offsets_of(texts)
@@ -143,7 +146,7 @@ def _substring(x: Array, start: Array, length: Array) -> Array:
     if texts.type == pa.large_string():
         following = np.append(np.frombuffer(data or b"", np.uint8), np.uint8(0))[bounds[:-1]]
         inside = (following & 0xC0 == 0x80).reshape(*x.shape, 2) & (length > 0)[..., None]
-        fail_where(inside, "substring: it cuts a character in two. Cast to bytes to allow that.")
+        fail_where(inside, CUT_CHARACTER)
     parts = pa.Array.from_buffers(texts.type, 2 * x.size, [None, pa.py_buffer(bounds), data])
     return _from_arrow(parts.take(np.arange(0, len(parts), 2)), x.shape)
 

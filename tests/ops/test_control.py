@@ -38,9 +38,9 @@ def test_switches_nest_and_carry_tables():
 def test_the_gradient_follows_the_edge_that_a_row_took():
     def slope(x):
         no, yes = ops.Switch()(x, x > 0)
-        return bo.grad(ops.Merge()(no * 3, bo.sqrt(yes)), [x])[0]
+        return bo.grad(ops.Merge()(no * (x + 3), bo.sqrt(yes)), [x])[0]
 
-    assert run(slope, [4, 0, -1], "float64")["y"].tolist() == [0.25, 3, 3]
+    assert run(slope, [4, 0, -1], "float64")["y"].tolist() == [0.25, 3, 1]
 
 
 def test_two_arrivals_at_a_merge_are_a_bad_row():
