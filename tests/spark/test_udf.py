@@ -1,0 +1,75 @@
+import math
+import struct
+
+import pytest
+from pyspark.sql import functions as F
+
+import bigops as bo
+from bigops.spark.session import HAS_ARROW_UDF
+from tests.random_graphs import assert_same
+from tests.spark.helpers import cells, frame
+
+UDF_ENGINES = ["arrow", "pandas"] if HAS_ARROW_UDF else ["pandas"]
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_sql_calls_a_registered_graph(spark, engine):
+    v, k = bo.Input("v", "float32", (2,)), bo.Input("k", "int64")
+    spark.udf.register("pick", bo.Graph([v, k], {"y": bo.sqrt(v[k])}).udf(engine=engine))
+    df = frame(spark, "v array<double>, k int", [[4.0, 9.0], [-1.0, 0.0], None], [1, 0, 0])
+    result = spark.sql("SELECT i, pick(v, k) AS y FROM {df}", df=df)
+    assert_same(cells(result, "y"), [3.0, math.nan, None])
+    assert dict(result.dtypes)["y"] == "float"
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_several_outputs_are_a_struct_and_bad_rows_get_a_message(spark, engine):
+    v, word = bo.Input("v", "int64", (2,)), bo.Input("word", "string")
+    outputs = {"twice": 2 * v, "parts": bo.T(bo.sum(v), word), "is a": word == "a"}
+    udf = bo.Graph([v, word], outputs).udf(engine=engine, on_error="null")
+    df = frame(spark, "v array<long>, word string", [[1, 2], [3], None], ["a", "b", None])
+    good, bad, null = cells(df.withColumn("out", udf("v", "word")), "out")
+    assert (good.twice, tuple(good.parts), good["is a"], good._error) == (
+        [2, 4], (3, "a"), True, None
+    )  # fmt: skip
+    assert (bad.twice, bad["is a"]) == (None, None)
+    assert bad._error == "Column 'v': expected shape [2], found [1]."
+    assert (null.twice, tuple(null.parts), null._error) == (None, (None, None), None)
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_packed_tensors_go_in_and_come_out(spark, engine):
+    m = bo.Input("m", "float32", (2, 1))
+    udf = bo.Graph([m], {"y": m + 1}).udf(engine=engine, layout="packed")
+    df = frame(spark, "m binary", [struct.pack("<2f", 1, 2), None])
+    assert cells(df.withColumn("y", udf("m")), "y") == [struct.pack("<2f", 2, 3), None]
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_large_longs_beside_a_null_are_exact_or_refused(spark, engine):
+    n = bo.Input("n", "int64")
+    udf = bo.Graph([n], {"y": n + 1}).udf(engine=engine)
+    result = frame(spark, "n long", [2**53 + 1, None]).withColumn("y", udf("n"))
+    try:
+        assert cells(result, "y") == [2**53 + 2, None]
+    except AssertionError:
+        raise
+    except Exception as error:
+        assert engine == "pandas" and "pandas rounded the large integers of 'n'" in str(error)
+
+
+def test_wrong_arguments_are_named(spark):
+    x = bo.Input("x", "float64")
+    udf, df = bo.Graph([x], {"y": x}).udf(), frame(spark, "x double", [1.0])
+    with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 2"):
+        df.select(udf("x", "x")).collect()
+    with pytest.raises(Exception, match="Unsupported tensor type .*string for the input 'x'"):
+        df.select(udf(F.lit("text"))).collect()
+
+
+def test_what_a_udf_cannot_do_points_to_what_can(spark):
+    x = bo.Input("x", "float64")
+    with pytest.raises(bo.GraphError, match=r"freeze\(df\).udf\(\)"):
+        bo.Graph([x], {"y": x - bo.rows.mean(x)}).udf()
+    with pytest.raises(bo.GraphError, match="Use transform"):
+        bo.Graph([x], {"y": x}).udf(engine="catalyst")
