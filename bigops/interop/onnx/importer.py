@@ -15,10 +15,11 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
-from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant_value
+from bigops.core.types import Shape
+from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, walk
 from bigops.interop.onnx.sequences import Items, Stacked
@@ -32,7 +33,6 @@ from bigops.interop.onnx.tensors import (
 from bigops.interop.onnx.translate import Scope, Translator, opsets_of
 from bigops.interop.problems import FAILED
 from bigops.modules import Graph
-from bigops.primitives import shapes
 
 
 def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
@@ -42,8 +42,6 @@ def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
     for that row alone. With ``batch_axis=None`` a whole input tensor is one row. Names are kept,
     and every inner tensor can be asked for as an output.
     """
-    if batch_axis is not None and (type(batch_axis) is not int or batch_axis < 0):
-        raise ModelError(f"batch_axis counts from 0, or is None, but got {batch_axis!r}.")
     model, file = read_model(path)
     graph, translator = _import(model, file, batch_axis)
     if graph is None:
@@ -71,43 +69,47 @@ def _inputs(model: ModelProto) -> list[ValueInfoProto]:
     return [info for info in model.graph.input if info.name not in weights]
 
 
+def _names(declared: TypeProto) -> list[str]:
+    return [dim.dim_param for dim in declared.tensor_type.shape.dim]
+
+
 @dataclass(frozen=True)
 class _Batching:
-    """Where a model keeps its batch: on `axis`, unless a tensor has one of `names` elsewhere."""
+    """Where a model keeps its batch: on `axis`, unless a tensor has its `name` elsewhere."""
 
     axis: int | None
-    names: frozenset[str] = frozenset()
-    size: int = 1
+    size: int
+    name: str | None
+    others: frozenset[str]  # The names of the sizes that lie beside the batch, such as a length.
 
     @staticmethod
     def of(inputs: Sequence[ValueInfoProto], axis: int | None) -> _Batching:
+        size = batch_size([declared_shape(info.type) for info in inputs], axis)
         if axis is None:
-            return _Batching(None)
-        dims = [d for info in inputs for d in info.type.tensor_type.shape.dim[axis : axis + 1]]
-        if axis and not dims:
+            return _Batching(None, size, None, frozenset())
+        named = [names for info in inputs if len(names := _names(info.type)) > axis]
+        if axis and not named:
             raise ModelError(f"no input has an axis {axis}. Pass another batch_axis")
-        # A larger fixed batch is baked into the model's constants, so copies of the row fill it.
-        size = 1 if any(dim.dim_value <= 1 for dim in dims) or not dims else dims[0].dim_value
-        return _Batching(axis, frozenset(dim.dim_param for dim in dims) - {""}, size)
+        name = next(filter(None, (names[axis] for names in named)), None)
+        beside = {other for names in named if names[axis] == name for other in names}
+        return _Batching(axis, size, name, frozenset(beside - {name, ""}))
 
-    def _named_axis(self, declared: TypeProto) -> int | None:
-        dims = declared.tensor_type.shape.dim
-        named = [i for i, dim in enumerate(dims) if dim.dim_param in self.names]
-        return self.axis if self.axis in named else next(iter(named), None)
-
-    def _axis(self, declared: TypeProto, shape: Sequence[int | None], open: bool) -> int | None:
-        """A tensor's batch axis, if any. `open` is whether an axis of unknown size counts."""
-        named = self._named_axis(declared)
-        if named is not None and named < len(shape) and shape[named] in (None, 1):
-            return named
-        if self.axis is None or self.axis >= len(shape):
+    def _axis(self, declared: TypeProto, shape: Shape, is_input: bool) -> int | None:
+        """The batch axis of a tensor that has `shape` at this batch size, if it has one."""
+        if (axis := self.axis) is None:
             return None
-        size, given = shape[self.axis], (declared_shape(declared) or ())[self.axis :][:1]
-        found = size == self.size or (size is None and (open or given == (self.size,)))
-        if found:
-            return self.axis
+        names, given = _names(declared), declared_shape(declared)
+        if given is None or len(given) != len(shape):
+            return axis if shape[axis : axis + 1] == (self.size,) else None
+        named = [i for i, name in enumerate(names) if name == self.name and shape[i] in (None, 1)]
+        if named:
+            return axis if axis in named else named[0]
+        if axis < len(shape):
+            free = (is_input and names[axis] not in self.others) or given[axis] == self.size
+            if shape[axis] == self.size or (shape[axis] is None and free):
+                return axis
         # As in an LSTM's last state: a size that the file leaves free, but that is 1 for one row.
-        sizes = zip(declared_shape(declared) or (), shape, strict=False)
+        sizes = zip(given, shape, strict=True)
         return next((i for i, pair in enumerate(sizes) if pair == (None, 1)), None)
 
     def feed(self, info: ValueInfoProto) -> tuple[Input, Value]:
@@ -117,22 +119,16 @@ class _Batching:
         dtype, shape = dtype_of(info.type.tensor_type.elem_type), declared_shape(info.type)
         if shape is None:
             raise ModelError("its rank is not declared. Give it a shape, whose sizes may be free")
-        axis = self._axis(info.type, shape, open=True)
+        axis = self._axis(info.type, shape, is_input=True)
         if axis is None:
             return (whole := Input(info.name, dtype, shape)), whole
         row = Input(info.name, dtype, shape[:axis] + shape[axis + 1 :])
-        batch, sizes = bo.expand_dims(row, axis), list(bo.shape(row))
-        sizes.insert(axis, self.size)
-        return row, batch if self.size == 1 else bo.broadcast_to(batch, sizes)
+        return row, with_batch(row, axis, self.size)
 
     def row(self, value: Value, declared: TypeProto) -> Value:
         """A tensor of the model without its batch axis. One that has none is the row's whole."""
-        axis = self._axis(declared, value.shape, open=False)
-        if axis is None:
-            return value
-        if value.node.primitive is shapes.expand_dims and value.node.attrs["axes"] == (axis,):
-            return value.node.inputs[0]
-        return bo.squeeze(value, axis) if self.size == 1 else bo.take(value, 0, axis)
+        axis = self._axis(declared, value.shape, is_input=False)
+        return value if axis is None else without_batch(value, axis, self.size)
 
     def output(self, found: Any, declared: TypeProto) -> Any:
         if isinstance(found, Carried):

@@ -136,6 +136,11 @@ def test_inputs_and_outputs_without_a_batch_axis_are_whole():
     assert [row.tolist() for row in found] == [[[0, 0], [1, 2]], [[0], [0]]]
 
 
+def test_a_length_on_the_first_axis_is_not_taken_for_the_batch():
+    model = parse("(float[N, L] x, float[L] w) => (float[N, L] y) { y = Mul(x, w) }")
+    assert bo.import_onnx(model).run({"x": [[1, 2]], "w": [[3, 4]]})["y"].tolist() == [[3, 8]]
+
+
 def test_a_local_function_takes_attributes_and_their_defaults():
     model = parse("""(float[N, 3] x) => (float[N, 3] y) {
         a = my.Leak<slope = 0.5>(x)
