@@ -94,7 +94,7 @@ def conv_transpose(
     rank = w.ndim - 2
     steps: dict[str, Any] = {"strides": _each(strides, rank), "dilations": _each(dilations, rank)}
     full = _apply(windows.conv_transpose, rank, x, w, groups=groups, **steps)
-    window, cut = Window(w.shape[2:], **steps), _pads(pads, rank)  # type: ignore[arg-type]
+    window, cut = Window(w.shape[2:], **steps), _pads(pads, rank)
     extra = _each(output_padding, rank)
     if len(extra) != rank or not (isinstance(cut, str) or len(cut) == 2 * rank):
         raise GraphError(f"conv_transpose: give pads and output_padding for {rank} spatial axes.")

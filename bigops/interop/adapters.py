@@ -11,6 +11,11 @@ from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.modules import Module
 
+__all__ = """
+    AttributeAdapter Rule SourceNode attribute choice constant_input depending_on differs element
+    equals fixed flag input_size
+""".split()
+
 _REQUIRED: Final[Any] = object()
 
 
@@ -68,7 +73,7 @@ class Rule:
         self,
         operation: Callable[..., Any],
         /,
-        ignore: Sequence[str] = (),
+        ignore: Any = (),  # Names. A narrower type would keep mypy from accepting `**fields`.
         **fields: AttributeAdapter,
     ) -> None:
         self.operation, self.ignore, self.fields = operation, frozenset(ignore), fields
@@ -133,14 +138,26 @@ def choice(
 
 
 def element(
-    name: str, index: int, fallback: int | None = None, default: Any = _REQUIRED
+    name: str,
+    index: int,
+    fallback: int | None = None,
+    default: Any = _REQUIRED,
+    *,
+    threshold: int | None = None,
 ) -> AttributeAdapter:
-    """One item of a list, or the one at `fallback` if the list is too short."""
-    return attribute(
-        name,
-        default,
-        lambda items: items[index if fallback is None or index < len(items) else fallback],
-    )
+    """One item of a list, or the one at `fallback` if the list is shorter than `threshold`.
+
+    By default that is when it has no item at `index`.
+    """
+    enough = max(index + 1, -index) if threshold is None else threshold
+
+    def convert(items: Sequence[Any]) -> Any:
+        at = index if fallback is None or len(items) >= enough else fallback
+        if not -len(items) <= at < len(items):
+            raise ModelError(f"{name}={list(items)} has no item {at}")
+        return items[at]
+
+    return attribute(name, default, convert)
 
 
 def input_size(position: int, axis: int) -> AttributeAdapter:
@@ -162,4 +179,10 @@ def depending_on(
     key: AttributeAdapter, adapters: Mapping[Any, AttributeAdapter]
 ) -> AttributeAdapter:
     """The adapter that `key` picks, such as an index that depends on the layout."""
-    return lambda node: adapters[key(node)](node)
+
+    def adapter(node: SourceNode) -> Any:
+        if (found := key(node)) not in adapters:
+            raise ModelError(f"{found!r} is not supported, only {list(adapters)}")
+        return adapters[found](node)
+
+    return adapter

@@ -117,11 +117,11 @@ class Window:
     def view(self, padded: Array, shape: Ints, writeable: bool = False) -> Array:
         """``[..., *kernel, *counts]`` over the framed copy of an array of `shape`."""
         spatial = tuple(range(padded.ndim - self.rank, padded.ndim))
-        every = sliding_window_view(padded, self.spans, spatial, writeable=writeable)  # type: ignore[call-overload]
+        every = sliding_window_view(padded, self.spans, spatial, writeable=writeable)
         counts = self.fitted(shape)
         starts = (slice(0, n * s, s) for n, s in zip(counts, self.strides, strict=True))
-        taken = every[(..., *starts, *(slice(None, None, d) for d in self.dilations))]
-        return np.moveaxis(taken, spatial, range(-self.rank, 0))
+        taken: Any = (..., *starts, *(slice(None, None, d) for d in self.dilations))
+        return np.moveaxis(every[taken], spatial, range(-self.rank, 0))
 
     def gather(self, x: Array, fill: Any = 0) -> Array:
         """Every window of `x`, as a view ``[..., *kernel, *counts]``."""
@@ -249,7 +249,7 @@ def _conv(x: Array, w: Array, *, groups: int, **attrs: Any) -> Array:
         windows = window.gather(_wide(_rows(x, rows)))
         # One large image is cut along its first axis, in pieces that still make a sizeable product.
         for lines in _blocks(counts[0], line // 8):
-            at = (..., lines, *[slice(None)] * (window.rank - 1))
+            at: Any = (..., lines, *[slice(None)] * (window.rank - 1))
             target = out[rows][at]
             width = math.prod(target.shape[3:])
             columns = windows[at].reshape(len(windows), batch, groups, depth, width)

@@ -17,7 +17,8 @@ from bigops.interop.tensorflow import protos
 # Attributes that only repeat the number or the types of a node's inputs, so need no adapter.
 INFERRED: Final = """
     Index N SrcT T TI Ta Taxis Tb Tblock_shape Tcrops Tdim Tidx Tin Tindex Tindices Tk Tlabels Tlen
-    Tmultiples Tnumsegments Tpaddings Tparams Tperm Tsegmentids Tshape Tshift U
+    Tmultiples Tnumsegments Tpaddings Tparams Tperm Tsegmentids Tshape Tshift
+    Tsplits U
 """.split()
 INT32, INT64, FLOAT32 = 3, 9, 1
 _MOST_OUTPUTS: Final = 1 << 14
@@ -112,6 +113,11 @@ def not_negative(indices: Value) -> Value:
     known = constant_value(indices)
     holds = bool((known >= 0).all()) if known is not None else indices >= 0
     return expect(indices, holds, "An index is negative.")
+
+
+def owners(ends: Value, count: Any) -> Value:
+    """For each of `count` items, which of the runs that stop at `ends` it is in."""
+    return bo.sum(bo.arange(count)[:, None] >= bo.cast(ends, "int64"), 1)
 
 
 def zero(dtype: str) -> Value:

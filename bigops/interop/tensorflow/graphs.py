@@ -22,6 +22,7 @@ OUTPUTS: Final[dict[str, Sequence[str]]] = {
         "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
         "TopK TopKV2": "values indices",
         "Unique UniqueWithCounts": "y idx count",
+        "StringNGrams": "ngrams ngrams_splits",
         "ListDiff": "out idx",
         "StringSplitV2": "indices values shape",
         "Switch RefSwitch": "output_false output_true",

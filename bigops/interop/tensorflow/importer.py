@@ -17,6 +17,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.interop.adapters import Rule
+from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
 from bigops.interop.tensorflow import protos
@@ -40,6 +41,7 @@ def import_tensorflow(
     outputs: Outputs = None,
     *,
     signature: str | None = None,
+    batch_axis: int | None = 0,
     max_iterations: int = MAX_ITERATIONS,
 ) -> Graph:
     """The graph of a frozen GraphDef file or a SavedModel folder. TensorFlow is not needed.
@@ -50,10 +52,11 @@ def import_tensorflow(
         default is the whole signature, or the GraphDef's Placeholders and the nodes that nothing
         reads. `inputs` may map each name to a ``bo.Input``, which gives one row's type.
     signature: the SavedModel's signature, if not ``"serving_default"`` or the only one.
+    batch_axis: the model's axis that becomes the rows. With ``None`` a whole tensor is one row.
     max_iterations: a row that takes more trips through one loop is bad.
     """
-    importer = _Importer(_read(path, signature), max_iterations)
-    graph = importer.attempt(inputs, outputs)
+    importer = _Importer(_read(path, signature), batch_axis, max_iterations)
+    graph: Graph = importer.attempt(inputs, outputs)
     if importer.problems:
         raise importer.problems.error(path, "bigops.interop.tensorflow.register")
     return graph
@@ -65,16 +68,20 @@ def describe(
     outputs: Outputs = None,
     *,
     signature: str | None = None,
+    batch_axis: int | None = 0,
 ) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
-    importer = _Importer(model := _read(path, signature), MAX_ITERATIONS)
+    importer = _Importer(model := _read(path, signature), batch_axis)
     importer.attempt(inputs, outputs)
     functions = (node for function in model.functions.values() for node in function.node)
     ops = [*(node.op for node in model.nodes.values()), *(protos.text(n.op) for n in functions)]
     return Description(
         model.format,
         {name: str(found) for name, found in importer.inputs.items()},
-        {name: importer.shown.get(name, str(found)) for name, found in importer.outputs.items()},
+        {
+            name: str(p if p.dtype else importer.found.get(name, p))
+            for name, p in importer.outputs.items()
+        },
         dict(sorted(Counter(ops).items())),
         unsupported=tuple(importer.problems),
     )
@@ -95,13 +102,16 @@ def _names(given: Inputs) -> list[str]:
 
 
 class _Importer:
-    def __init__(self, model: Model, max_iterations: int) -> None:
+    def __init__(
+        self, model: Model, axis: int | None, max_iterations: int = MAX_ITERATIONS
+    ) -> None:
         self.model, self.inputs, self.outputs = model, model.inputs, model.outputs
-        self.shown: dict[str, str] = {}  # The types found for outputs that the file leaves open.
+        self.axis, self.batch = axis, 1
+        self.found: dict[str, str] = {}  # The outputs' types, which a GraphDef does not declare.
         self.planner = Planner(model.functions, {*RULES, *OPERATORS})
         rules = {**State(model.folder, self._set_up).rules, **RULES}
         self.translator = Translator(rules, max_iterations)
-        self.problems, self.batch = self.translator.problems, 1
+        self.problems = self.translator.problems
 
     def attempt(self, inputs: Inputs, outputs: Outputs) -> Any:
         return self.problems.attempt("The model", partial(self._build, inputs, outputs))
@@ -136,72 +146,71 @@ class _Importer:
             self.outputs = {name: self._port(name, model.outputs) for name in wanted}
         if not self.outputs:
             raise ModelError("it has no outputs, or a cycle leads back from each. Name them.")
-        plan = self._plan(
-            *([p.tensor for p in side.values()] for side in (self.inputs, self.outputs))
-        )
         ports = list(self.inputs.items())
+        plan = self._plan([p.tensor for _, p in ports], [p.tensor for p in self.outputs.values()])
         if inputs is None and not model.has_signature:
             self.inputs = dict(ports[i] for i in sorted(plan.used))
-        rows = self._rows(inputs if isinstance(inputs, Mapping) else {})
+        self.batch = batch_size((found.shape for found in self.inputs.values()), self.axis)
+        given = inputs if isinstance(inputs, Mapping) else {}
+        rows = {
+            name: self.problems.attempt(f"Input {name!r}", partial(self._input, name, given))
+            for name in self.inputs
+        }
         args = [self._batched(rows[name], found) if name in rows else None for name, found in ports]
-        results = self.translator.run(plan, args, scope := Scope())
-        found = dict(zip(self.outputs, results, strict=True))
-        for name, value in found.items():
-            if isinstance(value, Value) and not self.outputs[name].dtype:
-                self.shown[name] = str(value.type)
-            elif value is not FAILED and not isinstance(value, Value):
+        graph = self._graph(list(rows.values()), plan, args)
+        return graph.select(wanted) if graph and inner else graph
+
+    def _graph(self, rows: Sequence[Input], plan: Plan, args: Sequence[Any]) -> Graph | None:
+        scope = Scope()
+        results = dict(zip(self.outputs, self.translator.run(plan, args, scope), strict=True))
+        for name, value in results.items():
+            if isinstance(value, Value):
+                self.found[name] = str(value.type)
+            elif value is not FAILED:
                 self.problems.add(f"Output {name!r}", "it is a list or a table, and not a tensor")
         if self.problems:
             return None
-        if scope.checks:
-            found = {name: bo.check(value, scope.passed(), "") for name, value in found.items()}
+        if scope.checks:  # A failed assertion has made its row bad, so this needs no message.
+            results = {name: bo.check(value, scope.passed(), "") for name, value in results.items()}
         layers = {
             name: self._row(value)
             for name, value in scope.layers.items()
-            if isinstance(value, Value) and name not in found and constant_value(value) is None
+            if isinstance(value, Value) and name not in results and constant_value(value) is None
         }
-        named = {name: self._row(value) for name, value in found.items()}
-        graph = Graph(list(rows.values()), named, layers=layers)
-        return graph.select(wanted) if inner else graph
+        return Graph(
+            rows, {name: self._row(value) for name, value in results.items()}, layers=layers
+        )
 
-    def _rows(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """An Input for each name, after working out the size of the model's batch."""
-        sizes = {found.shape[0] for found in self.inputs.values() if found.shape}
-        # A larger fixed batch is baked into the model's constants, so copies of the row fill it.
-        self.batch = 1 if len(sizes) != 1 else sizes.pop() or 1
-        return {
-            name: self.problems.attempt(
-                f"Input {name!r}", partial(self._input, name, given.get(name))
-            )
-            for name in self.inputs
-        }
-
-    def _has_batch(self, found: Port) -> bool:
-        return found.shape is None or found.shape[:1] in ((None,), (self.batch,))
-
-    def _input(self, name: str, given: Any) -> Input:
+    def _input(self, name: str, given: Mapping[str, Input]) -> Input:
         found = self.inputs[name]
-        if given is not None:
-            if not isinstance(given, Input):
-                raise ModelError(f"it must map to a bo.Input, but got {given!r}")
-            return given
-        if not found.dtype and found.tensor not in {p.tensor for p in self.model.inputs.values()}:
-            upstream = _Importer(self.model, MAX_ITERATIONS).attempt(None, name)
-            if isinstance(upstream, Graph):
-                return Input(name, upstream.outputs[name].dtype, upstream.outputs[name].shape)
+        if name in given:
+            if not isinstance(given[name], Input):
+                raise ModelError(f"it must map to a bo.Input, but got {given[name]!r}")
+            return given[name]
+        # An input that cuts the graph takes its type from the part before it.
+        if not found.dtype and found not in self.model.inputs.values():
+            before = _Importer(self.model, self.axis).attempt(None, name)
+            if isinstance(before, Graph):
+                return Input(name, before.outputs[name].dtype, before.outputs[name].shape)
         if found.shape is None:
             raise ModelError(
                 f"its rank is not declared. Give one row's type: inputs={{{name!r}: bo.Input(...)}}"
             )
-        return Input(name, protos.to_dtype(found.dtype), found.shape[self._has_batch(found) :])
+        shape = [size for i, size in enumerate(found.shape) if i != self._axis_in(found)]
+        return Input(name, protos.to_dtype(found.dtype), shape)
+
+    def _axis_in(self, found: Port) -> int | None:
+        """An input's batch axis, if it has one."""
+        if self.axis is None or found.shape is None:
+            return self.axis
+        return self.axis if found.shape[self.axis :][:1] in ((None,), (self.batch,)) else None
 
     def _batched(self, row: Any, found: Port) -> Any:
-        if row is FAILED or not self._has_batch(found):
-            return row
-        return row[None] if self.batch == 1 else bo.broadcast_to(row, [self.batch, *bo.shape(row)])
+        axis = self._axis_in(found)
+        return row if row is FAILED or axis is None else with_batch(row, axis, self.batch)
 
     def _row(self, value: Value) -> Value:
         """A tensor of the model without its batch axis. One that has none is the row's whole."""
-        if value.shape[:1] != (self.batch,):
+        if self.axis is None or value.shape[self.axis :][:1] != (self.batch,):
             return value
-        return bo.squeeze(value, 0) if self.batch == 1 else value[0]
+        return without_batch(value, self.axis, self.batch)

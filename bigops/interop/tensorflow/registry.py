@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+from bigops import ops
 from bigops.core.errors import ModelError
 from bigops.interop.adapters import Rule
 from bigops.interop.tensorflow import frames, graphs, lists, plans, state
@@ -42,6 +43,8 @@ def operation_for(op: str) -> Callable[..., Any]:
     >>> operation_for("Maximum").__name__
     'Maximum'
     """
+    if op in graphs.CONTROL and (kind := graphs.CONTROL[op][0]) != "Call":
+        return {"If": ops.If, "Case": ops.Case, "While": ops.While}[kind]
     if op not in RULES:
         raise ModelError(f"No rule imports the TensorFlow operator {op!r}. Add one with register.")
     operation: Callable[..., Any] = inspect.unwrap(RULES[op].operation)
@@ -51,11 +54,10 @@ def operation_for(op: str) -> Callable[..., Any]:
 def tensorflow_name(operation: Any) -> str:
     """The TensorFlow operator that is imported as `operation`: a class, an instance or a function.
 
-    >>> from bigops import ops
     >>> tensorflow_name(ops.Maximum)
     'Maximum'
     """
-    for op in RULES:
+    for op in (*RULES, "If", "Case", "While"):
         if operation_for(op) in (operation, type(operation)):
             return op
     raise ModelError(f"No TensorFlow operator is imported as {operation!r}.")

@@ -20,7 +20,7 @@ from bigops.interop.tensorflow.fields import INFERRED
 from bigops.interop.tensorflow.frames import origin
 from bigops.interop.tensorflow.graphs import OUTPUTS, Node, Tensor
 from bigops.interop.tensorflow.lists import TensorList
-from bigops.interop.tensorflow.plans import Plan, Step
+from bigops.interop.tensorflow.plans import MAX_NODES, Plan, Step
 from bigops.primitives import control
 
 # A loop whose trip count is known is unrolled, so that a back end sees one straight region and a
@@ -54,10 +54,14 @@ class Translator:
     def __init__(self, rules: Mapping[str, Rule], max_iterations: int) -> None:
         self.rules, self.max_iterations, self.problems = rules, max_iterations, Problems()
         self._constants: dict[Node, Any] = {}
-        self._spare = _MOST_UNROLLED
+        self._spare, self._steps = _MOST_UNROLLED, 0
 
     def run(self, plan: Plan, args: Sequence[Any], scope: Scope) -> list[Any]:
-        given, made = dict(zip(plan.body.params, args, strict=True)), {}
+        self._steps += len(plan.steps)
+        if self._steps > 2 * MAX_NODES:  # The plan's size is a guess where types keep widening.
+            raise ModelError(f"its loops expand to more than {MAX_NODES} nodes")
+        given = dict(zip(plan.body.params, args, strict=True))
+        made: dict[str, Any] = {}
 
         def read(tensor: Tensor) -> Any:
             if tensor in given:
@@ -107,6 +111,9 @@ class Translator:
             self.problems.add(
                 str(node), "a tensor behind it has no value in some rows. Use its Merge"
             )
+        elif "Assign" in node.op or "Random" in node.op:
+            what = "a row's answer cannot depend on state or chance. Export it for inference"
+            self.problems.add(str(node), f"unsupported operator, since {what}")
         else:
             self.problems.add(str(node))
 
@@ -169,9 +176,9 @@ class Translator:
         return None
 
     def _while(self, test: Plan, body: Plan, args: list[Any], scope: Scope) -> list[Any]:
-        params, results = body.body.params, body.body.results
+        params, nodes, results = body.body.params, body.body.nodes, body.body.results
         changing = [
-            i for i in sorted(body.wanted) if origin(results[i], body.body.nodes) != params[i]
+            i for i in sorted(body.wanted) if origin(results[i], nodes, params) != params[i]
         ]
 
         def call(plan: Plan, state: Sequence[Any], own: Scope) -> list[Any]:

@@ -19,6 +19,7 @@ from bigops.interop.tensorflow.fields import (
     expect,
     not_negative,
     output_count,
+    owners,
     sizes,
     zero,
 )
@@ -151,15 +152,26 @@ def _sparse_segments(x: Value, indices: Value, *rest: Value, mode: str) -> Value
     return _sorted_segments(bo.take(x, not_negative(indices)), *rest, mode=mode)
 
 
-def _bincount(x: Value, size: Value, weights: Value, binary: bool, by_row: bool) -> Value:
-    """Values of `size` or more are dropped. Empty weights count each value once."""
+def _bincount(x: Value, size: Value, weights: Value, binary: bool, rows: Any = ()) -> Value:
+    """Values of `size` or more are dropped. Empty weights count each value once.
+
+    `rows` is empty, or the number of rows to count apart and the row of each value.
+    """
     (count,), x = sizes(size), bo.cast(not_negative(x), "int64")
     ones = bo.full(bo.shape(x), 1, weights.dtype)
     weights = ones if binary or 0 in weights.shape else bo.reshape(weights, bo.shape(x))
-    rows = [bo.arange(bo.shape(x)[0])[:, None]] if by_row and x.ndim == 2 else []
-    blank = bo.full([*bo.shape(x)[: len(rows)], count + 1], 0, weights.dtype)
-    mode = "set" if binary else "add"
-    return scatter(blank, weights, *rows, bo.minimum(x, count), axis=0, mode=mode)[..., :-1]
+    blank, mode = bo.full([*rows[:1], count + 1], 0, weights.dtype), "set" if binary else "add"
+    return scatter(blank, weights, *rows[1:], bo.minimum(x, count), axis=0, mode=mode)[..., :-1]
+
+
+def _dense_bincount(x: Value, size: Value, weights: Value, binary: bool) -> Value:
+    rows = (bo.shape(x)[0], bo.arange(bo.shape(x)[0])[:, None]) if x.ndim == 2 else ()
+    return _bincount(x, size, weights, binary, rows)
+
+
+def _ragged_bincount(splits: Value, x: Value, size: Value, weights: Value, binary: bool) -> Value:
+    rows = bo.shape(splits)[0] - 1, owners(splits[1:], bo.shape(x)[0])
+    return _bincount(x, size, weights, binary, rows)
 
 
 def _partition(x: Value, parts: Value, count: int) -> list[Value]:
@@ -225,8 +237,9 @@ RULES: Final = {
         for name, mode in {"Sum": "add", "Mean": "mean", "SqrtN": "sqrtn"}.items()
         for suffix in ("", "WithNumSegments")
     },
-    "Bincount": Rule(_bincount, binary=fixed(False), by_row=fixed(False)),
-    "DenseBincount": Rule(_bincount, binary=flag("binary_output"), by_row=fixed(True)),
+    "Bincount": Rule(_bincount, binary=fixed(False)),
+    "DenseBincount": Rule(_dense_bincount, binary=flag("binary_output")),
+    "RaggedBincount": Rule(_ragged_bincount, binary=flag("binary_output")),
     "DynamicPartition": Rule(_partition, count=output_count("num_partitions")),
     "DynamicStitch": Rule(_stitch),
     "ParallelDynamicStitch": Rule(_stitch),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -12,9 +13,11 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import INTEGER, Array
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed, flag
-from bigops.interop.tensorflow.fields import FLOAT32, dtype_of, or_else, sizes
+from bigops.interop.tensorflow.fields import FLOAT32, dtype_of, or_else, owners, sizes
 from bigops.primitives import strings
 from bigops.primitives.indexing import scatter
+
+_MOST_WORDS: Final = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,18 +72,29 @@ def _as_string(x: Value, **plain: Any) -> Value:
     return bo.cast(x, "string")
 
 
-def _owners(ends: Value, count: Any) -> Value:
-    """For each of `count` items in a row, which of the runs that stop at `ends` it is in."""
-    return bo.sum(bo.arange(count)[:, None] >= ends, 1)
-
-
 def _split(x: Value, separator: str, most: int) -> tuple[Value, Value, Value]:
     """A sparse tensor: indices, values and shape."""
     tokens, counts = strings.split_text.bind(x, separator=separator, most=most if most > 0 else -1)
     ends, total = bo.cumulative_sum(counts), bo.shape(tokens)[0]
-    rows = _owners(ends, total)
+    rows = owners(ends, total)
     indices = bo.stack([rows, bo.arange(total) - (ends - counts)[rows]], 1)
     return indices, tokens, bo.stack([bo.shape(x)[0], _longest(counts)])
+
+
+def _ngrams(
+    tokens: Value, splits: Value, separator: str, widths: Sequence[int], **unpadded: Any
+) -> tuple[Value, Value]:
+    """Each run's n-grams of the first width, then of the next."""
+    rows, grams, sources = owners(splits[1:], bo.shape(tokens)[0]), [], []
+    for width in widths:
+        if not 0 < width <= _MOST_WORDS:
+            raise ModelError(f"an n-gram has from 1 to {_MOST_WORDS} words, and not {width}")
+        starts = bo.argwhere(rows[: 1 - width or None] == rows[width - 1 :])
+        grams.append(bo.join_text(tokens[starts + np.arange(width)], separator))
+        sources.append(rows[starts[:, 0]])
+    owner = bo.concat(sources)
+    ends = bo.sum(owner < bo.arange(bo.shape(splits)[0])[:, None], 1)
+    return bo.concat(grams)[bo.argsort(owner)], bo.cast(ends, splits.dtype)
 
 
 def _longest(lengths: Value) -> Value:
@@ -93,7 +107,7 @@ def _ragged_to_dense(
     """A size of -1 in `shape`, or a scalar `shape`, takes what the rows need."""
     at, marks = bo.arange(bo.shape(values)[0]), bo.cast(partition[-1], "int64")
     if by_splits:
-        count, rows = bo.shape(marks)[0] - 1, _owners(marks[1:], bo.shape(values)[0])
+        count, rows = bo.shape(marks)[0] - 1, owners(marks[1:], bo.shape(values)[0])
     else:
         count, rows = sizes(partition[0])[0], marks
     columns = at - bo.sum(rows < bo.arange(count)[:, None], 1)[rows]
@@ -128,6 +142,14 @@ RULES: Final = {
     "RegexFullMatch": Rule(_matches, pattern=constant_input(1)),
     "StringJoin": Rule(_join, separator=attribute("separator", "")),
     "StringSplitV2": Rule(_split, separator=constant_input(1), most=attribute("maxsplit", -1)),
+    "StringNGrams": Rule(
+        _ngrams,
+        ["left_pad", "right_pad"],
+        separator=attribute("separator"),
+        widths=attribute("ngram_widths"),
+        padding=choice("pad_width", [0]),
+        short=choice("preserve_short_sequences", [False]),
+    ),
     "StringToHashBucketFast": Rule(strings.fingerprint_bucket, buckets=attribute("num_buckets")),
     "StringToNumber": Rule(bo.cast, dtype=dtype_of("out_type", FLOAT32)),
     "AsString": Rule(_as_string, **{n: choice(n, [plain], plain) for n, plain in _PLAIN.items()}),
