@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bigops import functional as _functional
 from bigops import nn, ops, optim
@@ -16,6 +16,14 @@ from bigops.functional import rows
 from bigops.interop.load import load
 from bigops.modules import Graph, Module, Operation
 from bigops.transforms.grad import grad, vjp
+
+if TYPE_CHECKING:
+    from bigops.interop.onnx import import_onnx as import_onnx
+    from bigops.interop.tensorflow import import_tensorflow as import_tensorflow
+    from bigops.spark.packing import pack as pack
+    from bigops.spark.packing import unpack as unpack
+    from bigops.training import cascade as cascade
+    from bigops.training import fit as fit
 
 __version__ = "0.1.0"
 
@@ -57,5 +65,5 @@ __all__ = [
     "rows",
     "vjp",
 ]
-__all__ += _functional.__all__
-__all__ += _LAZY
+if not TYPE_CHECKING:
+    __all__ += [*_functional.__all__, *_LAZY]

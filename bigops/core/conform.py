@@ -70,7 +70,7 @@ def _conformed(
         if shape is None:
             batch.fail(rows, shape_message(name, wanted.shape, show_shape(data.shape[1:])))
             continue
-        data = data.reshape(len(data), *shape)  # type: ignore[arg-type]
+        data = data.reshape(len(data), *shape)
         if data.dtype == numpy_dtype(wanted.dtype):
             yield rows, data
         else:

@@ -31,7 +31,8 @@ class RowFailure(Exception):
     """
 
     def __init__(self, bad: Array, message: Message) -> None:
-        self.bad, self.message = bad.any(axis=tuple(range(1, bad.ndim))), message
+        self.bad: Array = np.asarray(bad.any(axis=tuple(range(1, bad.ndim))))
+        self.message = message
 
 
 def fail_where(bad: Array, message: str, found: Array | None = None) -> None:

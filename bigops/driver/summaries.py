@@ -79,7 +79,7 @@ class Summary:
         if not self.count:
             if self.kind not in _OF_NO_ROWS or not like.static:
                 return null(like)
-            return constant(np.full(like.shape, _OF_NO_ROWS[self.kind], numpy_dtype(like.dtype)))  # type: ignore[type-var]
+            return constant(np.full(like.shape, _OF_NO_ROWS[self.kind], numpy_dtype(like.dtype)))
         if self.kind == "std":
             return constant(np.sqrt(self.spread / self.count), like.dtype)
         return constant(self.total / self.count if self.kind == "mean" else self.total, like.dtype)

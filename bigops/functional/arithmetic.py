@@ -168,11 +168,14 @@ def cast(x: Any, dtype: Any, *, wrap: bool = False) -> Value:
 
 astype = cast
 
-__all__ = """
-    abs acos acosh add asin asinh astype atan atan2 atanh bitwise_and bitwise_invert
-    bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor cast ceil clip cos cosh digamma
-    divide equal erf erfc exp expm1 floor floor_divide fmod greater greater_equal isfinite isinf
-    isnan less less_equal lgamma log log1p logical_and logical_not logical_or logical_xor matmul
-    maximum minimum multiply negative not_equal pow reciprocal relu remainder round sigmoid sign
-    sin sinh softplus sqrt square stop_gradient subtract tan tanh trunc where
-""".split()
+__all__ = [
+    "abs", "acos", "acosh", "add", "asin", "asinh", "astype", "atan", "atan2", "atanh",
+    "bitwise_and", "bitwise_invert", "bitwise_left_shift", "bitwise_or", "bitwise_right_shift",
+    "bitwise_xor", "cast", "ceil", "clip", "cos", "cosh", "digamma", "divide", "equal", "erf",
+    "erfc", "exp", "expm1", "floor", "floor_divide", "fmod", "greater", "greater_equal", "isfinite",
+    "isinf", "isnan", "less", "less_equal", "lgamma", "log", "log1p", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "matmul", "maximum", "minimum", "multiply", "negative",
+    "not_equal", "pow", "reciprocal", "relu", "remainder", "round", "sigmoid", "sign", "sin",
+    "sinh", "softplus", "sqrt", "square", "stop_gradient", "subtract", "tan", "tanh", "trunc",
+    "where",
+]  # fmt: skip

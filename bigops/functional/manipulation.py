@@ -215,8 +215,8 @@ def argwhere(x: Any) -> Value:
     return indexing.argwhere(as_value(x))
 
 
-__all__ = """
-    arange argwhere asarray broadcast_to concat ensure_shape expand_dims flip full
-    matrix_transpose moveaxis one_hot ones_like pad permute_dims reshape shape squeeze stack take
-    take_along_axis tile zeros_like
-""".split()
+__all__ = [
+    "arange", "argwhere", "asarray", "broadcast_to", "concat", "ensure_shape", "expand_dims",
+    "flip", "full", "matrix_transpose", "moveaxis", "one_hot", "ones_like", "pad", "permute_dims",
+    "reshape", "shape", "squeeze", "stack", "take", "take_along_axis", "tile", "zeros_like",
+]  # fmt: skip

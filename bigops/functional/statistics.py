@@ -100,7 +100,7 @@ def sort(x: Any, axis: int = -1, *, descending: bool = False) -> Value:
     return take_along_axis(x, argsort(x, axis, descending=descending), axis)
 
 
-__all__ = """
-    all any argmax argmin argsort cumulative_sum log_softmax max mean min prod softmax sort std
-    sum var
-""".split()
+__all__ = [
+    "all", "any", "argmax", "argmin", "argsort", "cumulative_sum", "log_softmax", "max", "mean",
+    "min", "prod", "softmax", "sort", "std", "sum", "var",
+]  # fmt: skip

@@ -147,11 +147,11 @@ atan2: Final = _binary(
 
 negative: Final = elementwise("negative", np.negative, NUMBER, lambda g, out, x: (-g,))
 absolute: Final = elementwise("abs", np.abs, NUMBER, lambda g, out, x: (g * sign(x),))
-sign: Final = elementwise("sign", np.sign, NUMBER, flat)
+sign: Final[Primitive] = elementwise("sign", np.sign, NUMBER, flat)
 floor: Final = elementwise("floor", np.floor, FLOAT, flat)
 ceil: Final = elementwise("ceil", np.ceil, FLOAT, flat)
 rint: Final = elementwise("round", np.rint, FLOAT, flat)
-trunc: Final = elementwise("trunc", np.trunc, FLOAT, flat)
+trunc: Final[Primitive] = elementwise("trunc", np.trunc, FLOAT, flat)
 stop_gradient: Final = elementwise("stop_gradient", lambda x: x, DTYPES, flat)
 
 exp: Final = _smooth("exp", np.exp, lambda x, y: y)
@@ -174,7 +174,11 @@ atanh: Final = _smooth("atanh", np.arctanh, lambda x, y: 1 / (1 - x * x))
 sigmoid: Final = _smooth("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x, y: y * (1 - y))
 erf: Final = _smooth("erf", _special("erf"), lambda x, y: exp(-x * x) * (2 / math.sqrt(math.pi)))
 erfc: Final = _smooth("erfc", _special("erfc"), lambda x, y: exp(-x * x) * -2 / math.sqrt(math.pi))
-lgamma: Final = _smooth("lgamma", _special("gammaln"), lambda x, y: polygamma(x, order=0))
+lgamma: Final = _smooth(
+    "lgamma",
+    lambda x: _special("gammaln")(np.where(np.isneginf(x), -x, x)),  # C gives +inf, unlike SciPy.
+    lambda x, y: polygamma(x, order=0),
+)
 polygamma: Final[Primitive] = Primitive(
     "polygamma",
     lambda x, *, order: TensorType(same_dtype(x, among=FLOAT), x.shape),

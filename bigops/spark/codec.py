@@ -36,7 +36,8 @@ class Reader:
     def _nested(self, array: pa.Array, batch: Batch) -> Column:
         """Go down the levels, keeping each row's range of items. Null rows may own any range."""
         live = ~_nulls(array)
-        bounds, sizes = np.arange(len(array) + 1), []
+        bounds = np.arange(len(array) + 1)
+        sizes: list[Array] = []
 
         def drop(bad_items: Array, message: str) -> None:
             bad = live & (np.diff(np.concatenate([[0], np.cumsum(bad_items)])[bounds]) > 0)
@@ -78,7 +79,7 @@ class Reader:
                 found = f"{raw.shape[1]} bytes of packed {self.packed.dtype}"
                 batch.fail(rows, shape_message(self.name, self.packed.shape, found))
             else:
-                tensors = raw.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])  # type: ignore[arg-type]
+                tensors = raw.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])
                 parts.append((rows, np.require(tensors, requirements="A")))
         return merge(parts, len(array))
 

@@ -107,7 +107,7 @@ def _pandas_call(
 
     def task(batches: Iterator[Any]) -> Iterator[Any]:
         arrays = (
-            [_from_series(*pair, t) for t, *pair in zip(types, b[::2], b[1::2], strict=False)]
+            [_from_series(*each) for each in zip(b[::2], b[1::2], types, strict=False)]
             or [pa.array(b[0])]
             for b in batches
         )

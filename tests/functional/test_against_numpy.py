@@ -11,7 +11,10 @@ import bigops as bo
 
 ALIASES = {"asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "atan2": np.arctan2}
 ALIASES |= {"asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh, "pow": np.power}
-ALIASES |= {"sigmoid": scipy.special.expit, "lgamma": scipy.special.gammaln}
+ALIASES |= {
+    "sigmoid": scipy.special.expit,
+    "lgamma": lambda x: np.abs(x) if np.isinf(x) else scipy.special.gammaln(x),
+}
 ALIASES |= {"softplus": lambda x: np.logaddexp(x, 0), "relu": lambda x: np.maximum(x, 0)}
 UNARY = """abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc exp expm1 floor
     isfinite isinf isnan lgamma log log1p negative reciprocal relu round sigmoid sign sin sinh
