@@ -1,4 +1,4 @@
-"""Writes operations.md from the classes' signatures and docstrings: ``python docs/operations.py``."""
+"""Writes operations.md from signatures and docstrings: ``python docs/operations.py``."""
 
 from __future__ import annotations
 

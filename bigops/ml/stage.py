@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import io
 import os
 from collections.abc import Callable, Iterable
@@ -117,7 +116,7 @@ def _plain(param: Param[Any], value: Any) -> Any:
     """A parameter's value as JSON."""
     for name, kind in OPTIMIZERS.items():
         if type(value) is kind:
-            return {"name": name, **dataclasses.asdict(value)}
+            return {"name": name, **vars(value)}
     if callable(value) or isinstance(value, optim.Optimizer):
         raise ModelError(
             f"Cannot save a stage whose {param.name} is Python code, since loading never runs "

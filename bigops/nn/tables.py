@@ -17,6 +17,8 @@ from bigops.functional.statistics import widened
 from bigops.modules import Module
 
 __all__ = [
+    "MM",
+    "MV",
     "CAddTable",
     "CAveTable",
     "CDivTable",
@@ -28,8 +30,6 @@ __all__ = [
     "DotProduct",
     "FlattenTable",
     "JoinTable",
-    "MM",
-    "MV",
     "NarrowTable",
     "Pack",
     "SelectTable",

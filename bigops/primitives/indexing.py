@@ -175,7 +175,7 @@ def _scatter_gradient(
         dx, du = g, read(g)
     elif mode == "set":
         # Of several updates to one element, only the last counts.
-        order = shaped(reshape, positions(math.prod(sizes(updates))), sizes(updates))  # type: ignore[type-var]
+        order = shaped(reshape, positions(math.prod(sizes(updates))), sizes(updates))
         last = read(write(shaped(broadcast_to, constant(0), sizes(x)), order, "set")) == order
         dx, du = write(g, full_like(updates, 0), "set"), select(last, read(g), 0)
     elif mode == "multiply":

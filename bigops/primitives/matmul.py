@@ -51,7 +51,7 @@ def _matmul_gradient(g: Value, out: Value, a: Value, b: Value) -> tuple[Value, V
         return matmul(g, matrix_transpose(b)), matmul(a[:, None], g[None, :])
     if a.ndim > 2 and b.ndim == 2:
         # One product over all leading axes, rather than one for each and then a sum.
-        count: Any = math.prod(sizes(a)[:-1])  # type: ignore[type-var]
+        count: Any = math.prod(sizes(a)[:-1])
         left, right = (shaped(reshape, x, (count, sizes(x)[-1])) for x in (a, g))
         return matmul(g, matrix_transpose(b)), matmul(matrix_transpose(left), right)
     if b.ndim == 1:

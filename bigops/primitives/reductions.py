@@ -66,7 +66,7 @@ def _accumulated(x: Array, axes: Axes, by: int = 1) -> Array:
 
 
 def _mean_gradient(g: Value, out: Value, x: Value, axes: Axes) -> Value:
-    count: Any = math.prod([sizes(x)[axis] for axis in axes])  # type: ignore[type-var]
+    count: Any = math.prod([sizes(x)[axis] for axis in axes])
     return g / (count.astype(g.dtype) if isinstance(count, Value) else count)
 
 

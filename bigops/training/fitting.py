@@ -117,7 +117,7 @@ def fit(
             bar.set_postfix({name: v[-1] for name, v in state.history.items()}, refresh=False)
             bar.update()
 
-        columns = [source and source.reader.name for source in feed.sources(df, model)]
+        columns = [s.reader.name if s else None for s in feed.sources(df, model)]
         trainer = Trainer(model, rows, held_out, columns, measures, patience, state, report)
         if isinstance(optimizer, LBFGS):
             trainer.minimise(optimizer, epochs, resumable=file is not None)

@@ -111,7 +111,7 @@ def measured(measure: Measure, prediction: Any, label: Value | None) -> Value:
         if label is None or not isinstance(prediction, Value):
             raise GraphError(f"{measure!r} compares one output tensor with a label column.")
         measure = MEASURES[measure]
-    found = as_value(measure(prediction) if label is None else measure(prediction, label))
+    found = as_value(measure(*((prediction,) if label is None else (prediction, label))))
     return found if found.dtype in FLOAT and not found.shape else F.mean(found)
 
 

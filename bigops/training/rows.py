@@ -93,7 +93,7 @@ def packed(
     """The rows of `df` as PackedRows, cached until the block ends."""
     if df.isStreaming:
         raise GraphError("A stream cannot be trained on. Pass a static DataFrame.")
-    readers = [source and source.reader for source in sources]
+    readers = [source.reader if source else None for source in sources]
     # Spark shares a cache between equal plans, and another fit must not drop this one.
     task = functools.partial(tasks.pack, readers, settings.on_error, uuid.uuid4())
     fed = only(df, [source for source in sources if source])

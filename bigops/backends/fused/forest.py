@@ -78,7 +78,7 @@ def plan_forest(
 
     def call(kernel: Callable[..., Any], rows: int, arrays: Sequence[Array]) -> Results:
         (x,) = arrays
-        scores = kernel(np.ascontiguousarray(x).reshape(-1, shape[-1]), *tables, mode)
+        scores = kernel(np.ascontiguousarray(x, dtype).reshape(-1, shape[-1]), *tables, mode)
         return [scores.reshape(*x.shape[:-1], forest.width)]
 
     signature = (dtype, 2), *((t.dtype.name, t.ndim) for t in tables), ("int64", None)

@@ -11,7 +11,7 @@ from numpy import int64, uint64
 from bigops.backends.fused.scalars import load, select, store, to_rank
 
 
-@njit(forceinline=True, _nrt=False)
+@njit(forceinline=True)
 def _step(slots: Any, keys: Any, row: int, at: Any) -> Any:
     """The slot after `at`."""
     word = keys.dtype.type

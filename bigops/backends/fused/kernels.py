@@ -122,8 +122,8 @@ class Kernel:
         def build(path: Path | None) -> Any:
             module = sys.modules[name] = types.ModuleType(name)  # numba's cache finds it by name.
             exec(compile(self._source, str(path or f"<{name}>"), "exec"), vars(module))
-            options = {"nogil": True, "error_model": "numpy", "cache": path is not None}
-            return numba.njit(signature, **options)(module.kernel)
+            jit = numba.njit(signature, nogil=True, error_model="numpy", cache=path is not None)
+            return jit(module.kernel)
 
         if folder := cache_folder():
             try:

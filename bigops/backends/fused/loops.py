@@ -16,6 +16,7 @@ from typing import Final, Literal
 
 import numpy as np
 
+from bigops.core.errors import GraphError
 from bigops.core.types import Array
 
 Sizes = tuple[int, ...]
@@ -179,6 +180,8 @@ class Program:
         return target
 
     def reshape(self, x: Tensor, shape: Sizes) -> Tensor:
+        if math.prod(shape) != math.prod(x.shape):  # Kernels check no index, so views must fit.
+            raise GraphError(f"a tensor of shape {x.shape} cannot be read as {shape}.")
         bare = x.squeezed()
         if bare.shape == tuple(size for size in shape if size != 1):
             steps = iter(bare.strides)
@@ -269,7 +272,9 @@ class Program:
             ]
             return f"b{buffer.number}, {buffer.number}, {' + '.join(index) or 0}"
 
-        before, inside, after = [], [], []
+        before: list[str] = []
+        inside: list[str] = []
+        after: list[str] = []
         names: dict[Tensor, str] = {}
         for step in loop.steps:
             for operand in step.operands:

@@ -1,7 +1,7 @@
 """The table from primitive to loops.
 
-What is missing here stays with NumPy, whose SIMD versions of tanh, log, sin and the like are several
-times faster than the C library's, which numba would call for each element.
+What is missing here stays with NumPy, whose SIMD versions of tanh, log, sin and the like are
+several times faster than the C library's, which numba would call for each element.
 """
 
 from __future__ import annotations

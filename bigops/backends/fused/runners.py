@@ -146,6 +146,7 @@ def plan_loops(function: Function, operands: Sequence[tuple[tuple[int, ...], boo
     for result in results:
         program.output(result)
     source, constants = program.finish()
+    dtypes = [numpy_dtype(param.dtype) for param in function.params]
     kinds = [(result.shape, numpy_dtype(result.dtype)) for result in results]
     signature = [(result.dtype, len(result.shape) + 1) for result in results]
     signature += [(param.dtype, len(shape) + 1) for param, (shape, _) in pairs]
@@ -153,7 +154,7 @@ def plan_loops(function: Function, operands: Sequence[tuple[tuple[int, ...], boo
 
     def call(kernel: Callable[..., Any], rows: int, arrays: Sequence[Array]) -> Results:
         outputs = [np.empty((rows, *shape), dtype) for shape, dtype in kinds]
-        bad = kernel(rows, *outputs, *map(np.ascontiguousarray, arrays), *constants)
+        bad = kernel(rows, *outputs, *map(np.ascontiguousarray, arrays, dtypes), *constants)
         return None if bad else outputs
 
     return Plan(kernel_for(source, (("int64", None), *signature)), call)

@@ -11,8 +11,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+_inline: Final[Any] = intrinsic
 # Keeps a buffer's number as a literal type, which is how it reaches the code generator.
-_with_literals: Final = intrinsic(prefer_literal=True)
+_with_literals: Final[Any] = intrinsic(prefer_literal=True)
 # By bits: the bits of the fraction, the degree of the series, and ln 2 as an exact head and a tail.
 _EXP: Final = {
     32: (23, 7, 0.693359375, -2.12194440e-4),
@@ -58,19 +59,19 @@ def _plain(signature: Any, build: Callable[..., Any]) -> Any:
     return signature, lambda context, builder, signature, args: build(builder, *args)
 
 
-@intrinsic
+@_inline
 def select(_: Any, condition: Any, x: Any, y: Any) -> Any:
     """`x` or `y`, in the type of `x`."""
     return _plain(x(types.boolean, x, x), lambda builder, *args: builder.select(*args))
 
 
-@intrinsic
+@_inline
 def loose_add(_: Any, x: Any, y: Any) -> Any:
     """A step of a sum whose order is free. NaN and the infinities keep their meaning."""
     return _plain(x(x, x), lambda builder, a, b: builder.fadd(a, b, flags=["reassoc"]))
 
 
-@intrinsic
+@_inline
 def loose_multiply(_: Any, x: Any, y: Any) -> Any:
     return _plain(x(x, x), lambda builder, a, b: builder.fmul(a, b, flags=["reassoc"]))
 
@@ -81,7 +82,7 @@ def _mirrored(builder: Any, bits: Any) -> Any:
     return builder.xor(bits, builder.lshr(sign, bits.type(1)))
 
 
-@intrinsic
+@_inline
 def to_rank(_: Any, x: Any) -> Any:
     """An integer that sorts as the float does. Integer maxima vectorise, and IEEE ones do not."""
     whole = ir.IntType(x.bitwidth)
@@ -89,16 +90,15 @@ def to_rank(_: Any, x: Any) -> Any:
     return _plain(result(x), lambda builder, a: _mirrored(builder, builder.bitcast(a, whole)))
 
 
-@intrinsic
+@_inline
 def from_rank(_: Any, x: Any) -> Any:
     """The inverse of `to_rank`. The largest and the smallest integer are NaN."""
-    result, real = {32: (types.float32, ir.FloatType()), 64: (types.float64, ir.DoubleType())}[
-        x.bitwidth
-    ]
+    result = getattr(types, f"float{x.bitwidth}")
+    real = ir.FloatType() if x.bitwidth == 32 else ir.DoubleType()
     return _plain(result(x), lambda builder, a: builder.bitcast(_mirrored(builder, a), real))
 
 
-@intrinsic
+@_inline
 def exp(_: Any, x: Any) -> Any:
     """2**k * exp(r) for x = k ln 2 + r, within 2 units in the last place. libm's is not SIMD."""
     fraction, degree, head, tail = _EXP[x.bitwidth]

@@ -53,8 +53,8 @@ def _typed_list(stem: str) -> AttributeAdapter:
     return adapter
 
 
-def _floats(name: str, *default: Any) -> AttributeAdapter:
-    return attribute(name, *default, convert=lambda items: np.array(items, np.float32))
+def _floats(name: str, default: Any) -> AttributeAdapter:
+    return attribute(name, default, lambda items: np.array(items, np.float32))
 
 
 def _default(node: SourceNode, values: Array) -> Any:
@@ -142,13 +142,13 @@ def zip_map(x: Value, *, labels: Array) -> WithMetadata:
 _LABELS: Final = _typed_list("classlabels")
 _TRANSFORM: Final = choice("post_transform", list(ml_scores.TRANSFORMS), "NONE")
 _LINEAR: Final[dict[str, Any]] = {
-    "coefficients": _floats("coefficients"),
+    "coefficients": _floats("coefficients", []),
     "intercepts": _floats("intercepts", None),
     "transform": _TRANSFORM,
 }
 _SVM: Final[dict[str, Any]] = {
-    "coefficients": _floats("coefficients"),
-    "rho": _floats("rho"),
+    "coefficients": _floats("coefficients", []),
+    "rho": _floats("rho", [0]),
     "vectors": _floats("support_vectors", []),
     "kernel": choice("kernel_type", list(ml_scores.KERNELS), "LINEAR"),
     "params": attribute("kernel_params", (0.0, 0.0, 0.0)),

@@ -103,12 +103,11 @@ def _squared_distances(x: Value, vectors: Array) -> Value:
     return bo.sum(x * x, -1, keepdims=True) - 2 * (x @ vectors.T) + squares
 
 
-# Of the samples, the support vectors, gamma, coef0 and the degree.
-KERNELS: Final[dict[str, Callable[..., Value]]] = {
-    "LINEAR": lambda x, vectors, *_: x @ vectors.T,
+KERNELS: Final[dict[str, Callable[[Value, Any, float, float, float], Value]]] = {
+    "LINEAR": lambda x, vectors, gamma, zero, degree: x @ vectors.T,
     "POLY": lambda x, vectors, gamma, zero, degree: (gamma * (x @ vectors.T) + zero) ** degree,
-    "RBF": lambda x, vectors, gamma, *_: bo.exp(-gamma * _squared_distances(x, vectors)),
-    "SIGMOID": lambda x, vectors, gamma, zero, _: bo.tanh(gamma * (x @ vectors.T) + zero),
+    "RBF": lambda x, vectors, gamma, zero, degree: bo.exp(-gamma * _squared_distances(x, vectors)),
+    "SIGMOID": lambda x, vectors, gamma, zero, degree: bo.tanh(gamma * (x @ vectors.T) + zero),
 }
 
 

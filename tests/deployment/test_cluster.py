@@ -1,0 +1,99 @@
+"""A master and two workers, whose Python has the dependencies but not bigops."""
+
+import ipaddress
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import bigops as bo
+from tests.deployment.processes import PROJECT, python_without, site_packages
+
+
+def whereabouts(spark):
+    def where(k):
+        import os
+
+        return np.array([[bo.__file__, str(os.getpid())]] * len(k), object)
+
+    k = bo.Input("id", "int64")
+    graph = bo.Graph([k], {"where": bo.numpy_function(where, "string", (2,))(k)})
+    return [row.where for row in graph.transform(spark.range(8, numPartitions=8)).collect()]
+
+
+def test_bigops_ships_itself_to_both_executors(cluster, driver):
+    probe = [cluster.env["PYSPARK_PYTHON"], "-c", "import numba, bigops"]
+    lacking = subprocess.run(probe, cwd=cluster.folder, capture_output=True, text=True)
+    assert "No module named 'bigops'" in lacking.stderr
+    found = driver(whereabouts)
+    assert all(file.endswith(".zip/bigops/__init__.pyc") for file, _ in found)
+    assert len({cluster.executor_of(psutil.Process(int(pid))) for _, pid in found}) == 2
+
+
+def test_the_cluster_listens_on_loopback_only_and_starts_once(cluster):
+    sockets = [found for daemon in cluster.daemons() for found in daemon.net_connections()]
+    hosts = {s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == "LISTEN"}
+    assert hosts and all(ipaddress.ip_address(host).is_loopback for host in hosts)
+    command = [PROJECT / "scripts" / "cluster", "start"]
+    again = subprocess.run(command, env=cluster.env, capture_output=True, text=True)
+    assert again.returncode and "running already" in again.stderr
+
+
+def test_spark_submit_trains_and_then_scores(cluster, tmp_path):
+    rows = np.random.default_rng(0).normal(size=(200, 2))
+    labels = rows @ [2.0, -3.0] + 1
+    table = pa.table({"x": rows.tolist(), "label": labels, "i": range(len(rows))})
+    data, model, trained = tmp_path / "rows.parquet", tmp_path / "model", tmp_path / "trained"
+    pq.write_table(table, data)
+    x = bo.Input("x", "float64", (2,))
+    bo.Graph([x], {"y": x @ bo.Parameter(np.zeros(2)) + bo.Parameter(0.0)}).save(model)
+    options = ["--loss=mse", "--epochs=3", "--batch-size=4", "--learning-rate=0.1"]
+    assert "epoch 3: loss" in cluster.submit("train.py", model, data, trained, *options)
+    cluster.submit("score.py", trained, data, tmp_path / "scored.parquet", "--engine", "arrow")
+    scored = pq.read_table(tmp_path / "scored.parquet").sort_by("i")
+    np.testing.assert_allclose(scored["y"], labels, atol=0.5)
+
+
+def run_with_python(spark, python, how):
+    k = bo.Input("id", "int64")
+    rows, context = spark.range(1, numPartitions=1), spark.sparkContext
+    usual, context.pythonExec = context.pythonExec, python
+    try:
+        if how == "pass":
+            return bo.Graph([k], {"y": bo.rows.sum(k)}).transform(rows, engine="arrow")
+        return bo.Graph([k], {"y": k + 1}).transform(rows, engine=how).collect()
+    finally:
+        context.pythonExec = usual
+
+
+def test_executors_say_what_to_install(driver, tmp_path):
+    python = python_without(tmp_path, "bigops", "threadpoolctl", "onnxruntime-", "numba")
+    (older := site_packages(tmp_path) / "onnxruntime-1.2.0.dist-info").mkdir()
+    (older / "METADATA").write_text("Name: onnxruntime\nVersion: 1.2.0\n")
+    wanted = (
+        r"executors' Python .* lacks numba and has onnxruntime 1.2.0, older than 1.20 and lacks "
+        r"threadpoolctl. Run `pip install numba==\S+ onnxruntime==\S+ threadpoolctl==\S+`"
+    )
+    with pytest.raises(RuntimeError, match=wanted):
+        driver(run_with_python, python, "arrow")
+    with pytest.raises(RuntimeError, match=f"^BigOpsError: The {wanted}"):
+        driver(run_with_python, python, "pass")
+
+
+def call_a_module_of_the_drivers(spark, folder):
+    sys.path.append(folder)
+    from house_rules import rule
+
+    k = bo.Input("id", "int64")
+    graph = bo.Graph([k], {"y": bo.numpy_function(rule, "int64")(k)})
+    graph.transform(spark.range(1, numPartitions=1)).collect()
+
+
+def test_executors_name_a_module_of_the_users(driver, tmp_path):
+    (tmp_path / "house_rules.py").write_text("def rule(k): return k")
+    with pytest.raises(RuntimeError, match=r"lacks the module house_rules.*--py-files"):
+        driver(call_a_module_of_the_drivers, str(tmp_path))
