@@ -11,10 +11,21 @@ from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.modules import Module
 
-__all__ = """
-    AttributeAdapter Rule SourceNode attribute choice constant_input depending_on differs element
-    equals fixed flag input_size
-""".split()
+__all__ = [
+    "AttributeAdapter",
+    "Rule",
+    "SourceNode",
+    "attribute",
+    "choice",
+    "constant_input",
+    "depending_on",
+    "differs",
+    "element",
+    "equals",
+    "fixed",
+    "flag",
+    "input_size",
+]
 
 _REQUIRED: Final[Any] = object()
 

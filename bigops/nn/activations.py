@@ -9,10 +9,21 @@ from bigops import functional as F
 from bigops.core.ir import Value
 from bigops.modules import Module
 
-__all__ = """
-    ELU GELU Identity LeakyReLU LogSoftMax LogSoftmax ReLU ReLU6 Sigmoid SoftMax SoftPlus Softmax
-    Tanh
-""".split()
+__all__ = [
+    "ELU",
+    "GELU",
+    "Identity",
+    "LeakyReLU",
+    "LogSoftMax",
+    "LogSoftmax",
+    "ReLU",
+    "ReLU6",
+    "Sigmoid",
+    "SoftMax",
+    "SoftPlus",
+    "Softmax",
+    "Tanh",
+]
 
 
 @dataclass(frozen=True)

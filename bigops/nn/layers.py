@@ -24,10 +24,23 @@ from bigops.functional.windows import Pads, Steps
 from bigops.modules import Module
 from bigops.primitives.training import in_training
 
-__all__ = """
-    AvgPool1D AvgPool2D AvgPool3D BatchNorm Conv1D Conv2D Conv3D Dropout Embedding Flatten LayerNorm
-    Linear MaxPool1D MaxPool2D MaxPool3D
-""".split()
+__all__ = [
+    "AvgPool1D",
+    "AvgPool2D",
+    "AvgPool3D",
+    "BatchNorm",
+    "Conv1D",
+    "Conv2D",
+    "Conv3D",
+    "Dropout",
+    "Embedding",
+    "Flatten",
+    "LayerNorm",
+    "Linear",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPool3D",
+]
 
 # Layers without a seed are numbered as they are made, so a program starts alike on every run.
 _unseeded: Final = itertools.count()

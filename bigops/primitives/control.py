@@ -214,14 +214,29 @@ def _retrace_while(
     test: Function,
     body: Function,
     max_iterations: int,
-) -> Sequence[Value]:
-    count = len(body.results)
-    return loop(
-        lambda state: call(test, [*state, *args[count:]])[0],
-        lambda state: call(body, [*state, *args[count:]]),
-        args[:count],
-        max_iterations,
+) -> Sequence[Value | None]:
+    # State that nothing reads is dropped, such as a recurrent layer's growing list of outputs.
+    slots = range(len(body.results))
+    kept = [i for i in slots if wanted[i] or test.params[i] in test.used]
+    while True:
+        step = body.returning(body.results[i] for i in kept)
+        if not (fed := [i for i in slots if i not in kept and body.params[i] in step.used]):
+            break
+        kept = sorted(kept + fed)
+
+    def operands(state: Sequence[Value]) -> list[Value]:
+        current = dict(zip(kept, state, strict=True))
+        return [current.get(i, arg) for i, arg in enumerate(args)]
+
+    final = operands(
+        loop(
+            lambda state: call(test, operands(state))[0],
+            lambda state: call(step, operands(state)),
+            [args[i] for i in kept],
+            max_iterations,
+        )
     )
+    return [final[i] if i in kept else None for i in slots]
 
 
 # The operands are the state and then the outer values. Both functions take them all.

@@ -23,9 +23,19 @@ from bigops.core.types import (
     same_dtype,
 )
 from bigops.primitives.elementwise import align, flat, select
-from bigops.primitives.shapes import Size, broadcast_to, concat, full_like, reshape, shaped, sizes
+from bigops.primitives.shapes import (
+    Size,
+    broadcast_to,
+    concat,
+    ensure_shape,
+    full_like,
+    reshape,
+    shaped,
+    sizes,
+)
 
 Bound = int | None
+_MOST_LISTED: Final = 1 << 22  # More positions are made at run time, not while a graph is built.
 
 
 def _iota_type(count: TensorType) -> TensorType:
@@ -45,6 +55,8 @@ def positions(count: Size) -> Value:
     if known is None:
         assert isinstance(count, Value)
         return iota(count)
+    if known > _MOST_LISTED:
+        return ensure_shape(iota(constant(known, "int64")), shape=(int(known),))
     return constant(np.arange(int(known), dtype=np.int64))
 
 

@@ -1,4 +1,4 @@
-"""Editing, splitting and looking up strings, as imported text models do. Patterns are RE2's."""
+"""Editing, splitting and hashing strings, as imported text models do. Patterns are RE2's."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from bigops.core.columns import Column, from_lengths
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Primitive
-from bigops.core.types import INTEGER, Array, TensorType, as_array, numpy_dtype, same_dtype
+from bigops.core.types import Array, TensorType, numpy_dtype, same_dtype
 from bigops.primitives.elementwise import flat
 from bigops.primitives.farmhash import fingerprint
 from bigops.primitives.text import to_arrow
@@ -80,24 +80,3 @@ def _bucket(x: Array, *, buckets: int) -> Array:
 fingerprint_bucket: Final = Primitive(
     "fingerprint_bucket", _bucket_type, _bucket, flat, elementwise=True
 )
-
-
-def _find_type(x: TensorType, *, keys: Array) -> TensorType:
-    dtype = same_dtype(x, among=("string", *INTEGER))
-    if (
-        keys.ndim != 1
-        or not len(keys)
-        or as_array(keys)[1] != dtype
-        or (keys[1:] <= keys[:-1]).any()
-    ):
-        raise GraphError(f"the keys must be a vector of ascending {dtype} values.")
-    return TensorType("int64", x.shape)
-
-
-def _find(x: Array, *, keys: Array) -> Array:
-    at = np.searchsorted(keys, x)
-    return np.where(keys.take(at, mode="clip") == x, at, -1).astype(np.int64, copy=False)
-
-
-# The position of each element among the sorted `keys`, or -1.
-find_key: Final = Primitive("find_key", _find_type, _find, flat, elementwise=True)

@@ -63,7 +63,7 @@ def test_wrong_arguments_are_named(spark):
     udf, df = bo.Graph([x], {"y": x}).udf(), frame(spark, "x double", [1.0])
     with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 2"):
         df.select(udf("x", "x")).collect()
-    with pytest.raises(Exception, match="Unsupported tensor type .*string for the input 'x'"):
+    with pytest.raises(Exception, match=r"Unsupported tensor type .*string for the input 'x'"):
         df.select(udf(F.lit("text"))).collect()
 
 

@@ -1,3 +1,7 @@
+import math
+
+import pytest
+
 import bigops as bo
 from bigops.transforms.simplify import simplify
 
@@ -28,3 +32,12 @@ def test_one_branch_does_not_borrow_from_another():
     k = bo.Input("k", "int64")
     y = bo.switch(k, [lambda: 0, lambda: 6 // k, lambda: 6 // k])
     assert bo.Graph([k], {"y": y}).run({"k": [0, 1, 2]})["y"].tolist() == [0, 6, 3]
+
+
+def test_a_loop_keeps_only_the_state_that_is_read():
+    def step(n, a, b, c):
+        return n - 1, a + b, bo.sin(b), bo.cos(c)
+
+    _, a, _, _ = bo.while_loop(lambda n, *_: n > 0, step, (x, x, x, x))
+    assert names(a) == ["add", "less", "sin", "subtract", "while"]
+    assert bo.Graph([x], {"a": a}).run({"x": [2.0]})["a"][0] == pytest.approx(4 + math.sin(2))

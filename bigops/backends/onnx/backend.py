@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _HEAVY: Final = {"matmul": "a matrix product", "conv": "a convolution"}
 # These have an ONNX form for export, but run better in NumPy or numba.
 _LEFT_ALONE: Final = frozenset(
-    "argwhere erfc fft find_key opaque parameter position_in scatter sum_to tree_ensemble".split()
+    "argwhere erfc fft opaque parameter position_in scatter sum_to tree_ensemble".split()
 )
 
 # Rough seconds, which decide only when a session starts: once the interpreter has spent as long.

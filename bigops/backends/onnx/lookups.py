@@ -11,7 +11,8 @@ from bigops.backends.onnx.tensors import Tensor
 from bigops.core.types import FLOAT, Array
 
 
-def _last_position(x: Wire, keys: Array, absent: int) -> Wire:
+def _last_position(x: Wire, keys: Array) -> Wire:
+    absent = len(keys)
     if not len(keys):
         return x.builder.constant(absent, "int64").op("Expand", x.op("Shape"))
     if x.dtype in FLOAT:  # LabelEncoder has no float64, and never finds NaN.
@@ -31,9 +32,4 @@ def _last_position(x: Wire, keys: Array, absent: int) -> Wire:
 
 @lowers("position_in")
 def _position_in(site: Site, x: Tensor, *, keys: Array) -> Tensor:
-    return x.holding(_last_position(x.wire, keys, len(keys)))
-
-
-@lowers("find_key")
-def _find_key(site: Site, x: Tensor, *, keys: Array) -> Tensor:
-    return x.holding(_last_position(x.wire, keys, -1))
+    return x.holding(_last_position(x.wire, keys))

@@ -94,7 +94,7 @@ def _unpatch(site: Site, windows: Tensor, like: Tensor, **attrs: Any) -> Tensor:
 
     def build(windows: Value, like: Value) -> Value:
         outer, spatial = sizes(like)[: -window.rank], sizes(like)[-window.rank :]
-        count: Any = math.prod(spatial)  # type: ignore[type-var]
+        count: Any = math.prod(spatial)
         places = _gathered(reshape(arange(count), spatial), window, -1)
         zeros = full((*outer, count + 1), 0, windows.dtype)
         total = scatter(zeros, windows, places, axis=len(outer), mode="add")

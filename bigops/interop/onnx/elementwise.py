@@ -90,7 +90,7 @@ def _clip(x: Value, low: Value | None = None, high: Value | None = None, **old: 
 
 def _gelu(x: Value, *, tanh: bool) -> Value:
     if not tanh:
-        return nn.GELU()(x)  # type: ignore[no-any-return]
+        return nn.GELU()(x)
     return x * 0.5 * (1 + bo.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 

@@ -104,9 +104,10 @@ class _Cell:
         activations: Sequence[Activation],
         **options: Any,
     ) -> list[Value]:
-        bias, lengths, *starts, peepholes = [*optional, *[None] * (5 - len(optional))]
+        padded: list[Any] = [*optional, *[None] * (5 - len(optional))]
+        bias, lengths, *starts, peepholes = padded
         if batch_first:
-            x, *starts = (v if v is None else bo.moveaxis(v, 0, 1) for v in (x, *starts))  # type: ignore[assignment]
+            x, *starts = (v if v is None else bo.moveaxis(v, 0, 1) for v in (x, *starts))
         zeros = bo.full([bo.shape(x)[1], bo.shape(r)[2]], 0, x.dtype)
         runs, each = [], len(self.activations)
         for d, back in enumerate(backwards):

@@ -47,7 +47,7 @@ def _half_pixel(x: Value, axis: _Axis) -> Value:
 
 
 def _symmetric(x: Value, axis: _Axis) -> Value:
-    return axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) + _half_pixel(x, axis)  # type: ignore[no-any-return]
+    return axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) + _half_pixel(x, axis)
 
 
 def _cropped(x: Value, axis: _Axis) -> Value:

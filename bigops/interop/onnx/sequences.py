@@ -63,7 +63,7 @@ def _at(sequence: Listing, *, position: Any) -> Value:
     if isinstance(sequence, Stacked):
         return sequence.value[position]
     if known([position]):
-        return sequence.values[position]  # type: ignore[no-any-return]
+        return sequence.values[position]
     loose = [bo.ensure_shape(value, (None,) * value.ndim) for value in sequence.values]
     same = len({value.shape for value in sequence.values}) == 1
     branches = [lambda v=v: v for v in (sequence.values if same else loose)]

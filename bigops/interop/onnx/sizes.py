@@ -83,7 +83,8 @@ def _origins(value: Value, axis: int) -> dict[Hashable, Axis]:
 
 def _factors(sizes: Sequence[Any]) -> tuple[int, Counter[Hashable], dict[Hashable, Value]]:
     """A product of sizes as a number and ragged factors, with a value for each such factor."""
-    number, ragged, values, stack = 1, Counter[Hashable](), {}, list(sizes)
+    number, ragged, stack = 1, Counter[Hashable](), list(sizes)
+    values: dict[Hashable, Value] = {}
     for _ in range(_MOST_FACTORS):
         if not stack:
             return number, ragged, values

@@ -53,7 +53,10 @@ def _input(q: Query, column: str, source: Source) -> Expr:
                 shape_message(name, wanted.shape, "[{}]"),
             )
             x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
-    if found in INTEGER and found != "int64":
+    if found in INTEGER and found != "int64" and depth:
+        wide = q.reread(Expr(f"CAST({column} AS ARRAY<BIGINT>)", found), vector=True)
+        x = replace(wide, nulls=x.nulls, level=max(wide.level, x.level))
+    elif found in INTEGER and found != "int64":
         x = q("CAST({0} AS BIGINT)", found, x)
     if found == wanted.dtype:
         return x
@@ -266,6 +269,13 @@ def _dot(q: Query, node: Node, x: Expr, y: Expr) -> Expr:
     )
 
 
+def _join_text(q: Query, node: Node, x: Expr) -> Expr:
+    if x.dtype in FLOAT:  # Before Java 19, some get more digits than they need.
+        raise Inexpressible("floats as text")
+    delimiter = literal(node.attrs["delimiter"], "string")
+    return q(f"array_join(CAST({{0}} AS ARRAY<STRING>), {delimiter})", "string", _array(q, x))
+
+
 _LOWERINGS: Final[dict[str, Callable[..., Expr | list[Expr]]]] = {
     "constant": _constant,
     "null": _null,
@@ -282,5 +292,6 @@ _LOWERINGS: Final[dict[str, Callable[..., Expr | list[Expr]]]] = {
     "concat": _concat,
     "dim": lambda q, node, x: q("CAST(size({0}) AS BIGINT)", "int64", _array(q, x)),
     "matmul": _dot,
+    "join_text": _join_text,
     **dict.fromkeys(["sum", "mean", "max", "min", "any", "all"], _reduce),
 }

@@ -10,12 +10,14 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.types import FLOAT, INTEGER, TEXT, numpy_dtype
+from bigops.primitives.text import CUT_CHARACTER, NEGATIVE_BOUND
 from bigops.spark.catalyst.query import Expr, Inexpressible, Query, constant, literal, sql_type
 
 Lowering = Callable[..., Expr]
 
 _SIGN: Final = literal(-(2**63), "int64")
 _REST: Final = literal(2**63 - 1, "int64")
+_LONGEST: Final = literal(2**30 - 1, "int64")  # Two of these and 1 still fit Spark's positions.
 _NAN: Final = literal(math.nan, "float64")
 _MINUS_INF: Final = literal(-math.inf, "float64")
 
@@ -190,6 +192,33 @@ def _cast(q: Query, x: Expr, *, dtype: str, wrap: bool = False) -> Expr:
     )
 
 
+def _substring(q: Query, x: Expr, start: Expr, length: Expr) -> Expr:
+    raw = q.shared(q("CAST({0} AS BINARY)", "bytes", x))
+    first, count = (
+        q(f"CAST(least(greatest({{0}}, 0L), {_LONGEST}) AS INT)", "int64", v)
+        for v in (start, length)
+    )
+    part = q(
+        f"CAST(substring({{0}}, {{1}} + 1, {{2}}) AS {sql_type(x.dtype)})",
+        x.dtype,
+        raw,
+        first,
+        count,
+    )
+    for bound in (start, length):
+        if bound.constant is None or bound.constant < 0:
+            part = q.failing(
+                part, replace(q("{0} < 0", "bool", bound), nulls=part.nulls), NEGATIVE_BOUND, bound
+            )
+    if x.dtype == "bytes":
+        return part
+    inside = (
+        f"substring({{0}}, {at} + 1, 1) BETWEEN X'80' AND X'BF'" for at in ("{1}", "{1} + {2}")
+    )
+    cut = q(f"{{2}} > 0 AND ({' OR '.join(inside)})", "bool", raw, first, count)
+    return q.failing(part, cut, CUT_CHARACTER)
+
+
 _COMMON: Final[dict[str, Lowering]] = {
     "equal": _compare("="),
     "not_equal": _compare("=", negated=True),
@@ -197,6 +226,7 @@ _COMMON: Final[dict[str, Lowering]] = {
     "less_equal": _compare("<="),
     "where": _same("IF({0}, {1}, {2})"),
     "cast": _cast,
+    "substring": _substring,
     # Spark's NaN is the greatest value. Between 0.0 and -0.0, NumPy keeps the second.
     "maximum": _same("greatest({1}, {0})"),
 }

@@ -9,7 +9,6 @@ from bigops.primitives.fourier import fft
 from bigops.primitives.indexing import gather, scatter
 from bigops.primitives.lookup import position_in
 from bigops.primitives.shapes import sum_to
-from bigops.primitives.strings import find_key
 from tests.backends.onnx.compare import (
     awkward,
     check,
@@ -180,8 +179,6 @@ def test_empty_ragged_axes():
 def test_lookups(dtype):
     x = np.array(["é", "", "b", "a"], object) if dtype == "string" else awkward(dtype)
     check(lambda v: [position_in(v, keys=keys) for keys in (x[[0, 3, 1, 3]], x[:0])], x[:, None])
-    if dtype not in FLOATS:
-        check(lambda v: find_key(v, keys=np.unique(x[1:])), x)
 
 
 @pytest.mark.parametrize("shape", [(8, 2), (1, 5, 2), (3, 1, 2)])

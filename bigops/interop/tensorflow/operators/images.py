@@ -84,7 +84,7 @@ def _batch_norm(
     if training:
         axes = [axis for axis in range(x.ndim) if axis != (x.ndim - 1 if last else 1)]
         mean, variance = bo.mean(wide, axes), bo.var(wide, axes)
-        count = bo.cast(math.prod(bo.shape(x)[axis] for axis in axes), scale.dtype)  # type: ignore[type-var]
+        count = bo.cast(math.prod(bo.shape(x)[axis] for axis in axes), scale.dtype)
         fresh = [mean, variance * count / bo.maximum(count - 1, 1)]
         running = [
             new if factor == 1 else old + factor * (new - old)

@@ -38,7 +38,7 @@ def _shape(x: Value, dtype: str) -> Value:
 
 
 def _size(x: Value, dtype: str) -> Value:
-    return bo.cast(math.prod(bo.shape(x)), dtype, wrap=True)  # type: ignore[type-var]
+    return bo.cast(math.prod(bo.shape(x)), dtype, wrap=True)
 
 
 def _ensure_shape(x: Value, shape: Shape | None) -> Value:
@@ -215,7 +215,7 @@ def _diagonal(x: Value, k: Value | None = None, fill: Value | None = None) -> Va
     offset = _one_diagonal(k)
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
     rows, columns = bo.shape(x)[-2:]
-    at = bo.arange(min(rows, columns) if x.type.static else bo.minimum(rows, columns))  # type: ignore[type-var]
+    at = bo.arange(min(rows, columns) if x.type.static else bo.minimum(rows, columns))
     found: Value = x[..., at, at]
     return found
 

@@ -16,13 +16,14 @@ from bigops.interop.adapters import Rule, attribute, choice, constant_input, fix
 from bigops.interop.tensorflow.fields import FLOAT32, dtype_of, or_else, owners, sizes
 from bigops.primitives import strings
 from bigops.primitives.indexing import scatter
+from bigops.primitives.lookup import position_in
 
 _MOST_WORDS: Final = 1024
 
 
 @dataclass(frozen=True, eq=False)
 class LookupTable:
-    """`keys` ascend."""
+    """Of a key that repeats, the first value counts."""
 
     keys: Array
     values: Array
@@ -38,8 +39,8 @@ class LookupTable:
 def _find(table: LookupTable, keys: Value, default: Value) -> Value:
     if not len(table.keys):
         return bo.broadcast_to(default, bo.shape(keys))
-    at = strings.find_key(keys, keys=table.keys)
-    return bo.where(at >= 0, bo.take(table.values, at), default)
+    at, count = position_in(keys, keys=table.keys), len(table.keys)
+    return bo.where(at < count, bo.take(table.values, at % count), default)
 
 
 def _mapped(x: Value, function: str, **options: Any) -> Value:
