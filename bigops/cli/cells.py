@@ -7,7 +7,7 @@ or read 1d as a number.
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -21,6 +21,7 @@ from bigops.spark.schema import nested, unnested
 from bigops.spark.sources import quoted
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
+_AMBIGUOUS: Final = r"[1-9]\d{0,2}\.\d{3}$"
 
 
 def _text(value: str) -> str:
@@ -48,7 +49,7 @@ class Notation:
             plain = f"regexp_replace({plain}, {_text(mark)}, '')"
         if self.decimal != ".":
             plain = f"replace({plain}, {_text(self.decimal)}, '.')"
-        clear = r"(?![1-9]\d{0,2}\.\d{3}$)" * self.doubt
+        clear = f"(?!{_AMBIGUOUS})" * self.doubt
         number = (
             rf"(?i)^[+-]?{clear}(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
         )
@@ -60,6 +61,21 @@ class Notation:
 
     def is_bad(self, cell: str, dtype: str) -> str:
         return f"({_trimmed(cell)} != '' AND {self.value(cell, dtype)} IS NULL)"
+
+
+def point_may_group(cells: Sequence[str], separator: str) -> bool:
+    """Whether a CSV file's 1.500 may be 1500. Semicolons suggest so, unless a cell shows not.
+
+    >>> [point_may_group(["1.500", other], ";") for other in ("2", "2,5", "2.5", "[2.125]")]
+    [True, True, False, False]
+    """
+
+    def has(pattern: str) -> bool:
+        return any(re.fullmatch(pattern, cell.strip()) for cell in cells)
+
+    if separator != "," and has(r"-?[\d.]+,\d+"):
+        return True
+    return separator == ";" and not has(rf"-?(?!{_AMBIGUOUS})\d+\.\d+|\[.*")
 
 
 def _trimmed(cell: str) -> str:
@@ -106,12 +122,10 @@ def parsed(
         depth = _written_depth(df, names[0], wanted)
         is_list, whole = f"startswith({_trimmed(cells)}, '[')", quoted(names[0])
         other = f"IF({_trimmed(cells)} != '', array({cells}), NULL)" if depth == 1 else "NULL"
-        schema = _text(nested(st.StringType(), depth).simpleString())
-        # Spark would stop reading at the first closing bracket, or accept a text that was cut off.
-        cells = f"IF({is_list}, from_json({cells}, {schema}), {other})"
+        cells = f"IF({is_list}, {_json_items(cells, depth, notation, dtype)}, {other})"
         unread = F.when(F.expr(f"{cells} IS NULL") & whole.rlike(r"\S"), whole)
         problems.append(_message(name, unread, "a JSON array such as [1, 2.5]", marks=False))
-    value = F.expr(_mapped(cells, depth, notation, dtype))
+    value = F.expr(_mapped(cells, depth, lambda cell: notation.value(cell, dtype)))
     if dtype in TEXT:
         return value, problems
     if depth:
@@ -129,10 +143,21 @@ def parsed(
     return value, [*problems, _message(name, bad, what, marks=dtype != "bool")]
 
 
-def _mapped(cells: str, depth: int, notation: Notation, dtype: str) -> str:
+def _mapped(cells: str, depth: int, function: Callable[[str], str]) -> str:
     if not depth:
-        return notation.value(cells, dtype)
-    return f"transform({cells}, x{depth} -> {_mapped(f'x{depth}', depth - 1, notation, dtype)})"
+        return function(cells)
+    return f"transform({cells}, x{depth} -> {_mapped(f'x{depth}', depth - 1, function)})"
+
+
+def _json_items(cell: str, depth: int, notation: Notation, dtype: str) -> str:
+    """SQL for the items of a JSON array as text in `notation`, or null."""
+    # Outside an object, Spark would ignore whatever follows the closing bracket.
+    wrapped = f"""concat('{{"v":', {cell}, '}}')"""
+    items = f"from_json({wrapped}, 'v {nested(st.StringType(), depth).simpleString()}').v"
+    if dtype in TEXT:
+        return items
+    # JSON's decimal mark is always a point. Spark puts quotes around NaN and the infinities.
+    return _mapped(items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')")
 
 
 def _written_depth(df: DataFrame, name: str, wanted: TensorType) -> int:

@@ -34,6 +34,18 @@ def _items(text: str, present: Sequence[str]) -> list[str]:
     return [text] if _named(text, present) else text.split(",")
 
 
+def check_distinct(names: Sequence[str]) -> None:
+    """Refuse names that differ only in case or in the spaces around them."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if (key := name.strip().lower()) in seen:
+            raise BigOpsError(
+                f"The input has both {seen[key]!r} and {name!r}. Give each column a name of its "
+                "own, spelled the same in every row."
+            )
+        seen[key] = name
+
+
 def finds_all(wanted: Sequence[str], present: Sequence[str]) -> bool:
     return all(_item(item, present) for text in wanted for item in _items(text, present))
 

@@ -119,13 +119,13 @@ def run(conf: dict[str, str], verbose: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("model", type=click.Path(path_type=Path))
+@click.argument("model")
 @click.option(
     "--plot",
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also draw the graph in this .svg file.",
 )
-def inspect(model: Path, plot: Path | None) -> None:
+def inspect(model: str, plot: Path | None) -> None:
     """Print MODEL's inputs, outputs and operators, and whatever bigops cannot run."""
     if plot and plot.suffix.lower() != ".svg":
         raise click.BadParameter(

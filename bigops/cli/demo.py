@@ -108,6 +108,7 @@ def _with_pandas_udfs(
     linear: bo.Graph, kernel: bo.Graph, centres: Array, threshold: float
 ) -> Callable[[DataFrame], DataFrame]:
     """The same job without bigops. Spark runs a UDF under `when` on every row."""
+    pandas_udf: Any = F.pandas_udf  # Its stubs know only the form without type hints.
     row = {"pixels": centres[:1]}
     weights, bias = (found[0] for found in linear.run(row, ["weights", "bias"]).values())
     kernel_weights, norms = kernel.run(row, "weights")["weights"][0], (centres**2).sum(axis=1)
@@ -127,7 +128,7 @@ def _with_pandas_udfs(
         pixels, peak = F.col("pixels"), df.agg(F.max(F.array_max("pixels"))).collect()[0][0]
         if not 0.75 * WHITE <= peak <= 1.25 * WHITE:
             pixels = F.transform(pixels, lambda p: (p * (WHITE / peak)).cast("float"))
-        first, second = (F.pandas_udf(udf, "long")(pixels) for udf in (quick, careful))
+        first, second = (pandas_udf(udf, "long")(pixels) for udf in (quick, careful))
         return df.withColumn("digit", F.when(first >= 0, first).otherwise(second))
 
     return scored

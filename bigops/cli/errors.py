@@ -8,10 +8,25 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Final
 
 import click
 
+from bigops.cli.request import NANOS_AS_LONG
 from bigops.core.errors import BigOpsError
+
+# The library's advice names keyword arguments.
+_AS_OPTIONS: Final = {
+    r'\bon_error="(\w+)"': r"--on-error \1",
+    r'\bengine="(\w+)"': r"--engine \1",
+    r"\b(input|output)s=\{[^}]*\}": r"--\1 NAME=COLUMN",
+}
+# Spark's refusals of ordinary files, which do not say what to do.
+_ADVICE: Final = {
+    "TIMESTAMP(NANOS": "Spark has no nanosecond timestamps. To read them as integers, pass "
+    f"--conf {NANOS_AS_LONG}=true.",
+    "Relative path in absolute URI": "Spark cannot use a name with a colon. Choose another.",
+}
 
 
 @contextmanager
@@ -34,19 +49,17 @@ def brief_errors(verbose: bool = False) -> Iterator[None]:
 
 
 def _with_options(message: str) -> str:
-    """The library's advice, with its keyword arguments as options."""
-    return re.sub(
-        r"""\b(on_error|engine)=["'](\w+)["']""",
-        lambda found: f"--{found[1].replace('_', '-')} {found[2]}",
-        message,
-    )
+    for keyword, option in _AS_OPTIONS.items():
+        message = re.sub(keyword, option, message)
+    return message
 
 
 def _spark_message(error: Exception) -> str:
     """What Spark says first, and the cause at the bottom of its chain."""
     text = str(error).strip() or type(error).__name__
     chain = re.findall(r"^(?:: |Caused by: )(?:[\w$]+\.)+(.*)", text, re.M)
-    python = re.findall(r"^[\w.]+(?:Error|Exception): .*", text.partition("Traceback")[2], re.M)
+    python = re.findall(r"^[\w.]+: .*", text.partition("Traceback")[2], re.M)
     found = python[-1:] or chain[:1] + chain[-1:] or text.splitlines()[:1]
     lines = [textwrap.shorten(line, 400, placeholder=" ...") for line in dict.fromkeys(found)]
+    lines += (advice for sign, advice in _ADVICE.items() if sign in text)
     return "\n".join(["Spark failed. Pass --verbose for its whole report.", *lines])

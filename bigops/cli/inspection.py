@@ -6,24 +6,18 @@ import importlib
 import textwrap
 from collections import Counter
 from collections.abc import Mapping
-from pathlib import Path
 
 from bigops.core.leaves import CONSTANT
 from bigops.driver.drawing import shown_types
 from bigops.driver.steps import node_name
 from bigops.interop.description import Description
-from bigops.interop.load import load
+from bigops.interop.load import load, source_format
 from bigops.primitives.opaque import opaque
 
 
-def describe(path: Path) -> Description:
+def describe(path: str) -> Description:
     """The description of a model of any kind that ``bo.load`` opens."""
-    kind = (
-        "tensorflow"
-        if path.is_dir()
-        else {".onnx": "onnx", ".pb": "tensorflow"}.get(path.suffix.lower())
-    )
-    if kind:
+    if (kind := source_format(path)) != "saved":
         found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
         return found
     graph = load(path)

@@ -19,8 +19,9 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.cli.cells import point_may_group
 from bigops.cli.columns import finds_all
-from bigops.cli.request import Request, format_of, spark_options, unknown_format
+from bigops.cli.request import NANOS_AS_LONG, Request, format_of, spark_options, unknown_format
 from bigops.cli.storage import Location
 from bigops.core.errors import BigOpsError
 from bigops.spark.sources import quoted
@@ -33,6 +34,7 @@ _ENCODING_ADVICE: Final = (
     "Name its encoding, such as --option encoding=windows-1252 or --option encoding=UTF-16."
 )
 _TEXT_SETTINGS: Final = {
+    "spark.sql.caseSensitive": "true",  # Otherwise a JSON key in a second spelling is dropped.
     "spark.sql.legacy.javaCharsets": "true",  # Otherwise Spark 4 refuses windows-1252.
     # Spark counts a row's fields only if it parses them all.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
@@ -46,14 +48,16 @@ class Rows:
     """The input, whose own columns are `names`.
 
     problems: each is a message for a row that could not be read, and null for the others.
-    decimal_commas: whether the file has numbers like 1,5, so that its 1.500 may be 1500.
+    point_may_group: whether the file's 1.500 may be 1500.
+    plain_parquet: its path, if the Python workers would read there what Spark does.
     """
 
     df: DataFrame
     format: str
     names: Sequence[str]
     problems: Sequence[Column] = ()
-    decimal_commas: bool = False
+    point_may_group: bool = False
+    plain_parquet: str | None = None
 
 
 def read(
@@ -72,14 +76,20 @@ def read(
     kind = request.input_format or format_of(request.source) or _common_format(files, request)
     if request.skip_rows and (kind != "csv" or len(files) > 1):
         raise BigOpsError("--skip-rows is for a single CSV file. Score the files one at a time.")
+    if request.thousands == "." and kind != "csv":
+        raise BigOpsError(
+            "--thousands . is for CSV. Elsewhere it would take the number 1.234 for 1234 too."
+        )
     if kind == "parquet":
         df = spark.read.options(**options).parquet(*paths)
-        return Rows(df, kind, df.columns)
+        first, as_long = sources[0], str(spark.conf.get(NANOS_AS_LONG)).lower() == "true"
+        plain = first.local and paths == [first.uri] and not (options or as_long)
+        return Rows(df, kind, df.columns, plain_parquet=str(first) if plain else None)
     for key, value in _TEXT_SETTINGS.items():
         spark.conf.set(key, value)
     if kind == "csv":
         return _read_csv(spark, paths, files, options, request, wanted)
-    return _read_json(spark, paths, files[0], options)
+    return _read_json(spark, paths, Location(spark, files[0]), options)
 
 
 def _common_format(files: Sequence[str], request: Request) -> str:
@@ -233,8 +243,9 @@ def _read_csv(
         _RAW, *(F.when(v.isNotNull(), F.concat_ws(",", *values)) for v in values[count:])
     )
     misfit = _unread(
-        f"A row does not have the header's {count} fields:",
-        "If a cell holds a line break, pass --option multiLine=true. "
+        f"A row does not have the header's {count} field{'s' * (count != 1)}:",
+        "A cell that holds the separator needs quotes. "
+        "If one holds a line break, pass --option multiLine=true. "
         "For another separator, pass --option sep=...",
     )
     return Rows(
@@ -244,7 +255,7 @@ def _read_csv(
         "csv",
         [*names, *folders],
         [misfit] * ("mode" not in given) + _undecoded(map(quoted, names), given),
-        options["sep"] != "," and any(re.fullmatch(r"-?[\d.]+,\d+", cell) for cell in cells),
+        point_may_group(cells, options["sep"]),
     )
 
 
@@ -266,8 +277,10 @@ def _check_same_headers(
         list(pool.map(check, files[1:]))
 
 
-def _read_json(spark: SparkSession, paths: list[str], first: str, given: Mapping[str, str]) -> Rows:
-    text = _sample(Location(spark, first), given, _SAMPLE_BYTES)[0].lstrip()
+def _read_json(
+    spark: SparkSession, paths: list[str], first: Location, given: Mapping[str, str]
+) -> Rows:
+    text = _sample(first, given, _SAMPLE_BYTES)[0].lstrip()
     is_array = text.startswith("[")
     options = {"multiline": str(is_array), **given, "columnnameofcorruptrecord": _RAW}
     _check_one_object(spark, paths, options)
@@ -277,6 +290,8 @@ def _read_json(spark: SparkSession, paths: list[str], first: str, given: Mapping
         advice = "For one JSON document over several lines, pass --option multiLine=true."
         problems.insert(0, _unread("A line is not a JSON object:", advice))
     names = [name for name in df.columns if name != _RAW]
+    if not (names or text):
+        raise BigOpsError(f"{first} has no rows, so its columns are unknown.")
     if not names:
         raise BigOpsError(
             f"Found no JSON object with a key: the input starts with {text[:40]!r}. "

@@ -16,6 +16,7 @@ _EXTENSIONS: Final = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
 }
 CODECS: Final = {".gz": "gzip", ".bz2": "bzip2"}
+NANOS_AS_LONG: Final = "spark.sql.legacy.parquet.nanosAsLong"
 
 
 @dataclass(frozen=True)

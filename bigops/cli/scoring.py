@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from pyspark.sql import Column, DataFrame, Observation, SparkSession
 from pyspark.sql import functions as F
 
 from bigops.cli.cells import Notation, parsed
-from bigops.cli.columns import finds_all, select
+from bigops.cli.columns import check_distinct, finds_all, select
 from bigops.cli.reading import Rows, read
 from bigops.cli.request import Request
 from bigops.cli.session import progress
@@ -38,7 +37,7 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
     check_target(target, [*sources, Location(spark, request.model)], request.overwrite)
     with progress(spark, "Scoring", request.progress):
         rows = read(spark, sources, request, list(wanted.values()))
-        df, counts = _scored(graph, rows, wanted, sources, request), Observation()
+        df, counts = _scored(graph, rows, wanted, request), Observation()
         bad = F.col(ERROR_COLUMN) if request.on_error == "null" else F.lit(None)
         write(
             df.observe(counts, F.count("*").alias("rows"), F.count(bad).alias("bad")),
@@ -50,16 +49,9 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
     return summary + f" Bad rows: {failed:,}, each with a message in {ERROR_COLUMN}." * bool(failed)
 
 
-def _scored(
-    graph: Graph,
-    rows: Rows,
-    wanted: Mapping[str, str],
-    sources: Sequence[Location],
-    request: Request,
-) -> DataFrame:
+def _scored(graph: Graph, rows: Rows, wanted: Mapping[str, str], request: Request) -> DataFrame:
     """The kept columns, and then the outputs."""
-    if twice := [name for name, n in Counter(map(str.lower, rows.names)).items() if n > 1]:
-        raise BigOpsError(f"Two columns are called {twice[0]!r}. Rename one in the input.")
+    check_distinct(rows.names)
     made = [*graph.outputs, *[ERROR_COLUMN] * (request.on_error == "null")]
     keep = _kept(rows.names, made, request.keep)
     inputs, problems = _feeds(graph, rows, wanted, request)
@@ -73,14 +65,14 @@ def _scored(
         inputs = {key: _unless(problem, feed) for key, feed in inputs.items()}
     graph = graph.freeze(df, inputs, **options)
     if (
-        (rows.format, len(sources), len(problems)) == ("parquet", 1, 0)
-        and sources[0].local
-        and sources[0].pattern == sources[0].uri
-        and not request.read_options
+        rows.plain_parquet
+        and not problems
         and all(feed in rows.names for feed in inputs.values() if isinstance(feed, str))
         and plan(graph, df, inputs, Settings(**options)).placement.python
     ):
-        df = graph.transform_files(df.sparkSession, str(sources[0]), keep, inputs=inputs, **options)
+        df = graph.transform_files(
+            df.sparkSession, rows.plain_parquet, keep, inputs=inputs, **options
+        )
     else:
         df = graph.transform(df, inputs, **options)
     results: list[Column] = list(map(quoted, made))
@@ -113,7 +105,7 @@ def _feeds(
     graph: Graph, rows: Rows, wanted: Mapping[str, str], request: Request
 ) -> tuple[dict[str, Any], list[Column]]:
     """What feeds each input, and the messages of the rows that cannot."""
-    doubt = rows.decimal_commas and not request.decimal
+    doubt = rows.point_may_group and not request.decimal
     notation = Notation(request.decimal or ".", request.thousands, doubt)
     feeds: dict[str, Any] = {}
     problems = list(rows.problems)

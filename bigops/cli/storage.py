@@ -25,7 +25,8 @@ class Location:
         self._path = self._fs.makeQualified(given)
         self.local: bool = self._fs.getUri().getScheme() == "file"
         if self.local:
-            self._path = self._hadoop.fs.Path("file", None, os.path.realpath(str(self)))
+            real = os.path.realpath(given.toUri().getPath())  # Python's folder, not the JVM's.
+            self._path = self._hadoop.fs.Path("file", None, real)
             self._fs = self._fs.getRaw()  # Without a checksum file, which an edit would outdate.
         self.name: str = self._path.getName()
 

@@ -72,6 +72,10 @@ def write(df: DataFrame, target: Location, request: Request) -> None:
         return [folder / name for name in folder.names()] if one_file else []
 
     one_file = kind != "parquet" and extension(request.target) and request.target[-1] != "/"
+    if one_file and (encoding := options.get("encoding", "").upper()) in ("UTF-16", "UTF-32"):
+        raise BigOpsError(
+            f"{encoding} would put byte-order marks inside the file. Use {encoding}LE instead."
+        )
     with _replacing(target, request.overwrite) as new:
         if not one_file:
             save(df, new)

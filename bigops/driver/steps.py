@@ -62,7 +62,7 @@ class Step:
             found.append(f"{self.rows:,} runs ({self.rows / (total or 1):.1f} a row)")
         elif self.rows is not None:
             found.append(f"{self.rows:,} rows" + (f" ({self.rows / total:.1%})" if total else ""))
-        return found if self.seconds is None else [*found, f"{self.seconds:.3f} s"]
+        return found if self.seconds is None else [*found, f"{1000 * self.seconds:,.1f} ms"]
 
     def inner_total(self, total: int | None) -> int | None:
         """What the shares inside are taken of: all rows, or in a loop all runs of its body."""

@@ -5,7 +5,29 @@ from pathlib import Path
 
 import pytest
 
-from tests.deployment.processes import PROJECT, Cluster, Driver, free_ports, python_without
+from tests.deployment.processes import (
+    PROJECT,
+    Cluster,
+    Driver,
+    free_ports,
+    python_without,
+    spark_without_zips,
+)
+
+# The JVMs are many and short-lived, so starting is most of their work.
+QUICK_JAVA = (
+    "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+    "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
+
+
+def pytest_collection_modifyitems(items):
+    """The cluster's tests go last, so that it does not run beside the others.
+
+    Spark Connect's go last of all: an executor that starts after them would fetch the files of
+    every session for a classic job, and fail on those that Spark has deleted.
+    """
+    items.sort(key=lambda item: ("cluster" in item.fixturenames, "client" in item.fixturenames))
 
 
 @pytest.fixture(scope="session")
@@ -14,11 +36,13 @@ def cluster(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     port, ui_port = free_ports(2)
     env = {
-        **{k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "SPARK_HOME")},
+        **{k: v for k, v in os.environ.items() if k != "PYTHONPATH"},
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "PYSPARK_DRIVER_PYTHON": sys.executable,
         "PYSPARK_PYTHON": python_without(folder / "python", "bigops"),
-        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",  # They start sooner.
+        "SPARK_HOME": spark_without_zips(folder / "spark"),
+        "SPARK_LOCAL_DIRS": str(folder / "local"),  # A killed executor leaves its files.
+        "JAVA_TOOL_OPTIONS": QUICK_JAVA,
         "CLUSTER_DIR": str(folder),
         "CLUSTER_PORT": str(port),
         "CLUSTER_UI_PORT": str(ui_port),
@@ -44,7 +68,7 @@ def connect_port():
 def driver(cluster, connect_port):
     """An application on the cluster. It serves Spark Connect too, which saves three JVMs."""
     settings = {
-        **cluster.settings(),
+        **cluster.settings(executors=2),
         "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": connect_port,

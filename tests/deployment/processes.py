@@ -47,20 +47,29 @@ def python_without(folder, *names):
     return str(folder / "bin" / "python")
 
 
+def spark_without_zips(folder):
+    """A Spark home whose workers import the installed PySpark. Each would compile pyspark.zip."""
+    folder.mkdir()
+    for name in ("bin", "jars"):
+        (folder / name).symlink_to(Path(sysconfig.get_path("purelib"), "pyspark", name))
+    return str(folder)
+
+
 @dataclass
 class Cluster:
     url: str
     folder: Path
     env: dict
 
-    def settings(self):
-        """For an application with one executor on each worker."""
+    def settings(self, executors):
+        """For an application that waits for its executors, which are on different workers."""
         return {
             "spark.master": self.url,
-            "spark.cores.max": 2,
+            "spark.cores.max": executors,
             "spark.executor.cores": 1,
             "spark.executor.memory": "600m",
             "spark.scheduler.minRegisteredResourcesRatio": 1,
+            "spark.scheduler.maxRegisteredResourcesWaitingTime": f"{PATIENCE}s",
             "spark.driver.host": "127.0.0.1",
             "spark.locality.wait": 0,
             "spark.sql.shuffle.partitions": 2,
@@ -79,7 +88,7 @@ class Cluster:
         return executor
 
     def submit(self, job, *arguments):
-        settings = [f"--conf={key}={value}" for key, value in self.settings().items()]
+        settings = [f"--conf={key}={value}" for key, value in self.settings(executors=1).items()]
         defaults = ["--properties-file", PROJECT / "conf" / "spark-defaults.conf"]
         command = ["spark-submit", *defaults, *settings, PROJECT / "spark_jobs" / job, *arguments]
         done = subprocess.run(

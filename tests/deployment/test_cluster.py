@@ -3,6 +3,7 @@
 import ipaddress
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -43,19 +44,21 @@ def test_the_cluster_listens_on_loopback_only_and_starts_once(cluster):
     assert again.returncode and "running already" in again.stderr
 
 
-def test_spark_submit_trains_and_then_scores(cluster, tmp_path):
+def test_spark_submit_trains_and_scores(cluster, tmp_path):
     rows = np.random.default_rng(0).normal(size=(200, 2))
     labels = rows @ [2.0, -3.0] + 1
     table = pa.table({"x": rows.tolist(), "label": labels, "i": range(len(rows))})
-    data, model, trained = tmp_path / "rows.parquet", tmp_path / "model", tmp_path / "trained"
-    pq.write_table(table, data)
+    pq.write_table(table, data := tmp_path / "rows.parquet")
+    model, trained, scored = (tmp_path / name for name in ("model", "trained", "scored.parquet"))
     x = bo.Input("x", "float64", (2,))
-    bo.Graph([x], {"y": x @ bo.Parameter(np.zeros(2)) + bo.Parameter(0.0)}).save(model)
+    bo.Graph([x], {"y": x @ bo.Parameter(np.ones(2)) + bo.Parameter(0.0)}).save(model)
     options = ["--loss=mse", "--epochs=3", "--batch-size=4", "--learning-rate=0.1"]
-    assert "epoch 3: loss" in cluster.submit("train.py", model, data, trained, *options)
-    cluster.submit("score.py", trained, data, tmp_path / "scored.parquet", "--engine", "arrow")
-    scored = pq.read_table(tmp_path / "scored.parquet").sort_by("i")
-    np.testing.assert_allclose(scored["y"], labels, atol=0.5)
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(cluster.submit, "train.py", model, data, trained, *options)
+        cluster.submit("score.py", model, data, scored, "--engine=arrow")
+    assert "epoch 3: loss" in training.result()
+    np.testing.assert_allclose(bo.load(trained).run({"x": rows})["y"], labels, atol=0.5)
+    np.testing.assert_allclose(pq.read_table(scored).sort_by("i")["y"], rows.sum(axis=1))
 
 
 def run_with_python(spark, python, how):

@@ -57,7 +57,8 @@ def dataset_branch(spark, folder, stops):
 
 def training(spark, folder, stops):
     x = bo.Input("x", "float64")
-    graph = bo.Graph([x], {"y": bo.Parameter(0.0) * tripwire(x, folder, stops) + bo.Parameter(0.0)})
+    centred = 4 * tripwire(x, folder, stops) - 2  # So that three epochs come close.
+    graph = bo.Graph([x], {"y": bo.Parameter(0.0) * centred + bo.Parameter(0.0)})
     trained = bo.fit(graph, rows_of(spark), optimizer=bo.optim.SGD(0.3), epochs=3, batch_size=50)
     stops.clear()
     return trained.run({"x": [0.0, 1.0]})["y"].tolist()
@@ -82,7 +83,7 @@ def test_killing_a_worker_and_then_an_executor_changes_nothing(cluster, driver, 
     assert running.result(PATIENCE) == undisturbed
     x = np.arange(ROWS) / ROWS
     if work is training:
-        np.testing.assert_allclose(undisturbed, [1, 4], atol=0.7)
+        np.testing.assert_allclose(undisturbed, [1, 4], atol=0.3)
     else:
         wanted = 2 * x if work is transform else x / x.sum()
         np.testing.assert_allclose(undisturbed, np.c_[np.arange(ROWS), wanted])

@@ -1,0 +1,54 @@
+from math import inf, nan
+
+from pyspark.sql import functions as F
+
+from bigops.cli.cells import Notation, parsed
+from bigops.core.types import TensorType
+
+BAD = "a message"
+PLAIN, GERMAN, FRENCH = Notation(), Notation(",", "."), Notation(",", " ")
+CASES = {
+    (PLAIN, "float64", ()): {
+        " 1.5\xa0": 1.5,
+        "-.5E1": -5.0,
+        "-inf": -inf,
+        "NaN": nan,
+        " ": None,
+        **dict.fromkeys(["1d", "0x10", "1,5", "1,234.5", "n/a", "$1", "1 2"], BAD),
+    },
+    (PLAIN, "int64", ()): {
+        "007": 7,
+        "9007199254740993": 2**53 + 1,
+        "12.0": 12,
+        **dict.fromkeys(["1.5", "9223372036854775808", "9007199254740993.0", "nan"], BAD),
+    },
+    (PLAIN, "bool", ()): {"TRUE": True, " no": False, "0": False, "2": BAD},
+    (GERMAN, "float64", ()): {"1.234,5": 1234.5, "1.500": 1500.0, "1.5": BAD, "0.500": BAD},
+    (FRENCH, "float64", ()): {"1\u202f234,5": 1234.5, "12 34": BAD},
+    (Notation(doubt=True), "float64", ()): {"1.500": BAD, "0.500": 0.5, "1.50": 1.5},
+    (PLAIN, "float64", (None,)): {
+        "[1, 2.5]": [1.0, 2.5],
+        '[NaN, -Infinity, "NaN"]': [nan, -inf, nan],
+        "3": [3.0],
+        "": None,
+        **dict.fromkeys(["[1, 2", "[1 2]", "[1] [2]", "[1]]", '[1, "x"]'], BAD),
+    },
+    (GERMAN, "float64", (None,)): {"[1.234, 2]": [1.234, 2.0], "1.234": [1234.0]},
+    (PLAIN, "string", (None,)): {'["a.b", "007"]': ["a.b", "007"]},
+}
+
+
+def test_a_cell_gives_its_value_or_a_message(spark):
+    cells = [(str(i), cell) for i, cases in enumerate(CASES.values()) for cell in cases]
+    df = spark.createDataFrame(cells, "kind string, cell string")
+    kinds = []
+    for notation, dtype, shape in CASES:
+        value, problems = parsed(df, ["cell"], TensorType(dtype, shape), notation)
+        kinds.append(F.struct(value.alias("value"), F.coalesce(*problems).alias("problem")))
+    found = {}
+    for kind, cell, *results in df.select("*", *kinds).collect():
+        value, problem = results[int(kind)]
+        assert problem is None or problem.startswith("Column 'cell': expected ")
+        found[kind, cell] = repr(BAD if problem else value)
+    expected = [repr(value) for cases in CASES.values() for value in cases.values()]
+    assert found == dict(zip(cells, expected, strict=True))

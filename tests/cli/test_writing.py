@@ -1,0 +1,86 @@
+"""An earlier output stays whole until the new one is."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from tests.deployment.processes import wait_for
+
+EARLIER = {"out/part-0.csv": "earlier", "out/_SUCCESS": ""}
+
+
+def create(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+
+
+def contents(pattern):
+    return {path.as_posix(): path.read_bytes() for path in Path().glob(pattern) if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("in/a.csv out", "Pass --overwrite"),
+        ("in/a.csv in/../in/a.csv --overwrite", "which this job reads"),
+        ("in/a.csv link.csv --overwrite", "which this job reads"),
+        ("in/*.csv in --overwrite", "which this job reads"),
+        ("in in/scored --overwrite", "which this job reads"),
+        ("in double.bigops --overwrite --output-format csv", "which this job reads"),
+        ("in home --overwrite", "holds notes.txt, so it is no earlier output"),
+        ("in out --overwrite", "found 'x'. "),
+    ],
+)
+def test_a_refused_or_failed_job_changes_no_file(bigops, spark, arguments, message):
+    create({**EARLIER, "in/a.csv": "unit_price\n1\nx\n", "home/notes.txt": "mine"})
+    Path("link.csv").symlink_to("in/a.csv")
+    before = contents("**/*")
+    assert message in bigops.fails(f"run double.bigops {arguments}")
+    assert contents("**/*") == before
+
+
+def test_overwrite_leaves_nothing_of_the_earlier_output(bigops, spark):
+    create({**EARLIER, "in.csv": "unit_price\n1\n"})
+    bigops("run double.bigops in.csv out --overwrite --output-format csv")
+    assert list(contents("out/part*").values()) == [b"unit_price,total\n1,2.0\n"]
+    assert {path.name for path in Path().iterdir()} == {"double.bigops", "in.csv", "out"}
+
+
+def test_a_job_killed_while_it_writes_leaves_the_earlier_output(bigops):
+    create(EARLIER)
+    before = contents("out/*")
+    with pq.ParquetWriter("in.parquet", pa.schema({"unit_price": pa.int8()})) as writer:
+        for _ in range(30):  # Small on disk, and many seconds of writing.
+            writer.write_table(pa.table({"unit_price": np.ones(1 << 20, np.int8)}))
+    Path("spark").mkdir()
+    command = [
+        *(sys.executable, "-m", "bigops", "run", "double.bigops", "in.parquet", "out"),
+        *(
+            "--overwrite",
+            "--output-format=csv",
+            f"--conf=spark.local.dir={Path('spark').resolve()}",
+        ),
+        "--conf=spark.driver.extraJavaOptions=-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    ]
+
+    def written():
+        return sum(part.stat().st_size for part in Path().glob(".out.*/**/part-*"))
+
+    job = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+    try:
+        wait_for(lambda: job.poll() is not None or written())
+        assert job.poll() is None, job.stderr.read()
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            for process in reversed([job, *job.children(recursive=True)]):
+                process.kill()
+        job.communicate()
+    assert written() and contents("out/*") == before
