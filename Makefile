@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 LOCK ?= requirements.lock
+JOBS ?= 2
 
 # Runs a command in the environment, with a Java that Spark can use.
 RUN := scripts/in-env $(VENV)
@@ -25,10 +26,10 @@ demo: setup ## Score handwritten digits on Spark.
 	$(RUN) bigops demo
 
 test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
-	$(RUN) pytest -q $(ARGS)
+	$(RUN) pytest -q -n $(JOBS) --dist loadgroup $(ARGS)
 
 test-oldest: ## Run a short suite on the oldest supported libraries. Needs Python 3.10 or 3.11.
-	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock \
+	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock JOBS=0 \
 		ARGS="$(OLDEST_TESTS)"
 
 lint: $(VENV)/.installed ## Check style, types and layers.

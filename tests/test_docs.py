@@ -25,6 +25,6 @@ def test_links_lead_to_files():
     links = [
         page.parent / target
         for page in PAGES
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+        for target in re.findall(r"\]\((?!https?:)([\w./-]+)[)#]", page.read_text())
     ]
     assert links and [link for link in links if not link.exists()] == []

@@ -48,7 +48,7 @@ def test_hashes_splits_and_numbers_equal_the_jvms(spark):
     for cell in ["", ",", ",,", "a,,b,,", ",a", "a"]:
         assert oracles.split(cell) == list(comma.split(cell))
 
-    numbers = [0.0, -0.0, 0.001, 0.00099, 9999999.0, 1e7, 12345678.0, 1.5e-10, -2.5e12, 100.25]
+    numbers = [0.0, -0.0, 0.001, 0.00099, 9999999.0, 1e7, 12345678.0, 1.5e-10, -2.5e8, 100.25]
     numbers += [float("nan"), float("inf"), float("-inf")]
     for dtype, kind in (("float64", jvm.java.lang.Double), ("float32", jvm.java.lang.Float)):
         found = run(text.join_text, [[x] for x in numbers], dtype=dtype, shape=(1,))

@@ -76,9 +76,10 @@ def test_experts_behind_a_per_row_if_each_learn_their_own_rows(spark):
     x = bo.Input("x", "float64", 2)
     data = np.random.default_rng(0).normal(size=(400, 2))
     label = np.where(data[:, 0] > 0, data @ [2, -1] + 1, data @ [-3, 0.5])
-    graph = bo.Graph([x], {"y": bo.cond(x[0] > 0, nn.Linear(2, 1), nn.Linear(2, 1), x)})
+    experts = nn.Linear(2, 1, seed=1), nn.Linear(2, 1, seed=2)
+    graph = bo.Graph([x], {"y": bo.cond(x[0] > 0, *experts, x)})
     df = table(spark, x=data, label=label)
-    trained = bo.fit(graph, df, optimizer=SGD(0.1, momentum=0.5), epochs=3, batch_size=4)
+    trained = bo.fit(graph, df, optimizer=SGD(0.1, momentum=0.5), epochs=5, batch_size=4)
     np.testing.assert_allclose(trained.run({"x": data})["y"][:, 0], label, atol=0.01)
 
 

@@ -257,7 +257,8 @@ class Program:
                 extents.append(self._number(size))
                 axes.append(axis)
 
-        if len(axes) > 1 and _SHUFFLED < (inmost := math.prod(loop.shape[axes[-2] :])) < _UNROLLED:
+        inmost = math.prod(loop.shape[axes[-2] :]) if len(axes) > 1 else 0
+        if self._fixed and _SHUFFLED < inmost < _UNROLLED:
             # Unrolled, it would run as scalars or as slow gathers across the rows.
             extents[-1] = self._number(inmost, hidden=True)
 

@@ -107,7 +107,8 @@ class _Cell:
         padded: list[Any] = [*optional, *[None] * (5 - len(optional))]
         bias, lengths, *starts, peepholes = padded
         if batch_first:
-            x, *starts = (v if v is None else bo.moveaxis(v, 0, 1) for v in (x, *starts))
+            x = bo.moveaxis(x, 0, 1)
+            starts = [v if v is None else bo.moveaxis(v, 0, 1) for v in starts]
         zeros = bo.full([bo.shape(x)[1], bo.shape(r)[2]], 0, x.dtype)
         runs, each = [], len(self.activations)
         for d, back in enumerate(backwards):

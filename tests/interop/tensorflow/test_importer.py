@@ -136,13 +136,17 @@ def test_what_the_outputs_do_not_need_may_be_unsupported(write):
         (node("y", "Cast", "x", DstT={"type": 19}, Truncate=True), "Truncate=True"),
         (node("y", "Sum", "x", "x"), "input 1 must be a constant"),
         (node("y", "AvgPool", "x", ksize=[2, 1, 1, 1], strides=[1] * 4, padding="SAME"), "batch"),
-        (node("y", "Neg", "x:1"), "no such output"),
         (node("y", "VariableV2"), "nothing gives it a value. Freeze the graph"),
     ],
 )
 def test_what_would_change_the_result_is_never_ignored(write, last, message):
     with pytest.raises(ModelError, match=message):
         bo.load(write([placeholder("x"), last]))
+
+
+def test_an_output_that_a_node_lacks_is_named(write):
+    with pytest.raises(ModelError, match=r"'n:1'.*no such output"):
+        bo.load(write([placeholder("x"), node("n", "Neg", "x"), node("y", "Neg", "n:1")]))
 
 
 def test_a_user_registers_an_operator_with_named_outputs(write, scratch_rules):
