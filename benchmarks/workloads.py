@@ -20,6 +20,7 @@ from pyspark.sql import types as st
 import bigops as bo
 
 PANDAS, BATCH, HAND, OURS = "pandas UDF", "predict_batch_udf", "hand-tuned", "bigops"
+COPIED = 'bigops, engine="arrow"'  # What `auto` does where workers cannot read the files.
 Model = Callable[[Any, Any], Any]  # Of a namespace (NumPy or bigops) and its tensor.
 
 
@@ -138,10 +139,17 @@ def rules(bench: Bench) -> Contenders:
     return {**adding(df, columns), OURS: ours}
 
 
+def transforms(bench: Bench, model: Model, df: DataFrame) -> dict[str, Callable[[], DataFrame]]:
+    return {
+        OURS: lambda: bench.graph(model).transform(df),
+        COPIED: lambda: bench.graph(model).transform(df, engine="arrow"),
+    }
+
+
 def on_vectors(bench: Bench, rows: int, model: Model, by_hand: Column) -> dict[str, Any]:
     df = bench.spark.read.parquet(bench.vectors(rows))
     columns = {**bench.usual(model), HAND: by_hand, SCAN: F.col("x")[0]}
-    return {**adding(df, columns), OURS: lambda: bench.graph(model).transform(df)}
+    return {**adding(df, columns), **transforms(bench, model, df)}
 
 
 def chain(bench: Bench) -> Contenders:
@@ -173,7 +181,7 @@ def packed(bench: Bench) -> Contenders:
     return {
         **adding(arrays, bench.usual(model)),
         **adding(df, {HAND: zero_copy(model, view), SCAN: F.length("x")}),
-        OURS: lambda: bench.graph(model).transform(df),
+        **transforms(bench, model, df),
     }
 
 
@@ -223,7 +231,7 @@ def cascade(bench: Bench) -> Contenders:
     return {
         **adding(df, {**columns, HAND: masked("x"), SCAN: F.col("x")[0]}),
         "filter and union": split,
-        OURS: lambda: bench.graph(model).transform(df),
+        **transforms(bench, model, df),
     }
 
 

@@ -27,6 +27,10 @@ class Reader:
     wanted: TensorType
     packed: TensorType | None = None
 
+    def leading(self, array: pa.Array) -> int:
+        """Get ready to read the first rows of `array`, and say how many at most."""
+        return len(array)
+
     def __call__(self, array: pa.Array, batch: Batch) -> Column:
         if array.null_count == len(array):
             return NULL

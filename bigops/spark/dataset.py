@@ -16,6 +16,7 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.driver.summaries import Summary
 from bigops.spark.catalyst import aggregate
+from bigops.spark.fetching import fetched
 from bigops.spark.placement import Settings, place, trimmed
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
@@ -48,7 +49,7 @@ class SparkDataset:
     def _in_python(
         self, function: Function, sources: Sequence[Source], kinds: Sequence[str]
     ) -> list[Summary]:
-        spark = self.df.sparkSession
+        spark, sources = self.df.sparkSession, fetched(self.df, sources, self.settings.engine)
         job = self.settings.job(spark, function, [source.reader for source in sources])
         task = portable(spark, functools.partial(_summarise, job, kinds))
         rows = only(self.df, sources).mapInArrow(task, "summaries binary").collect()

@@ -17,6 +17,7 @@ from bigops.driver.drawing import Picture
 from bigops.driver.steps import Step, steps
 from bigops.modules import Graph
 from bigops.spark.dataset import only
+from bigops.spark.fetching import Fetcher
 from bigops.spark.placement import Settings, trimmed
 from bigops.spark.plan import plan
 from bigops.spark.session import own_errors
@@ -41,9 +42,11 @@ def explain(graph: Graph, df: DataFrame, inputs: Any, **options: Any) -> str:
             line for step in steps(planned.part(positions), "catalyst") for line in step.lines(1)
         )
     if positions := planned.placement.python:
-        function, sources = trimmed(planned.part(positions), planned.sources)
+        function, sources = planned.python_part()
         lines += heading(positions, planned.settings.python_engine)
-        lines.append(f"  Columns that cross to Python: {', '.join(s.reader.name for s in sources)}")
+        for fetches, route in ((False, "cross to Python"), (True, "workers read from the files")):
+            if fed := [s.reader.name for s in sources if isinstance(s.reader, Fetcher) == fetches]:
+                lines.append(f"  Columns that {route}: {', '.join(fed)}")
         program = accelerate(function, Options(planned.settings.threads or 1))
         lines += (line for step in steps(program) for line in step.lines(1))
     return "\n".join(lines)

@@ -105,7 +105,8 @@ def _scored(
     prefix = free_prefix(kept.names)
     renamed = [st.StructField(prefix + field.name, field.dataType) for field in results]
     returns = st.StructType([*kept.fields, *renamed])
-    shares = folder.shares(_task_count(spark, sum(group.size for group in folder.groups)))
+    count = _task_count(spark, sum(group.size for group in folder.groups))
+    shares = folder.shares(count, case_sensitive(spark))
     task = portable(spark, functools.partial(_score, job, shares, read, kept, results, returns))
     df = spark.range(len(shares), numPartitions=max(1, len(shares))).mapInArrow(task, returns)
     flat = [F.col(field.name) for field in renamed]

@@ -56,41 +56,50 @@ class ParquetFolder:
         named = {field.name for field in self.partition_fields}
         return [*(field for field in stored if field.name not in named), *self.partition_fields]
 
-    def shares(self, count: int) -> list[Share]:
+    def shares(self, count: int, exact: bool) -> list[Share]:
         """The row groups in order, as at most `count` runs of about equal size."""
         sizes = np.array([group.size + 1 for group in self.groups])
         tasks = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)
         runs = itertools.groupby(zip(tasks, self.groups, strict=True), key=lambda pair: pair[0])
         return [
-            Share(self.filesystem, groups, {g.path: self.partitions[g.path] for g in groups})
+            Share(self.filesystem, groups, {g.path: self.partitions[g.path] for g in groups}, exact)
             for groups in ([group for _, group in run] for _, run in runs)
         ]
 
 
 @dataclass(frozen=True)
 class Share:
-    """The row groups of one task."""
+    """The row groups of one task. Unless `exact`, a file may spell a name in another case."""
 
     filesystem: fs.FileSystem
     groups: list[RowGroup]
     partitions: dict[str, dict[str, Any]]
+    exact: bool
 
     def batches(self, wanted: pa.Schema) -> Iterator[list[pa.Array]]:
         """The `wanted` columns. One that a file lacks is null, as in Spark."""
+        fold = str if self.exact else str.lower
         for path, run in itertools.groupby(self.groups, key=lambda group: group.path):
-            groups, fixed = list(run), self.partitions[path]
+            groups, fixed = list(run), self.partitions.get(path, {})
             row_bytes = max(group.size // group.rows + 1 for group in groups)
             rows = min(max(1, _BATCH_BYTES // row_bytes), _MOST_BATCH_ROWS)
             with self.filesystem.open_input_file(path) as stream:
                 # Buffered reads keep memory at one batch, however large a row group is.
                 file = pq.ParquetFile(
-                    stream, buffer_size=1 << 20, pre_buffer=False, coerce_int96_timestamp_unit="us"
+                    stream,
+                    buffer_size=1 << 20,
+                    pre_buffer=False,
+                    coerce_int96_timestamp_unit="us",
+                    page_checksum_verification=True,
                 )
-                names = [n for n in file.schema_arrow.names if n in wanted.names and n not in fixed]
-                numbers = [group.number for group in groups]
-                for batch in file.iter_batches(rows, numbers, names, use_threads=False):
+                stored = {fold(name): name for name in file.schema_arrow.names}
+                names = {
+                    n: stored[fold(n)] for n in wanted.names if fold(n) in stored and n not in fixed
+                }
+                numbers, columns = [group.number for group in groups], list(names.values())
+                for batch in file.iter_batches(rows, numbers, columns, use_threads=False):
                     yield [
-                        batch[field.name].cast(field.type)
+                        batch[names[field.name]].cast(field.type)
                         if field.name in names
                         else pa.repeat(pa.scalar(fixed.get(field.name), field.type), len(batch))
                         for field in wanted
@@ -110,7 +119,7 @@ def open_folder(path: str, filesystem: fs.FileSystem | None = None) -> ParquetFo
         if not files:
             raise GraphError(f"There are no Parquet files at {path}. Check the path.")
         with ThreadPoolExecutor(16) as pool:
-            footers = list(pool.map(lambda name: _footer(filesystem, name), files))
+            footers = list(pool.map(lambda name: footer(filesystem, name), files))
     except (OSError, pa.ArrowException) as error:
         raise GraphError(f"Cannot read Parquet at {path}: {error}") from None
     groups = [group for _, found in footers for group in found]
@@ -130,7 +139,7 @@ def _listed(filesystem: fs.FileSystem, path: str) -> list[str]:
     )
 
 
-def _footer(filesystem: fs.FileSystem, path: str) -> tuple[pa.Schema, list[RowGroup]]:
+def footer(filesystem: fs.FileSystem, path: str) -> tuple[pa.Schema, list[RowGroup]]:
     with filesystem.open_input_file(path) as stream:
         try:
             file = pq.ParquetFile(stream)

@@ -16,6 +16,7 @@ from bigops.modules import Graph
 from bigops.spark import catalyst
 from bigops.spark.dataset import SparkDataset
 from bigops.spark.engines import through_python
+from bigops.spark.fetching import fetched
 from bigops.spark.outputs import attach, named_columns
 from bigops.spark.placement import Placement, Settings, place, trimmed
 from bigops.spark.sources import Source, bind, free_prefix
@@ -40,12 +41,17 @@ class Plan:
             return self.function
         return self.function.returning(self.function.results[i] for i in positions)
 
+    def python_part(self) -> tuple[Function, list[Source]]:
+        """What the workers run, and how each of its inputs reaches them."""
+        function, sources = trimmed(self.part(self.placement.python), self.sources)
+        return function, fetched(self.df, sources, self.settings.engine)
+
     def result(self) -> DataFrame:
         df, settings, prefix = self.df, self.settings, free_prefix(self.df.columns)
         columns: dict[int, Column] = {}
         errors: list[Column] = []
         if positions := self.placement.python:
-            function, sources = trimmed(self.part(positions), self.sources)
+            function, sources = self.python_part()
             job = settings.job(df.sparkSession, function, [source.reader for source in sources])
             fields = result_fields(function, settings.on_error, settings.layout)
             df, found = through_python(df, sources, job, fields, settings.python_engine, prefix)

@@ -68,13 +68,13 @@ class Job:
         """The results for each slice of the batches. Arrays past the readers only count rows."""
         program = self.program()
         for arrays in batches:
-            for start in range(0, len(arrays[0]), program.most_rows):
-                sliced = [array[start : start + program.most_rows] for array in arrays]
-                batch = Batch.of(len(sliced[0]), self.on_error, meter)
-                columns = [
-                    read(array, batch) for read, array in zip(self.readers, sliced, strict=False)
-                ]
+            while left := len(arrays[0]):
+                fed = list(zip(self.readers, arrays, strict=False))
+                size = min(left, program.most_rows, *(read.leading(array) for read, array in fed))
+                batch = Batch.of(size, self.on_error, meter)
+                columns = [read(array[:size], batch) for read, array in fed]
                 yield batch, batch.run(program.function, columns)
+                arrays = [array[size:] for array in arrays]
 
     def outputs(
         self, batches: Iterable[Sequence[pa.Array]], fields: st.StructType
