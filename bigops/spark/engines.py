@@ -62,6 +62,11 @@ def through_python(
         call = _pandas_call(spark, sources, job, fields)
         results = [_with_nan(column, f.dataType) for column, f in zip(results, fields, strict=True)]
     elif HAS_ARROW_UDF:
+        if stored := [source.column for source in sources if source.stored]:
+            # Spark feeds a UDF straight from a scan without generated code, which takes up to
+            # twice as long. Any computed column puts a compiled projection between the two.
+            df = df.select("*", stored[0].isNull().alias(spacer := f"{name}_spacer"))
+            columns.append(F.col(spacer))
         call = arrow_udf(spark, lambda batches: structs(job, batches, fields), fields)(*columns)
     else:
         return _mapped(df, columns, job, fields, name), results

@@ -29,6 +29,7 @@ class Source:
     column: Column
     data_type: st.DataType
     reader: Reader
+    stored: bool = False  # The column is there to be read, and is not computed.
 
 
 def quoted(name: str) -> Column:
@@ -105,7 +106,9 @@ def reader_for(field: st.StructField, wanted: TensorType) -> Reader:
     return Reader(field.name, wanted, packed)
 
 
-def source_for(column: Column, field: st.StructField, wanted: TensorType) -> Source:
+def source_for(
+    column: Column, field: st.StructField, wanted: TensorType, stored: bool = False
+) -> Source:
     reader, data_type = reader_for(field, wanted), field.dataType
     element, depth = schema.unnested(data_type)
     if schema.is_vector(data_type):
@@ -124,9 +127,9 @@ def source_for(column: Column, field: st.StructField, wanted: TensorType) -> Sou
         data_type = schema.nested(st.LongType(), depth)
     elif isinstance(element, st.StringType) and element != st.StringType():
         data_type = schema.nested(st.StringType(), depth)  # Another collation compares differently.
-    return Source(
-        column if data_type is field.dataType else column.cast(data_type), data_type, reader
-    )
+    if data_type is field.dataType:
+        return Source(column, data_type, reader, stored)
+    return Source(column.cast(data_type), data_type, reader)
 
 
 def column_names(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any] | None) -> list[Any]:
@@ -150,6 +153,8 @@ def bind(graph: Graph, df: DataFrame, inputs: Any) -> list[Source | None]:
             f"Expected a Spark DataFrame, not {type(df).__name__}. Use run for arrays."
         )
     return [
-        None if given is None else source_for(*resolve(df, given), value.type)
+        None
+        if given is None
+        else source_for(*resolve(df, given), value.type, isinstance(given, str))
         for value, given in zip(graph.inputs, column_names(graph, inputs), strict=True)
     ]

@@ -98,6 +98,11 @@ def test_a_column_that_was_changed_or_moved_crosses_from_spark(df):
     assert not fetches(df, engine="arrow")
 
 
+def test_a_column_that_crosses_is_fed_by_generated_code(df):
+    plan = GRAPH.transform(df, engine="arrow")._jdf.queryExecution().executedPlan().toString()
+    assert plan.split("ArrowEvalPython")[1].splitlines()[1].lstrip(" +-").startswith("*(1) Project")
+
+
 def test_a_cache_and_lenient_reading_are_left_to_spark(spark, df, folder):
     assert not fetches(
         spark.read.option("IGNORECorruptFiles", True).schema(df.schema).parquet(folder)
