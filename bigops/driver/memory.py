@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,7 +17,7 @@ from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.types import INTEGER, TEXT, Array, TensorType, as_array, numpy_dtype
 from bigops.driver.summaries import Summary
-from bigops.transforms.regions import Options
+from bigops.transforms.regions import Options, region
 
 
 @dataclass
@@ -45,6 +45,35 @@ class MemoryDataset:
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()
+
+
+def shortcut(program: Function) -> Callable[[Mapping[str, Any]], list[Array] | None] | None:
+    """A direct call of a program that is one region, which can take less than setting up a Batch.
+
+    The call gives None unless the arrays have the inputs' own types, and no row is bad.
+    """
+    if len(program.nodes) != 1 or (node := program.nodes[0]).primitive is not region:
+        return None
+    if set(node.inputs) != set(program.params) or node.outputs != program.results:
+        return None
+    inputs: Any = node.inputs
+    wanted = [(p.name, numpy_dtype(p.dtype), p.shape) for p in inputs]
+    run, types = node.attrs["run"], [value.type for value in node.outputs]
+
+    def call(data: Mapping[str, Any]) -> list[Array] | None:
+        arrays, rows = [], 0
+        for name, dtype, shape in wanted:
+            array = data.get(name)
+            if type(array) is not np.ndarray or array.dtype != dtype or not array.ndim:
+                return None
+            if not (rows := rows or len(array)) or array.shape != (rows, *shape):
+                return None
+            arrays.append(array)
+        for result, like in zip(run(*arrays) or (), types, strict=False):
+            arrays.append(to_array(result, like, rows, arrays))
+        return arrays[len(wanted) :]
+
+    return call if wanted and not any(p.dtype in TEXT for p in inputs) else None
 
 
 def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:
@@ -105,8 +134,10 @@ def to_array(column: Column, like: TensorType, size: int, others: Sequence[Any])
     """
     if not isinstance(column, Pieces):
         array = expand(column, size)
-        shared = any(isinstance(o, np.ndarray) and np.may_share_memory(array, o) for o in others)
-        return array.copy() if shared or not array.flags.writeable else array
+        for other in others:
+            if isinstance(other, np.ndarray) and np.may_share_memory(array, other):
+                return array.copy()
+        return array if array.flags.writeable else array.copy()
     if len(column.parts) > 1:
         ragged = np.full(size, None, object)
         for rows, data in column.parts:

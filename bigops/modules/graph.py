@@ -18,7 +18,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
 from bigops.core.table import Table
 from bigops.core.types import compatible
-from bigops.driver.memory import MemoryDataset, to_array
+from bigops.driver.memory import MemoryDataset, shortcut, to_array
 from bigops.driver.passes import Driver
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
@@ -154,6 +154,9 @@ class Graph(Module):
             return self.select(outputs).run(
                 inputs, on_error=on_error, device=device, threads=threads
             )
+        direct = self._prepared.get(("shortcut", threads, device, on_error))
+        if direct and (ready := direct(inputs)):
+            return dict(zip(self.outputs, ready, strict=True))
         options = Options(threads, device)
         dataset = MemoryDataset(inputs, _row_count(self, inputs), on_error, options)
         program = self._prepared.get((threads, device))
@@ -161,6 +164,8 @@ class Graph(Module):
             program = accelerate(self._per_row(Driver(dataset)), options)
             if not self._needs_dataset:
                 self._prepared[threads, device] = program
+                if all(isinstance(output, Value) for output in self.outputs.values()):
+                    self._prepared["shortcut", threads, device, "raise"] = shortcut(program)
         results, batch = dataset.run(program)
         arrays = list(inputs.values())
         for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):

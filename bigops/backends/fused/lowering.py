@@ -25,8 +25,8 @@ _CHEAP_BRANCHES: Final = 64  # Operations for each element, up to which running 
 
 # Operands are {0}, {1} and {2}, and the value is cast to the result's dtype.
 _ANY: Final = {
-    "maximum": "select(({0} > {1}) | ({0} != {0}), {0}, {1})",
-    "minimum": "select(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "maximum": "select({0} > {1}, {0}, {1})",
+    "minimum": "select({0} < {1}, {0}, {1})",
     "equal": "{0} == {1}",
     "not_equal": "{0} != {1}",
     "less": "{0} < {1}",
@@ -42,6 +42,9 @@ _ANY: Final = {
     "stop_gradient": "{0}",
 }
 _FLOAT: Final = _ANY | {
+    # With a NaN of its own, LLVM keeps the inner select as the processor's one instruction.
+    "maximum": f"select({{0}} == {{0}}, {_ANY['maximum']}, np.nan)",
+    "minimum": f"select({{0}} == {{0}}, {_ANY['minimum']}, np.nan)",
     "add": "{0} + {1}",
     "subtract": "{0} - {1}",
     "multiply": "{0} * {1}",
