@@ -14,7 +14,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
-from harness import SCAN, race, report, session
+import pyarrow as pa
+from harness import IDLE, SCAN, race, report, session
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -150,9 +151,17 @@ def table(spark: SparkSession, rows: int, path: str) -> DataFrame:
 def measure(df: DataFrame, name: str, repeats: int) -> None:
     module, inputs, per_row, returns = WORKLOADS[name]
     udf = F.udf(per_row, returns)
+    ready = df.select(udf(*inputs)).limit(10_000).toArrow()[0].combine_chunks()
+
+    @F.arrow_udf(returns)
+    def idle(*columns: pa.Array) -> pa.Array:
+        """The cost of the trip to Python and back, with no work done there."""
+        return ready[: len(columns[0])]
+
     contenders = {
         "bigops": lambda: module.transform(df, inputs, ["y"]),
         "Python UDF": lambda: df.withColumn("y", udf(*inputs)),
+        IDLE: lambda: df.withColumn("y", idle(*inputs)),
         SCAN: lambda: df.withColumn("y", F.struct(*inputs)),
     }
     report(name, race(contenders, repeats))

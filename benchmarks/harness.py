@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 # Each builds a DataFrame with the columns `id` and `y`, or computes an array.
 Contenders = Mapping[str, Callable[[], Any]]
-SCAN = "bare scan"  # The contender of this name has no answer to compare.
+SCAN, IDLE = "bare scan", "idle Arrow UDF"  # These contenders have no answer to compare.
 
 
 def session(**settings: str) -> SparkSession:
@@ -54,7 +54,9 @@ def race(
 
     The answers are compared on the rows whose id is a multiple of `every`, which also warms up.
     """
-    answers = {name: _sample(run(), every) for name, run in contenders.items() if name != SCAN}
+    answers = {
+        name: _sample(run(), every) for name, run in contenders.items() if name not in (SCAN, IDLE)
+    }
     first = next(iter(answers.values()))
     for name, answer in answers.items():
         if first.dtype.kind == "f":
