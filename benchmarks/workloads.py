@@ -181,7 +181,7 @@ def packed(bench: Bench) -> Contenders:
     return {
         **adding(arrays, bench.usual(model)),
         **adding(df, {HAND: zero_copy(model, view), SCAN: F.length("x")}),
-        **transforms(bench, model, df),
+        OURS: lambda: bench.graph(model).transform(df),
     }
 
 

@@ -104,7 +104,7 @@ def fetched(df: DataFrame, sources: Sequence[Source], engine: str) -> list[Sourc
 def _fetched(df: DataFrame, source: Source) -> Source | None:
     element, depth = unnested(source.data_type)
     numbers = isinstance(element, st.IntegralType | st.FloatType | st.DoubleType | st.BooleanType)
-    if not (numbers and depth) and not isinstance(element, st.BinaryType):
+    if not (numbers and depth):  # Spark copies a binary value whole, which is as quick.
         return None
     alone = df.select(source.column)
     (found,), uri = alone.schema.fields, _first_file(alone)

@@ -18,7 +18,7 @@ from bigops.spark.shipping import ship
 from bigops.spark.sources import Source
 from bigops.spark.worker import Job
 
-# Spark interprets a lambda for each element. Past this many operations, Python is quicker.
+# Spark runs a lambda one element at a time. Past this many operations, Python is quicker.
 _MOST_ELEMENT_OPERATIONS: Final = 24
 # Past this many projections Spark's generated method is too long for the JVM to compile.
 _MOST_LEVELS: Final = 24
@@ -105,7 +105,7 @@ def _obstacle(
     if settings.engine == "catalyst":
         return None
     if query.element_operations > _MOST_ELEMENT_OPERATIONS:
-        return f"Catalyst would interpret {query.element_operations} operations for each element"
+        return f"Catalyst would run {query.element_operations} operations for each element"
     if len(query.levels) > _MOST_LEVELS:
         return f"Catalyst would need {len(query.levels)} nested projections"
     return None

@@ -25,6 +25,11 @@ def is_connect(spark: SparkSession) -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
+def compiles_lambdas(spark: SparkSession) -> bool:
+    """Whether higher-order functions are known to run as generated code, on a scan's own arrays."""
+    return [int(part) for part in spark.version.split(".")[:2]] >= [4, 3]
+
+
 def case_sensitive(spark: SparkSession) -> bool:
     return str(spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
 

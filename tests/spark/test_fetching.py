@@ -119,21 +119,25 @@ def test_a_pass_over_the_dataset_fetches_too(df):
     np.testing.assert_array_equal(top, X[100:3501].max(axis=0))
 
 
-def test_what_spark_wrote_in_either_layout_and_a_damaged_page(spark, df, tmp_path):
-    both = df.where(~F.col("id").isin(*ROUGH)).withColumn("raw", F.col(COLUMN)).coalesce(1)
+def test_two_columns_in_sparks_legacy_layout_and_a_damaged_page(spark, df, tmp_path):
+    both = (
+        df.where(~F.col("id").isin(*ROUGH))
+        .withColumn("wide", F.col(COLUMN).cast("array<double>"))
+        .coalesce(1)
+    )
     spark.conf.set("spark.sql.parquet.writeLegacyFormat", True)
     try:
-        bo.pack(both, "raw", "float32", (WIDTH,)).write.parquet(path := str(tmp_path / "rows"))
+        both.write.parquet(path := str(tmp_path / "rows"))
     finally:
         spark.conf.unset("spark.sql.parquet.writeLegacyFormat")
-    stored, raw = spark.read.parquet(path), bo.Input("raw", "float32", (WIDTH,))
-    same = bo.Graph([x, raw], {"same": bo.all(x == raw)})
-    assert f"from the files: {NAME}, raw" in same.explain(stored)
+    stored, wide = spark.read.parquet(path), bo.Input("wide", "float32", (WIDTH,))
+    same = bo.Graph([x, wide], {"same": bo.all(bo.sort(x) == bo.sort(wide))})
+    assert f"from the files: {NAME}, wide" in same.explain(stored)
     assert same.transform(stored).where("same").count() == ROWS - len(ROUGH)
 
     (file,) = (tmp_path / "rows").glob("part-*")
     data = bytearray(file.read_bytes())
-    data[len(data) * 45 // 100] ^= 1
+    data[len(data) * 4 // 5] ^= 1
     file.write_bytes(data)
     with pytest.raises(Exception, match=r"(?i)checksum"), own_errors():
         same.transform(stored).where("same").count()

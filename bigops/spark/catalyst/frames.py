@@ -9,6 +9,7 @@ from typing import Any, Final
 import numpy as np
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType
 
 from bigops.core.function import Function
 from bigops.core.interpreter import RAISE_ADVICE
@@ -18,6 +19,7 @@ from bigops.spark.catalyst.lowering import lower
 from bigops.spark.catalyst.query import Query, literal
 from bigops.spark.engines import evaluated_once
 from bigops.spark.schema import spark_type
+from bigops.spark.session import compiles_lambdas
 from bigops.spark.sources import Source, free_prefix
 
 # A filter on an output is rewritten in terms of the inputs, which grows with each level.
@@ -49,8 +51,10 @@ def _with_levels(
     last: Sequence[str],
 ) -> DataFrame:
     pairs = enumerate(zip(function.params, sources, strict=True))
-    inputs = {f"{query.prefix}p{i}": s.column for i, (p, s) in pairs if s and p in function.used}
-    df = df.select("*", *(column.alias(name) for name, column in inputs.items()))
+    inputs = {f"{query.prefix}p{i}": s for i, (p, s) in pairs if s and p in function.used}
+    looped = query.element_operations and compiles_lambdas(df.sparkSession)
+    columns = (_copied(s) if looped else s.column for s in inputs.values())
+    df = df.select("*", *(column.alias(name) for name, column in zip(inputs, columns, strict=True)))
     levels, live = list(filter(None, query.levels)), set(inputs)
     last_use = {
         name: i
@@ -64,6 +68,13 @@ def _with_levels(
         df = df.selectExpr("*", *(f"{sql} AS {name}" for name, sql in level.items()))
         live.update(level)
     return df
+
+
+def _copied(source: Source) -> Column:
+    """Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array."""
+    if not isinstance(source.data_type, ArrayType):
+        return source.column
+    return F.transform(F.array(source.column), lambda whole: whole)[0]
 
 
 def project(
