@@ -74,7 +74,8 @@ def _copied(source: Source) -> Column:
     """Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array."""
     if not isinstance(source.data_type, ArrayType):
         return source.column
-    return F.transform(F.array(source.column), lambda whole: whole)[0]
+    # F.transform would name the variable anew each time, and Spark would compile the query again.
+    return F.call_function("transform", F.array(source.column), F.expr("whole -> whole"))[0]
 
 
 def project(
