@@ -54,7 +54,9 @@ def shortcut(program: Function) -> Callable[[Mapping[str, Any]], list[Array] | N
     """
     if len(program.nodes) != 1 or (node := program.nodes[0]).primitive is not region:
         return None
-    if set(node.inputs) != set(program.params) or node.outputs != program.results:
+    # By id, since comparing two values would build a node.
+    in_order = list(map(id, node.outputs)) == list(map(id, program.results))
+    if not in_order or set(node.inputs) != set(program.params):
         return None
     inputs: Any = node.inputs
     wanted = [(p.name, numpy_dtype(p.dtype), p.shape) for p in inputs]
