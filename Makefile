@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 LOCK ?= requirements.lock
 JOBS ?= 2
+export ORT_DISABLE_TELEMETRY = 1
 
 # Runs a command in the environment, with a Java that Spark can use.
 RUN := scripts/in-env $(VENV)
@@ -14,7 +15,7 @@ COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.
 OLDEST_TESTS := tests/spark/test_user_cases.py tests/spark/test_engines.py \
 	tests/spark/test_udf.py tests/interop/test_saved.py
 
-.PHONY: help setup demo test test-oldest lint bench jupyter lock
+.PHONY: help setup demo test test-models test-oldest lint bench jupyter lock
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -27,6 +28,9 @@ demo: setup ## Score handwritten digits on Spark.
 
 test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
 	$(RUN) pytest -q -n $(JOBS) --dist loadgroup $(ARGS)
+
+test-models: setup $(VENV)/.extra-models ## Run the tests that need PyTorch or download a model.
+	$(RUN) pytest -q tests/models $(ARGS)
 
 test-oldest: ## Run a short suite on the oldest supported libraries. Needs Python 3.10 or 3.11.
 	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock JOBS=0 \

@@ -2,17 +2,39 @@
 
 from typing import TYPE_CHECKING
 
-from bigops.functional import arithmetic, control, manipulation, random, statistics, text, windows
+from bigops.functional import (
+    arithmetic,
+    control,
+    manipulation,
+    media,
+    random,
+    searching,
+    statistics,
+    text,
+    windows,
+)
 from bigops.functional import operators as operators
 from bigops.functional.arithmetic import *  # noqa: F403
 from bigops.functional.control import *  # noqa: F403
 from bigops.functional.einsum import einsum as einsum
 from bigops.functional.manipulation import *  # noqa: F403
+from bigops.functional.media import *  # noqa: F403
 from bigops.functional.random import *  # noqa: F403
+from bigops.functional.searching import *  # noqa: F403
 from bigops.functional.statistics import *  # noqa: F403
 from bigops.functional.text import *  # noqa: F403
 from bigops.functional.windows import *  # noqa: F403
 
 if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow the imports above.
-    _FAMILIES = (arithmetic, control, manipulation, random, statistics, text, windows)
+    _FAMILIES = (
+        arithmetic,
+        control,
+        manipulation,
+        media,
+        random,
+        searching,
+        statistics,
+        text,
+        windows,
+    )
     __all__ = ["einsum", *(name for family in _FAMILIES for name in family.__all__)]

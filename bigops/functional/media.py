@@ -1,0 +1,3 @@
+"""Raw text and images."""
+
+__all__: list[str] = []
