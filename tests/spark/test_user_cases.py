@@ -38,7 +38,7 @@ def unary(fn, name, dtype, shape=()):
     return bo.Graph([x], {"y": fn(x)})
 
 
-def test_u01_a_graph_is_loaded_once_per_worker(spark, tmp_path):
+def test_a_graph_is_loaded_once_per_worker(spark, tmp_path):
     log = str(tmp_path / "loads")
 
     class Double:
@@ -61,13 +61,13 @@ def test_u01_a_graph_is_loaded_once_per_worker(spark, tmp_path):
     assert 0 < len(loads) == len(set(loads)) < 32
 
 
-def test_u01_from_a_model_file(check, tmp_path):
+def test_a_graph_loaded_from_a_file_transforms(check, tmp_path):
     unary(lambda x: 2 * x, "x", "float64").save(tmp_path / "model")
     check(bo.load(tmp_path / "model"), "x double", [[1.0, 2.0]], {"y": [2.0, 4.0]})
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u03_one_bad_row(spark, engine):
+def test_a_bad_row_costs_that_row_alone(spark, engine):
     rows = [[1.0, 2.0, 3.0], [1.0, 2.0], [1.0, 2.0, 3.0, 4.0], [4.0, 5.0, 6.0], [1.0, None, 3.0]]
     graph, df = unary(bo.sum, "v", "float64", (3,)), frame(spark, "v array<double>", rows)
     with pytest.raises(Exception, match=r"'v': expected shape \[3\], found \[[24]\]"):
@@ -83,7 +83,7 @@ def test_u03_one_bad_row(spark, engine):
     ]
 
 
-def test_u04_outputs_of_higher_rank(check):
+def test_outputs_of_higher_rank(check):
     graph = unary(lambda v: v.reshape(1, 2, 2), "v", "float32", (4,))
     rows = [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, math.nan], None]
     wanted = [[[[1.0, 2.0], [3.0, 4.0]]], [[[5.0, 6.0], [7.0, math.nan]]], None]
@@ -91,7 +91,7 @@ def test_u04_outputs_of_higher_rank(check):
     assert dict(result.dtypes)["y"] == "array<array<array<float>>>"
 
 
-def test_u05_several_outputs_without_declared_types(spark, check):
+def test_several_outputs_without_declared_types(spark, check):
     v = bo.Input("v", "float32", (2,))
     graph = bo.Graph([v], {"best": bo.argmax(v), "twice": 2 * v, "big": bo.sum(v) > 5})
     wanted = {"best": [1, 0], "twice": [[2.0, 4.0], [14.0, 6.0]], "big": [False, True]}
@@ -102,14 +102,14 @@ def test_u05_several_outputs_without_declared_types(spark, check):
     assert not jobs
 
 
-def test_u07_large_longs_beside_a_null(check):
+def test_large_longs_beside_a_null(check):
     a, b = bo.Input("a", "int64"), bo.Input("b", "int64")
     columns = [[9007199254740993, None, 5], [1, 2, None]]
     wanted = {"p": [9007199254740994, None, 6], "q": [2, 3, None]}
     check(bo.Graph([a, b], {"p": a + 1, "q": b + 1}), "a long, b long", columns, wanted)
 
 
-def test_u08_nan_is_not_null(spark):
+def test_nan_is_not_null(spark):
     graph = unary(bo.sqrt, "x", "float64")
     df = frame(spark, "x double", [4.0, math.nan, -1.0, None])
     results = [graph.transform(df, engine=engine) for engine in ENGINES]
@@ -118,7 +118,7 @@ def test_u08_nan_is_not_null(spark):
         assert cells(flags, "nan", "null") == [[False, True, True, False], [False] * 3 + [True]]
 
 
-def test_u09_decimals(check):
+def test_decimal_columns_feed_float_inputs(check):
     prices = [Decimal("1.25"), Decimal("-0.50"), None]
     graph = unary(lambda x: 2 * x, "x", "float32")
     result = check(graph, "x decimal(10,2)", [prices], {"y": [2.5, -1.0, None]})
@@ -135,7 +135,7 @@ def test_decimals_become_integers_exactly_or_not_at_all(check):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u10_narrowing(spark, engine):
+def test_narrowing_rounds_floats_and_refuses_integers_that_overflow(spark, engine):
     graph, df = unary(lambda n: n, "n", "int32"), frame(spark, "n long", [7, 2**31 - 1, 2**31])
     with pytest.raises(Exception, match=r"'n': expected int32, found 2147483648.*overflow"):
         graph.transform(df, engine=engine).collect()
@@ -168,7 +168,7 @@ def test_a_conversion_never_changes_an_integer(spark, schema, dtype, given, want
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u12_a_last_batch_of_one(spark, engine):
+def test_a_last_batch_of_one(spark, engine):
     df = frame(spark, "x double, v array<double>", [1.0, 2.0, 3.0], [[1.0], [2.0], [3.0]])
     x, v = bo.Input("x", "float64"), bo.Input("v", "float64", (1,))
     with configured(spark, {BATCH_ROWS: 2}):
@@ -177,7 +177,7 @@ def test_u12_a_last_batch_of_one(spark, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u13_nothing_to_do(spark, engine):
+def test_empty_partitions_and_empty_frames_keep_the_schema(spark, engine):
     graph = unary(lambda x: x + 1, "x", "float64")
     df = frame(spark, "x double", [1.0, 2.0], partitions=8)
     full, empty = (graph.transform(rows, engine=engine) for rows in (df, df.where("x > 9")))
@@ -186,7 +186,7 @@ def test_u13_nothing_to_do(spark, engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u15_sparse_and_dense_together(spark, engine):
+def test_sparse_and_dense_vectors_share_a_column(spark, engine):
     vectors = [Vectors.dense(1, 0, 2), Vectors.sparse(3, {0: 1, 2: 2}), Vectors.sparse(3, {}), None]
     df = spark.createDataFrame(
         list(enumerate([*vectors, Vectors.sparse(4, {})])), ["i", "features"]
@@ -197,13 +197,13 @@ def test_u15_sparse_and_dense_together(spark, engine):
     assert errors == [None] * 4 + ["Column 'features': expected shape [3], found [4]."]
 
 
-def test_u16_a_guard_that_really_guards(check):
+def test_the_branch_not_taken_cannot_spoil_a_row(check):
     graph = unary(lambda k: bo.cond(k < 3, lambda: bo.take([5, 6, 7], k), lambda: -1), "k", "int64")
     check(graph, "k long", [[0, 99, 2, None]], {"y": [5, -1, 7, None]})
 
 
 @pytest.mark.parametrize(("threads", "wanted"), [(None, 1), (2, 2)])
-def test_u21_one_task_one_core(spark, threads, wanted):
+def test_a_task_uses_one_core_unless_given_threads(spark, threads, wanted):
     def pool_sizes(v):
         import pyarrow
         from threadpoolctl import threadpool_info
@@ -218,7 +218,7 @@ def test_u21_one_task_one_core(spark, threads, wanted):
     assert cells(result, "y", "n") == [rows, [wanted] * 4]
 
 
-def test_u24_dots(check):
+def test_column_names_may_hold_dots(check):
     a, b = bo.Input("leaf.width", "float64"), bo.Input("leaf.height", "float64")
     schema = "`leaf.width` double, `leaf.height` double"
     result = check(
@@ -230,7 +230,7 @@ def test_u24_dots(check):
     assert result.columns == ["i", "leaf.width", "leaf.height", "leaf.sum"]
 
 
-def test_u25_case(spark, check):
+def test_column_names_follow_the_sessions_case_rule(spark, check):
     graph = unary(lambda x: x + 1, "Price", "float64")
     df = check(graph, "price double", [[1.0, 2.0]], {"y": [2.0, 3.0]}).select("price")
     with (
