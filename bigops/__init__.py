@@ -13,7 +13,7 @@ from bigops.core.leaves import Input, Parameter
 from bigops.core.table import T, Table
 from bigops.functional import *  # noqa: F403
 from bigops.functional import rows
-from bigops.interop.load import load
+from bigops.interop.load import import_model, load
 from bigops.modules import Graph, Module, Operation
 from bigops.transforms.grad import grad, vjp
 
@@ -58,6 +58,7 @@ __all__ = [
     "Table",
     "Value",
     "grad",
+    "import_model",
     "load",
     "nn",
     "ops",

@@ -1,49 +1,109 @@
-"""Opening a model of any kind."""
+"""Opening a model of any kind, from a path or from an object."""
 
 from __future__ import annotations
 
 import os
+import pickle
 from pathlib import Path
+from typing import Any
 
 from bigops.core.errors import ModelError
-from bigops.interop.saved import OTHER_FORMATS, read
+from bigops.interop.importers import HUB, OBJECTS, PATHS, PathImporter, call, comes_from
+from bigops.interop.problems import MALFORMED
+from bigops.interop.saved import OTHER_FORMATS
 from bigops.modules import Graph
 
 
-def load(path: str | os.PathLike[str]) -> Graph:
-    """Open a saved graph, an ONNX model (``.onnx``), a GraphDef (``.pb``) or a SavedModel folder.
+def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> Graph:
+    """Open a model's file or folder as a graph.
 
-    No code in the file is ever run.
+    That is a saved graph, an ONNX or TensorFlow model, a file of XGBoost, LightGBM or CatBoost, a
+    Spark ML, MLflow or Hugging Face folder, or ``hf://owner/name``. No code in it is run, unless it
+    is a pickle, which opens only with ``trust=True``. `options` go to the model's importer.
+
+    >>> import bigops as bo
+    >>> x, path = bo.Input("x", "int64"), getfixture("tmp_path") / "double.bigops"
+    >>> bo.Graph([x], {"y": 2 * x}).save(path)
+    >>> bo.load(path)
+    Graph(x: int64[] -> y: int64[])
     """
-    kind = source_format(path)
-    if kind == "onnx":
-        from bigops.interop.onnx import import_onnx
+    importer = _importer(path)
+    if importer.runs_code and trust is not True:
+        raise ModelError(
+            f"Cannot load {path}: it looks like a pickle, and opening one runs the code in it. "
+            "If you trust its maker, pass trust=True, or --trust on the command line."
+        )
+    return call(importer, path if importer is HUB else Path(path), trust=trust is True, **options)
 
-        return import_onnx(path)
-    if kind == "tensorflow":
-        from bigops.interop.tensorflow import import_tensorflow
 
-        return import_tensorflow(path)
-    return read(path)
+def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
+    """A fitted scikit-learn, XGBoost, LightGBM, CatBoost, Spark ML or PyTorch model as a graph.
+
+    The graph has one input for each feature name that the model knows, or else one called
+    ``features``. A null is the library's missing value. The outputs are ``prediction``, and for a
+    classifier ``probability``, in the order of its classes.
+
+    example: rows as the model takes them. The graph is checked against the model's own answers on
+        them. PyTorch needs them, and keeps its own inputs and outputs.
+    """
+    if isinstance(model, Graph):
+        return model
+    if isinstance(model, str | os.PathLike):
+        raise ModelError(f"import_model takes a fitted model. Open {model} with bo.load.")
+    for importer in OBJECTS:
+        if comes_from(model, *importer.packages):
+            return call(importer, model, example, **options)
+    raise ModelError(
+        f"Cannot import a {type(model).__module__}.{type(model).__qualname__}. import_model takes "
+        f"fitted models of {', '.join(i.name for i in OBJECTS)}. Export any other model to ONNX."
+    )
 
 
 def source_format(path: str | os.PathLike[str]) -> str:
-    """``"saved"``, ``"onnx"`` or ``"tensorflow"``. A saved graph may have any name."""
+    """The name of the importer that opens the path, such as ``"saved"`` or ``"onnx"``."""
+    return _importer(path).name
+
+
+def _importer(path: str | os.PathLike[str]) -> PathImporter:
+    if os.fspath(path).startswith("hf://"):
+        return HUB
     if "://" in os.fspath(path):
         raise ModelError(
             f"Cannot open {path}: a model is read from the driver's disk. Copy it there."
         )
     file = Path(path)
     try:
-        with (file / "saved_model.pb" if file.is_dir() else file).open("rb") as stream:
-            if stream.read(4) == b"PK\x03\x04":
-                return "saved"
+        file.stat()
+        found = next((importer for importer in PATHS if importer.opens(file)), None)
     except OSError as error:
         raise ModelError(
             f"Cannot open {error.filename}: {error.strerror}. Check the path."
         ) from None
-    if file.is_dir() or file.suffix.lower() == ".pb":
-        return "tensorflow"
-    if file.suffix.lower() == ".onnx":
-        return "onnx"
-    raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")
+    if found is None:
+        raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")
+    return found
+
+
+def from_pickle(path: Path, **options: Any) -> Graph:
+    """The model in a trusted file of pickle or joblib."""
+    try:
+        # joblib reads plain pickles too, but comes only with scikit-learn.
+        from joblib import load as unpickle
+    except ImportError:
+
+        def unpickle(path: Path) -> Any:
+            return pickle.loads(path.read_bytes())
+
+    try:
+        model = unpickle(path)
+    except ImportError as error:
+        raise ModelError(
+            f"Cannot load {path}: the pickle needs the module {error.name}. Install it, in the "
+            "version that the model was fitted with."
+        ) from None
+    except (pickle.UnpicklingError, EOFError, *MALFORMED) as error:
+        raise ModelError(
+            f"Cannot load {path}: it is damaged, or was pickled with other classes or versions "
+            f"than those here ({type(error).__name__}: {error})."
+        ) from None
+    return import_model(model, **options)

@@ -176,7 +176,9 @@ def test_other_files_are_named_and_never_unpickled(tmp_path):
     (tmp_path / "model.pkl").write_bytes(pickle.dumps(Planted(tmp_path / "ran")))
     (tmp_path / "empty").touch()
     np.savez(tmp_path / "weights.npz", w=np.ones(3))
-    for name in ("model.pkl", "empty", "weights.npz"):
+    with pytest.raises(bo.ModelError, match=r"model.pkl.*trust=True"):
+        bo.load(tmp_path / "model.pkl")
+    for name in ("empty", "weights.npz"):
         with pytest.raises(bo.ModelError, match=f"{name}.*Export any other model to ONNX"):
             bo.load(tmp_path / name)
     assert not (tmp_path / "ran").exists()

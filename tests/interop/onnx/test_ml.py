@@ -244,7 +244,7 @@ def test_an_unknown_category_is_a_bad_row_without_zeros():
     assert [error and "categories" in error for error in found["_error"]] == [None, None, True]
 
 
-def test_u06_zip_map_gives_an_array_with_labels_or_a_map(spark):
+def test_zip_map_gives_an_array_with_labels_or_a_map(spark):
     nodes = [
         helper.make_node("Softmax", ["v"], ["p"]),
         ml_node("ZipMap", ["p"], ["scores"], classlabels_strings=["no", "yes"]),

@@ -1,0 +1,120 @@
+"""The one list of importers, for paths and for objects.
+
+A path is recognised by its content and an object by the modules of its classes, so that finding the
+importer loads none of the libraries.
+"""
+
+from __future__ import annotations
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Final
+
+from bigops.core.errors import ModelError
+from bigops.modules import Graph
+
+_HEAD: Final = 1 << 12  # The bytes of a file that are looked at.
+
+
+@dataclass(frozen=True)
+class PathImporter:
+    """`function` is ``"module:name"``, and is called with the path and the user's options."""
+
+    name: str
+    function: str
+    opens: Callable[[Path], bool]
+    runs_code: bool = False
+
+
+@dataclass(frozen=True)
+class ObjectImporter:
+    """`function` is called with the model, the example rows and the user's options."""
+
+    name: str
+    function: str
+    packages: tuple[str, ...]
+
+
+def _starts(pattern: bytes) -> Callable[[Path], bool]:
+    def opens(path: Path) -> bool:
+        if not path.is_file():
+            return False
+        with path.open("rb") as stream:
+            return re.match(pattern, stream.read(_HEAD), re.DOTALL) is not None
+
+    return opens
+
+
+def _holds(*patterns: str) -> Callable[[Path], bool]:
+    return lambda path: path.is_dir() and any(any(path.glob(pattern)) for pattern in patterns)
+
+
+def _ends(*suffixes: str) -> Callable[[Path], bool]:
+    return lambda path: path.is_file() and path.suffix.lower() in suffixes
+
+
+_BOOSTERS: Final = "bigops.interop.boosters"
+_XGBOOST: Final = rb'\s*\{(\s*"|L\0{7}.|[iU].)(learner|Config|Model|version)'
+_LIGHTGBM: Final = rb'tree\r?\nversion=|\s*\{\s*"name"\s*:\s*"tree"'
+_CATBOOST: Final = rb'CBM1|\s*\{\s*"(ctr_data|features_info|model_info|oblivious_trees)"'
+# Protocols 2 to 5, and joblib's compressed files: zlib, gzip, bzip2, xz, lzma and lz4.
+_PICKLE: Final = rb"\x80[\x02-\x05]|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x5d\0\0|\x04\x22M"
+_TENSORFLOW: Final = "bigops.interop.tensorflow:import_tensorflow"
+
+# The first that opens a path takes it.
+PATHS: Final = (
+    PathImporter("saved", "bigops.interop.saved:read", _starts(rb"PK\x03\x04")),
+    PathImporter("mlflow", "bigops.interop.mlflow:from_path", _holds("MLmodel")),
+    PathImporter("tensorflow", _TENSORFLOW, _holds("saved_model.pb")),
+    PathImporter("sparkml", "bigops.interop.sparkml:from_path", _holds("metadata/part-*")),
+    PathImporter(
+        "huggingface",
+        "bigops.interop.huggingface:from_path",
+        _holds("config.json", "modules.json"),
+    ),
+    PathImporter("xgboost", f"{_BOOSTERS}.xgboost:from_path", _starts(_XGBOOST)),
+    PathImporter("lightgbm", f"{_BOOSTERS}.lightgbm:from_path", _starts(_LIGHTGBM)),
+    PathImporter("catboost", f"{_BOOSTERS}.catboost:from_path", _starts(_CATBOOST)),
+    # Protocol buffers have no mark of their own.
+    PathImporter("onnx", "bigops.interop.onnx:import_onnx", _ends(".onnx")),
+    PathImporter("tensorflow", _TENSORFLOW, _ends(".pb")),
+    PathImporter("pickle", "bigops.interop.load:from_pickle", _starts(_PICKLE), runs_code=True),
+)
+HUB: Final = PathImporter("hub", "bigops.interop.huggingface:from_hub", lambda path: False)
+
+# The boosters' estimators are scikit-learn's too, so they come first.
+OBJECTS: Final = (
+    ObjectImporter("XGBoost", f"{_BOOSTERS}.xgboost:from_object", ("xgboost",)),
+    ObjectImporter("LightGBM", f"{_BOOSTERS}.lightgbm:from_object", ("lightgbm",)),
+    ObjectImporter("CatBoost", f"{_BOOSTERS}.catboost:from_object", ("catboost",)),
+    ObjectImporter("Spark ML", "bigops.interop.sparkml:from_object", ("pyspark.ml",)),
+    ObjectImporter("PyTorch", "bigops.interop.pytorch:from_object", ("torch",)),
+    ObjectImporter("scikit-learn", "bigops.interop.sklearn:from_object", ("sklearn",)),
+)
+
+
+def comes_from(model: object, *packages: str) -> bool:
+    """Whether the object's class, or one of its bases, is defined in one of the packages."""
+    prefixes = tuple(f"{package}." for package in packages)
+    return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(model).__mro__)
+
+
+def call(importer: PathImporter | ObjectImporter, *args: Any, **options: Any) -> Graph:
+    """Run an importer. One that has a parameter `trust` is told whether it may unpickle."""
+    function = pkgutil.resolve_name(importer.function)
+    signature = inspect.signature(function)
+    if "trust" not in signature.parameters:
+        options.pop("trust", None)
+    try:
+        signature.bind(*args, **options)
+    except TypeError as error:
+        known = ", ".join(list(signature.parameters)[len(args) :]) or "none"
+        raise ModelError(
+            f"The {importer.name} importer {error}. Its options are: {known}."
+        ) from None
+    graph: Graph = function(*args, **options)
+    return graph
