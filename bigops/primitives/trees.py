@@ -13,12 +13,20 @@ values: [rows, k], of the operand's dtype.
 column: int32[trees]. A tree's leaves go to the k columns of the result that start here.
 width: the number of columns in the result.
 combine: how the trees' leaves meet in a column, in the trees' order.
+
+These are optional:
+
+sets: int32[nodes, 2], the start and the count of a node's categories in `members`. Where the count
+    is not 0, the test is ``0 <= x < count and members[start + int(x)]``, and NaN goes by `missing`.
+members: bool[total].
+cover: float64[nodes], the weight of the training rows that reached a node. SHAP needs it.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Final
+from functools import cached_property
+from typing import Any, Final, NoReturn
 
 import numpy as np
 
@@ -26,7 +34,6 @@ from bigops.core.errors import GraphError, check_choice
 from bigops.core.interpreter import RowFailure
 from bigops.core.ir import Primitive
 from bigops.core.types import Array, TensorType, same_dtype
-from bigops.primitives.elementwise import flat
 
 # Each way to combine leaves, and what a column holds before the first.
 COMBINE: Final = {"sum": (np.add, 0.0), "min": (np.minimum, np.inf), "max": (np.maximum, -np.inf)}
@@ -53,6 +60,9 @@ class Forest:
     column: Array
     width: int
     combine: str
+    sets: Array | None = None
+    members: Array | None = None
+    cover: Array | None = None
 
     @property
     def features(self) -> int:
@@ -63,7 +73,7 @@ class Forest:
         """Compiled code trusts every index, so a damaged file has to be refused here."""
         check_choice("combine", self.combine, tuple(COMBINE))
         trees, nodes = np.size(self.roots), np.size(self.feature)
-        for name, kind, shape in (
+        expected = [
             ("roots", "int32", (trees,)),
             ("feature", "int32", (nodes,)),
             ("threshold", dtype, (nodes,)),
@@ -72,7 +82,13 @@ class Forest:
             ("children", "int32", (nodes, 2)),
             ("values", dtype, (*np.shape(self.values), 0, 0)[:2]),
             ("column", "int32", (trees,)),
-        ):
+        ]
+        if self.sets is not None or self.members is not None:
+            total = np.size(np.asarray(self.members))
+            expected += [("sets", "int32", (nodes, 2)), ("members", "bool", (total,))]
+        if self.cover is not None:
+            expected.append(("cover", "float64", (nodes,)))
+        for name, kind, shape in expected:
             array = getattr(self, name)
             fits = isinstance(array, np.ndarray) and (array.dtype, array.shape) == (kind, shape)
             _require(fits and array.size > 0, f"{name} must be {kind}{list(shape)}, and not empty")
@@ -95,20 +111,40 @@ class Forest:
             self.column.min() >= 0 and int(self.column.max()) + k <= self.width,
             "each tree's columns must lie within the width",
         )
+        if self.sets is not None and self.members is not None:
+            _require(
+                self.sets.min() >= 0 and self.sets.sum(1, np.int64).max() <= len(self.members),
+                "each set must lie within the members",
+            )
+        if self.cover is not None:
+            _require(((self.cover >= 0) & (self.cover < np.inf)).all(), "a cover must be a weight")
+
+    def passes(self, at: Array, found: Array) -> Array:
+        """Whether each of `found` passes the test of its node in `at`."""
+        threshold = self.threshold.take(at)
+        passes: Array = found <= threshold
+        if self._any_equality:
+            passes &= ~self.equality.take(at) | (found == threshold)
+        if self.sets is not None and self.members is not None:
+            start, count = self.sets[:, 0][at], self.sets[:, 1][at]
+            inside = (found >= 0) & (found < count)
+            member = self.members.take(np.where(inside, found, 0).astype(np.int32) + start * inside)
+            passes = np.where(count > 0, inside & member, passes)
+        if (nan := np.isnan(found)).any():
+            passes |= nan & self.missing.take(at)
+        return passes
+
+    @cached_property
+    def _any_equality(self) -> bool:
+        return bool(self.equality.any())
 
     def leaves(self, x: Array) -> Array:
         """For each tree and each row of the matrix `x`, the row of `values` that it reaches."""
         reached = np.repeat(self.roots, len(x))
         walking = np.flatnonzero(self.feature[reached] >= 0)
         at, starts, cells = reached[walking], walking % len(x) * x.shape[1], x.reshape(-1)
-        any_equality, any_nan = self.equality.any(), np.isnan(cells).any()
         while len(at):
-            found, threshold = cells.take(starts + self.feature.take(at)), self.threshold.take(at)
-            passes = found <= threshold
-            if any_equality:
-                passes &= ~self.equality.take(at) | (found == threshold)
-            if any_nan:
-                passes |= np.isnan(found) & self.missing.take(at)
+            passes = self.passes(at, cells.take(starts + self.feature.take(at)))
             at = self.children.take(2 * at + ~passes)
             if not (going := self.feature.take(at) >= 0).all():
                 reached[walking] = at
@@ -153,5 +189,12 @@ def _ensemble(x: Array, **attrs: Any) -> Array:
     return result
 
 
+def _no_gradient(*values: Any, **attrs: Any) -> NoReturn:
+    raise GraphError(
+        "Decision trees have no gradient: their score moves in steps. Use bo.attributions to see "
+        "what each feature adds, or wrap the trees' result in bo.stop_gradient."
+    )
+
+
 # Features on the last axis go in, and `width` scores come out in their place.
-tree_ensemble: Final = Primitive("tree_ensemble", _ensemble_type, _ensemble, flat)
+tree_ensemble: Final = Primitive("tree_ensemble", _ensemble_type, _ensemble, _no_gradient)

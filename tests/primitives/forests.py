@@ -5,7 +5,7 @@ import numpy as np
 from tests.backends.fused.compare import awkward
 
 
-def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4):
+def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4, sets=False):
     """The attributes of a tree_ensemble node. The first tree is one leaf, and others are uneven."""
     feature, children, roots = [], [], []
 
@@ -19,8 +19,14 @@ def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4):
         return at
 
     roots = [grow(depth if tree else 0) for tree in range(trees)]
-    levels = awkward(dtype)
+    levels, nodes = awkward(dtype), len(feature)
+    counts = rng.integers(1, 9, nodes) * (rng.random(nodes) < 0.6)
+    categories = {
+        "sets": np.int32([rng.integers(0, 33, nodes), counts]).T,
+        "members": rng.random(40) < 0.5,
+    }
     return {
+        **(categories if sets else {}),
         "roots": np.int32(roots),
         "feature": np.int32(feature),
         "threshold": rng.choice(levels[~np.isnan(levels)], len(feature)),
@@ -34,16 +40,26 @@ def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4):
     }
 
 
-def score(
-    row, roots, feature, threshold, equality, missing, children, values, column, width, combine
-):
+def categories(dtype):
+    """Awkward numbers, and many that are or nearly are a small category."""
+    near = [-0.5, 0.5, 7.999, 2**31, 2**32, 2**32 + 1024, *range(10), *range(10)]
+    return np.append(awkward(dtype), np.array(near, dtype))
+
+
+def passes(x, at, threshold, equality, missing, sets=None, members=None, **others):
+    if np.isnan(x):
+        return missing[at]
+    if sets is not None and sets[at, 1]:
+        return 0 <= x < sets[at, 1] and members[sets[at, 0] + int(x)]
+    return x == threshold[at] if equality[at] else x <= threshold[at]
+
+
+def score(row, roots, feature, children, values, column, width, combine, **tests):
     start, step = {"sum": (0, sum), "min": (np.inf, min), "max": (-np.inf, max)}[combine]
     scores = np.full(width, start, values.dtype)
     for at, first in zip(roots, column, strict=True):
         while feature[at] >= 0:
-            x = row[feature[at]]
-            passes = x == threshold[at] if equality[at] else x <= threshold[at]
-            at = children[at, 0 if passes or (np.isnan(x) and missing[at]) else 1]
+            at = children[at, 0 if passes(row[feature[at]], at, **tests) else 1]
         for j, value in enumerate(values[children[at, 0]], first):
             scores[j] = step([scores[j], value])
     return scores

@@ -8,6 +8,10 @@ go to if the key is inside. Otherwise the walk goes to the slot after that one. 
 keys and points to itself, and its start is its row of values. Slot t is the root of tree t.
 
 Slots are addressed in words, and a feature by its place among the interleaved keys of eight rows.
+
+A feature that is tested against sets has a second key, placed after all the others: 0 for NaN, and
+else one more than the category. Such a slot's start and span are a stretch of a table that says
+whether each key fails. Its last entry stands for all the larger keys.
 """
 
 from __future__ import annotations
@@ -24,6 +28,7 @@ from bigops.core.types import Array
 from bigops.primitives.trees import COMBINE, Forest
 
 _SHALLOW: Final = 8  # Up to this depth, walking on at a leaf is quicker than looking for it.
+_MOST_ENTRIES: Final = 1 << 29  # Of the table of sets.
 
 
 def _keys(floats: Array) -> Array:
@@ -32,27 +37,51 @@ def _keys(floats: Array) -> Array:
     return keys.view(f"u{floats.itemsize}")
 
 
-def _tables(forest: Forest) -> tuple[Array, Array, Array]:
-    """The features in use, the slots, and each tree's depth, which is negative if it goes on."""
+def _set_table(forest: Forest) -> tuple[Array, Array, Array, Array] | None:
+    """The nodes that test a set, their starts and spans, and the table, unless it is too large."""
+    entries = [np.ones(1, bool)]
+    if forest.sets is None or forest.members is None:
+        return np.zeros(0, int), np.zeros(0, int), np.zeros(0, int), entries[0]
+    nodes = np.flatnonzero((forest.sets[:, 1] > 0) & (forest.feature >= 0))
+    tests = np.column_stack([forest.sets[nodes], forest.missing[nodes]]).astype(np.int64)
+    distinct, which = np.unique(tests, axis=0, return_inverse=True)
+    sizes = distinct[:, 1] + 2
+    if sizes.sum() > _MOST_ENTRIES:
+        return None
+    for start, count, missing in distinct.tolist():
+        entries += [np.array([not missing]), ~forest.members[start : start + count], entries[0]]
+    starts = (1 + np.cumsum(sizes) - sizes)[which.reshape(-1)]
+    return nodes, starts, tests[:, 1] + 1, np.concatenate(entries)
+
+
+def _tables(forest: Forest, of_set: Array, starts: Array, spans: Array) -> tuple[Array, ...]:
+    """The features in use as numbers and as categories, the slots, and each tree's depth.
+
+    A depth is negative if the tree goes on.
+    """
     keys = _keys(forest.threshold)
     ones = np.iinfo(keys.dtype).max
     nan, smallest = np.array([ones >> 1, (ones >> 1) + 1], keys.dtype)
     start = np.where(forest.equality, keys, np.where(forest.missing, nan, smallest))
     feature, children, span = forest.feature, forest.children.astype(np.int64), keys - start
+    plain = feature >= 0
+    start[of_set], span[of_set], plain[of_set] = starts, spans, False
 
     # "Equal or missing" is two ranges, so a failed test for equality leads to one for NaN.
-    both = np.flatnonzero(forest.equality & forest.missing & (feature >= 0))
+    both = np.flatnonzero(forest.equality & forest.missing & plain)
     feature, children = np.append(feature, feature[both]), np.vstack([children, children[both]])
     children[both, 1] = len(keys) + np.arange(len(both))
     start = np.append(start, np.full(len(both), nan))
     span = np.append(span, np.zeros(len(both), keys.dtype))
 
-    inner = feature >= 0
-    used = np.unique(feature[inner]) if inner.any() else np.zeros(1, np.int32)
+    inner, coded = feature >= 0, np.unique(feature[of_set])
+    used = np.unique(forest.feature[plain]) if plain.any() else np.zeros(1, np.int32)
+    place = np.searchsorted(used, feature)
+    place[of_set] = len(used) + np.searchsorted(coded, feature[of_set])
     nodes = np.concatenate([forest.roots, children[inner].reshape(-1)])
     pair = len(forest.roots) + 2 * (np.cumsum(inner) - 1)
     slots = np.empty((len(nodes), 4), keys.dtype)
-    slots[:, 0] = 8 * np.searchsorted(used, feature[nodes])
+    slots[:, 0] = 8 * place[nodes]
     slots[:, 1] = np.where(inner, start, children[:, 0].astype(keys.dtype))[nodes]
     slots[:, 2] = np.where(inner, span, keys.dtype.type(ones))[nodes]
     slots[:, 3] = 4 * np.where(inner[nodes], pair[nodes], np.arange(len(nodes)))
@@ -61,7 +90,7 @@ def _tables(forest: Forest) -> tuple[Array, Array, Array]:
     for _ in range(_SHALLOW + 1):
         height[inner] = 1 + np.maximum(*height[below])
     depth = height[forest.roots]
-    return used, slots, np.where(depth > _SHALLOW, -_SHALLOW // 2, depth).astype(np.int32)
+    return used, coded, slots, np.where(depth > _SHALLOW, -_SHALLOW // 2, depth).astype(np.int32)
 
 
 def plan_forest(
@@ -70,10 +99,11 @@ def plan_forest(
     """The Planner of a function that is one `tree_ensemble` node."""
     ((shape, _),), (node,) = operands, function.nodes
     forest, dtype = Forest(**node.attrs), node.outputs[0].dtype
-    if shape[-1] < max(1, forest.features):
+    if shape[-1] < max(1, forest.features) or not (sets := _set_table(forest)):
         return None
     start = np.full(forest.width, COMBINE[forest.combine][1], dtype)
-    tables = [*map(np.ascontiguousarray, (*_tables(forest), forest.column, forest.values)), start]
+    arrays = *_tables(forest, *sets[:3]), sets[3], forest.column, forest.values, start
+    tables = list(map(np.ascontiguousarray, arrays))
     mode = list(COMBINE).index(forest.combine)
 
     def call(kernel: Callable[..., Any], rows: int, arrays: Sequence[Array]) -> Results:
@@ -82,4 +112,5 @@ def plan_forest(
         return [scores.reshape(*x.shape[:-1], forest.width)]
 
     signature = (dtype, 2), *((t.dtype.name, t.ndim) for t in tables), ("int64", None)
-    return Plan(kernel_for(module_text("forest_kernel"), signature), call)
+    source = f"{module_text('forest_kernel')}\nSETS = {len(sets[0]) > 0}\n"
+    return Plan(kernel_for(source, signature), call)

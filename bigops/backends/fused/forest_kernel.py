@@ -10,21 +10,38 @@ from numpy import int64, uint64
 
 from bigops.backends.fused.scalars import load, select, store, to_rank
 
+SETS = False  # The planner appends the true value, so that other forests do not pay for sets.
+
 
 @njit(forceinline=True)
-def _step(slots: Any, keys: Any, row: int, at: Any) -> Any:
-    """The slot after `at`."""
+def _step(slots: Any, keys: Any, table: Any, plain: int, row: int, at: Any) -> Any:
+    """The slot after `at`. The keys from `plain` on are categories."""
     word = keys.dtype.type
-    key = load(keys, 1, row + int64(load(slots, 0, at)))
-    fails = word(key - load(slots, 0, at + 1)) > load(slots, 0, at + 2)
+    place, start, span = int64(load(slots, 0, at)), load(slots, 0, at + 1), load(slots, 0, at + 2)
+    key = load(keys, 1, row + place)
+    fails = word(key - start) > span
+    if SETS:
+        # Masks, since the compiler would turn a choice between loads into a branch.
+        coded = (plain - 1 - place) >> 63
+        entry = load(table, 10, int64(start + min(key, span)) & coded)
+        fails = entry & (fails | (coded != 0))
     return int64(load(slots, 0, at + 3)) + 4 * int64(fails)
 
 
 def kernel(
-    x: Any, used: Any, slots: Any, sure: Any, column: Any, values: Any, start: Any, mode: int
+    x: Any,
+    used: Any,
+    coded: Any,
+    slots: Any,
+    sure: Any,
+    table: Any,
+    column: Any,
+    values: Any,
+    start: Any,
+    mode: int,
 ) -> Any:
     (rows, size), width, k = x.shape, len(start), values.shape[1]
-    stride = len(used)
+    stride, plain = len(used) + len(coded), 8 * len(used)
     block = 8 * max(1, min(64, 1024 // stride))
     keys = np.zeros(block * stride, slots.dtype)
     reached = np.empty(block, np.int64)
@@ -33,10 +50,16 @@ def kernel(
     for first in range(0, rows, block):
         count = min(block, rows - first)
         for i in range(count):
-            for j in range(stride):
+            for j in range(len(used)):
                 found = load(x, 2, (first + i) * size + load(used, 3, j)) + np.float32(0)
                 key = select(found == found, to_rank(found), nan)
                 store(keys, 1, (i & ~7) * stride + 8 * j + (i & 7), key)
+            for j in range(len(coded) * SETS):
+                found = load(x, 2, (first + i) * size + load(coded, 11, j))
+                inside = (found >= 0) & (found < 2**31)
+                code = int64(select(inside, found, np.float32(2**31))) + 1
+                at = (i & ~7) * stride + plain + 8 * j + (i & 7)
+                store(keys, 1, at, select(found == found, code, 0))
             for j in range(width):
                 store(scores, 4, (first + i) * width + j, load(start, 5, j))
         for tree in range(len(sure)):
@@ -46,14 +69,14 @@ def kernel(
                 row, steps = i * stride, load(sure, 6, tree)
                 while True:
                     for _ in range(abs(steps)):
-                        a = _step(slots, keys, row, a)
-                        b = _step(slots, keys, row + 1, b)
-                        c = _step(slots, keys, row + 2, c)
-                        d = _step(slots, keys, row + 3, d)
-                        e = _step(slots, keys, row + 4, e)
-                        f = _step(slots, keys, row + 5, f)
-                        g = _step(slots, keys, row + 6, g)
-                        h = _step(slots, keys, row + 7, h)
+                        a = _step(slots, keys, table, plain, row, a)
+                        b = _step(slots, keys, table, plain, row + 1, b)
+                        c = _step(slots, keys, table, plain, row + 2, c)
+                        d = _step(slots, keys, table, plain, row + 3, d)
+                        e = _step(slots, keys, table, plain, row + 4, e)
+                        f = _step(slots, keys, table, plain, row + 5, f)
+                        g = _step(slots, keys, table, plain, row + 6, g)
+                        h = _step(slots, keys, table, plain, row + 7, h)
                     if steps >= 0:
                         break
                     spans = load(slots, 0, a + 2)

@@ -24,9 +24,9 @@ from bigops.primitives.trees import COMBINE, Forest, tree_of
 def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     forest = Forest(**attrs)
     children = forest.children[forest.feature >= 0]
-    # ONNX's operator gives float32 only, and each of its nodes has one parent.
+    # ONNX's operator gives float32 only and has no sets, and each of its nodes has one parent.
     proper = len(np.unique(children)) == children.size == len(forest.feature) - len(forest.roots)
-    if x.wire.dtype != "float32" or forest.combine != "sum" or not proper:
+    if x.wire.dtype != "float32" or forest.combine != "sum" or "sets" in attrs or not proper:
         return composed(partial(_walked, forest), x)
     x = x.along(x.ndim - 1)
     scores = _regressor(forest, x.wire.op("Flatten", axis=-1))
@@ -64,6 +64,11 @@ def _walked(forest: Forest, x: Value) -> Value:
         feature, threshold = take(forest.feature, at), take(forest.threshold, at)
         found = take_along_axis(x, maximum(feature, 0))
         passes = where(take(forest.equality, at), found == threshold, found <= threshold)
+        if forest.sets is not None:
+            start, count = take(forest.sets[:, 0], at), take(forest.sets[:, 1], at)
+            inside = (found >= 0) & (cast(found, "float64") < cast(count, "float64"))
+            entry = where(inside, start + cast(where(inside, found, 0), "int32"), 0)
+            passes = where(count > 0, inside & take(forest.members, entry), passes)
         passes |= isnan(found) & take(forest.missing, at)
         child = take(forest.children.ravel(), 2 * at + cast(~passes, "int32"))
         return where(feature < 0, at, child)

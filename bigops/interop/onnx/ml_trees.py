@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, Final
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Final
 
 import numpy as np
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.adapters import AttributeAdapter, SourceNode
+from bigops.interop.classical.trees import Tree, parents_first, tree_scores
 from bigops.interop.onnx.ml_scores import (
     TRANSFORMS,
     best,
@@ -21,9 +23,8 @@ from bigops.interop.onnx.ml_scores import (
     transformed,
 )
 from bigops.interop.onnx.tensors import check_size
-from bigops.primitives.trees import COMBINE, tree_ensemble
+from bigops.primitives.trees import COMBINE
 
-MAX_DEPTH: Final = 100_000
 # In the order of TreeEnsemble's codes.
 _MODES: Final = "BRANCH_LEQ BRANCH_LT BRANCH_GTE BRANCH_GT BRANCH_EQ BRANCH_NEQ BRANCH_MEMBER LEAF"
 _LEQ, _LT, _GTE, _GT, _EQ, _NEQ, _MEMBER, _LEAF = range(8)
@@ -42,6 +43,7 @@ class Trees:
     leaves: Array
     targets: Array
     weights: Array
+    members: Mapping[int, Array] = field(default_factory=dict)
 
     def apply(self, x: Value, width: int, aggregate: str = "SUM") -> Value:
         """The score of each target, in float64 if the input or the thresholds are."""
@@ -49,81 +51,64 @@ class Trees:
             raise ModelError(f"it has no trees, or weights for targets other than its {width}")
         dtype = "float64" if "float64" in (x.dtype, self.threshold.dtype.name) else "float32"
         combine = "sum" if aggregate == "AVERAGE" else aggregate.lower()
-        nodes, tree, children = self._walk()
+        nodes, tree, children = parents_first(self.roots, self.children, self.mode != _LEAF)
         column, values = self._values(nodes, tree, width, combine, dtype)
-        leaf = self.mode[nodes] == _LEAF
-        threshold, equality, missing, swapped = (part[nodes] for part in self._tests(dtype))
+        parts, feature, categories = self._coded(matrix(x, dtype))
+        mode = self.mode[nodes]
+        swapped = np.isin(mode, (_GTE, _GT, _NEQ))
         children[swapped] = children[swapped, ::-1]
-        children[leaf] = np.arange(len(values))[:, None]
-        feature = self.feature[nodes]
-        if (~leaf & ((feature < 0) | (feature >= 2**31))).any():
-            raise ModelError("a node's feature is out of range")
-        scores = tree_ensemble(
-            matrix(x, dtype),
-            roots=np.searchsorted(tree, np.arange(len(self.roots))).astype(np.int32),
-            feature=np.where(leaf, -1, feature).astype(np.int32),
-            threshold=threshold,
-            equality=equality,
-            missing=missing,
-            children=children.astype(np.int32),
-            values=values,
-            column=column.astype(np.int32),
-            width=width,
-            combine=combine,
+        # Nothing is greater than NaN either, so such a test fails whichever way it is put.
+        unordered = np.isnan(self.threshold[nodes]) & np.isin(mode, (_GTE, _GT))
+        whole = Tree(
+            left=np.where(mode == _LEAF, -1, children[:, 0]),
+            right=children[:, 1],
+            feature=feature[nodes],
+            threshold=np.where(unordered, np.inf, self.threshold[nodes]),
+            value=values,
+            missing_left=(self.missing[nodes] | (mode == _NEQ)) ^ swapped,
+            strict=np.isin(mode, (_LT, _GTE)) & ~unordered,
+            equality=np.isin(mode, (_EQ, _NEQ)),
+            categories={at: categories[nodes[at]] for at in np.flatnonzero(mode == _MEMBER)},
+            column=column,
+            roots=np.searchsorted(tree, np.arange(len(self.roots))),
         )
+        scores = tree_scores(parts, [whole], width, dtype, combine)
         if combine != "sum":  # A target that no leaf spoke of scores 0.
-            return bo.where(scores == COMBINE[combine][1], 0, scores)
+            return fn.where(scores == COMBINE[combine][1], 0, scores)
         return scores / len(self.roots) if aggregate == "AVERAGE" else scores
 
-    def _tests(self, dtype: str) -> tuple[Array, Array, Array, Array]:
-        """Each test as <= or ==: thresholds, equality, missing, and whether the children swap."""
-        threshold, mode = self.threshold.astype(dtype), self.mode
-        strict, equality = np.isin(mode, (_LT, _GTE)), np.isin(mode, (_EQ, _NEQ))
-        swapped = np.isin(mode, (_GTE, _GT, _NEQ))
-        # A test that no number passes is the opposite of x <= inf.
-        unordered, lowest = np.isnan(threshold), strict & (threshold == -np.inf)
-        swapped = np.where(unordered, mode != _NEQ, swapped ^ lowest)
-        with np.errstate(all="ignore"):
-            threshold[strict] = np.nextafter(threshold[strict], -np.inf)
-        threshold[unordered | lowest] = np.inf
-        return threshold, equality & ~unordered, (self.missing | (mode == _NEQ)) ^ swapped, swapped
+    def _coded(self, x: Value) -> tuple[Value, Array, dict[int, Array]]:
+        """`x` after a column of codes for each feature with sets, and the nodes' tests on that.
 
-    def _walk(self) -> tuple[Array, Array, Array]:
-        """Each tree's nodes, parents first: their old numbers, their trees and their children.
-
-        Trees may share nodes, which are then repeated.
+        A set may hold any floats, and a code is a float's place among those of its feature.
         """
-        count, inner = len(self.mode), self.mode != _LEAF
-        for numbers in (self.roots, self.children[inner]):
-            if ((numbers < 0) | (numbers >= count)).any():
-                raise ModelError("a tree refers to a node that is not there")
-        # A key is a tree and a node. A node that is met again lower down moves there.
-        levels, total = [np.arange(len(self.roots)) * count + self.roots], 0
-        while len(keys := levels[-1][inner[levels[-1] % count]]):
-            total += len(keys)
-            if len(levels) > min(count, MAX_DEPTH) or total > max(16 * count, 1 << 22):
-                raise ModelError(f"a tree has a cycle, or is more than {MAX_DEPTH:,} deep")
-            levels.append(np.unique((keys - keys % count)[:, None] + self.children[keys % count]))
-        met = np.concatenate(levels)[::-1]
-        keys, last = np.unique(met, return_index=True)
-        order = np.lexsort((-last, keys // count))
-        tree, nodes = np.divmod(keys[order], count)
-        below = np.where(inner[nodes, None], self.children[nodes], nodes[:, None])
-        return nodes, tree, np.argsort(order)[np.searchsorted(keys, tree[:, None] * count + below)]
+        coded = np.unique(self.feature[self.mode == _MEMBER])
+        feature = np.where(self.feature < 0, -1, self.feature + len(coded))
+        codes, categories = [], {}
+        for place, tested in enumerate(coded.tolist()):
+            nodes = np.flatnonzero((self.mode == _MEMBER) & (self.feature == tested)).tolist()
+            keys = np.unique(np.concatenate([self.members[at] for at in nodes]))
+            known, numbers = (
+                np.append(part, np.nan).astype(x.dtype) for part in (keys, range(len(keys)))
+            )
+            codes.append(fn.lookup(fn.take(x, [tested], -1), known, numbers, -1))
+            feature[nodes] = place if tested >= 0 else -1
+            categories |= {at: np.searchsorted(keys, self.members[at]) for at in nodes}
+        return fn.concat([*codes, x], -1) if codes else x, feature, categories
 
     def _values(
         self, nodes: Array, tree: Array, width: int, combine: str, dtype: str
     ) -> tuple[Array, Array]:
-        """Each tree's first column, and a row of values for each leaf among `nodes`."""
+        """Each tree's first column, and a row of values for each of `nodes`."""
         leaf = self.mode[nodes] == _LEAF
-        nodes, tree = nodes[leaf], tree[leaf]
+        leaves, tree = nodes[leaf], tree[leaf]
         low, high = np.full(len(self.mode), width - 1), np.zeros(len(self.mode), np.int64)
         np.minimum.at(low, self.leaves, self.targets)
         np.maximum.at(high, self.leaves, self.targets)
         starts = np.searchsorted(tree, np.arange(len(self.roots)))
-        column = np.minimum.reduceat(low[nodes], starts)
+        column = np.minimum.reduceat(low[leaves], starts)
         # Boosting gives each tree one target, and a forest gives each leaf all of them.
-        single = (np.maximum.reduceat(high[nodes], starts) <= column).all()
+        single = (np.maximum.reduceat(high[leaves], starts) <= column).all()
         check_size(shape := (len(self.mode), 1 if single else width))
         function, start = COMBINE[combine]
         values = np.full(shape, start, dtype)
@@ -201,33 +186,29 @@ def indexed_trees(node: SourceNode) -> Trees:
     count, leaves = len(mode), len(mode) + np.arange(len(targets))
     inside = (ids >= 0) & (ids < np.where(to_leaf, len(leaves), count))
     children = np.where(inside, ids + count * (to_leaf != 0), -1)
-    rows: list[list[Any]] = [
-        *map(list, zip(mode, feature, threshold, missing, *children.T, strict=True)),
-        *[[_LEAF, 0, 0, False, 0, 0]] * len(leaves),
-    ]
-    members = node.attribute("membership_values", np.zeros(0)).reshape(-1)
-    sets = np.split(members, np.flatnonzero(np.isnan(members)) + 1)
-    for i, row in enumerate(rows[at] for at in np.flatnonzero(mode == _MEMBER)):
-        # A set becomes a chain of tests for equality. Each ends in NaN, which nothing equals.
-        first, *others = sets[i][:-1] if len(sets[i]) > 1 else sets[i]
-        row[0], row[2] = _EQ, first
-        for member in others:
-            rows.append([_EQ, row[1], member, *row[3:]])
-            row[-1] = len(rows) - 1
-    kinds = np.int64, np.int64, threshold.dtype, bool, np.int64, np.int64
-    mode, feature, threshold, missing, *below = map(np.array, zip(*rows, strict=True), kinds)
-    roots, children = _integers(node, "tree_roots"), np.stack(below, 1)
-    return Trees(roots, mode, feature, threshold, missing, children, leaves, targets, weights)
+    # Each set ends in NaN.
+    listed = node.attribute("membership_values", np.zeros(0)).reshape(-1)
+    sets = np.split(listed, np.flatnonzero(np.isnan(listed)) + 1)
+    members = {
+        at: sets[i][~np.isnan(sets[i])] for i, at in enumerate(np.flatnonzero(mode == _MEMBER))
+    }
+    mode = np.append(mode, np.full(len(leaves), _LEAF))
+    feature, threshold, missing, children = (
+        np.concatenate([part, np.zeros((len(leaves), *part.shape[1:]), part.dtype)])
+        for part in (feature, threshold, missing, children)
+    )
+    tests = mode, feature, threshold, missing, children
+    return Trees(_integers(node, "tree_roots"), *tests, leaves, targets, weights, members)
 
 
 def _with_base(scores: Value, base: Array) -> Value:
     padded = np.pad(base, (0, (scores.shape[-1] or 0) - len(base)))
-    return scores + bo.asarray(padded, scores.dtype) if len(base) else scores
+    return scores + fn.asarray(padded, scores.dtype) if len(base) else scores
 
 
 def ensemble(x: Value, *, trees: Trees, width: int | None, aggregate: str, transform: str) -> Value:
     scores = trees.apply(x, width or int(trees.targets.max()) + 1, aggregate)
-    return bo.cast(transformed(scores, transform), x.dtype)
+    return fn.cast(transformed(scores, transform), x.dtype)
 
 
 def regressor(
@@ -238,7 +219,7 @@ def regressor(
         leaves, at = np.unique(trees.leaves, return_index=True)
         trees = replace(trees, leaves=leaves, targets=trees.targets[at], weights=trees.weights[at])
     scores = _with_base(trees.apply(x, width, aggregate), base)
-    return bo.cast(transformed(scores, transform), "float32")
+    return fn.cast(transformed(scores, transform), "float32")
 
 
 def classifier(
@@ -247,11 +228,11 @@ def classifier(
     scored = np.unique(trees.targets)
     if len(labels) != 2 or len(scored) != 1:
         scores = _with_base(trees.apply(x, len(labels)), base)
-        return best(labels, scores), bo.cast(TRANSFORMS[transform](scores), "float32")
+        return best(labels, scores), fn.cast(TRANSFORMS[transform](scores), "float32")
     # One score for two classes: a probability if no weight is negative, and else a margin.
     margin = transform == "LOGISTIC" or bool((trees.weights < 0).any())
     lone = scored[0] == 0 and len(base) < 2
     scores = _with_base(trees.apply(x, 1 if lone else 2), base * (np.arange(len(base)) == scored))
     label = second_if(labels, scores[:, int(scored[0])] > (0 if margin else 0.5))
     scores = both_classes(scores, transform, margin) if lone else TRANSFORMS[transform](scores)
-    return label, bo.cast(scores, "float32")
+    return label, fn.cast(scores, "float32")

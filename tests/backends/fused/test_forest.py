@@ -4,7 +4,7 @@ import pytest
 import bigops as bo
 from bigops.primitives.trees import tree_ensemble
 from tests.backends.fused.compare import assert_same, awkward
-from tests.primitives.forests import random_forest
+from tests.primitives.forests import categories, random_forest
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -14,6 +14,13 @@ def test_the_compiled_walk_gives_the_interpreters_bits(dtype):
     outputs = [tree_ensemble(x, **random_forest(rng, dtype, *kind)) for kind in kinds]
     outputs.append(tree_ensemble(outputs[3], **random_forest(rng, dtype, 4)))
     assert_same({x: rng.choice(awkward(dtype), (501, 3, 6))}, outputs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_compiled_walk_reads_sets_as_the_interpreter_does(dtype):
+    rng, x = np.random.default_rng(0), bo.Input("x", dtype, 6)
+    outputs = [tree_ensemble(x, **random_forest(rng, dtype, n, sets=True)) for n in (1, 5, 14)]
+    assert_same({x: rng.choice(categories(dtype), (1501, 6))}, outputs)
 
 
 def test_a_ragged_row_with_too_few_features_is_bad():
