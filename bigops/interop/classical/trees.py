@@ -140,7 +140,9 @@ def parents_first(roots: Array, children: Array, inner: Array) -> tuple[Array, A
         if ((numbers < 0) | (numbers >= count)).any():
             raise ModelError("a tree refers to a node that is not there")
     nodes = np.arange(count)
-    if (np.diff(roots) > 0).all() and (np.bincount(np.append(roots, below), None, count) == 1).all():
+    if (np.diff(roots) > 0).all() and (
+        np.bincount(np.append(roots, below), None, count) == 1
+    ).all():
         tree = np.searchsorted(roots, nodes, "right") - 1
         if ((below > nodes[inner, None]) & (tree[below] == tree[inner, None])).all():
             return nodes, tree, np.where(inner[:, None], children, nodes[:, None])
