@@ -22,9 +22,9 @@ from pyspark.sql import types as st
 from bigops.cli.cells import point_may_group
 from bigops.cli.columns import finds_all
 from bigops.cli.request import NANOS_AS_LONG, Request, format_of, spark_options, unknown_format
-from bigops.cli.storage import Location
 from bigops.core.errors import BigOpsError
 from bigops.spark.sources import quoted
+from bigops.storage.hadoop import Location
 
 _SAMPLE_BYTES: Final = 1 << 20
 _MOST_TITLE_ROWS: Final = 50

@@ -15,7 +15,6 @@ from bigops.cli.columns import check_distinct, finds_all, select
 from bigops.cli.reading import Rows, read
 from bigops.cli.request import Request
 from bigops.cli.session import progress
-from bigops.cli.storage import Location
 from bigops.cli.writing import check_target, write
 from bigops.core.errors import BigOpsError
 from bigops.core.interpreter import RAISE_ADVICE
@@ -23,6 +22,7 @@ from bigops.modules.graph import ERROR_COLUMN, Graph
 from bigops.spark.placement import Settings
 from bigops.spark.plan import plan
 from bigops.spark.sources import column_names, free_prefix, quoted
+from bigops.storage.hadoop import Location
 
 
 def score(spark: SparkSession, graph: Graph, request: Request) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
@@ -13,9 +12,9 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.cli.request import CODECS, Request, extension, format_of, spark_options
-from bigops.cli.storage import Location
 from bigops.core.errors import BigOpsError
 from bigops.spark.sources import quoted
+from bigops.storage.hadoop import Location, swapping
 
 # Spark's own defaults trim text, escape quotes as no spreadsheet does, and drop microseconds.
 _TIMES: Final = {
@@ -102,18 +101,6 @@ def _as_cell(field: st.StructField) -> Column:
 
 @contextmanager
 def _replacing(target: Location, overwrite: bool) -> Iterator[Location]:
-    """A path in a hidden folder beside `target`. What is written there then takes its place."""
-    scratch = target.sibling(f".{target.name}.{uuid.uuid4().hex[:12]}.tmp")
-    if not scratch.make_folder():
-        raise BigOpsError(f"Cannot write beside {target}. Check that folder's permissions.")
-    new, earlier = scratch / "new", scratch / "earlier"
-    try:
+    with swapping(target) as new:
         yield new
         check_target(target, (), overwrite)  # Something may have come there meanwhile.
-        if target.is_file() and new.is_file() and new.move(target):
-            return
-        if (target.exists() and not target.move(earlier)) or not new.move(target):
-            raise BigOpsError(f"Cannot replace {target}. Check its permissions.")
-    finally:
-        if not earlier.exists() or target.exists() or earlier.move(target):
-            scratch.delete()

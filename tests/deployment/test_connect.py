@@ -31,7 +31,7 @@ def from_a_file(spark, path):
     return found, SparkContext._gateway, graph.explain(df)
 
 
-def test_u23_every_engine_and_sql(client, tmp_path):
+def test_every_engine_and_sql(client, tmp_path):
     x = bo.Input("x", "float64")
     bo.Graph([x], {"y": 2 * x}).save(tmp_path / "model")
     found, gateway, plan = client(from_a_file, tmp_path / "model")
@@ -57,7 +57,7 @@ def past_the_closure_limit(spark, log):
     return [column(graph.transform(df)) for _ in range(2)]
 
 
-def test_u23_a_large_model_is_loaded_once_per_worker(client, tmp_path):
+def test_a_large_model_is_loaded_once_per_worker(client, tmp_path):
     wanted = [(17 << 20) - n for n in (1, 2, 3, 4)]
     assert client(past_the_closure_limit, str(tmp_path / "loads")) == [wanted, wanted]
     loads = (tmp_path / "loads").read_text().split()

@@ -40,7 +40,7 @@ def corners(spark):
     return spark.createDataFrame(rows, "a double, b double, label double").coalesce(1)
 
 
-def test_u19_a_saved_pipeline_outlives_its_model_file_and_its_process(spark, tmp_path):
+def test_a_saved_pipeline_outlives_its_model_file_and_its_process(spark, tmp_path):
     bo.Graph([V], {"y": V @ np.array([1.0, 10.0])}).save(file := tmp_path / "dot.bigops")
     stage = GraphTransformer(file, inputCol="features", outputCol="dot")
     df = spark.createDataFrame([(1.0, 2.0), (3.0, 4.0)], "a double, b double")

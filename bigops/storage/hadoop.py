@@ -1,0 +1,187 @@
+"""Paths on any file system that Spark reaches, through Hadoop's own interface."""
+
+from __future__ import annotations
+
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException, PySparkRuntimeError
+from pyspark.sql import SparkSession
+
+from bigops.core.errors import BigOpsError, ModelError
+
+_JAVA_ERRORS: Final = (Py4JJavaError, PySparkException)
+
+
+class Location:
+    """A file or folder. A local one is known by its real path, so that a link cannot hide it."""
+
+    def __init__(self, spark: SparkSession, path: str, conf: Any = None) -> None:
+        self._spark = spark
+        self._hadoop: Any = spark._jvm.org.apache.hadoop  # type: ignore[union-attr]
+        # With the session's own settings, such as its credentials, as Spark's readers have it.
+        self._conf = spark._jsparkSession.sessionState().newHadoopConf() if conf is None else conf
+        given = self._hadoop.fs.Path(path)
+        self._fs = given.getFileSystem(self._conf)
+        self._path = self._fs.makeQualified(given)
+        self.local: bool = self._fs.getUri().getScheme() == "file"
+        if self.local:
+            real = os.path.realpath(given.toUri().getPath())  # Python's folder, not the JVM's.
+            self._path = self._hadoop.fs.Path("file", None, real)
+            self._fs = self._fs.getRaw()  # Without a checksum file, which an edit would outdate.
+        self.name: str = self._path.getName()
+
+    def __str__(self) -> str:
+        text: str = self._path.toUri().getPath() if self.local else self._path.toString()
+        return text
+
+    @property
+    def uri(self) -> str:
+        text: str = self._path.toString()
+        return text
+
+    @property
+    def pattern(self) -> str:
+        """The path for Spark's readers, which would take brackets and stars for a pattern."""
+        return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.uri)
+
+    def at(self, path: str) -> Location:
+        """Another location, reached with the same settings."""
+        return Location(self._spark, path, self._conf)
+
+    def __truediv__(self, name: str) -> Location:
+        return self.at(f"{self.uri.rstrip('/')}/{name}")
+
+    def sibling(self, name: str) -> Location:
+        return self.at(self.uri.removesuffix(self.name) + name)
+
+    def exists(self) -> bool:
+        return bool(self._fs.exists(self._path))
+
+    def is_file(self) -> bool:
+        return bool(self._fs.isFile(self._path))
+
+    def is_folder(self) -> bool:
+        return bool(self._fs.isDirectory(self._path))
+
+    def holds(self, other: Location) -> bool:
+        """Whether `other` is this location or lies in it."""
+        return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
+
+    def names(self) -> list[str]:
+        """What a folder holds, but for the names that Spark passes over, such as _SUCCESS."""
+        found = (status.getPath().getName() for status in self._fs.listStatus(self._path))
+        return sorted(name for name in found if not re.match(r"\.|_[^=]*$", name))
+
+    def matches(self) -> Iterator[Location]:
+        """This location if it exists, or else those that it matches as a pattern."""
+        if self.exists():
+            yield self
+            return
+        for status in self._fs.globStatus(self._path) or ():
+            yield self.at(status.getPath().toString())
+
+    def head(self, size: int) -> bytes:
+        """The first bytes of a file, decompressed as Spark would."""
+        if self.local and not os.access(str(self), os.R_OK):
+            raise BigOpsError(f"Cannot read {self}: permission denied.")
+        codec = self._hadoop.io.compress.CompressionCodecFactory(self._conf).getCodec(self._path)
+        raw = self._fs.open(self._path)
+        with closing(codec.createInputStream(raw) if codec else raw) as stream:
+            return bytes(stream.readNBytes(size))
+
+    def join(self, parts: Sequence[Location]) -> None:
+        """Write this file as `parts`, end to end."""
+        with closing(self._fs.create(self._path)) as stream:
+            for part in parts:
+                with closing(self._fs.open(part._path)) as source:
+                    self._hadoop.io.IOUtils.copyBytes(source, stream, 1 << 20, False)
+
+    def download(self, copy: Path) -> None:
+        """Copy this file or folder to the driver's disk, with no checksum files."""
+        self._fs.copyToLocalFile(False, self._path, self._on_disk(copy), True)
+
+    def upload(self, file: Path) -> None:
+        """Replace this file by one of the driver's."""
+        with swapping(self) as new:
+            self._fs.copyFromLocalFile(self._on_disk(file), new._path)
+
+    def _on_disk(self, path: Path) -> Any:
+        return self._hadoop.fs.Path("file", None, path.absolute().as_posix())
+
+    def make_folder(self) -> bool:
+        return bool(self._fs.mkdirs(self._path))
+
+    def move(self, target: Location) -> bool:
+        """Rename it. One local file replaces another in a single step."""
+        return bool(self._fs.rename(self._path, target._path))
+
+    def delete(self) -> None:
+        self._fs.delete(self._path, True)
+
+
+@contextmanager
+def swapping(target: Location) -> Iterator[Location]:
+    """A path in a hidden folder beside `target`. What is written there then takes its place."""
+    scratch = target.sibling(f".{target.name}.{uuid.uuid4().hex[:12]}.tmp")
+    if not scratch.make_folder():
+        raise ModelError(f"Cannot write beside {target}. Check that folder's permissions.")
+    new, earlier = scratch / "new", scratch / "earlier"
+    try:
+        yield new
+        if not new.exists():
+            raise ModelError(f"Nothing was written for {target}. Check that Spark can write there.")
+    except BaseException:
+        scratch.delete()
+        raise
+    # Onto a file that exists, HDFS refuses to rename and S3A raises.
+    in_one_step = target.local and target.is_file() and new.is_file() and _moved(new, target)
+    try:
+        if not in_one_step and not (_moved(target, earlier) and _moved(new, target)):
+            raise ModelError(
+                f"Cannot replace {target}. Check its permissions. The new result is whole, at "
+                f"{new}. Move it yourself, and delete the folder around it."
+            )
+    finally:
+        if not target.exists():
+            _moved(earlier, target)
+    scratch.delete()
+
+
+def _moved(source: Location, target: Location) -> bool:
+    """Whether `source` is out of the way. File systems differ in how they say that it is not."""
+    try:
+        return not source.exists() or source.move(target)
+    except _JAVA_ERRORS:
+        return False
+
+
+@contextmanager
+def reached(path: str, verb: str) -> Iterator[Location]:
+    """`path` through the running session. Within the block, Java's errors become ModelErrors."""
+    try:
+        spark = SparkSession.active()
+    except PySparkRuntimeError:
+        raise ModelError(
+            f"Cannot {verb} {path}: a URI is reached through Spark, and no session is running. "
+            "Start a SparkSession first, or give a path on this machine."
+        ) from None
+    if not isinstance(spark, SparkSession):
+        raise ModelError(
+            f"Cannot {verb} {path}: a Spark Connect client cannot reach the server's file systems. "
+            "Give a path on this machine."
+        )
+    try:
+        yield Location(spark, path)
+    except _JAVA_ERRORS as error:
+        cause = str(getattr(error, "java_exception", error)).strip().partition("\n")[0][:400]
+        raise ModelError(
+            f"Cannot {verb} {path}: {cause}. Check the path, and that Spark has the connector and "
+            "the credentials for it."
+        ) from None
