@@ -12,7 +12,7 @@ import bigops
 from bigops.cli.errors import brief_errors
 from bigops.cli.inspection import describe, report
 from bigops.cli.request import FORMATS, Request
-from bigops.interop.saved import replacing
+from bigops.storage import replacing
 
 _FORMAT = click.Choice(FORMATS, case_sensitive=False)
 

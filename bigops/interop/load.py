@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import pickle
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from bigops.interop.importers import HUB, OBJECTS, PATHS, PathImporter, call, co
 from bigops.interop.problems import MALFORMED
 from bigops.interop.saved import OTHER_FORMATS
 from bigops.modules import Graph
+from bigops.storage import fetched
 
 
 def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> Graph:
@@ -20,6 +23,7 @@ def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> G
     That is a saved graph, an ONNX or TensorFlow model, a file of XGBoost, LightGBM or CatBoost, a
     Spark ML, MLflow or Hugging Face folder, or ``hf://owner/name``. No code in it is run, unless it
     is a pickle, which opens only with ``trust=True``. `options` go to the model's importer.
+    With a Spark session running, the path may be any URI that Spark reaches, such as ``s3a://``.
 
     >>> import bigops as bo
     >>> x, path = bo.Input("x", "int64"), getfixture("tmp_path") / "double.bigops"
@@ -27,13 +31,33 @@ def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> G
     >>> bo.load(path)
     Graph(x: int64[] -> y: int64[])
     """
-    importer = _importer(path)
-    if importer.runs_code and trust is not True:
-        raise ModelError(
-            f"Cannot load {path}: it looks like a pickle, and opening one runs the code in it. "
-            "If you trust its maker, pass trust=True, or --trust on the command line."
-        )
-    return call(importer, path if importer is HUB else Path(path), trust=trust is True, **options)
+    if is_hub(path):
+        return call(HUB, path, trust=trust is True, **options)
+    with on_disk(path) as file:
+        importer = _importer(file)
+        if importer.runs_code and trust is not True:
+            raise ModelError(
+                f"Cannot load {path}: it looks like a pickle, and opening one runs the code in it. "
+                "If you trust its maker, pass trust=True, or --trust on the command line."
+            )
+        return call(importer, file, trust=trust is True, **options)
+
+
+def is_hub(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).startswith("hf://")
+
+
+def on_disk(path: str | os.PathLike[str]) -> AbstractContextManager[Path]:
+    """A model's file or folder on the driver, with any weights that lie beside it."""
+
+    def beside(file: Path) -> Iterable[str]:
+        if source_format(file) != "onnx":
+            return ()
+        from bigops.interop.onnx.weight_files import weight_files
+
+        return weight_files(file)
+
+    return fetched(path, beside)
 
 
 def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
@@ -65,12 +89,8 @@ def source_format(path: str | os.PathLike[str]) -> str:
 
 
 def _importer(path: str | os.PathLike[str]) -> PathImporter:
-    if os.fspath(path).startswith("hf://"):
+    if is_hub(path):
         return HUB
-    if "://" in os.fspath(path):
-        raise ModelError(
-            f"Cannot open {path}: a model is read from the driver's disk. Copy it there."
-        )
     file = Path(path)
     try:
         file.stat()

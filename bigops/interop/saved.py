@@ -6,12 +6,7 @@ import base64
 import json
 import math
 import os
-import shutil
-import uuid
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import IO, Any, Final
 
 import numpy as np
@@ -22,34 +17,16 @@ from bigops.core.ir import PRIMITIVES
 from bigops.core.types import BOOL, NUMBER, Array, as_array
 from bigops.interop.limits import Effort, check_nesting, check_size, too_deep
 from bigops.modules.graph import Graph, from_parts, to_parts
+from bigops.storage import replacing
 
 VERSION: Final = 1
 OTHER_FORMATS: Final = (
-    "bigops opens its own saved graphs, .onnx and .pb files, and SavedModel folders. "
+    "bigops opens its own saved graphs, .onnx and .pb files, the files of XGBoost, LightGBM and "
+    "CatBoost, pickles, and folders of TensorFlow, Spark ML, MLflow and Hugging Face. "
     "Export any other model to ONNX."
 )
 _GRAPH: Final = "graph.json"
 _HOLD_CODE: Final = {"numpy_function", "region", "over_batch"}
-
-
-@contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A scratch file that takes the place of `path` once it is written whole."""
-    target = Path(os.path.realpath(path))  # A link goes on pointing to the file.
-    scratch = target.parent / f".bigops-{uuid.uuid4().hex}.tmp"
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield scratch
-        with scratch.open("rb+") as file:
-            os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, scratch)
-        scratch.replace(target)
-    except OSError as error:
-        raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
-    finally:
-        if os.path.exists(scratch):
-            scratch.unlink()
 
 
 def save(graph: Graph, path: str | os.PathLike[str]) -> None:
