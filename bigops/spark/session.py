@@ -25,9 +25,19 @@ def is_connect(spark: SparkSession) -> bool:
     return type(spark).__module__.startswith("pyspark.sql.connect")
 
 
+def spark_version(spark: SparkSession) -> tuple[int, ...]:
+    """The major and minor version of the JVM's Spark, which under Connect is the server's."""
+    return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))
+
+
+def has_arrow_udf(spark: SparkSession) -> bool:
+    """Both ends need Spark 4.1, and a Connect client may be newer or older than its server."""
+    return hasattr(functions, "arrow_udf") and spark_version(spark) >= (4, 1)
+
+
 def compiles_lambdas(spark: SparkSession) -> bool:
     """Whether higher-order functions are known to run as generated code, on a scan's own arrays."""
-    return [int(part) for part in spark.version.split(".")[:2]] >= [4, 3]
+    return spark_version(spark) >= (4, 3)
 
 
 def case_sensitive(spark: SparkSession) -> bool:

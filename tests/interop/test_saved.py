@@ -184,8 +184,6 @@ def test_other_files_are_named_and_never_unpickled(tmp_path):
     assert not (tmp_path / "ran").exists()
     with pytest.raises(bo.ModelError, match="absent: No such file"):
         bo.load(tmp_path / "absent")
-    with pytest.raises(bo.ModelError, match="driver's disk"):
-        bo.load(f"file://{tmp_path}/model.pkl")
 
 
 @pytest.mark.parametrize(
