@@ -13,13 +13,25 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import NULL, Column, Piece, Pieces, groups, merge, pick, placed, split
+from bigops.core.columns import (
+    NULL,
+    Column,
+    Piece,
+    Pieces,
+    groups,
+    merge,
+    pick,
+    placed,
+    split,
+    take,
+)
 from bigops.core.errors import BadRowError, BigOpsError, GraphError, check_choice
 from bigops.core.function import Function
-from bigops.core.ir import Node
+from bigops.core.ir import Node, Value
 from bigops.core.types import Array, TensorType
 
 RAISE_ADVICE: Final = ' Pass on_error="null" to get nulls for such rows.'
+SLICE_BYTES: Final = 32 << 20
 Message = str | Callable[[int], str]
 
 
@@ -85,22 +97,45 @@ class Batch:
             return [NULL] * len(function.results)
         if self.meter:
             self.meter.rows[function] += self.size
-        env = dict(zip(function.params, args, strict=True))
         with np.errstate(all="ignore"):
-            for node, dead in function.schedule:
-                start = time.perf_counter() if self.meter else 0
-                results = self.apply(node, [env[value] for value in node.inputs])
-                if self.meter:
-                    self.meter.seconds[node] += time.perf_counter() - start
-                env.update(zip(node.outputs, results, strict=True))
-                for value in dead:
-                    del env[value]
+            return self._finish(function, dict(zip(function.params, args, strict=True)))
+
+    def _finish(
+        self, function: Function, env: dict[Value, Column], first: int | None = None
+    ) -> list[Column]:
+        """Run the function's nodes, or those from `first`, for which these rows were sliced."""
+        for at, (node, dead) in enumerate(function.schedule[first:], first or 0):
+            operands = [env[value] for value in node.inputs]
+            if node.primitive.row_bytes and at != first and (cuts := self._cuts(node, operands)):
+                parts: list[list[Piece]] = [[] for _ in function.results]
+                for rows in np.split(np.arange(self.size), cuts):
+                    theirs = {value: take(column, rows) for value, column in env.items()}
+                    done = self.subset(rows)._finish(function, theirs, at)
+                    for part, result in zip(parts, done, strict=True):
+                        part += placed(result, rows)
+                return [merge(part, self.size) for part in parts]
+            start = time.perf_counter() if self.meter else 0
+            env.update(zip(node.outputs, self.apply(node, operands), strict=True))
+            if self.meter:
+                self.meter.seconds[node] += time.perf_counter() - start
+            for value in dead:
+                del env[value]
         return [env[value] for value in function.results]
+
+    def _cuts(self, node: Node, columns: Sequence[Column]) -> list[int]:
+        """Where to cut the batch, so that the node's results for each slice fit SLICE_BYTES."""
+        assert node.primitive.row_bytes
+        if self.size == 1 or node.outputs[0].type.shared:
+            return []
+        sizes = np.zeros(self.size)
+        for rows, arrays in groups(columns, self.size):
+            sizes[rows] = node.primitive.row_bytes(*arrays, **node.arguments)
+        return (np.flatnonzero(np.diff(np.cumsum(sizes) // SLICE_BYTES)) + 1).tolist()
 
     def apply(self, node: Node, columns: Sequence[Column]) -> Sequence[Column]:
         primitive = node.primitive
         if primitive.evaluate:
-            return primitive.evaluate(self, *columns, **node.attrs)
+            return primitive.evaluate(self, *columns, **node.arguments)
         if not primitive.uniform and Pieces not in map(type, columns):
             outcome = _attempt(node, columns)
             if isinstance(outcome, tuple):
@@ -151,7 +186,7 @@ class Batch:
 def _attempt(node: Node, arrays: Sequence[Any]) -> tuple[Column, ...] | Exception:
     assert node.primitive.kernel
     try:
-        found = node.primitive.kernel(*arrays, **node.attrs)
+        found = node.primitive.kernel(*arrays, **node.arguments)
     except (BigOpsError, MemoryError, ImportError):  # No row is to blame for these.
         raise
     except Exception as error:

@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any, Final, NoReturn
 
 from bigops.core.errors import GraphError
-from bigops.core.types import Shape, TensorType
+from bigops.core.types import Array, Shape, TensorType
 
 PRIMITIVES: Final[dict[str, Primitive]] = {}
 # Python's operators, by method name. The functional layer fills this in.
@@ -43,6 +43,10 @@ class Primitive:
     pure: equal operands give equal results, and running it has no effect, so it may be folded.
     sets_level: the type rule decides whether results are shared. Otherwise they are shared when
         all operands are.
+    prepare: ``(**attrs) -> anything``, such as a parsed tokenizer. A node makes it on first use
+        and keeps it, and `kernel`, `evaluate` and `row_bytes` get it as `prepared`.
+    row_bytes: ``(*arrays) -> the bytes of each row's results``, where those may be far larger
+        than the operands. The rest of the function then runs on a few rows at a time.
     """
 
     name: str
@@ -56,6 +60,8 @@ class Primitive:
     can_fail: Callable[..., bool] = lambda *types, **attrs: False
     pure: bool = True
     sets_level: bool = False
+    prepare: Callable[..., Any] | None = None
+    row_bytes: Callable[..., Array] | None = None
 
     def __post_init__(self) -> None:
         if PRIMITIVES.setdefault(self.name, self) is not self:
@@ -88,7 +94,7 @@ class Primitive:
 class Node:
     """One application of a primitive, type-checked when it is made."""
 
-    __slots__ = ("attrs", "inputs", "outputs", "primitive", "serial")
+    __slots__ = ("_arguments", "attrs", "inputs", "outputs", "primitive", "serial")
 
     def __init__(
         self,
@@ -100,12 +106,21 @@ class Node:
         """`result` lets a subclass of Value be the node's one output."""
         self.primitive, self.inputs, self.attrs = primitive, tuple(inputs), MappingProxyType(attrs)
         self.serial = next_serial()
+        self._arguments: Mapping[str, Any] | None = None if primitive.prepare else self.attrs
         types = primitive.infer([value.type for value in inputs], attrs)
         self.outputs: tuple[Value, ...] = (
             tuple(Value.__new__(Value) for _ in types) if result is None else (result,)
         )
         for value, value_type in zip(self.outputs, types, strict=True):
             value.node, value.type = self, value_type
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        """The keywords of its kernel: the attributes, and what the primitive prepares."""
+        if self._arguments is None:
+            assert self.primitive.prepare
+            self._arguments = {**self.attrs, "prepared": self.primitive.prepare(**self.attrs)}
+        return self._arguments
 
     def __repr__(self) -> str:
         operands = ", ".join(str(value.type) for value in self.inputs)
