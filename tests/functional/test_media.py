@@ -28,8 +28,12 @@ def tokenizer(tmp_path):
         "version": "1.0",
         "truncation": {"max_length": 4, "strategy": "LongestFirst", "stride": 0},
         "padding": {
-            "strategy": {"Fixed": 9}, "direction": "Right", "pad_to_multiple_of": None,
-            "pad_id": 0, "pad_type_id": 0, "pad_token": "[PAD]",
+            "strategy": {"Fixed": 9},
+            "direction": "Right",
+            "pad_to_multiple_of": None,
+            "pad_id": 0,
+            "pad_type_id": 0,
+            "pad_token": "[PAD]",
         },
         "added_tokens": [
             {"id": i, "content": word, "special": True, **flags} for i, word in enumerate(WORDS[:4])
@@ -39,8 +43,11 @@ def tokenizer(tmp_path):
         "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]},
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
-            "type": "WordPiece", "unk_token": "[UNK]", "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100, "vocab": {w: i for i, w in enumerate(WORDS)},
+            "type": "WordPiece",
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+            "vocab": {w: i for i, w in enumerate(WORDS)},
         },
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(document))
