@@ -1,6 +1,6 @@
 """Train a model on Parquet files, as a Spark application.
 
-spark-submit --properties-file conf/spark-defaults.conf spark_jobs/train.py MODEL INPUT OUTPUT
+spark-submit spark_jobs/train.py MODEL INPUT OUTPUT
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ LOSSES = ["cross_entropy", "binary_cross_entropy", "mse", "huber"]
 @click.command()
 @click.argument("model")
 @click.argument("source", metavar="INPUT")
-@click.argument("target", metavar="OUTPUT", type=click.Path(dir_okay=False))
+@click.argument("target", metavar="OUTPUT")
 @click.option("--features", multiple=True, help="The column for each input. Default: its name.")
 @click.option("--label", default="label", show_default=True)
 @click.option("--output", help="The output that predicts, if the model has several.")
@@ -29,7 +29,7 @@ LOSSES = ["cross_entropy", "binary_cross_entropy", "mse", "huber"]
 @click.option("--learning-rate", default=0.001, show_default=True, help="Adam's.")
 @click.option("--validation", help="Parquet files to measure the loss on after each epoch.")
 @click.option("--patience", type=int, help="Stop after this many epochs without a lower loss.")
-@click.option("--checkpoint", help="A file on the driver, to resume from if the job is run again.")
+@click.option("--checkpoint", help="A path or URI, to resume from if the job is run again.")
 @click.option("--train-constants", is_flag=True, help="Train an imported model's weights.")
 @click.option("--verbose", is_flag=True, help="Show Spark's log and whole tracebacks.")
 def train(
@@ -43,17 +43,15 @@ def train(
     **options: Any,
 ) -> None:
     """Train MODEL on the Parquet files INPUT, and save the trained graph as OUTPUT."""
-    with brief_errors(verbose):
-        graph = bo.load(model)
-        with spark_session({}, verbose) as spark:
-            trained = bo.fit(
-                graph,
-                spark.read.parquet(source),
-                optimizer=bo.optim.Adam(learning_rate),
-                inputs=features or None,
-                validation=spark.read.parquet(validation) if validation else None,
-                **options,
-            )
+    with brief_errors(verbose), spark_session({}, verbose) as spark:
+        trained = bo.fit(
+            bo.load(model),
+            spark.read.parquet(source),
+            optimizer=bo.optim.Adam(learning_rate),
+            inputs=features or None,
+            validation=spark.read.parquet(validation) if validation else None,
+            **options,
+        )
         trained.save(target)
     for epoch, values in enumerate(zip(*trained.history.values(), strict=True), 1):
         found = (f"{name} {value:.4g}" for name, value in zip(trained.history, values, strict=True))

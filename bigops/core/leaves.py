@@ -27,13 +27,15 @@ def _declared_type(*, dtype: str, shape: Shape, shared: bool = True) -> TensorTy
     return TensorType(as_dtype(dtype), as_shape(shape), shared)
 
 
-def _array_type(*, value: Array, dtype: str) -> TensorType:
+def _array_type(*, value: Array, dtype: str, name: str | None = None) -> TensorType:
+    if name is not None and not (isinstance(name, str) and name):
+        raise GraphError(f"a name is a string that is not empty, but got {name!r}.")
     if value.dtype != numpy_dtype(dtype):
         raise GraphError(f"an array of {value.dtype} cannot be a constant of {dtype}.")
     return TensorType(dtype, value.shape)
 
 
-def _array_kernel(*, value: Array, dtype: str) -> Array:
+def _array_kernel(*, value: Array, **_: Any) -> Array:
     return value[None]
 
 
@@ -53,9 +55,17 @@ def null(like: TensorType) -> Value:
     return NULL_CONSTANT(dtype=like.dtype, shape=like.shape)
 
 
-def constant(data: Any, dtype: Any = None) -> Value:
-    """A tensor that every row shares. The data is copied, unless it is read-only."""
-    return CONSTANT(**_frozen(data, dtype))
+def constant(data: Any, dtype: Any = None, name: str | None = None) -> Value:
+    """A tensor that every row shares. The data is copied, unless it is read-only.
+
+    A `name` makes it a weight: ``graph.parameters`` lists it, and ``trainable=`` can pick it.
+    """
+    return CONSTANT(**_frozen(data, dtype, name))
+
+
+def weight_name(value: Value) -> str | None:
+    """The name that a constant or a Parameter was given, and ``None`` for any other value."""
+    return value.node.attrs.get("name") if value.node.primitive in (CONSTANT, PARAMETER) else None
 
 
 def constant_value(value: Value) -> Array | None:
@@ -63,7 +73,7 @@ def constant_value(value: Value) -> Array | None:
     return value.node.attrs["value"] if value.node.primitive is CONSTANT else None
 
 
-def _frozen(data: Any, dtype: Any) -> dict[str, Any]:
+def _frozen(data: Any, dtype: Any, name: str | None = None) -> dict[str, Any]:
     array, found = as_array(data)
     wanted = found if dtype is None else as_dtype(dtype)
     if wanted != found:
@@ -71,7 +81,7 @@ def _frozen(data: Any, dtype: Any) -> dict[str, Any]:
     elif array.flags.writeable:
         array = array.copy()
     array.flags.writeable = False
-    return {"value": array, "dtype": wanted}
+    return {"value": array, "dtype": wanted, **({} if name is None else {"name": name})}
 
 
 def _convert(array: Array, found: str, wanted: str) -> Array:
@@ -90,7 +100,8 @@ def _convert(array: Array, found: str, wanted: str) -> Array:
 class Input(Value):
     """A named input of a graph. `shape` is that of one row, with ``None`` for a ragged axis.
 
-    >>> Input("pixels", "float32", (64,)) * 2
+    >>> import bigops as bo
+    >>> bo.Input("pixels", "float32", (64,)) * 2
     <float32[64] from multiply>
     """
 
@@ -108,12 +119,19 @@ class Input(Value):
 
 
 class Parameter(Value):
-    """A constant that ``bo.fit`` trains."""
+    """A tensor that ``bo.fit`` trains, starting from `array`. Elsewhere it acts as a constant.
+
+    >>> import bigops as bo
+    >>> x = bo.Input("x", "float64")
+    >>> graph = bo.Graph([x], {"y": bo.Parameter(2.0, name="slope") * x})
+    >>> graph.run({"x": [4]})["y"].tolist()
+    [8.0]
+    """
 
     __slots__ = ()
 
-    def __init__(self, array: Any, dtype: Any = None) -> None:
-        Node(PARAMETER, (), _frozen(array, dtype), self)
+    def __init__(self, array: Any, dtype: Any = None, name: str | None = None) -> None:
+        Node(PARAMETER, (), _frozen(array, dtype, name), self)
 
     @property
     def value(self) -> Array:

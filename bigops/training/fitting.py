@@ -16,6 +16,7 @@ from tqdm import tqdm
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.function import Function
 from bigops.core.leaves import Input
+from bigops.core.options import check_flags
 from bigops.modules import Graph
 from bigops.optim import LBFGS, Adam, Optimizer
 from bigops.spark.modules import column_type
@@ -77,6 +78,7 @@ def fit(
     on_error: ``"null"`` skips bad rows. Rows whose loss is null are always skipped.
     progress: whether to show a bar. By default, only on a terminal.
     """
+    check_flags(train_constants=train_constants, progress=progress)
     optimizer = Adam() if optimizer is None else optimizer
     _check_options(graph, optimizer, l2, epochs=epochs, batch_size=batch_size, patience=patience)
     named = _named(metrics, validation)

@@ -6,14 +6,13 @@ import json
 import os
 import zipfile
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
+from bigops import storage
 from bigops.core.errors import BigOpsError, ModelError
 from bigops.core.types import Array
-from bigops.interop.saved import replacing
 
 VERSION: Final = 1
 
@@ -64,21 +63,17 @@ class Checkpoint:
     """One ``.npz`` file, replaced whole. `settings` are what a run must share to resume from it."""
 
     def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
-        if "://" in os.fspath(path):
-            raise ModelError(
-                f"A checkpoint is a file on the driver, not {path}. Give a local path."
-            )
-        self.path = Path(path, "checkpoint.npz") if Path(path).is_dir() else Path(path)
+        self.path = storage.joined(path, "checkpoint.npz") if storage.is_folder(path) else path
         self.settings = json.loads(json.dumps(settings))
 
     def save(self, progress: Progress) -> None:
         header = {"version": VERSION, "settings": self.settings, "history": progress.history}
         arrays = [progress.weights, progress.best, *progress.state]
-        with replacing(self.path) as scratch, scratch.open("wb") as file:
+        with storage.replacing(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, *arrays, header=json.dumps(header))
 
     def load(self) -> Progress | None:
-        if not self.path.exists():
+        if not storage.exists(self.path):
             return None
         try:
             return self._read()
@@ -92,7 +87,11 @@ class Checkpoint:
         )
 
     def _read(self) -> Progress:
-        with self.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        with (
+            storage.fetched(self.path) as local,
+            local.open("rb") as file,
+            np.load(file, allow_pickle=False) as archive,
+        ):
             if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.zip.infolist()):
                 raise ModelError("it is compressed, which a checkpoint never is.")
             header = json.loads(archive["header"].item())

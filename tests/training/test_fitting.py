@@ -43,7 +43,7 @@ def points(spark, sizes=(2, 0, 1)):
 
 
 @pytest.mark.parametrize("sizes", [(2, 0, 1), (0,) * 15 + (1, 1, 1)], ids=["three", "many"])
-def test_u18_a_step_is_exact_over_uneven_partitions(spark, sizes):
+def test_a_step_is_exact_over_uneven_partitions(spark, sizes):
     graph = line()
     trained = bo.fit(graph, points(spark, sizes), "mse", "label", SGD(0.1), epochs=1)
     assert slope(trained) == pytest.approx(28 / 15, rel=1e-12)
@@ -52,7 +52,7 @@ def test_u18_a_step_is_exact_over_uneven_partitions(spark, sizes):
 
 
 @pytest.mark.parametrize(("batch_size", "expected"), [(1000, 28 / 15), (1, (2 * 1.68 + 3.6) / 3)])
-def test_u18_minibatch_results_are_averaged_by_row_count(spark, batch_size, expected):
+def test_minibatch_results_are_averaged_by_row_count(spark, batch_size, expected):
     # One row at a time, the first partition gets to 1.68 in either order, and the last to 3.6.
     trained = bo.fit(line(), points(spark), optimizer=SGD(0.1), epochs=1, batch_size=batch_size)
     assert slope(trained) == pytest.approx(expected)
