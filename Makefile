@@ -13,7 +13,7 @@ COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.
 
 # What differs with the versions of Spark, pandas, Arrow and NumPy.
 OLDEST_TESTS := tests/spark/test_user_cases.py tests/spark/test_engines.py \
-	tests/spark/test_udf.py tests/interop/test_saved.py
+	tests/spark/test_udf.py tests/formats/test_saved.py
 
 .PHONY: help setup demo test test-models test-oldest lint bench jupyter lock
 

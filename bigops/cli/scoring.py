@@ -18,9 +18,8 @@ from bigops.cli.session import progress
 from bigops.cli.writing import check_target, write
 from bigops.core.errors import BigOpsError
 from bigops.core.interpreter import RAISE_ADVICE
-from bigops.modules.graph import ERROR_COLUMN, Graph
-from bigops.spark.placement import Settings
-from bigops.spark.plan import plan
+from bigops.core.signature import ERROR_COLUMN
+from bigops.modules import Graph
 from bigops.spark.sources import column_names, free_prefix, quoted
 from bigops.storage.hadoop import Location
 
@@ -28,7 +27,7 @@ from bigops.storage.hadoop import Location
 def score(spark: SparkSession, graph: Graph, request: Request) -> str:
     """Do the job, and return a line that sums it up."""
     start = time.perf_counter()
-    given = zip(graph.inputs, column_names(graph, request.inputs), strict=True)
+    given = zip(graph.inputs, column_names(graph._signature, request.inputs), strict=True)
     wanted = {value.name: text for value, text in given if text is not None}
     sources = list(Location(spark, request.source).matches())
     if not sources:
@@ -64,17 +63,7 @@ def _scored(graph: Graph, rows: Rows, wanted: Mapping[str, str], request: Reques
         df = df.withColumn(name, F.coalesce(*problems))
         inputs = {key: _unless(problem, feed) for key, feed in inputs.items()}
     graph = graph.freeze(df, inputs, **options)
-    if (
-        rows.plain_parquet
-        and not problems
-        and all(feed in rows.names for feed in inputs.values() if isinstance(feed, str))
-        and plan(graph, df, inputs, Settings(**options)).placement.python
-    ):
-        df = graph.transform_files(
-            df.sparkSession, rows.plain_parquet, keep, inputs=inputs, **options
-        )
-    else:
-        df = graph.transform(df, inputs, **options)
+    df = graph.transform(df, inputs, **options)
     results: list[Column] = list(map(quoted, made))
     if name in df.columns:  # A row that could not be read has no outputs, whatever they needed.
         results = [

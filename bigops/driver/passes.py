@@ -12,6 +12,7 @@ from bigops.core.function import Function, ancestors, inline, substitute
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
+from bigops.core.signature import Signature
 from bigops.core.types import Array
 from bigops.driver.loops import History
 from bigops.driver.summaries import Summary
@@ -19,6 +20,17 @@ from bigops.primitives.control import limit_message, switch, while_loop
 from bigops.primitives.dataset import over_rows, reduces_rows
 from bigops.primitives.pooled import fused
 from bigops.transforms.simplify import as_constant, simplify
+
+
+def needs_dataset(signature: Signature) -> bool:
+    return signature.once("needs dataset", lambda: any(map(reduces_rows, signature.function.nodes)))
+
+
+def per_row(signature: Signature, driver: Driver | None = None) -> Function:
+    """The simplified function. Only a graph that needs the dataset needs a `driver`."""
+    if driver and needs_dataset(signature):
+        return driver.resolve(signature.function)
+    return signature.once("simplified", lambda: simplify(signature.function))
 
 
 class Dataset(Protocol):

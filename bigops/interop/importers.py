@@ -67,7 +67,7 @@ _TENSORFLOW: Final = "bigops.interop.tensorflow:import_tensorflow"
 
 # The first that opens a path takes it.
 PATHS: Final = (
-    PathImporter("saved", "bigops.interop.saved:read", _starts(rb"PK\x03\x04")),
+    PathImporter("saved", "bigops.interop.load:from_saved", _starts(rb"PK\x03\x04")),
     PathImporter("mlflow", "bigops.interop.mlflow:from_path", _holds("MLmodel")),
     PathImporter("tensorflow", _TENSORFLOW, _holds("saved_model.pb")),
     PathImporter("sparkml", "bigops.interop.sparkml:from_path", _holds("metadata/part-*")),

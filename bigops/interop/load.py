@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from bigops.core.errors import ModelError
+from bigops.formats.saved import OTHER_FORMATS, read
 from bigops.interop.importers import HUB, OBJECTS, PATHS, PathImporter, call, comes_from
 from bigops.interop.problems import MALFORMED
-from bigops.interop.saved import OTHER_FORMATS
 from bigops.modules import Graph
 from bigops.storage import fetched
 
@@ -127,3 +127,7 @@ def from_pickle(path: Path, **options: Any) -> Graph:
             f"than those here ({type(error).__name__}: {error})."
         ) from None
     return import_model(model, **options)
+
+
+def from_saved(path: Path) -> Graph:
+    return Graph._of(read(path))

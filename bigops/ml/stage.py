@@ -18,7 +18,7 @@ from pyspark.sql import DataFrame
 
 from bigops import optim
 from bigops.core.errors import GraphError, ModelError
-from bigops.interop import saved
+from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
 from bigops.spark.session import case_sensitive
@@ -100,7 +100,7 @@ class _Writer(DefaultParamsWriter):
         }
         self._bytes = io.BytesIO()
         if stage.isDefined(stage.graph):
-            saved.write(stage._graph(), self._bytes)
+            saved.write(stage._graph()._signature, self._bytes)
 
     def saveImpl(self, path: str) -> None:
         data, spark = self._bytes.getvalue(), self.sparkSession
@@ -138,5 +138,5 @@ class _Reader(DefaultParamsReader[Any]):
         if metadata["graphBytes"]:
             reader = self.sparkSession.read.schema(_GRAPH_SCHEMA)
             chunks = sorted(reader.parquet(os.path.join(path, "graph")).collect())
-            stage.setGraph(saved.read(io.BytesIO(b"".join(data for _, data in chunks))))
+            stage.setGraph(Graph._of(saved.read(io.BytesIO(b"".join(data for _, data in chunks)))))
         return stage

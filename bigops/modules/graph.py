@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Final
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bigops.backends import accelerate
-from bigops.core import tree
+from bigops.core import tree, weights
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, Rule, inline
+from bigops.core.function import Function, inline
 from bigops.core.interpreter import without_bad_rows
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
+from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.table import Table
 from bigops.core.types import compatible
 from bigops.driver.memory import MemoryDataset, shortcut, to_array
-from bigops.driver.passes import Driver
+from bigops.driver.passes import Driver, needs_dataset, per_row
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
-from bigops.primitives.dataset import reduces_rows
+from bigops.planner.settings import Settings, SettingsByName
 from bigops.transforms.regions import Options
-from bigops.transforms.simplify import simplify
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
+    from typing_extensions import Unpack
 
-ERROR_COLUMN: Final = "_error"
 Outputs = str | Sequence[str] | Mapping[str, str] | None
 
 
@@ -38,7 +39,9 @@ class Graph(Module):
 
     An output is a value, or a Table of them, which is a struct column on Spark. `layers` names
     inner values that can be asked for as outputs. `metadata` is, by output, the JSON that its
-    column carries on Spark.
+    column carries on Spark. `missing` is the default of that option of `transform` and `run`.
+    `keys` names the elements of vector inputs, so that a map or a dictionary can feed them: a key
+    that a row lacks is 0, and the entry ``k: "text"`` counts as ``"k=text": 1``.
 
     >>> import bigops as bo
     >>> x = bo.Input("x", "int64")
@@ -53,6 +56,8 @@ class Graph(Module):
         *,
         layers: Mapping[str, Value] | None = None,
         metadata: Mapping[str, Mapping[str, Any]] | None = None,
+        missing: str | None = None,
+        keys: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         if not isinstance(inputs, Sequence) or not all(isinstance(i, Input) for i in inputs):
             raise GraphError("A Graph's inputs are a list of bo.Input values.")
@@ -61,15 +66,58 @@ class Graph(Module):
             raise GraphError(f"The input names {names} repeat. Give each input its own.")
         if not isinstance(outputs, Mapping) or not outputs or {type(n) for n in outputs} != {str}:
             raise GraphError('A Graph\'s outputs are a dictionary by name, such as {"y": y}.')
-        self.inputs: tuple[Input, ...] = tuple(inputs)
-        self.outputs = MappingProxyType({name: as_activity(out) for name, out in outputs.items()})
-        self.layers = MappingProxyType(dict(layers or {}))
-        self.metadata = MappingProxyType(
-            {k: v for k, v in (metadata or {}).items() if k in outputs}
+        self._signature = Signature(
+            tuple(inputs),
+            {name: as_activity(output) for name, output in outputs.items()},
+            dict(layers or {}),
+            {name: noted for name, noted in (metadata or {}).items() if name in outputs},
+            missing,
+            {name: np.asarray(items, object).tolist() for name, items in (keys or {}).items()},
         )
-        self._function = Function(self.inputs, tuple(tree.leaves(dict(self.outputs))))
-        self._needs_dataset = any(map(reduces_rows, self._function.nodes))
-        self._prepared: dict[Any, Any] = {}  # What each way of running made of the graph.
+        self._signature.function  # noqa: B018 (An output that needs an unlisted input fails now.)
+
+    @staticmethod
+    def _of(signature: Signature) -> Graph:
+        return Graph(
+            signature.inputs,
+            signature.outputs,
+            layers=signature.layers,
+            metadata=signature.metadata,
+            missing=signature.missing,
+            keys=signature.keys,
+        )
+
+    @property
+    def inputs(self) -> tuple[Input, ...]:
+        return self._signature.inputs
+
+    @property
+    def outputs(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._signature.outputs)
+
+    @property
+    def layers(self) -> Mapping[str, Value]:
+        return MappingProxyType(self._signature.layers)
+
+    @property
+    def metadata(self) -> Mapping[str, Mapping[str, Any]]:
+        return MappingProxyType(self._signature.metadata)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """The weights by name, as read-only arrays: of layers, Parameters and imported models.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float32", 3)
+        >>> graph = bo.Graph([x], {"y": bo.nn.Linear(3, 2, name="head")(x)})
+        >>> {name: array.shape for name, array in graph.parameters.items()}
+        {'head.weight': (3, 2), 'head.bias': (2,)}
+        """
+        return weights.parameters(self._signature.to_parts()[0])
+
+    @property
+    def _function(self) -> Function:
+        return self._signature.function
 
     def __repr__(self) -> str:
         def show(output: Any) -> str:
@@ -83,11 +131,11 @@ class Graph(Module):
         from bigops.driver.drawing import Picture
         from bigops.driver.steps import Step, steps
 
-        program = accelerate(self._per_row(None), Options())
+        program = accelerate(per_row(self._signature), Options())
         return Picture(self.inputs, self.outputs, Step("graph", steps=steps(program))).svg()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return from_parts, to_parts(self)
+        return _from_parts, self._signature.to_parts()
 
     def apply(self, input: Any) -> Any:
         """The output, or a Table of the outputs by name. Inputs come in order or by name."""
@@ -99,15 +147,6 @@ class Graph(Module):
         args = [_argument(arg, param) for arg, param in zip(args, self.inputs, strict=True)]
         results = tree.refill(Table(self.outputs), inline(self._function, args))
         return results.values()[0] if len(results) == 1 else results
-
-    def _per_row(self, driver: Driver | None) -> Function:
-        """The simplified function. Only a graph that needs the dataset needs a `driver`."""
-        if driver and self._needs_dataset:
-            return driver.resolve(self._function)
-        if "simplified" not in self._prepared:
-            self._prepared["simplified"] = simplify(self._function)
-        simplified: Function = self._prepared["simplified"]
-        return simplified
 
     def select(self, outputs: Outputs) -> Graph:
         """The graph with these outputs or inner layers only. A mapping also renames them."""
@@ -123,18 +162,12 @@ class Graph(Module):
             )
         if len(set(renames.values())) < len(renames):
             raise GraphError(f"The output names {list(renames.values())} repeat.")
-        key = ("select", *renames.items())
-        if key not in self._prepared:
-            self._prepared[key] = Graph(
-                self.inputs,
-                {new: known[old] for old, new in renames.items()},
-                layers=self.layers,
-                metadata={
-                    new: self.metadata[old] for old, new in renames.items() if old in self.metadata
-                },
-            )
-        selected: Graph = self._prepared[key]
-        return selected
+        outputs = {new: known[old] for old, new in renames.items()}
+        metadata = {new: self.metadata[old] for old, new in renames.items() if old in self.metadata}
+        return self._signature.once(
+            ("select", *renames.items()),
+            lambda: Graph._of(replace(self._signature, outputs=outputs, metadata=metadata)),
+        )
 
     def run(
         self,
@@ -154,18 +187,20 @@ class Graph(Module):
             return self.select(outputs).run(
                 inputs, on_error=on_error, device=device, threads=threads
             )
-        direct = self._prepared.get(("shortcut", threads, device, on_error))
+        direct = self._signature.prepared.get(("shortcut", threads, device, on_error))
         if direct and (ready := direct(inputs)):
             return dict(zip(self.outputs, ready, strict=True))
         options = Options(threads, device)
         dataset = MemoryDataset(inputs, _row_count(self, inputs), on_error, options)
-        program = self._prepared.get((threads, device))
+        program = self._signature.prepared.get((threads, device))
         if program is None:
-            program = accelerate(self._per_row(Driver(dataset)), options)
-            if not self._needs_dataset:
-                self._prepared[threads, device] = program
+            program = accelerate(per_row(self._signature, Driver(dataset)), options)
+            if not needs_dataset(self._signature):
+                self._signature.prepared[threads, device] = program
                 if all(isinstance(output, Value) for output in self.outputs.values()):
-                    self._prepared["shortcut", threads, device, "raise"] = shortcut(program)
+                    self._signature.prepared["shortcut", threads, device, "raise"] = shortcut(
+                        program
+                    )
         results, batch = dataset.run(program)
         arrays = list(inputs.values())
         for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):
@@ -190,6 +225,7 @@ class Graph(Module):
         *,
         device: str = "cpu",
         threads: int | None = None,
+        missing: str | None = None,
     ) -> DataFrame:
         """`df` plus a column for each output.
 
@@ -201,14 +237,17 @@ class Graph(Module):
         layout: tensors come out as ``"array"``, ``"packed"``, ``"vector"`` or, by label, ``"map"``.
         threads: for each task. The default is ``spark.task.cpus``.
         """
-        from bigops.spark.placement import Settings
-        from bigops.spark.plan import plan
+        from bigops.spark.execute import transform
 
-        settings = Settings(engine, on_error, layout, device, threads)
-        return plan(self.select(outputs), df, inputs, settings).result()
+        settings = Settings(engine, on_error, layout, device, threads, missing)
+        return transform(self.select(outputs)._signature, df, inputs, settings)
 
     def explain(
-        self, df: DataFrame, inputs: Any = None, outputs: Outputs = None, **options: Any
+        self,
+        df: DataFrame,
+        inputs: Any = None,
+        outputs: Outputs = None,
+        **options: Unpack[SettingsByName],
     ) -> str:
         """The passes over `df`, the driver's decisions, and where each node runs and why.
 
@@ -216,28 +255,35 @@ class Graph(Module):
         """
         from bigops.spark.explain import explain
 
-        return explain(self.select(outputs), df, inputs, **options)
+        return explain(self.select(outputs)._signature, df, inputs, Settings(**options))
 
     def profile(
-        self, df: DataFrame, inputs: Any = None, outputs: Outputs = None, **options: Any
+        self,
+        df: DataFrame,
+        inputs: Any = None,
+        outputs: Outputs = None,
+        **options: Unpack[SettingsByName],
     ) -> Any:
         """Run over `df` in the Python workers, and report time by region and rows by branch."""
         from bigops.spark.explain import profile
 
-        return profile(self.select(outputs), df, inputs, **options)
+        return profile(self.select(outputs)._signature, df, inputs, Settings(**options))
 
-    def freeze(self, df: DataFrame, inputs: Any = None, **options: Any) -> Graph:
+    def freeze(self, df: DataFrame, inputs: Any = None, **options: Unpack[SettingsByName]) -> Graph:
         """A per-row graph, with the ``bo.rows`` values computed on `df` and branches decided."""
-        from bigops.spark.plan import freeze
+        from bigops.spark.dataset import freeze
 
-        return freeze(self, df, inputs, **options)
+        return Graph._of(freeze(self._signature, df, inputs, Settings(**options)))
 
     def transform_files(
         self,
         spark: SparkSession,
         path: str | os.PathLike[str],
         keep: Sequence[str] = (),
-        **options: Any,
+        inputs: Any = None,
+        outputs: Outputs = None,
+        filesystem: Any = None,
+        **options: Unpack[SettingsByName],
     ) -> DataFrame:
         """The columns `keep` plus the outputs, with the workers reading Parquet themselves.
 
@@ -245,25 +291,32 @@ class Graph(Module):
         """
         from bigops.spark.files import transform_files
 
-        return transform_files(self, spark, os.fspath(path), keep, **options)
+        signature, settings = self.select(outputs)._signature, Settings(**options)
+        return transform_files(
+            signature, spark, os.fspath(path), keep, inputs, filesystem, settings
+        )
 
-    def udf(self, outputs: Outputs = None, **options: Any) -> Any:
+    def udf(self, outputs: Outputs = None, **options: Unpack[SettingsByName]) -> Any:
         """An Arrow-backed UDF of the inputs in order. Several outputs make a struct."""
         from bigops.spark.udf import graph_udf
 
-        return graph_udf(self.select(outputs), **options)
+        return graph_udf(self.select(outputs)._signature, Settings(**options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file for ``bo.load``. An earlier file stays whole until this one is."""
-        from bigops.interop.saved import save
+        from bigops.formats.saved import save
 
-        save(self, path)
+        save(self._signature, path)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
         """Write an ONNX model whose first axis is the rows."""
-        from bigops.interop.onnx_export import export_onnx
+        from bigops.formats.onnx_export import export_onnx
 
-        export_onnx(self, path)
+        export_onnx(self._signature, path)
+
+
+def _from_parts(function: Function, names: Mapping[str, Any]) -> Graph:
+    return Graph._of(Signature.from_parts(function, names))
 
 
 def _argument(arg: Value, param: Input) -> Value:
@@ -287,35 +340,3 @@ def _row_count(graph: Graph, inputs: Mapping[str, Any]) -> int:
     if len(set(counts.values())) > 1:
         raise GraphError(f"The inputs must have the same number of rows, but have {counts}.")
     return next(iter(counts.values()), 1)
-
-
-def to_parts(graph: Graph) -> tuple[Function, dict[str, Any]]:
-    """A graph as one function, of its outputs and then its layers, and a description in JSON."""
-
-    def nesting(output: Any) -> Any:
-        return None if isinstance(output, Value) else [[k, nesting(v)] for k, v in output.items()]
-
-    names = {
-        "inputs": [value.name for value in graph.inputs],
-        "outputs": nesting(graph.outputs),
-        "layers": list(graph.layers),
-        "metadata": {name: dict(entries) for name, entries in graph.metadata.items()},
-    }
-    return graph._function.returning([*graph._function.results, *graph.layers.values()]), names
-
-
-def from_parts(
-    function: Function, names: Mapping[str, Any], rules: Callable[[], Rule] | None = None
-) -> Graph:
-    """The inverse of `to_parts`. `rules` are as in `inline`."""
-    pairs = zip(names["inputs"], function.params, strict=True)
-    inputs = [Input(name, param.dtype, param.shape) for name, param in pairs]
-    results = iter(inline(function, inputs, rules))
-
-    def filled(nesting: Any) -> Any:
-        return next(results) if nesting is None else Table({k: filled(v) for k, v in nesting})
-
-    outputs = dict(filled(names["outputs"]).items())
-    layers = dict(zip(names["layers"], results, strict=True))
-    metadata = {name: {**entries} for name, entries in names["metadata"].items()}
-    return Graph(inputs, outputs, layers=layers, metadata=metadata)

@@ -11,13 +11,16 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value
+from bigops.core.options import check_flag_fields
 from bigops.core.table import Table
 from bigops.driver.memory import MemoryDataset, to_array
 from bigops.driver.passes import Driver
+from bigops.planner.settings import Settings, SettingsByName
 from bigops.transforms.grad import backward
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+    from typing_extensions import Unpack
 
 
 class Module:
@@ -38,6 +41,9 @@ class Module:
         def build(self, *entries):
             """The result, as a value or a Table of values."""
             raise GraphError("a Module needs a `build` method, which returns its result.")
+
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
 
     def apply(self, input: Any) -> Any:
         """`build` on the entries of `input`. Containers override this to take the Table whole."""
@@ -76,7 +82,7 @@ class Module:
         df: DataFrame,
         inputs: Sequence[Any] | Mapping[str, Any] | None = None,
         outputs: Sequence[str] | Mapping[str, str] | None = None,
-        **options: Any,
+        **options: Unpack[SettingsByName],
     ) -> DataFrame:
         """`df` plus the module's results, in the columns `outputs`.
 
@@ -85,7 +91,9 @@ class Module:
         """
         from bigops.spark.modules import transform_module
 
-        return transform_module(self, df, inputs, outputs, **options)
+        return transform_module(
+            lambda input: as_activity(self(input)), df, inputs, outputs, Settings(**options)
+        )
 
 
 class Operation(Module):
@@ -101,7 +109,14 @@ def as_activity(data: Any) -> Any:
 
 
 def evaluate(values: Any) -> Any:
-    """The arrays behind a nest of values that depend on no input. The dataset is one row."""
+    """The NumPy array behind a value that depends on no input, to try a function out.
+
+    A nest of values gives a nest of arrays. The dataset is one row.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.maximum([1, 5], 3)).tolist()
+    [3, 5]
+    """
     results: list[Value] = [as_value(leaf) for leaf in tree.leaves(values)]
     dataset = MemoryDataset({})
     found, _ = dataset.run(Driver(dataset).resolve(Function((), tuple(results))))

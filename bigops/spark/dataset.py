@@ -6,22 +6,50 @@ import functools
 import pickle
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.core.signature import Signature
+from bigops.driver.passes import Driver, per_row
 from bigops.driver.summaries import Summary
+from bigops.planner.settings import Settings
 from bigops.spark.catalyst import aggregate
-from bigops.spark.fetching import fetched
-from bigops.spark.placement import Settings, place, trimmed
+from bigops.spark.placement import place, trimmed
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
-from bigops.spark.sources import Source
-from bigops.spark.worker import Job
+from bigops.spark.sources import Source, bind
+from bigops.spark.worker import Job, job_for
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """A per-row function, where its parameters come from, and what the driver did to get it."""
+
+    function: Function
+    df: DataFrame
+    sources: Sequence[Source | None]
+    log: Sequence[str]
+
+
+def resolved(
+    signature: Signature, df: DataFrame, sources: Sequence[Source | None], settings: Settings
+) -> Resolved:
+    """Run the passes that the graph's dataset values need."""
+    driver = Driver(SparkDataset(df, sources, settings))
+    return Resolved(per_row(signature, driver), df, sources, driver.log)
+
+
+def freeze(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Signature:
+    sources = bind(signature, df, inputs, settings.missing)
+    results = resolved(signature, df, sources, settings).function.results
+    return replace(signature, outputs=tree.refill(dict(signature.outputs), results), layers={})
 
 
 class SparkDataset:
@@ -49,8 +77,8 @@ class SparkDataset:
     def _in_python(
         self, function: Function, sources: Sequence[Source], kinds: Sequence[str]
     ) -> list[Summary]:
-        spark, sources = self.df.sparkSession, fetched(self.df, sources, self.settings.engine)
-        job = self.settings.job(spark, function, [source.reader for source in sources])
+        spark = self.df.sparkSession
+        job = job_for(spark, function, [source.reader for source in sources], self.settings)
         task = portable(spark, functools.partial(_summarise, job, kinds))
         rows = only(self.df, sources).mapInArrow(task, "summaries binary").collect()
         parts = [[Summary(kind) for kind in kinds], *(pickle.loads(row[0]) for row in rows)]

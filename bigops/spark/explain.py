@@ -13,21 +13,23 @@ from pyspark.sql import DataFrame
 from bigops.backends import accelerate
 from bigops.core import tree
 from bigops.core.interpreter import Meter
+from bigops.core.signature import Signature
 from bigops.driver.drawing import Picture
 from bigops.driver.steps import Step, steps
-from bigops.modules import Graph
-from bigops.spark.dataset import only
-from bigops.spark.fetching import Fetcher
-from bigops.spark.placement import Settings, trimmed
-from bigops.spark.plan import plan
+from bigops.planner.settings import Settings
+from bigops.spark.dataset import only, resolved
+from bigops.spark.placement import place, python_engine, trimmed
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
-from bigops.spark.worker import Job
+from bigops.spark.sources import bind
+from bigops.spark.worker import Job, job_for
 from bigops.transforms.regions import Options
 
 
-def explain(graph: Graph, df: DataFrame, inputs: Any, **options: Any) -> str:
-    planned = plan(graph, df, inputs, Settings(**options))
+def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> str:
+    planned = resolved(graph, df, bind(graph, df, inputs), settings)
+    placement = place(planned.function, planned.sources, settings)
+    whole = planned.function
     names = [name for name, output in graph.outputs.items() for _ in tree.leaves(output)]
     lines = list(planned.log) or ["No pass over the data is needed before the rows are scored"]
 
@@ -36,26 +38,28 @@ def explain(graph: Graph, df: DataFrame, inputs: Any, **options: Any) -> str:
             f"Output {names[i]}: {engine} engine, as {why}" for i, why in positions.items()
         )
 
-    if positions := planned.placement.catalyst:
+    if positions := placement.catalyst:
         lines += heading(positions, "catalyst")
         lines += (
-            line for step in steps(planned.part(positions), "catalyst") for line in step.lines(1)
+            line
+            for step in steps(whole.returning(whole.results[i] for i in positions), "catalyst")
+            for line in step.lines(1)
         )
-    if positions := planned.placement.python:
-        function, sources = planned.python_part()
-        lines += heading(positions, planned.settings.python_engine)
-        for fetches, route in ((False, "cross to Python"), (True, "workers read from the files")):
-            if fed := [s.reader.name for s in sources if isinstance(s.reader, Fetcher) == fetches]:
-                lines.append(f"  Columns that {route}: {', '.join(fed)}")
-        program = accelerate(function, Options(planned.settings.threads or 1))
+    if positions := placement.python:
+        function, sources = trimmed(
+            whole.returning(whole.results[i] for i in positions), planned.sources
+        )
+        lines += heading(positions, python_engine(settings))
+        lines.append(f"  Columns that cross to Python: {', '.join(s.reader.name for s in sources)}")
+        program = accelerate(function, Options(settings.threads or 1))
         lines += (line for step in steps(program) for line in step.lines(1))
     return "\n".join(lines)
 
 
-def profile(graph: Graph, df: DataFrame, inputs: Any, **options: Any) -> Picture:
-    planned, spark = plan(graph, df, inputs, Settings(**options)), df.sparkSession
+def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Picture:
+    planned, spark = resolved(graph, df, bind(graph, df, inputs), settings), df.sparkSession
     function, sources = trimmed(planned.function, planned.sources)
-    job = planned.settings.job(spark, function, [source.reader for source in sources])
+    job = job_for(spark, function, [source.reader for source in sources], settings)
     task = portable(spark, functools.partial(_measure, job))
     with own_errors():
         rows = only(df, sources).mapInArrow(task, "profile binary").collect()

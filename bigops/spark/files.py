@@ -14,10 +14,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema
 
-from bigops.modules.graph import ERROR_COLUMN, Graph
+from bigops.core.signature import ERROR_COLUMN, Signature
+from bigops.driver.passes import needs_dataset, per_row
+from bigops.planner.settings import Settings
+from bigops.spark.dataset import freeze
+from bigops.spark.execute import transform
 from bigops.spark.outputs import attach, named_columns
 from bigops.spark.parquet import ParquetFolder, Share, open_folder
-from bigops.spark.placement import Settings, trimmed
+from bigops.spark.placement import trimmed
 from bigops.spark.session import case_sensitive, is_connect
 from bigops.spark.shipping import portable
 from bigops.spark.sources import (
@@ -28,22 +32,20 @@ from bigops.spark.sources import (
     quoted,
     reader_for,
 )
-from bigops.spark.worker import ERROR_FIELD, Job, result_fields
+from bigops.spark.worker import ERROR_FIELD, Job, job_for, result_fields
 
 _TASK_BYTES: Final = 256 << 20
 
 
 def transform_files(
-    graph: Graph,
+    graph: Signature,
     spark: SparkSession,
     path: str,
     keep: Sequence[str],
-    inputs: Any = None,
-    outputs: Any = None,
-    filesystem: Any = None,
-    **options: Any,
+    inputs: Any,
+    filesystem: Any,
+    settings: Settings,
 ) -> DataFrame:
-    graph, settings = graph.select(outputs), Settings(**options)
     keep = [keep] if isinstance(keep, str) else keep
     folder = None if set(path) & set("*?[{") else open_folder(path, filesystem)
     present, exact = folder.fields() if folder else [], case_sensitive(spark)
@@ -57,17 +59,17 @@ def transform_files(
         "catalyst",
         "pandas",
     ):
-        scored = graph.transform(spark.read.parquet(path), inputs, **options)
+        scored = transform(graph, spark.read.parquet(path), inputs, settings)
         made = [*graph.outputs, *[ERROR_COLUMN] * (settings.on_error == "null")]
         return scored.select(*map(quoted, dict.fromkeys([*keep, *made])))
-    if graph._needs_dataset:
-        graph = graph.freeze(spark.read.parquet(path), inputs, **options)
+    if needs_dataset(graph):
+        graph = freeze(graph, spark.read.parquet(path), inputs, settings)
     readers = [
         reader_for(field, v.type) if field else None
         for field, v in zip(fed, graph.inputs, strict=True)
     ]
-    function, used = trimmed(graph._per_row(None), readers)
-    job = settings.job(spark, function, used)
+    function, used = trimmed(per_row(graph), readers)
+    job = job_for(spark, function, used, settings)
     by_name = {field.name: field for field in [*fed, *kept] if field}
     read = st.StructType([by_name[reader.name] for reader in used])
     passed = st.StructType(
@@ -93,7 +95,7 @@ def _plain(field: st.StructField | None) -> bool:
 
 
 def _scored(
-    graph: Graph,
+    graph: Signature,
     spark: SparkSession,
     folder: ParquetFolder,
     job: Job,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -11,16 +11,18 @@ from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
 from bigops.core.leaves import Input
+from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import TensorType
-from bigops.modules import Graph, Module
+from bigops.planner.settings import Settings
 from bigops.spark import schema
+from bigops.spark.execute import transform
 from bigops.spark.outputs import field_name
 from bigops.spark.sources import resolve, source_for
 
 
 def transform_module(
-    module: Module, df: DataFrame, inputs: Any, outputs: Any, **options: Any
+    module: Callable[[Any], Any], df: DataFrame, inputs: Any, outputs: Any, settings: Settings
 ) -> DataFrame:
     if inputs is None:
         raise GraphError(f"Say which of {df.columns} the module takes, with inputs=[...].")
@@ -33,8 +35,8 @@ def transform_module(
             raise
         binder = _Binder(df, look=True)
         result = module(binder.activity(inputs))
-    graph = Graph(binder.inputs, _named(result, outputs))
-    return graph.transform(df, binder.columns, **options)
+    signature = Signature(tuple(binder.inputs), _named(result, outputs))
+    return transform(signature, df, binder.columns, settings)
 
 
 class _Binder:

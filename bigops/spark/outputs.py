@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
+from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import NUMBER
-from bigops.modules.graph import ERROR_COLUMN, Graph
 from bigops.spark.schema import tensor_metadata
 
 
@@ -20,7 +20,7 @@ def field_name(key: int | str) -> str:
     return key if isinstance(key, str) else f"_{key}"
 
 
-def named_columns(graph: Graph, flat: Sequence[Column], layout: str) -> dict[str, Column]:
+def named_columns(graph: Signature, flat: Sequence[Column], layout: str) -> dict[str, Column]:
     """One column for each output, from one for each tensor."""
     rest = iter(flat)
     return {

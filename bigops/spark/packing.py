@@ -10,9 +10,11 @@ from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
 from bigops.core.leaves import Input
+from bigops.core.signature import Signature
 from bigops.core.types import TEXT
 from bigops.functional import reshape
-from bigops.modules import Graph
+from bigops.planner.settings import Settings
+from bigops.spark.execute import transform
 from bigops.spark.modules import column_type
 from bigops.spark.schema import declared_type
 from bigops.spark.sources import quoted, resolve
@@ -52,5 +54,5 @@ def unpack(
 
 
 def _replaced(df: DataFrame, name: str, x: Input, y: Any, layout: str) -> DataFrame:
-    result = Graph([x], {name: y}).transform(df, [name], layout=layout)
+    result = transform(Signature((x,), {name: y}), df, [name], Settings(layout=layout))
     return result.select(*map(quoted, df.columns)) if name in df.columns else result

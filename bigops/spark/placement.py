@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Final, TypeVar
 
-from pyspark.sql import SparkSession
-
-from bigops.core.errors import GraphError, check_choice
+from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.planner.settings import Settings
 from bigops.spark.catalyst import Inexpressible, lower
-from bigops.spark.codec import Reader
 from bigops.spark.schema import is_packed
 from bigops.spark.session import HAS_ARROW_UDF
-from bigops.spark.shipping import ship
 from bigops.spark.sources import Source
-from bigops.spark.worker import Job
 
 # Spark runs a lambda one element at a time. Past this many operations, Python is quicker.
 _MOST_ELEMENT_OPERATIONS: Final = 24
@@ -26,34 +22,10 @@ _MOST_LEVELS: Final = 24
 Item = TypeVar("Item")
 
 
-@dataclass(frozen=True)
-class Settings:
-    """The options of `Graph.transform`."""
-
-    engine: str = "auto"
-    on_error: str = "raise"
-    layout: str = "array"
-    device: str = "cpu"
-    threads: int | None = None
-
-    def __post_init__(self) -> None:
-        check_choice("engine", self.engine, ("auto", "catalyst", "arrow", "pandas"))
-        check_choice("on_error", self.on_error, ("raise", "null"))
-        check_choice("layout", self.layout, ("array", "packed", "vector", "map"))
-        check_choice("device", self.device, ("cpu", "cuda"))
-        if self.threads is not None and self.threads < 1:
-            raise GraphError(f"threads={self.threads} is too few. Give at least 1.")
-        if (self.engine, self.device) == ("catalyst", "cuda"):
-            raise GraphError('Catalyst runs on the CPU. Use engine="auto" with device="cuda".')
-
-    @property
-    def python_engine(self) -> str:
-        if self.engine in ("arrow", "pandas"):
-            return self.engine
-        return "arrow" if HAS_ARROW_UDF else "pandas"
-
-    def job(self, spark: SparkSession, function: Function, readers: Iterable[Reader]) -> Job:
-        return Job(ship(spark, function), tuple(readers), self.on_error, self.device, self.threads)
+def python_engine(settings: Settings) -> str:
+    if settings.engine in ("arrow", "pandas"):
+        return settings.engine
+    return "arrow" if HAS_ARROW_UDF else "pandas"
 
 
 @dataclass

@@ -15,8 +15,8 @@ from pyspark.sql import types as st
 
 from bigops.core.conform import check_convertible
 from bigops.core.errors import GraphError
+from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT, TensorType
-from bigops.modules import Graph
 from bigops.spark import schema
 from bigops.spark.codec import Reader
 from bigops.spark.session import case_sensitive
@@ -132,7 +132,7 @@ def source_for(
     return Source(column.cast(data_type), data_type, reader)
 
 
-def column_names(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any] | None) -> list[Any]:
+def column_names(graph: Signature, inputs: Mapping[str, Any] | Sequence[Any] | None) -> list[Any]:
     """What feeds each input, or ``None`` for an input that no output needs."""
     names = [value.name for value in graph.inputs]
     if inputs is not None and not isinstance(inputs, Mapping):
@@ -142,11 +142,13 @@ def column_names(graph: Graph, inputs: Mapping[str, Any] | Sequence[Any] | None)
         inputs = dict(zip(names, listed, strict=True))
     if unknown := [name for name in inputs or () if name not in names]:
         raise GraphError(f"The graph has no input {unknown[0]!r}. Its inputs are {names}.")
-    used = graph._function.used
+    used = graph.function.used
     return [(inputs or {}).get(v.name, v.name) if v in used else None for v in graph.inputs]
 
 
-def bind(graph: Graph, df: DataFrame, inputs: Any) -> list[Source | None]:
+def bind(
+    graph: Signature, df: DataFrame, inputs: Any, missing: str | None = None
+) -> list[Source | None]:
     """The source of each input that the outputs need. This starts no job."""
     if not hasattr(df, "sparkSession"):
         raise GraphError(

@@ -15,19 +15,21 @@ from pyspark.sql.pandas.types import to_arrow_type
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
+from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.table import Table
-from bigops.modules.graph import ERROR_COLUMN, Graph
+from bigops.driver.passes import needs_dataset, per_row
+from bigops.planner.settings import Settings
 from bigops.spark.codec import reader_for_arrow
 from bigops.spark.engines import arrow_udf, pandas_udf, to_frame
 from bigops.spark.outputs import field_name
-from bigops.spark.placement import Settings
+from bigops.spark.placement import python_engine
 from bigops.spark.schema import spark_type
-from bigops.spark.worker import result_fields
+from bigops.spark.worker import job_for, result_fields
 
 
-def graph_udf(graph: Graph, **options: Any) -> Any:
-    settings, spark = Settings(**options), SparkSession.active()
-    if graph._needs_dataset:
+def graph_udf(graph: Signature, settings: Settings) -> Any:
+    spark = SparkSession.active()
+    if needs_dataset(graph):
         raise GraphError(
             "A UDF sees one row at a time, so bo.rows cannot be in it. Use graph.freeze(df).udf()."
         )
@@ -35,8 +37,8 @@ def graph_udf(graph: Graph, **options: Any) -> Any:
         raise GraphError(
             "A UDF runs in Python and returns arrays or packed tensors. Use transform."
         )
-    function = graph._per_row(None)
-    job = settings.job(spark, function, ())
+    function = per_row(graph)
+    job = job_for(spark, function, (), settings)
     fields = result_fields(function, settings.on_error, settings.layout)
     outputs = Table(graph.outputs)
     lone = len(outputs) == 1 and settings.on_error == "raise"
@@ -64,7 +66,7 @@ def graph_udf(graph: Graph, **options: Any) -> Any:
             else:
                 yield to_frame([array], ["result"])["result"]
 
-    if settings.python_engine == "arrow":
+    if python_engine(settings) == "arrow":
         return arrow_udf(spark, results, returns)
     return pandas_udf(spark, pandas_results, returns)
 

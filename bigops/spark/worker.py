@@ -11,6 +11,7 @@ from typing import Final
 
 import pyarrow as pa
 from pyspark import TaskContext
+from pyspark.sql import SparkSession
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema
 
@@ -19,9 +20,10 @@ from bigops.core.columns import Column
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch, Meter, without_bad_rows
 from bigops.core.types import numpy_dtype
+from bigops.planner.settings import Settings
 from bigops.spark.codec import Reader, to_arrow
 from bigops.spark.schema import spark_type
-from bigops.spark.shipping import Shipment
+from bigops.spark.shipping import Shipment, ship
 from bigops.transforms.regions import Options
 
 ERROR_FIELD: Final = "error"
@@ -90,6 +92,13 @@ class Job:
                     pa.array(messages, types[-1]) if messages else pa.nulls(batch.size, types[-1])
                 )
             yield arrays
+
+
+def job_for(
+    spark: SparkSession, function: Function, readers: Iterable[Reader], settings: Settings
+) -> Job:
+    shipment = ship(spark, function)
+    return Job(shipment, tuple(readers), settings.on_error, settings.device, settings.threads)
 
 
 def result_fields(function: Function, on_error: str, layout: str) -> st.StructType:

@@ -82,7 +82,7 @@ def cascade(
             metadata=small.metadata,
         )
 
-    columns = column_names(build(0.5), inputs)
+    columns = column_names(build(0.5)._signature, inputs)
     classes = small.metadata.get(scores, {}).get("labels")
     counts = _count(
         df, list(shared.values()), columns, label, classes, confidence, quick, careful()

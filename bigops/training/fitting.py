@@ -19,8 +19,8 @@ from bigops.core.leaves import Input
 from bigops.core.options import check_flags
 from bigops.modules import Graph
 from bigops.optim import LBFGS, Adam, Optimizer
+from bigops.planner.settings import Settings
 from bigops.spark.modules import column_type
-from bigops.spark.placement import Settings
 from bigops.spark.sources import Source, bind, resolve, source_for
 from bigops.training.history import Checkpoint, History, Progress
 from bigops.training.losses import Measure, label_type, measured, prediction_name
@@ -33,7 +33,7 @@ class TrainedGraph(Graph):
     """A Graph, with the `history` of the run that made it."""
 
     def __init__(self, graph: Graph, history: History) -> None:
-        super().__init__(graph.inputs, graph.outputs, layers=graph.layers, metadata=graph.metadata)
+        self._signature = graph._signature
         self.history = history
 
 
@@ -148,7 +148,7 @@ class _Feed:
     ) -> None:
         selected = graph.select(prediction_name(graph, output))
         (prediction,) = selected.outputs.values()
-        bind(selected, df, inputs)
+        bind(selected._signature, df, inputs)
         self._inputs, self._graph, self._extra = inputs, graph, []
         target = None
         if label is not None:
@@ -165,7 +165,7 @@ class _Feed:
         """A source for each parameter that is read."""
         used = model.objective.used | model.validation.used
         read = {f"{i}": value for i, value in enumerate(self._graph.inputs) if value in used}
-        found = bind(Graph(self._graph.inputs, {"none": 0, **read}), df, self._inputs)
+        found = bind(Graph(self._graph.inputs, {"none": 0, **read})._signature, df, self._inputs)
         extra = (source_for(*resolve(df, c), v.type) if v in used else None for v, c in self._extra)
         return [*found, *extra]
 

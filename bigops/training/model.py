@@ -12,10 +12,11 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function, Rule, inline, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, PARAMETER, Parameter, constant, placeholder
+from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, Array, TensorType
 from bigops.functional import rows
 from bigops.functional.random import random_uniform
-from bigops.modules.graph import Graph, from_parts, to_parts
+from bigops.modules.graph import Graph
 from bigops.primitives.training import in_training
 from bigops.transforms.grad import pooled_grad
 from bigops.transforms.simplify import simplify
@@ -29,8 +30,8 @@ def _rules(replace: Replace) -> Callable[[], Rule]:
 
 
 def _rebuilt(graph: Graph, replace: Replace) -> Graph:
-    function, names = to_parts(graph)
-    return from_parts(rewrite(function, _rules(replace)), names)
+    function, names = graph._signature.to_parts()
+    return Graph._of(Signature.from_parts(rewrite(function, _rules(replace)), names))
 
 
 def with_trainable_constants(graph: Graph) -> Graph:

@@ -19,9 +19,9 @@ from bigops.core.leaves import constant
 from bigops.core.types import Array
 from bigops.driver.passes import Driver
 from bigops.driver.summaries import Summary
+from bigops.planner.settings import Settings
 from bigops.primitives.dataset import over_rows, reduces_rows
 from bigops.spark.dataset import only
-from bigops.spark.placement import Settings
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable, ship
 from bigops.spark.sources import Source

@@ -24,10 +24,10 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import Array
 from bigops.driver.summaries import Summary
 from bigops.optim import Optimizer
+from bigops.planner.settings import Settings
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.pooled import total_of_rows
 from bigops.spark.codec import Reader
-from bigops.spark.placement import Settings
 from bigops.spark.shipping import Shipment
 from bigops.spark.worker import task_options, widest_row
 from bigops.training.model import Layout

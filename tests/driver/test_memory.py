@@ -11,7 +11,7 @@ def graph():
     x, k = bo.Input("x", "float32", (3,)), bo.Input("k", "int64")
     made = bo.Graph([x, k], {"y": bo.maximum(x * 2, -x) + 1, "q": 12 // k + bo.argmax(x * 2)})
     made.run({"x": np.ones((1, 3), "float32"), "k": np.ones(1, "int64")})
-    assert made._prepared["shortcut", None, "cpu", "raise"]
+    assert made._signature.prepared["shortcut", None, "cpu", "raise"]
     return made
 
 

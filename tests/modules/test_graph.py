@@ -10,6 +10,7 @@ import bigops as bo
 from bigops import T
 from bigops.core.interpreter import without_bad_rows
 from bigops.driver.memory import MemoryDataset, to_array
+from bigops.driver.passes import needs_dataset
 from tests.random_graphs import as_cells, assert_same, random_case, reference
 
 x = bo.Input("x", "float32", (2,))
@@ -23,7 +24,7 @@ def test_a_row_gets_what_the_unoptimised_graph_gives_it_alone(seed):
     found = pickle.loads(pickle.dumps(graph)).run(data, on_error="null")
     for name, column in list(reference(graph, data).items())[:-1]:
         assert_same(as_cells(found[name]), column, name)
-    for row in range(0 if graph._needs_dataset else 6):
+    for row in range(0 if needs_dataset(graph._signature) else 6):
         alone = MemoryDataset({name: [column[row]] for name, column in data.items()}, 1, "null")
         results, batch = alone.run(graph._function)
         # Simplifying may drop an input or a failing node that no result needs.

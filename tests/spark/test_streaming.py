@@ -14,7 +14,7 @@ def deliver(folder, name, lines):
     (folder / "_partial").rename(folder / name)
 
 
-def test_u22_a_stream(spark, tmp_path):
+def test_a_stream_is_transformed(spark, tmp_path):
     x, folder = bo.Input("x", "float64"), tmp_path / "in"
     graph, result = bo.Graph([x], {"y": 2 * x}), stream_from(spark, folder)
     deliver(folder, "first", '{"x": 1}\n{"x": 2}\n')

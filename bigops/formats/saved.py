@@ -14,9 +14,9 @@ import numpy as np
 from bigops.core.errors import ModelError
 from bigops.core.function import Body, flatten, rewrite, unflatten
 from bigops.core.ir import PRIMITIVES
+from bigops.core.signature import Signature
 from bigops.core.types import BOOL, NUMBER, Array, as_array
-from bigops.interop.limits import Effort, check_nesting, check_size, too_deep
-from bigops.modules.graph import Graph, from_parts, to_parts
+from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
 from bigops.storage import replacing
 
 VERSION: Final = 1
@@ -29,21 +29,21 @@ _GRAPH: Final = "graph.json"
 _HOLD_CODE: Final = {"numpy_function", "region", "over_batch"}
 
 
-def save(graph: Graph, path: str | os.PathLike[str]) -> None:
+def save(graph: Signature, path: str | os.PathLike[str]) -> None:
     with replacing(path) as scratch, scratch.open("wb") as file:
         write(graph, file)
 
 
-def write(graph: Graph, file: IO[bytes]) -> None:
+def write(graph: Signature, file: IO[bytes]) -> None:
     try:
         _write(graph, file)
     except ModelError as error:
         raise ModelError(f"Cannot save the graph: {error}") from None
 
 
-def _write(graph: Graph, file: IO[bytes]) -> None:
+def _write(graph: Signature, file: IO[bytes]) -> None:
     """Whatever `read` would refuse is refused here, while the graph can still be changed."""
-    function, names = to_parts(graph)
+    function, names = graph.to_parts()
     records, top = flatten(function)
     effort = Effort(len(records))
     rewrite(unflatten((records, top), effort.check), effort.rules)
@@ -97,7 +97,7 @@ def _write(graph: Graph, file: IO[bytes]) -> None:
         archive.writestr(zipfile.ZipInfo(_GRAPH), text)
 
 
-def read(file: str | os.PathLike[str] | IO[bytes]) -> Graph:
+def read(file: str | os.PathLike[str] | IO[bytes]) -> Signature:
     name = file if isinstance(file, str | os.PathLike) else "the graph"
     try:
         with zipfile.ZipFile(file) as archive:
@@ -144,7 +144,7 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
     return document
 
 
-def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Graph:
+def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Signature:
     arrays: dict[str, Array] = {}
 
     def decode(attr: Any) -> Any:
@@ -176,4 +176,4 @@ def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Graph:
     )
     effort = Effort(len(document["nodes"]))
     function = unflatten((records, decode(document["main"])), effort.check)
-    return from_parts(function, document, effort.rules)
+    return Signature.from_parts(function, document, effort.rules)

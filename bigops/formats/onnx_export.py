@@ -20,8 +20,8 @@ from bigops.core.errors import ModelError
 from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
-from bigops.interop.saved import replacing
-from bigops.modules.graph import Graph
+from bigops.core.signature import Signature
+from bigops.formats.saved import replacing
 from bigops.transforms.simplify import simplify
 
 _MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
@@ -29,7 +29,7 @@ _ALIGNMENT: Final = 1 << 16  # At such offsets, a reader can map the weights int
 _MOST_DEPTH: Final = 30  # Protobuf reads 100 levels of messages, and a subgraph takes three.
 
 
-def export_onnx(graph: Graph, path: str | os.PathLike[str]) -> None:
+def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
     """Write `graph` to `path`. Weights past 2 GB go to a second file beside it."""
     outputs = list(_flattened(graph.outputs))
     names = [*(value.name for value in graph.inputs), *(name for name, _ in outputs)]

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import bigops as bo
 from bigops.core.function import flatten
-from bigops.interop import limits, saved
+from bigops.formats import limits, saved
 from bigops.transforms.simplify import simplify
 from tests.random_graphs import assert_same, random_case, reference
 
@@ -43,8 +43,12 @@ def sample_graph():
     return bo.Graph([x, n, word], outputs, layers={"hidden": hidden}, metadata=metadata)
 
 
+def read(file):
+    return bo.Graph._of(saved.read(file))
+
+
 def as_bytes(graph):
-    saved.write(graph, file := io.BytesIO())
+    saved.write(graph._signature, file := io.BytesIO())
     return file.getvalue()
 
 
@@ -109,7 +113,7 @@ def test_a_version_1_packed_column_is_read(spark):
 @given(st.integers(0, 2**32))
 def test_a_loaded_graph_gives_the_same_answers(seed):
     graph, data = random_case(random.Random(seed))
-    found, wanted = reference(saved.read(io.BytesIO(as_bytes(graph))), data), reference(graph, data)
+    found, wanted = reference(read(io.BytesIO(as_bytes(graph))), data), reference(graph, data)
     assert list(found) == list(wanted)
     assert_same(list(found.values()), list(wanted.values()))
 
@@ -129,7 +133,7 @@ def test_a_loaded_graph_gives_the_same_answers(seed):
 )
 def test_constants_come_back_exactly(array):
     graph = bo.Graph([bo.Input("x", "int8")], {"y": bo.asarray(array)})
-    (found,) = saved.read(io.BytesIO(as_bytes(graph))).run({"x": [0]})["y"][:, None]
+    (found,) = read(io.BytesIO(as_bytes(graph))).run({"x": [0]})["y"][:, None]
     assert (found.dtype, repr(found.tolist())) == (array.dtype, repr([array.tolist()]))
 
 
@@ -203,22 +207,22 @@ def test_other_files_are_named_and_never_unpickled(tmp_path):
 def test_a_description_is_refused(change, message):
     document, entries = entries_of(as_bytes(sample_graph()))
     with pytest.raises(bo.ModelError, match=message):
-        saved.read(zipped({**document, **change}, entries))
+        read(zipped({**document, **change}, entries))
 
 
 def test_a_zip_file_cannot_give_more_than_it_holds():
     document, entries = entries_of(as_bytes(sample_graph()))
     with pytest.raises(bo.ModelError, match="compressed"):
-        saved.read(zipped(document, entries, zipfile.ZIP_DEFLATED))
+        read(zipped(document, entries, zipfile.ZIP_DEFLATED))
     with pytest.raises(bo.ModelError, match=r"too large.*64 MiB"):
-        saved.read(zipped(" " * (limits.MAX_JSON_BYTES + 1)))
+        read(zipped(" " * (limits.MAX_JSON_BYTES + 1)))
     with pytest.raises(bo.ModelError, match="too deep"):
-        saved.read(zipped("[" * 1_000_000))
+        read(zipped("[" * 1_000_000))
     with zipfile.ZipFile(file := zipped(document, entries), "a") as archive:
         archive.writestr("large", bytes(10_000))
         archive.filelist += [archive.filelist[-1]] * 100  # All of these name the same bytes.
     with pytest.raises(bo.ModelError, match="larger than the file"):
-        saved.read(file)
+        read(file)
 
 
 def nested(depth, wrap):
@@ -249,22 +253,22 @@ def widening_loop(nodes, inner):
 
 @pytest.mark.parametrize("wrap", [branches(2), widening_loop])
 def test_a_few_bytes_cannot_unfold_exponentially(wrap):
-    assert saved.read(nested(4, wrap)).run({"x": [False]})["y"].shape == (1,)
+    assert read(nested(4, wrap)).run({"x": [False]})["y"].shape == (1,)
     with pytest.raises(bo.ModelError, match=r"too deep.*unfold"):
-        saved.read(nested(60, wrap))
+        read(nested(60, wrap))
 
 
 def test_bodies_nest_up_to_the_limit():
-    assert saved.read(nested(64, branches(1))).run({"x": [False]})["y"].tolist() == [True]
+    assert read(nested(64, branches(1))).run({"x": [False]})["y"].tolist() == [True]
     with pytest.raises(bo.ModelError, match="more than 64 deep"):
-        saved.read(nested(65, branches(1)))
+        read(nested(65, branches(1)))
 
 
 def test_many_bodies_cannot_share_many_nodes():
     nodes = [placeholder("bool"), *(["not", [i], {}] for i in range(2000))]
     nodes.append(["switch", [0, 0], {"branches": [body([0], [2000])] * 50_000}])
     with pytest.raises(bo.ModelError, match="unfold"):
-        saved.read(zipped(document_of(nodes, 2001)))
+        read(zipped(document_of(nodes, 2001)))
 
 
 def doubled(value, step, times=40):
@@ -290,7 +294,7 @@ def ones(*shape):
     ids=["outer sum", "computed size", "doubling", "doubling text", "long loop", "empty loop"],
 )
 def test_simplifying_leaves_costly_constants_for_run_time(costly):
-    graph = saved.read(io.BytesIO(as_bytes(bo.Graph([], {"y": costly()}))))
+    graph = read(io.BytesIO(as_bytes(bo.Graph([], {"y": costly()}))))
     function = simplify(graph._function)
     assert function.results[0].node.inputs
     assert len(pickle.dumps(function)) < 200 << 20
@@ -299,7 +303,7 @@ def test_simplifying_leaves_costly_constants_for_run_time(costly):
 def refused_or_usable(file):
     """Whether the file loads. Nothing but a BigOpsError may come of loading or of running it."""
     try:
-        graph = saved.read(file)
+        graph = read(file)
     except bo.ModelError as error:
         assert len(str(error)) < 500
         return False
@@ -316,13 +320,13 @@ FUZZ_CASES = int(os.environ.get("BIGOPS_FUZZ", 1500))
 
 def test_fuzzed_bytes_are_refused_or_change_nothing():
     rng, whole = random.Random(0), as_bytes(sample_graph())
-    wanted, directory = as_bytes(saved.read(io.BytesIO(whole))), whole.index(b"PK\1\2")
+    wanted, directory = as_bytes(read(io.BytesIO(whole))), whole.index(b"PK\1\2")
     for _ in range(FUZZ_CASES):
         data = bytearray(whole)
         at = rng.randrange(rng.choice([0, directory]), len(data))
         data[at : at + rng.choice([0, 1, 1, 4, len(data)])] = rng.randbytes(rng.choice([0, 1, 4]))
         if refused_or_usable(io.BytesIO(data)):
-            assert as_bytes(saved.read(io.BytesIO(data))) == wanted
+            assert as_bytes(read(io.BytesIO(data))) == wanted
 
 
 def places(item):

@@ -1,0 +1,1 @@
+"""The files that a graph is written to: its own format, and ONNX."""

@@ -1,0 +1,1 @@
+"""Deciding where each part of a function runs. Nothing here needs Spark."""
