@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Final
 
 from bigops.backends import fused, onnx
@@ -10,6 +11,9 @@ from bigops.core.function import Function
 from bigops.transforms.regions import Backend, Options, partition
 
 __all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
+
+# ONNX Runtime reads this as it loads, which is later: on the driver, and in every worker.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # In order of choice: a later one gets what the earlier ones left.
 BACKENDS: Final[list[Backend]] = [onnx.BACKEND, fused.BACKEND]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any, Final
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -17,8 +18,8 @@ Array = NDArray[Any]
 Shape = tuple[int | None, ...]
 
 BOOL: Final = ("bool",)
-INTEGER: Final = ("int8", "int16", "int32", "int64", "uint8")
-FLOAT: Final = ("float16", "float32", "float64")
+INTEGER: Final = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+FLOAT: Final = ("bfloat16", "float16", "float32", "float64")
 NUMBER: Final = INTEGER + FLOAT
 TEXT: Final = ("string", "bytes")
 DTYPES: Final = BOOL + NUMBER + TEXT
@@ -35,6 +36,7 @@ _ALIASES: Final = {
     "str": "string",
     "binary": "bytes",
 }
+BFLOAT16: Final = np.dtype(ml_dtypes.bfloat16)
 _NUMPY: Final = {name: np.dtype(object if name in TEXT else name) for name in DTYPES}
 
 
@@ -96,6 +98,11 @@ def numpy_dtype(dtype: str) -> np.dtype[Any]:
     return _NUMPY[dtype]
 
 
+def is_float(array: Array) -> bool:
+    """Whether `array` holds floats. To NumPy, bfloat16 is not of that kind."""
+    return array.dtype.kind == "f" or array.dtype == BFLOAT16
+
+
 def as_array(data: Any) -> tuple[Array, str]:
     """Python or NumPy data in its run-time form, and its dtype."""
     try:
@@ -123,7 +130,7 @@ def same_dtype(*types: TensorType, among: Collection[str] = DTYPES) -> str:
     first = types[0].dtype
     for other in types[1:]:
         if other.dtype != first:
-            wider = max(first, other.dtype, key=(*BOOL, "uint8", *NUMBER, *TEXT).index)
+            wider = max(first, other.dtype, key=_width)
             raise GraphError(
                 f"the dtypes must be equal, but got {first} and {other.dtype}. "
                 f'Cast one side, for example with bo.cast(x, "{wider}").'
@@ -133,6 +140,10 @@ def same_dtype(*types: TensorType, among: Collection[str] = DTYPES) -> str:
             f"Unsupported tensor type {first}. Use bo.cast to get one of: {', '.join(among)}."
         )
     return first
+
+
+def _width(dtype: str) -> tuple[int, ...]:
+    return dtype in TEXT, dtype in FLOAT, dtype != "bool", _NUMPY[dtype].itemsize
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -32,7 +32,7 @@ def _signed(word: int) -> int:
 
 
 _GOLDEN: Final = _signed(0x9E3779B97F4A7C15)
-_SIGNIFICAND: Final = {"float16": 11, "float32": 24, "float64": 53}
+_SIGNIFICAND: Final = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
 def _top(x: Value, bits: int) -> Value:
@@ -65,7 +65,7 @@ def _word(key: Value) -> Value:
         key = (high << 32) + low
     elif key.dtype not in BOOL + INTEGER:
         raise GraphError(f"a key holds integers or strings, but got {key.type}. Use an id column.")
-    key = a.cast(key, "int64")
+    key = a.cast(key, "int64", wrap=True)
     return statistics.sum(_bits(_mixed(key), _counters(shape(key)))) if key.ndim else key
 
 
@@ -112,7 +112,7 @@ def random_uniform(
     bits = _bits(_state(seed, key), _counters(shape))
     if dtype in INTEGER:
         constant([low, high - 1], dtype)  # Refuses bounds that the dtype cannot hold.
-        return a.cast(_top(bits, 63) % (high - low) + low, dtype, wrap=True)
+        return a.cast(_top(bits, 63) % (high - low) + _signed(int(low)), dtype, wrap=True)
     if (low, high) == (0, 1):
         return _unit(bits, dtype)
     drawn = a.cast(_unit(bits, "float64") * (high - low) + low, dtype)

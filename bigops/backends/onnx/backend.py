@@ -45,7 +45,7 @@ def _accepts(node: Node, options: Options) -> bool:
     primitive, values = node.primitive, (*node.inputs, *node.outputs)
     if primitive.name not in RULES or primitive.name in _LEFT_ALONE or primitive.evaluate:
         return False
-    if any(value.dtype in TEXT or 0 in value.shape for value in values):
+    if any(value.dtype in (*TEXT, "bfloat16") or 0 in value.shape for value in values):
         return False
     if primitive.uniform and not all(map(_from_shapes, node.inputs[primitive.uniform])):
         return False

@@ -156,11 +156,14 @@ class Builder:
     """Collects the nodes of one model.
 
     `portable` is for a model that will run without bigops. Any other may also fail on rare rows
-    that are not bad, since the interpreter then runs them.
+    that are not bad, since the interpreter then runs them. `erf_loses_nan` is for an ONNX Runtime
+    that may be old enough to give 1 for the Erf of NaN.
     """
 
-    def __init__(self, portable: bool = False, prefix: str = "_") -> None:
-        self.portable, self.scope = portable, Scope()
+    def __init__(
+        self, portable: bool = False, prefix: str = "_", erf_loses_nan: bool = True
+    ) -> None:
+        self.portable, self.erf_loses_nan, self.scope = portable, erf_loses_nan, Scope()
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
         self.narrowed: set[str] = set()  # Operators that compute float64 in float32.
         self._names: Iterator[str] = (f"{prefix}{i}" for i in itertools.count())

@@ -130,6 +130,11 @@ def _atan2(y: Wire, x: Wire) -> Wire:
     return negative(x).where(math.pi - angle, angle) * (1 - 2 * negative(y).cast(y.dtype))
 
 
+def _erf(x: Wire) -> Wire:
+    found = x.op("Erf")
+    return isnan(x).where(x, found) if x.builder.erf_loses_nan else found
+
+
 @functools.cache
 def _erfc_series() -> list[float]:
     """A polynomial in 2t - 1 for exp(z * z) * erfc(z) / t, where t is 2 / (2 + z)."""
@@ -167,7 +172,7 @@ def _ordered(kind: str) -> Formula:
 
 isnan: Final = _float_test("IsNaN")
 _SAME_NAME: Final = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Erf Exp Floor Log Round Sign Sin
+    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Log Round Sign Sin
     Sinh Sqrt Tan Tanh Where
 """.split()
 _FORMULAS: Final[dict[str, Formula]] = {
@@ -187,6 +192,7 @@ _FORMULAS: Final[dict[str, Formula]] = {
     "expm1": _expm1,
     "log1p": _log1p,
     "atan2": _atan2,
+    "erf": _erf,
     "erfc": _erfc,
     "not_equal": lambda x, y: ~x.equals(y),
     "less": _ordered("Less"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Final
@@ -28,6 +29,7 @@ RUNTIME_ERRORS: Final = (
     errors.NotImplemented,
     errors.RuntimeException,
 )
+_CPU: Final = "CPUExecutionProvider"
 _SILENT: Final = 4  # A bad row is an error to ONNX Runtime, and the interpreter reports it.
 
 
@@ -35,7 +37,7 @@ class Session:
     """Runs a function on rows of one shape. Several threads may call it at once."""
 
     def __init__(self, function: Function, options: Options) -> None:
-        builder, self._on_gpu = Builder(), options.device != "cpu"
+        builder, self._on_gpu = Builder(erf_loses_nan=_erf_loses_nan()), options.device != "cpu"
         self.threads = options.threads or _cores()
         self._args = []
         for param in function.params:
@@ -60,7 +62,7 @@ class Session:
         settings.add_external_initializers(list(model.weights), self._weights)
         # TensorFloat-32 would round the operands of products to 10 bits.
         gpu = (CUDA, {"device_id": gpu_index(device), "use_tf32": 0})
-        providers = [*[gpu] * self._on_gpu, "CPUExecutionProvider"]
+        providers = [*[gpu] * self._on_gpu, _CPU]
         session = ort.InferenceSession(model.proto.SerializeToString(), settings, providers)
         session.disable_fallback()
         if self._on_gpu and CUDA not in session.get_providers():
@@ -103,6 +105,18 @@ class Session:
                 raise BigOpsError(f"The GPU failed: {error}") from error
             return None
         return found
+
+
+@functools.cache
+def _erf_loses_nan() -> bool:
+    """Which kernel ONNX Runtime uses depends on its version and on the processor, so ask it."""
+    builder = Builder()
+    builder.scope.inputs = [x := builder.wire("float32")]
+    builder.scope.outputs = [x.op("Erf")]
+    settings = ort.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = ort.InferenceSession(Model(builder).proto.SerializeToString(), settings, [_CPU])
+    return not np.isnan(session.run(None, {x.name: np.full(17, np.nan, np.float32)})[0]).all()
 
 
 def _cores() -> int:

@@ -166,7 +166,7 @@ def _scatter(
     if None in site.node.inputs[1].shape or None in x.shape:
         differs = ~picked.wire.op("Shape").equals(updates.wire.op("Shape"))
         site.builder.fail_if(differs, "The updates do not match the indices.")
-    working = "float32" if x.wire.dtype == "float16" else x.wire.dtype
+    working = "float32" if x.wire.dtype in ("bfloat16", "float16") else x.wire.dtype
     data, new = (t.wire.cast(working).reshape(-1) for t in (x, updates))
     at, kind = picked.wire.reshape(-1), {"set": "none", "multiply": "mul"}.get(mode, mode)
     result = data.op("ScatterElements", at, new, reduction=kind)

@@ -19,6 +19,10 @@ _Rule = TypeVar("_Rule", bound=Rule)
 # By primitive name: ``(site, *operands, **attributes) -> results``. A rule gets its results' wires
 # and layouts right, and their shapes are then taken from the node.
 RULES: Final[dict[str, Rule]] = {}
+_MOVES: Final = frozenset(
+    """broadcast_to concat constant dim ensure_shape expand_dims parameter permute reshape slice
+    squeeze""".split()
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,11 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
     try:
         if node.primitive.name not in RULES:
             raise Unsupported("ONNX has no operator for it. Compute it before or after the model.")
-        if any(value.dtype == "bytes" for value in (*node.inputs, *node.outputs)):
+        dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
+        if "bytes" in dtypes:
             raise Unsupported("ONNX has no dtype for bytes. Use strings or uint8.")
+        if "uint64" in dtypes and not _is_exact_on_uint64(node):
+            raise Unsupported("ONNX Runtime has no exact arithmetic on uint64. Cast to int64.")
         found = RULES[node.primitive.name](site, *operands, **node.attrs)
     except RowByRow:
         raise
@@ -69,6 +76,14 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
         raise Unsupported(f"{node.primitive.name}: {error}") from None
     pairs = zip([found] if isinstance(found, Tensor) else found, node.outputs, strict=True)
     return [_shaped(result, value.shape) for result, value in pairs]
+
+
+def _is_exact_on_uint64(node: Node) -> bool:
+    name, types = node.primitive.name, [value.type for value in node.inputs]
+    if name in ("cast", "gather"):
+        fails = name == "cast" and node.primitive.can_fail(*types, **node.attrs)
+        return not fails and all(index.dtype != "uint64" for index in types[1:])
+    return name in _MOVES
 
 
 def composed(build: Callable[..., Value], *operands: Tensor) -> Tensor:

@@ -28,6 +28,7 @@ from bigops.interop.onnx.sizes import solved
 from bigops.interop.onnx.tensors import as_constant, check_size
 from bigops.primitives.indexing import positions, window
 
+_MOST_LISTED: Final = 4096  # A longer range is computed when the graph runs.
 _CONSTANT_TYPES: Final = {
     **dict.fromkeys(("value", "sparse_value")),
     **dict.fromkeys(("value_float", "value_floats"), np.float32),
@@ -48,11 +49,14 @@ def _filled(*, shape: Sequence[Any], value: Array) -> Value:
 
 def _range(start: Value, limit: Value, delta: Value) -> Value:
     (first,), (last,), (step,) = map(entries, (start, limit, delta))
-    wide = "float32" if start.dtype == "float16" else start.dtype
+    wide = "float32" if start.dtype in ("bfloat16", "float16") else start.dtype
     if known([first, last, step]):
         count = math.ceil((last - first) / step) if wide in FLOAT else -((first - last) // step)
         check_size([count])
-        return bo.asarray((first + step * np.arange(count)).astype(start.dtype))
+        if count <= _MOST_LISTED:
+            return bo.asarray((first + step * np.arange(count)).astype(start.dtype))
+        exact = "float64" if wide in FLOAT else "int64"
+        return bo.cast(bo.cast(positions(count), exact) * step + first, start.dtype)
     if wide == "int64" and known([first, step]) and (first, step) == (0, 1):
         return positions(last)
     scalars = (bo.asarray(bound, wide) for bound in (first, last, step))

@@ -7,7 +7,7 @@ from typing import Any, Final
 from onnx import defs
 
 from bigops.interop.onnx.fallback import has_definition, runtime_operators
-from bigops.interop.onnx.registry import RULES, operation_for
+from bigops.interop.onnx.registry import RULES, operation_for, qualified
 from bigops.primitives.opaque import RANDOM
 
 _HEAD: Final = """\
@@ -23,7 +23,7 @@ _PUBLIC: Final = {"functional": "bo", "nn": "nn", "ops": "ops"}
 
 
 def _way(schema: Any) -> str:
-    if (schema.domain, schema.name) in RULES:
+    if qualified(schema.domain, schema.name) in RULES:
         return "rule"
     if schema.name in RANDOM:
         return "refused: random"
@@ -33,7 +33,7 @@ def _way(schema: Any) -> str:
 
 
 def _operation(schema: Any) -> str:
-    if (schema.domain, schema.name) not in RULES:
+    if qualified(schema.domain, schema.name) not in RULES:
         return ""
     operation = operation_for(schema.name, schema.domain)
     _, package, *_ = f"{operation.__module__}.".split(".")

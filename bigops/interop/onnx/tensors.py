@@ -15,6 +15,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import constant
 from bigops.core.types import DTYPES, Array, Shape
+from bigops.interop.allowance import Allowance
 
 MAX_MADE_ELEMENTS: Final = 1 << 28  # In a tensor that the file describes but does not hold.
 
@@ -29,8 +30,6 @@ CARRIERS: Final = {
     "uint2": "int8",
     "int4": "int8",
     "uint4": "int8",
-    "uint16": "int32",
-    "uint32": "int64",
 }
 
 
@@ -105,22 +104,44 @@ def as_constant(array: Array) -> Value | Carried:
     raise unsupported_type(name)
 
 
-def read_tensor(tensor: TensorProto | SparseTensorProto, path: Path | None) -> Array:
-    """The array of a tensor in the model that was read from `path`."""
-    if isinstance(tensor, SparseTensorProto):
-        values, indices = read_tensor(tensor.values, path), read_tensor(tensor.indices, path)
-        check_size(tensor.dims)
-        dense = np.full(tuple(tensor.dims), "" if values.dtype == object else 0, values.dtype)
-        dense[np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)] = (
-            values
-        )
+class TensorReader:
+    """Reads the tensors of a model that came from `path`, within a bound on their total size."""
+
+    def __init__(self, path: Path | None, allowance: Allowance) -> None:
+        self._path, self._allowance = path, allowance
+        self._files: set[Path] = set()
+
+    def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        if min(tensor.dims, default=0) < 0:
+            raise ModelError(f"its shape {list(tensor.dims)} has a negative size")
+        if isinstance(tensor, SparseTensorProto):
+            return self._dense(self.read(tensor.values), self.read(tensor.indices), tensor.dims)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external({entry.key: entry.value for entry in tensor.external_data})
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        return numpy_helper.to_array(tensor)
+
+    def _dense(self, values: Array, indices: Array, shape: Sequence[int]) -> Array:
+        self._allowance.spend(shape, values.dtype)
+        dense = np.full(tuple(shape), "" if values.dtype == object else 0, values.dtype)
+        at = np.unravel_index(indices, dense.shape) if indices.ndim == 1 else tuple(indices.T)
+        dense[at] = values
         return dense
-    if tensor.data_location == TensorProto.EXTERNAL:
-        data = _external_bytes({entry.key: entry.value for entry in tensor.external_data}, path)
-        tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-    if min(tensor.dims, default=0) < 0:
-        raise ModelError(f"its shape {list(tensor.dims)} has a negative size")
-    return numpy_helper.to_array(tensor)
+
+    def _external(self, entries: Mapping[str, str]) -> bytes:
+        location = entries.get("location", "")
+        file = _weights_file(location, self._path)
+        size, offset = file.stat().st_size, int(entries.get("offset", 0))
+        length = int(entries.get("length", size - offset))
+        if min(offset, length) < 0 or offset + length > size:
+            raise ModelError(f"its weights file {location!r} is truncated. Copy it again")
+        if file not in self._files:
+            self._files.add(file)
+            self._allowance.add_file(size)
+        self._allowance.spend([length], np.uint8)  # Many tensors may name the same bytes.
+        with file.open("rb") as stream:
+            stream.seek(offset)
+            return stream.read(length)
 
 
 def check_size(shape: Sequence[int]) -> None:
@@ -130,8 +151,7 @@ def check_size(shape: Sequence[int]) -> None:
         )
 
 
-def _external_bytes(entries: Mapping[str, str], path: Path | None) -> bytes:
-    location = entries.get("location", "")
+def _weights_file(location: str, path: Path | None) -> Path:
     if path is None:
         raise ModelError(f"its data is in the file {location!r}. Import the model from its path")
     file = (path.parent / location).resolve()
@@ -144,10 +164,4 @@ def _external_bytes(entries: Mapping[str, str], path: Path | None) -> bytes:
         )
     if not file.is_file():
         raise ModelError(f"its weights file {location!r} is missing. Put it beside the model")
-    size, offset = file.stat().st_size, int(entries.get("offset", 0))
-    length = int(entries.get("length", size - offset))
-    if min(offset, length) < 0 or offset + length > size:
-        raise ModelError(f"its weights file {location!r} is truncated. Copy it again")
-    with file.open("rb") as stream:
-        stream.seek(offset)
-        return stream.read(length)
+    return file

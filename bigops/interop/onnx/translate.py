@@ -15,6 +15,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import constant_value
 from bigops.interop.adapters import SourceNode
+from bigops.interop.allowance import Allowance
 from bigops.interop.folding import settle
 from bigops.interop.onnx import fallback
 from bigops.interop.onnx.model import (
@@ -28,13 +29,13 @@ from bigops.interop.onnx.model import (
     subgraphs,
     walk,
 )
-from bigops.interop.onnx.registry import find_rule
+from bigops.interop.onnx.registry import RULES, qualified
 from bigops.interop.onnx.tensors import (
     Carried,
     Refusal,
+    TensorReader,
     WithMetadata,
     as_constant,
-    read_tensor,
     unsupported_type,
 )
 from bigops.interop.problems import FAILED, MALFORMED, Problems
@@ -63,7 +64,8 @@ class Translator:
     """Imports the graphs of one model."""
 
     def __init__(self, model: ModelProto, path: Path | None) -> None:
-        self.path, self.functions = path, local_functions(model)
+        self._allowance = Allowance(path.stat().st_size if path else model.ByteSize())
+        self.functions, self._tensors = local_functions(model), TensorReader(path, self._allowance)
         self.problems = Problems()
         self.opaque: dict[str, str] = {}  # The operator of each node that ONNX Runtime runs.
         self.metadata: dict[Value, Mapping[str, Any]] = {}
@@ -81,7 +83,7 @@ class Translator:
         return self._body(graph.node, outputs, replace(scope, declared=declared))
 
     def _weight(self, tensor: Any) -> Any:
-        return as_constant(read_tensor(tensor, self.path))
+        return as_constant(self._tensors.read(tensor))
 
     def _subgraph(self, graph: GraphProto, scope: Scope, *args: Any) -> list[Any]:
         if len(args) != len(graph.input):
@@ -131,7 +133,7 @@ class Translator:
         opset = scope.opsets.get(domain, 1)
         return bool(
             function_key(node) in self.functions
-            or find_rule(domain, node.op_type, opset)
+            or RULES.find(qualified(domain, node.op_type), opset)
             or fallback.has_definition(fallback.find_schema(domain, node.op_type, opset))
             or (domain, node.op_type) in fallback.runtime_operators()
         )
@@ -150,7 +152,8 @@ class Translator:
         """Try a rule, then the standard's definition, then ONNX Runtime."""
         domain = domain_of(node.domain)
         opset = scope.opsets.get(domain, 1)
-        rule, local = find_rule(domain, node.op_type, opset), self.functions.get(function_key(node))
+        rule = RULES.find(qualified(domain, node.op_type), opset)
+        local = self.functions.get(function_key(node))
         if local and not (rule and domain):
             return self._call(local, node, inputs, replace(scope, caller=_in(local)))
         kinds = getattr(rule and rule.operation, "accepts", ())
@@ -182,10 +185,12 @@ class Translator:
     ) -> list[Any]:
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
         attributes = {attr.name: self._attribute(attr, scope) for attr in node.attribute}
+        mark = next_serial()
         found = rule(
             SourceNode(node.op_type, node.name, attributes, inputs, constant_value, opset, count)
         )
         results = list(found) if isinstance(found, tuple | list) else [found]
+        self._allowance.count([r for r in results if isinstance(r, Value)], mark)
         if len(results) < count:
             raise ModelError(f"it has {count} outputs, but its rule gives {len(results)}")
         return results[:count]
@@ -233,7 +238,7 @@ class Translator:
         if attr.type == AttributeProto.GRAPH:
             return partial(self._subgraph, value, scope)
         if attr.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
-            return read_tensor(value, self.path)
+            return self._tensors.read(value)
         if attr.type == AttributeProto.STRINGS:
             return [text.decode() for text in value]
         return value.decode() if attr.type == AttributeProto.STRING else value

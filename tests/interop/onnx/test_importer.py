@@ -7,13 +7,13 @@ from bigops.interop.onnx import describe
 from tests.interop.onnx.models import assert_matches_runtime, normal, parse
 
 USER_CASES = {
-    "U02 rows of different lengths": (
+    "rows of different lengths": (
         """(int64[N, L] x) => (float[N] y) {
             real = Cast<to = 1>(x)
             y = ReduceMean<axes = [1], keepdims = 0>(real) }""",
         ("array<long>", [[2, 4], [9], [1, 2, 3], [6, 8]], [3, 9, 2, 7]),
     ),
-    "U11 exported for one row": (
+    "exported for one row": (
         """(float[1, 2, 2] x) => (float[1, 1] y)
         <int64[2] shape = {1, 4}, float[4, 1] ones = {1, 1, 1, 1}> {
             flat = Reshape(x, shape)
@@ -24,7 +24,7 @@ USER_CASES = {
             [[10], [1], [8]],
         ),
     ),
-    "U14 a reduction with no axis": (
+    "a reduction with no axis": (
         "(float[N, 2] x) => (float y) { y = ReduceMean<keepdims = 0>(x) }",
         ("array<float>", [[1.0, 3.0], [10.0, 30.0]], [2, 20]),
     ),
@@ -59,7 +59,7 @@ def test_user_case_on_spark(spark, tmp_path, case):
         spark.conf.set(setting, before)
 
 
-def test_u20_one_error_lists_every_unsupported_node():
+def test_one_error_lists_every_unsupported_node():
     with pytest.raises(bo.ModelError, match=r"(?s)Foo node 'first'.*Bar node 'second'") as caught:
         bo.import_onnx(parse(UNKNOWN))
     assert "Relu" not in str(caught.value)

@@ -11,11 +11,8 @@ from tests.interop.onnx.models import parse
 
 
 @pytest.fixture(autouse=True)
-def _rules_restored():
-    before = dict(registry.RULES)
-    yield
-    registry.RULES.clear()
-    registry.RULES.update(before)
+def _rules_restored(monkeypatch):
+    monkeypatch.setattr(registry.RULES, "_rules", dict(registry.RULES._rules))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,152 @@
+"""The real shape of each value of a function, worked out from those of its parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.core.errors import GraphError
+from bigops.core.function import Function, bodies
+from bigops.core.interpreter import Batch
+from bigops.core.ir import Node, Value
+from bigops.core.leaves import CONSTANT
+from bigops.core.types import TEXT, Array, Shape, TensorType, numpy_dtype
+from bigops.primitives import indexing, shapes
+
+Sizes = tuple[int, ...]
+
+_MOST_TRACKED: Final = 8  # Elements of a value that may be part of the arithmetic on shapes.
+# Guesses at an axis that the data decides: the tokens of a text, and the side of a decoded image.
+_USUAL: Final = 64
+_DECODED: Final = 512
+
+
+def row_bytes(function: Function, shapes: Sequence[Shape]) -> int:
+    """The bytes of the largest value of one row, whose parameters have these shapes.
+
+    Values inside a back end's region do not count, since a region slices its own rows. This takes
+    about as long as running one row, so keep the result under the key `coarse(shapes)`.
+    """
+    return RealShapes(function, shapes).row_bytes()
+
+
+def coarse(shapes: Sequence[Shape]) -> tuple[Shape, ...]:
+    """A key that shapes share if their sizes agree in the three highest bits."""
+
+    def rounded(size: int | None) -> int | None:
+        spare = max((size or 0).bit_length() - 3, 0)
+        return size and size >> spare << spare
+
+    return tuple(tuple(map(rounded, shape)) for shape in shapes)
+
+
+class RealShapes:
+    """Follows the sizes of axes through a function, without computing any of its data.
+
+    An axis that depends on the data is guessed, and so is a ``None`` in `shapes`.
+
+    misfit: whether some node cannot take the shapes that reach it.
+    """
+
+    def __init__(self, function: Function, shapes: Sequence[Shape]) -> None:
+        self.misfit = False
+        self._shapes: dict[Value, Sizes] = {}
+        self._known: dict[Value, Array] = {}
+        self._held: list[Value] = []
+        self._batch = Batch.of(1, "null")
+        for param, shape in zip(function.params, shapes, strict=True):
+            self._shapes[param] = _guessed(shape, _USUAL)
+        with np.errstate(all="ignore"):
+            self._follow(function, held=True)
+
+    def elements(self, value: Value) -> int:
+        return math.prod(self._shapes[value])
+
+    def nbytes(self, value: Value) -> int:
+        return self.elements(value) * numpy_dtype(value.dtype).itemsize
+
+    def row_bytes(self) -> int:
+        return max([1, *(self.nbytes(value) for value in self._held if not value.type.shared)])
+
+    def _follow(self, function: Function, held: bool) -> None:
+        if held:
+            self._held += [*function.params, *(v for node in function.nodes for v in node.outputs)]
+        for node in function.nodes:
+            if inner := bodies(node):
+                found = self._through(node, inner, held and node.primitive.name != "region")
+            else:
+                found = self._results(node)
+                self._compute(node, found)
+            self._shapes.update(zip(node.outputs, found, strict=True))
+
+    def _through(self, node: Node, inner: Sequence[Function], held: bool) -> list[Sizes]:
+        """The largest results of a node's bodies. Their parameters are its last operands."""
+        for body in inner:
+            for param, arg in zip(body.params[::-1], node.inputs[::-1], strict=False):
+                self._shapes[param] = self._shapes[arg]
+                if arg in self._known and node.primitive.name != "while":
+                    self._known[param] = self._known[arg]
+            self._follow(body, held)
+        ranks = [value.ndim for value in node.outputs]
+        giving = [body for body in inner if [value.ndim for value in body.results] == ranks]
+        if not giving:
+            return [_guessed(value.shape, _USUAL) for value in node.outputs]
+        for output, result in zip(node.outputs, giving[0].results, strict=True):
+            if len(inner) == 1 and result in self._known:
+                self._known[output] = self._known[result]
+        return [
+            tuple(map(max, zip(*(self._shapes[value] for value in results), strict=True)))
+            for results in zip(*(body.results for body in giving), strict=True)
+        ]
+
+    def _results(self, node: Node) -> list[Sizes]:
+        found: list[Any] = [value.shape for value in node.outputs]
+        if all(value.type.static for value in (*node.inputs, *node.outputs)):
+            return found
+        types = [TensorType(value.dtype, self._shapes[value]) for value in node.inputs]
+        attrs, uniform = node.attrs, node.primitive.uniform
+        if uniform and all(value in self._known for value in node.inputs[uniform]):
+            given = (int(self._known[value].flat[0]) for value in node.inputs[uniform])
+            if node.primitive is indexing.iota:
+                return [(max(next(given), 0),)]
+            if node.primitive in (shapes.reshape, shapes.broadcast_to):
+                target = tuple(next(given) if size is None else size for size in attrs["shape"])
+                types, attrs = types[:1], {"shape": target}  # type: ignore[assignment]
+        try:
+            found = [result.shape for result in node.primitive.infer(types, attrs)]
+        except GraphError:
+            self.misfit = True
+        if node.primitive is shapes.ensure_shape:
+            return [self._shapes[node.inputs[0]]]
+        if not any(None in shape for shape in found):
+            return found
+        decodes = any(value.dtype == "bytes" for value in node.inputs)
+        return [_guessed(shape, _DECODED if decodes else _USUAL) for shape in found]
+
+    def _compute(self, node: Node, found: Sequence[Sizes]) -> None:
+        """Note the results of a node that works on a few numbers known from the shapes alone."""
+        primitive = node.primitive
+        if primitive is CONSTANT:
+            if node.attrs["value"].size <= _MOST_TRACKED and node.attrs["dtype"] not in TEXT:
+                self._known[node.outputs[0]] = node.attrs["value"][None]
+        elif primitive is shapes.dim:
+            size = self._shapes[node.inputs[0]][node.attrs["axis"]]
+            self._known[node.outputs[0]] = np.array([size], np.int64)
+        elif (
+            primitive.kernel
+            and primitive.pure
+            and all(value in self._known for value in node.inputs)
+            and all(math.prod(shape) <= _MOST_TRACKED for shape in found)
+            and (primitive.uniform or all(value.type.static for value in node.outputs))
+        ):
+            results = self._batch.apply(node, [self._known[value] for value in node.inputs])
+            for value, result in zip(node.outputs, results, strict=True):
+                if isinstance(result, np.ndarray):
+                    self._known[value] = result
+
+
+def _guessed(shape: Shape, usual: int) -> Sizes:
+    return tuple(usual if size is None else size for size in shape)
