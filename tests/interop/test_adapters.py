@@ -60,7 +60,7 @@ def test_an_adapter_gives_its_field_and_notes_what_it_read(adapter, attributes, 
     ("adapter", "attributes", "message"),
     [
         (a.attribute("axis"), {}, "'axis' is missing"),
-        (dtype_of("DstT"), {"DstT": 22}, "Unsupported tensor type uint32"),
+        (dtype_of("DstT"), {"DstT": 8}, "Unsupported tensor type complex64"),
         (
             a.choice("mode", ["a", "b"]),
             {"mode": "c"},

@@ -6,8 +6,10 @@ So an If, a Loop or a reduction with no axis sees one row, as it would if that r
 
 from __future__ import annotations
 
+import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
+from bigops import storage
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant_value
@@ -31,6 +34,7 @@ from bigops.interop.onnx.tensors import (
     unsupported_type,
 )
 from bigops.interop.onnx.translate import Scope, Translator, opsets_of
+from bigops.interop.onnx.weight_files import weight_files
 from bigops.interop.problems import FAILED
 from bigops.modules import Graph
 
@@ -42,17 +46,17 @@ def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
     for that row alone. With ``batch_axis=None`` a whole input tensor is one row. Names are kept,
     and every inner tensor can be asked for as an output.
     """
-    model, file = read_model(path)
-    graph, translator = _import(model, file, batch_axis)
+    with _opened(path) as (model, file):
+        graph, translator = _import(model, file, batch_axis)
     if graph is None:
-        raise translator.problems.error(file or "the model", "bigops.interop.onnx.register")
+        raise translator.problems.error(path if file else "the model", "bigops.interop.onnx.register")
     return graph
 
 
 def describe(path: Source, batch_axis: int | None = 0) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
-    model, file = read_model(path)
-    _, translator = _import(model, file, batch_axis)
+    with _opened(path) as (model, file):
+        _, translator = _import(model, file, batch_axis)
     nodes = [*model.graph.node, *(node for f in model.functions for node in f.node)]
     return Description(
         "ONNX",
@@ -62,6 +66,15 @@ def describe(path: Source, batch_axis: int | None = 0) -> Description:
         dict(sorted(Counter(translator.opaque.values()).items())),
         tuple(translator.problems),
     )
+
+
+@contextmanager
+def _opened(source: Source) -> Iterator[tuple[ModelProto, Path | None]]:
+    if isinstance(source, str | os.PathLike):
+        with storage.fetched(source, weight_files) as file:
+            yield read_model(file)
+    else:
+        yield read_model(source)
 
 
 def _inputs(model: ModelProto) -> list[ValueInfoProto]:

@@ -120,6 +120,7 @@ class Translator:
         except _Blocked:
             self._check_names(node, scope)
             return FAILED
+        self._allowance.count([r for r in results if isinstance(r, Value)], mark)
         for i, result in enumerate(results):
             if isinstance(result, WithMetadata):
                 (results[i],) = settle([result.value], mark)
@@ -185,12 +186,10 @@ class Translator:
     ) -> list[Any]:
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
         attributes = {attr.name: self._attribute(attr, scope) for attr in node.attribute}
-        mark = next_serial()
         found = rule(
             SourceNode(node.op_type, node.name, attributes, inputs, constant_value, opset, count)
         )
         results = list(found) if isinstance(found, tuple | list) else [found]
-        self._allowance.count([r for r in results if isinstance(r, Value)], mark)
         if len(results) < count:
             raise ModelError(f"it has {count} outputs, but its rule gives {len(results)}")
         return results[:count]

@@ -89,7 +89,7 @@ def test_an_attribute_without_an_adapter_is_an_error():
             bo.import_onnx(model)
 
 
-@pytest.mark.parametrize("declared", ["uint32[N]", "bfloat16[N]", "seq(float[N])"])
+@pytest.mark.parametrize("declared", ["complex64[N]", "float8e4m3fn[N]", "seq(float[N])"])
 def test_an_unsupported_input_type_is_named(declared):
     model = parse(f"({declared} x) => ({declared} y) {{ y = Identity(x) }}")
     with pytest.raises(bo.ModelError, match=f"Input 'x': Unsupported tensor type {declared[:3]}"):
