@@ -49,7 +49,9 @@ def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
     with _opened(path) as (model, file):
         graph, translator = _import(model, file, batch_axis)
     if graph is None:
-        raise translator.problems.error(path if file else "the model", "bigops.interop.onnx.register")
+        raise translator.problems.error(
+            path if file else "the model", "bigops.interop.onnx.register"
+        )
     return graph
 
 
