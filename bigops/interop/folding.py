@@ -19,12 +19,13 @@ from bigops.core.errors import ModelError
 from bigops.core.function import ancestors, copy
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
-from bigops.core.leaves import constant, constant_value
-from bigops.core.types import Array
+from bigops.core.leaves import constant, constant_value, weight_name
+from bigops.core.types import FLOAT, Array
 from bigops.primitives import elementwise, indexing, shapes
 
 _MOST_FOLDED: Final = 4096  # Elements. Work on weights is left until the graph runs.
 _MOST_TRACKED: Final = 32
+_MOST_SCALES: Final = 5
 # For each primitive that only moves elements, the operands that it moves.
 _MOVES: Final = {
     shapes.concat: slice(None),
@@ -101,6 +102,8 @@ def _folded(node: Node) -> list[Value] | None:
     arrays: list[Any] = [constant_value(value) for value in node.inputs]
     if not (arrays and node.primitive.kernel and node.primitive.pure):
         return None
+    if _works_on_weights(node):
+        return None  # They stay weights of the graph, and `simplify` folds the node later.
     if any(a is None for a in arrays) or not all(
         _small(value, _MOST_FOLDED) for value in (*node.inputs, *node.outputs)
     ):
@@ -110,6 +113,15 @@ def _folded(node: Node) -> list[Value] | None:
     if any(isinstance(result, Pieces) for result in results):
         return None  # It failed, which matters only if a row gets here.
     return [constant(r[0, ...], v.dtype) for r, v in zip(results, node.outputs, strict=True)]
+
+
+def _works_on_weights(node: Node) -> bool:
+    """A short vector may be the scales of an image's axes, so arithmetic on it does not count."""
+    weights = [value for value in node.inputs if weight_name(value)]
+    if not weights or node.outputs[0].dtype not in FLOAT:
+        return False
+    short = all(value.ndim == 1 and _small(value, _MOST_SCALES) for value in weights)
+    return not short or node.primitive in (shapes.expand_dims, shapes.reshape, elementwise.cast)
 
 
 def _is_stack(value: Value) -> bool:

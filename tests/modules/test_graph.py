@@ -89,7 +89,7 @@ def test_a_long_chain_needs_no_recursion():
         (lambda: DOUBLE.run({"X": [[1, 2]]}), r"needs the inputs \['x'\]"),
         (lambda: DOUBLE.run({"x": [["a", "b"]]}), "holds string"),
         (lambda: DOUBLE.run({"x": []}, on_error="skip"), "raise, null"),
-        (lambda: bo.Input("x", "uint32"), "Unsupported tensor type uint32"),
+        (lambda: bo.Input("x", "complex64"), "Unsupported tensor type complex64"),
     ],
 )
 def test_mistakes_are_named(act, message):

@@ -97,7 +97,7 @@ def _shaped(x: Tensor, shape: Shape) -> Tensor:
 
 
 @lowers("constant", "parameter")
-def _constant(site: Site, *, value: Array, dtype: str) -> Tensor:
+def _constant(site: Site, *, value: Array, dtype: str, name: str | None = None) -> Tensor:
     return Tensor(site.builder.constant(value, dtype), value.shape)
 
 

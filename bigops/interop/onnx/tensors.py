@@ -93,12 +93,12 @@ def show_type(declared: TypeProto) -> str:
     return f"{name}[{', '.join(str(d.dim_param or '?' if s is None else s) for s, d in sizes)}]"
 
 
-def as_constant(array: Array) -> Value | Carried:
-    """An array from the file as a constant, without a copy."""
+def as_constant(array: Array, weight: str | None = None) -> Value | Carried:
+    """An array from the file as a constant, without a copy. `weight` is its name, if it has one."""
     name = array.dtype.name
     if name in DTYPES or array.dtype == object:
         array.flags.writeable = False
-        return constant(array)
+        return constant(array, name=weight)
     if name in CARRIERS or "float" in name:
         return Carried(constant(array.astype(CARRIERS.get(name, "float32"))), name)
     raise unsupported_type(name)

@@ -14,6 +14,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import constant_value
+from bigops.core.types import is_float
 from bigops.interop.adapters import SourceNode
 from bigops.interop.allowance import Allowance
 from bigops.interop.folding import settle
@@ -76,14 +77,15 @@ class Translator:
         sparse = ((tensor.values.name, tensor) for tensor in graph.sparse_initializer)
         for name, tensor in (*((tensor.name, tensor) for tensor in graph.initializer), *sparse):
             scope.values[name] = self.problems.attempt(
-                f"Weight {name!r}", partial(self._weight, tensor)
+                f"Weight {name!r}", partial(self._weight, name, tensor)
             )
         declared = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         outputs = [info.name for info in graph.output]
         return self._body(graph.node, outputs, replace(scope, declared=declared))
 
-    def _weight(self, tensor: Any) -> Any:
-        return as_constant(self._tensors.read(tensor))
+    def _weight(self, name: str, tensor: Any) -> Any:
+        array = self._tensors.read(tensor)
+        return as_constant(array, name if array.ndim and is_float(array) else None)
 
     def _subgraph(self, graph: GraphProto, scope: Scope, *args: Any) -> list[Any]:
         if len(args) != len(graph.input):
