@@ -1,0 +1,1 @@
+"""Builders of classical models, which the importers share."""

@@ -1,0 +1,111 @@
+"""A classical model's inputs. A model seldom records their dtypes, so their use decides them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, Final
+
+from bigops import functional as fn
+from bigops.core.errors import ModelError
+from bigops.core.function import Function, inline
+from bigops.core.ir import Value
+from bigops.core.leaves import Input
+from bigops.interop.classical.answers import Answers
+from bigops.interop.classical.features import Feature, Raw
+from bigops.modules import Graph
+
+UNNAMED: Final = "features"
+# A column that is used in several ways is read as the last of them.
+_WIDTHS: Final = ("float32", "float64", "int64", "string")
+
+
+class Inputs:
+    """One input for each of `names`, or without names one vector of `count` called ``features``."""
+
+    def __init__(self, names: Sequence[str] | None = None, count: int = 0) -> None:
+        self._uses: dict[str, dict[str, Input]] = {}
+        self._filled: dict[Value, Value] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.keys: dict[str, list[Any]] = {}
+        self.features: list[Feature] = []
+        if names is not None:
+            self.features += [self.column(str(name)) for name in names]
+        elif count:
+            self.features += self.vector(UNNAMED, count)
+
+    def column(self, name: str, shape: tuple[int, ...] = ()) -> Raw:
+        """One more input."""
+        if name in self._uses:
+            raise ModelError(f"Two of the model's features are called {name!r}. Rename one.")
+        self._uses[name], self._shapes[name] = {}, shape
+        return Raw(name, partial(self._read, name))
+
+    def vector(self, name: str, count: int) -> list[Feature]:
+        """The elements of one more input."""
+        read = self.column(name, (count,)).read
+        return [Raw(name, read, i) for i in range(count)]
+
+    def keyed(self, name: str, keys: Sequence[Any]) -> list[Feature]:
+        """The values of these keys in an input, which is then a map."""
+        if self.keys.setdefault(name, list(keys)) != list(keys):
+            raise ModelError(f"the map {name!r} is read with two different lists of keys")
+        self._shapes[name] = (len(keys),)
+        return [Raw(name, partial(self._read, name), i) for i in range(len(keys))]
+
+    def _read(self, name: str, dtype: str, filled: bool = False) -> Value:
+        uses = self._uses[name]
+        if dtype not in uses:
+            uses[dtype] = Input(name, dtype, self._shapes[name])
+        value = uses[dtype]
+        if not filled or value.ndim:
+            return value
+        if value not in self._filled:
+            self._filled[value] = fn.fill_null(value, math.nan)
+        return self._filled[value]
+
+    def graph(
+        self,
+        answers: Answers | Mapping[str, Value],
+        layers: Mapping[str, Value] | None = None,
+        metadata: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> Graph:
+        """The graph from these inputs to a model's answers, or to outputs by name."""
+        layers, metadata = dict(layers or {}), dict(metadata or {})
+        if isinstance(answers, Answers):
+            outputs = {"prediction": answers.prediction}
+            if answers.probability is not None:
+                outputs["probability"] = answers.probability
+            if answers.classes is not None:
+                metadata["probability"] = {"labels": answers.classes.tolist()}
+            if answers.score is not None:
+                layers["score"] = answers.score
+        else:
+            outputs = dict(answers)
+        every = tuple(value for uses in self._uses.values() for value in uses.values())
+        function = Function(every, (*outputs.values(), *layers.values()))
+        inputs = {name: self._declared(name, function.used) for name in self._uses}
+        results: Sequence[Value] = function.results
+        if any(v in function.used and v is not inputs[v.name] for v in every):
+            args = [fn.cast(inputs[v.name], v.dtype) if v in function.used else v for v in every]
+            results = inline(function, args)
+        return Graph(
+            list(inputs.values()),
+            dict(zip(outputs, results, strict=False)),
+            layers=dict(zip(layers, results[len(outputs) :], strict=True)),
+            metadata=metadata,
+            missing="nan",
+            keys=self.keys,
+        )
+
+    def _declared(self, name: str, used: set[Value]) -> Input:
+        uses = self._uses[name]
+        needed = [dtype for dtype, value in uses.items() if value in used]
+        if "string" in needed and len(needed) > 1:
+            raise ModelError(
+                f"The model reads {name!r} both as text and as numbers, which no column holds. "
+                "Fit it on a DataFrame, or name its columns with feature_names=[...]."
+            )
+        dtype = max(needed or uses or ["float64"], key=_WIDTHS.index)
+        return uses[dtype] if dtype in uses else Input(name, dtype, self._shapes[name])
