@@ -69,6 +69,12 @@ class Forest:
         """How many a row must have."""
         return int(self.feature.max()) + 1
 
+    @property
+    def proper(self) -> bool:
+        """Whether each node but the roots has exactly one parent."""
+        met = np.append(self.roots, self.children[self.feature >= 0])
+        return bool((np.bincount(met, minlength=len(self.feature)) == 1).all())
+
     def check(self, dtype: str) -> None:
         """Compiled code trusts every index, so a damaged file has to be refused here."""
         check_choice("combine", self.combine, tuple(COMBINE))

@@ -23,10 +23,8 @@ from bigops.primitives.trees import COMBINE, Forest, tree_of
 @lowers("tree_ensemble")
 def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     forest = Forest(**attrs)
-    children = forest.children[forest.feature >= 0]
     # ONNX's operator gives float32 only and has no sets, and each of its nodes has one parent.
-    proper = len(np.unique(children)) == children.size == len(forest.feature) - len(forest.roots)
-    if x.wire.dtype != "float32" or forest.combine != "sum" or "sets" in attrs or not proper:
+    if x.wire.dtype != "float32" or forest.combine != "sum" or "sets" in attrs or not forest.proper:
         return composed(partial(_walked, forest), x)
     x = x.along(x.ndim - 1)
     scores = _regressor(forest, x.wire.op("Flatten", axis=-1))

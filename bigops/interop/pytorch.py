@@ -1,0 +1,171 @@
+"""PyTorch modules, which come in through PyTorch's own ONNX exporter."""
+
+from __future__ import annotations
+
+import inspect
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bigops.core.errors import ModelError
+from bigops.core.types import Array
+from bigops.interop.onnx import import_onnx
+from bigops.modules import Graph
+
+_CHECKED_ROWS = 64
+
+
+def from_object(
+    model: Any,
+    example: Any,
+    ragged: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """`example` is one array, a tuple in the order of `forward`'s arguments, or a dictionary."""
+    if example is None:
+        raise ModelError(
+            "A PyTorch module is traced on example rows, since it does not say what it takes. "
+            "Pass example=rows, with the rows on the first axis."
+        )
+    rows = {name: array[:_CHECKED_ROWS] for name, array in _named(model, example).items()}
+    graph = export(model, rows, ragged=ragged, outputs=outputs)
+    with _evaluating(model):
+        tensors = _tensors(model, rows)
+        expected = _results(model(**tensors))
+    found = graph.run({name: _array(tensor) for name, tensor in tensors.items()})
+    for (name, ours), theirs in zip(found.items(), map(_array, expected.values()), strict=True):
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        tolerance = 1e-3 if theirs.itemsize > 2 else 2e-2
+        if ours.shape != theirs.shape or not np.allclose(
+            ours, theirs, tolerance, tolerance * scale * (theirs.dtype.kind == "f"), equal_nan=True
+        ):
+            raise ModelError(
+                f"Cannot import the {type(model).__name__}: its output {name!r} for the example "
+                "differs from the graph's, which scores each row alone. The rows must lie on the "
+                "first axis, and a row's answer must not depend on other rows or on chance."
+            )
+    return graph
+
+
+def export(
+    module: Any,
+    example: Mapping[str, Any],
+    *,
+    ragged: Mapping[str, Sequence[int]] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Graph:
+    """The graph of a module in evaluation mode, traced on the first of the `example` rows.
+
+    example: by the names of `forward`'s arguments, which become the graph's inputs.
+    ragged: for an input, the axes of one row whose size may vary.
+    outputs: names for the results. The default is the keys of a dictionary, or else ``output``.
+    """
+    import torch
+
+    failure, free = f"Cannot import the {type(module).__name__}", ragged or {}
+    if unknown := sorted(free.keys() - example.keys()):
+        raise ModelError(f"{failure}: ragged names {unknown}, but the inputs are {list(example)}.")
+    row = _tensors(module, {name: _array(rows)[:1] for name, rows in example.items()})
+    sizes = {n: {axis + 1: torch.export.Dim.DYNAMIC for axis in free.get(n, ())} for n in row}
+    with _evaluating(module), tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # About PyTorch's own insides.
+        try:
+            names = list(_results(module(**row)))
+        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+            raise ModelError(f"{failure}: it fails on the first example row. {error}") from error
+        if outputs is not None and len(outputs) != len(names):
+            raise ModelError(f"{failure}: it has {len(names)} outputs, not {len(outputs)}.")
+        try:
+            program = torch.onnx.export(
+                module,
+                kwargs=row,
+                input_names=list(row),
+                output_names=list(outputs or names),
+                dynamic_shapes=sizes if free else None,
+                dynamo=True,
+                verbose=False,
+            )
+        except ImportError as error:
+            raise ModelError(f"{failure}: it needs {error.name}. Install bigops[torch].") from None
+        except torch.onnx.OnnxExporterError as error:
+            raise ModelError(
+                f"{failure}: PyTorch cannot export it. A branch on a tensor's value needs "
+                f"torch.cond. {str(error.__cause__ or error)[:1000]}"
+            ) from error
+        # A file, since a model in memory cannot be larger than 2 GiB.
+        program.save(path := Path(folder, "model.onnx"))
+        return import_onnx(path)
+
+
+@contextmanager
+def _evaluating(module: Any) -> Iterator[None]:
+    """Without dropout or gradients, and back to each part's own mode afterwards."""
+    import torch
+
+    modes = [(part, part.training) for part in module.modules()]
+    try:
+        with torch.no_grad():
+            module.eval()
+            yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def _named(module: Any, example: Any) -> dict[str, Array]:
+    if not hasattr(module, "forward"):
+        raise ModelError(f"Cannot import a {type(module).__name__}. Pass a torch.nn.Module.")
+    parameters = inspect.signature(module.forward).parameters
+    if isinstance(example, Mapping):
+        given = dict(example)
+    else:
+        arrays = example if isinstance(example, tuple) else (example,)
+        if len(arrays) > len(parameters):
+            raise ModelError(f"The module takes {list(parameters)}, not {len(arrays)} inputs.")
+        given = dict(zip(parameters, arrays, strict=False))
+    # The exporter names its inputs in the order of the arguments.
+    order = [*(name for name in parameters if name in given), *given]
+    return {name: _array(given[name]) for name in order}
+
+
+def _array(data: Any) -> Array:
+    array = np.asarray(data.detach().cpu() if hasattr(data, "detach") else data)
+    if array.dtype.kind not in "biuf" or not array.ndim or not len(array):
+        raise ModelError(
+            "A PyTorch module's inputs and outputs must be numbers with the rows on the first "
+            f"axis, but one is {array.dtype}{list(array.shape)}."
+        )
+    return array
+
+
+def _tensors(module: Any, rows: Mapping[str, Array]) -> dict[str, Any]:
+    """The rows on the module's device, with floats in the dtype of its weights."""
+    import torch
+
+    like = next((p for p in module.parameters() if p.is_floating_point()), torch.zeros(()))
+    return {
+        name: torch.tensor(
+            np.ascontiguousarray(array),
+            dtype=like.dtype if array.dtype.kind == "f" else None,
+            device=like.device,
+        )
+        for name, array in rows.items()
+    }
+
+
+def _results(returned: Any, name: str = "") -> dict[str, Any]:
+    """The tensors of a nest, in order, each under a name."""
+    if hasattr(returned, "_asdict"):
+        returned = returned._asdict()
+    if isinstance(returned, Mapping):
+        parts = {f"{name}_{key}" if name else str(key): part for key, part in returned.items()}
+    elif isinstance(returned, tuple | list):
+        parts = {f"{name or 'output'}_{i}": part for i, part in enumerate(returned)}
+    else:
+        return {} if returned is None else {name or "output": returned}
+    return {key: leaf for own, part in parts.items() for key, leaf in _results(part, own).items()}
