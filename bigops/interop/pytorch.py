@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from bigops.core.types import Array
 from bigops.interop.onnx import import_onnx
 from bigops.modules import Graph
 
-_CHECKED_ROWS = 64
+_CHECKED_ROWS: Final = 64
 
 
 def from_object(
@@ -33,7 +33,9 @@ def from_object(
             "Pass example=rows, with the rows on the first axis."
         )
     rows = {name: array[:_CHECKED_ROWS] for name, array in _named(model, example).items()}
-    graph = export(model, rows, ragged=ragged, outputs=outputs)
+    with tempfile.TemporaryDirectory() as folder:
+        write_onnx(model, rows, path := Path(folder, "model.onnx"), ragged=ragged, outputs=outputs)
+        graph = import_onnx(path)
     with _evaluating(model):
         tensors = _tensors(model, rows)
         expected = _results(model(**tensors))
@@ -52,14 +54,15 @@ def from_object(
     return graph
 
 
-def export(
+def write_onnx(
     module: Any,
     example: Mapping[str, Any],
+    path: Path,
     *,
     ragged: Mapping[str, Sequence[int]] | None = None,
     outputs: Sequence[str] | None = None,
-) -> Graph:
-    """The graph of a module in evaluation mode, traced on the first of the `example` rows.
+) -> None:
+    """Export a module in evaluation mode, for any number of rows.
 
     example: by the names of `forward`'s arguments, which become the graph's inputs.
     ragged: for an input, the axes of one row whose size may vary.
@@ -70,14 +73,16 @@ def export(
     failure, free = f"Cannot import the {type(module).__name__}", ragged or {}
     if unknown := sorted(free.keys() - example.keys()):
         raise ModelError(f"{failure}: ragged names {unknown}, but the inputs are {list(example)}.")
-    row = _tensors(module, {name: _array(rows)[:1] for name, rows in example.items()})
-    sizes = {n: {axis + 1: torch.export.Dim.DYNAMIC for axis in free.get(n, ())} for n in row}
-    with _evaluating(module), tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+    # Two rows, since PyTorch takes a size of 1 to be fixed.
+    row = _tensors(module, {name: _array(rows)[[0, -1]] for name, rows in example.items()})
+    kinds = torch.export.Dim
+    sizes = {n: {0: kinds.AUTO} | {i + 1: kinds.DYNAMIC for i in free.get(n, ())} for n in row}
+    with _evaluating(module), warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # About PyTorch's own insides.
         try:
             names = list(_results(module(**row)))
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise ModelError(f"{failure}: it fails on the first example row. {error}") from error
+            raise ModelError(f"{failure}: it fails on the example. {error}") from error
         if outputs is not None and len(outputs) != len(names):
             raise ModelError(f"{failure}: it has {len(names)} outputs, not {len(outputs)}.")
         try:
@@ -86,7 +91,7 @@ def export(
                 kwargs=row,
                 input_names=list(row),
                 output_names=list(outputs or names),
-                dynamic_shapes=sizes if free else None,
+                dynamic_shapes=sizes,
                 dynamo=True,
                 verbose=False,
             )
@@ -97,9 +102,7 @@ def export(
                 f"{failure}: PyTorch cannot export it. A branch on a tensor's value needs "
                 f"torch.cond. {str(error.__cause__ or error)[:1000]}"
             ) from error
-        # A file, since a model in memory cannot be larger than 2 GiB.
-        program.save(path := Path(folder, "model.onnx"))
-        return import_onnx(path)
+    program.save(path)  # The weights go beside it only if they exceed 2 GiB.
 
 
 @contextmanager
