@@ -53,7 +53,9 @@ class _Explainer:
         kernel = kernel_for(module_text("forest_shap_kernel"), signature)
         # Paid ahead, since NumPy could take minutes over the first batch.
         kernel.pay(_NUMPY_SECONDS * len(x) * len(self._node.attrs["share"]))
-        return [kernel.function(np.ascontiguousarray(x), *self._tables)] if kernel.function else None
+        return (
+            [kernel.function(np.ascontiguousarray(x), *self._tables)] if kernel.function else None
+        )
 
 
 BACKEND: Final = Backend(
