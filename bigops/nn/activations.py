@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.modules import Module
 
@@ -43,7 +43,7 @@ class ReLU(Module):
     """
 
     def build(self, x: Value) -> Value:
-        return F.relu(x)
+        return fn.relu(x)
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ReLU6(Module):
     """`x` limited to [0, 6]."""
 
     def build(self, x: Value) -> Value:
-        return F.minimum(6, F.relu(x), ties="first")
+        return fn.minimum(6, fn.relu(x), ties="first")
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class LeakyReLU(Module):
     negative_slope: float = 0.01
 
     def build(self, x: Value) -> Value:
-        return F.where(x > 0, x, x * self.negative_slope)
+        return fn.where(x > 0, x, x * self.negative_slope)
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class ELU(Module):
 
     def build(self, x: Value) -> Value:
         # Without the bound, a large x would overflow and put NaN into the gradient.
-        return F.where(x > 0, x, self.alpha * F.expm1(F.clip(x, max=0)))
+        return fn.where(x > 0, x, self.alpha * fn.expm1(fn.clip(x, max=0)))
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class GELU(Module):
     """`x` times the standard normal distribution function of `x`."""
 
     def build(self, x: Value) -> Value:
-        return x * 0.5 * (1 + F.erf(x / math.sqrt(2)))
+        return x * 0.5 * (1 + fn.erf(x / math.sqrt(2)))
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class SoftPlus(Module):
     beta: float = 1.0
 
     def build(self, x: Value) -> Value:
-        return F.softplus(x) if self.beta == 1 else F.softplus(x * self.beta) / self.beta
+        return fn.softplus(x) if self.beta == 1 else fn.softplus(x * self.beta) / self.beta
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Tanh(Module):
     """The hyperbolic tangent."""
 
     def build(self, x: Value) -> Value:
-        return F.tanh(x)
+        return fn.tanh(x)
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Sigmoid(Module):
     """``1 / (1 + exp(-x))``."""
 
     def build(self, x: Value) -> Value:
-        return F.sigmoid(x)
+        return fn.sigmoid(x)
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ class SoftMax(Module):
     axis: int = -1
 
     def build(self, x: Value) -> Value:
-        return F.softmax(x, self.axis)
+        return fn.softmax(x, self.axis)
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ class LogSoftMax(Module):
     axis: int = -1
 
     def build(self, x: Value) -> Value:
-        return F.log_softmax(x, self.axis)
+        return fn.log_softmax(x, self.axis)
 
 
 Softmax, LogSoftmax = SoftMax, LogSoftMax

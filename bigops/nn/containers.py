@@ -11,19 +11,19 @@ from bigops.nn.tables import JoinTable, table_of
 
 __all__ = ["Concat", "ConcatTable", "MapTable", "ParallelTable", "Sequential"]
 
-Step = Callable[..., Any]
+Child = Callable[..., Any]
 _Self = TypeVar("_Self", bound="Container")
 
 
 class Container(Module):
     """Children in order: modules, or functions of one value or Table."""
 
-    def __init__(self, *modules: Step) -> None:
-        self.modules: list[Step] = []
+    def __init__(self, *modules: Child) -> None:
+        self.modules: list[Child] = []
         for module in modules:
             self.add(module)
 
-    def add(self: _Self, module: Step) -> _Self:
+    def add(self: _Self, module: Child) -> _Self:
         """Append a child, and return this container."""
         if isinstance(module, type) or not callable(module):
             raise GraphError(
@@ -36,16 +36,16 @@ class Container(Module):
     def __len__(self) -> int:
         return len(self.modules)
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Iterator[Child]:
         return iter(self.modules)
 
-    def __getitem__(self, index: int) -> Step:
+    def __getitem__(self, index: int) -> Child:
         return self.modules[index]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self.modules))})"
 
-    def _children(self) -> list[Step]:
+    def _children(self) -> list[Child]:
         if not self.modules:
             raise GraphError("has no children. Pass them to the constructor, or to add.")
         return self.modules
@@ -75,7 +75,7 @@ class ConcatTable(Container):
 class Concat(ConcatTable):
     """Each child's result on the same input, joined along `dimension`."""
 
-    def __init__(self, dimension: int, *modules: Step) -> None:
+    def __init__(self, dimension: int, *modules: Child) -> None:
         if callable(dimension):
             raise GraphError("Concat: the first argument is the axis, as in Concat(0, a, b).")
         super().__init__(*modules)

@@ -1,7 +1,8 @@
 """The layers that networks are built from.
 
 Weights are ``bo.Parameter`` values, or constants with ``trainable=False``. They start from `seed`,
-or from the arrays given. `bias` is such an array, or whether to have one.
+or from the arrays given. `bias` is such an array, or whether to have one. A layer called `name` has
+the weights ``name.weight`` and ``name.bias`` in ``graph.parameters``.
 """
 
 from __future__ import annotations
@@ -14,10 +15,11 @@ from typing import Any, ClassVar, Final
 
 import numpy as np
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import Parameter, constant
+from bigops.core.options import check_flag_fields, check_flags
 from bigops.core.types import FLOAT, Array, same_dtype, show_shape
 from bigops.functional import windows
 from bigops.functional.windows import Pads, Steps
@@ -42,6 +44,7 @@ __all__ = [
     "MaxPool3D",
 ]
 
+_DRAWN_AT_ONCE: Final = 1 << 16
 # Layers without a seed are numbered as they are made, so a program starts alike on every run.
 _unseeded: Final = itertools.count()
 
@@ -53,7 +56,12 @@ def _generator(seed: int | None) -> np.random.Generator:
 def _glorot(shape: tuple[int, ...], fans: int, rng: np.random.Generator) -> Array:
     """Uniform weights that keep the scale of activations. `fans` is fan-in plus fan-out."""
     limit = math.sqrt(6 / fans)
-    return rng.uniform(-limit, limit, shape).astype(np.float32)
+    weights = np.empty(math.prod(shape), np.float32)
+    for start in range(0, weights.size, _DRAWN_AT_ONCE):  # NumPy draws them as float64.
+        part = weights[start : start + _DRAWN_AT_ONCE]
+        part[:] = rng.uniform(-limit, limit, part.size)
+    weights.flags.writeable = False  # So that a large table is not copied.
+    return weights.reshape(shape)
 
 
 def _check_sizes(layer: Module, **sizes: Any) -> None:
@@ -65,8 +73,11 @@ def _check_sizes(layer: Module, **sizes: Any) -> None:
 class Layer(Module):
     """A module with weights. They are cast to the float dtype of each input it meets."""
 
-    def __init__(self, trainable: bool) -> None:
-        self.trainable = trainable
+    def __init__(self, trainable: bool, name: str | None = None) -> None:
+        check_flags(trainable=trainable)
+        if name is not None and not (isinstance(name, str) and name):
+            raise GraphError(f"A layer's name is a string that is not empty, but got {name!r}.")
+        self.trainable, self._prefix = trainable, name or type(self).__name__.lower()
 
     def _weight(self, name: str, given: Any, default: Array) -> Value:
         array = default if given is None else np.asarray(given)
@@ -76,7 +87,7 @@ class Layer(Module):
                 f"but has {show_shape(array.shape)}."
             )
         dtype = array.dtype if array.dtype.kind == "f" else np.float32
-        return Parameter(array, dtype) if self.trainable else constant(array, dtype)
+        return (Parameter if self.trainable else constant)(array, dtype, f"{self._prefix}.{name}")
 
     def _bias(self, given: Any, size: int) -> Value | None:
         if given is False or given is None:
@@ -85,7 +96,7 @@ class Layer(Module):
 
 
 def _like(weight: Value, x: Value) -> Value:
-    return F.cast(weight, same_dtype(x.type, among=FLOAT))
+    return fn.cast(weight, same_dtype(x.type, among=FLOAT))
 
 
 class Linear(Layer):
@@ -104,8 +115,9 @@ class Linear(Layer):
         weight: Any = None,
         seed: int | None = None,
         trainable: bool = True,
+        name: str | None = None,
     ) -> None:
-        super().__init__(trainable)
+        super().__init__(trainable, name)
         _check_sizes(self, input_size=input_size, output_size=output_size)
         start = _glorot((input_size, output_size), input_size + output_size, _generator(seed))
         self.weight = self._weight("weight", weight, start)
@@ -140,8 +152,9 @@ class _Conv(Layer):
         weight: Any = None,
         seed: int | None = None,
         trainable: bool = True,
+        name: str | None = None,
     ) -> None:
-        super().__init__(trainable)
+        super().__init__(trainable, name)
         _check_sizes(self, in_channels=in_channels, out_channels=out_channels, groups=groups)
         if in_channels % groups or out_channels % groups:
             raise GraphError(f"groups={groups} must divide {in_channels} and {out_channels}.")
@@ -187,6 +200,9 @@ class _Pool(Module):
     ceil_mode: bool = False
     rank: ClassVar[int]
     largest: ClassVar[bool]
+
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
 
     def build(self, x: Value) -> Value:
         pool: Any = windows.max_pool if self.largest else windows.avg_pool
@@ -235,7 +251,7 @@ class Flatten(Module):
     """All of a row's elements as one vector."""
 
     def build(self, x: Value) -> Value:
-        return F.reshape(x, (-1,))
+        return fn.reshape(x, (-1,))
 
 
 class Embedding(Layer):
@@ -253,14 +269,15 @@ class Embedding(Layer):
         weight: Any = None,
         seed: int | None = None,
         trainable: bool = True,
+        name: str | None = None,
     ) -> None:
-        super().__init__(trainable)
+        super().__init__(trainable, name)
         _check_sizes(self, count=count, size=size)
         start = _glorot((count, size), 2 * size, _generator(seed))
         self.weight = self._weight("weight", weight, start)
 
     def build(self, ids: Value) -> Value:
-        return F.take(self.weight, F.check(ids, ids >= 0, "Embedding: an id is negative."))
+        return fn.take(self.weight, fn.check(ids, ids >= 0, "Embedding: an id is negative."))
 
 
 @dataclass(frozen=True)
@@ -274,8 +291,10 @@ class Dropout(Module):
 
 
 class _Norm(Layer):
-    def __init__(self, size: int, eps: float, weight: Any, bias: Any, trainable: bool) -> None:
-        super().__init__(trainable)
+    def __init__(
+        self, size: int, eps: float, weight: Any, bias: Any, trainable: bool, name: str | None
+    ) -> None:
+        super().__init__(trainable, name)
         _check_sizes(self, size=size)
         self.size, self.eps = size, eps
         self.weight = self._weight("weight", weight, np.ones(size, np.float32))
@@ -283,11 +302,11 @@ class _Norm(Layer):
 
     def _scaled(self, centred: Value, variance: Value) -> Value:
         """The normalised last axis."""
-        y = centred * (_like(self.weight, centred) / F.sqrt(variance + self.eps))
+        y = centred * (_like(self.weight, centred) / fn.sqrt(variance + self.eps))
         return y if self.bias is None else y + _like(self.bias, y)
 
     def _sized(self, x: Value) -> Value:
-        return F.ensure_shape(x, (*x.shape[:-1], self.size))
+        return fn.ensure_shape(x, (*x.shape[:-1], self.size))
 
 
 class LayerNorm(_Norm):
@@ -301,12 +320,13 @@ class LayerNorm(_Norm):
         weight: Any = None,
         bias: Any = True,
         trainable: bool = True,
+        name: str | None = None,
     ) -> None:
-        super().__init__(size, eps, weight, bias, trainable)
+        super().__init__(size, eps, weight, bias, trainable, name)
 
     def build(self, x: Value) -> Value:
-        centred = self._sized(x) - F.mean(x, -1, keepdims=True)
-        return self._scaled(centred, F.mean(F.square(centred), -1, keepdims=True))
+        centred = self._sized(x) - fn.mean(x, -1, keepdims=True)
+        return self._scaled(centred, fn.mean(fn.square(centred), -1, keepdims=True))
 
 
 class BatchNorm(_Norm):
@@ -327,19 +347,20 @@ class BatchNorm(_Norm):
         mean: Any = 0.0,
         variance: Any = 1.0,
         trainable: bool = True,
+        name: str | None = None,
     ) -> None:
-        super().__init__(size, eps, weight, bias, trainable)
+        super().__init__(size, eps, weight, bias, trainable, name)
         self.axis, self.mean, self.variance = axis, mean, variance
 
     def build(self, x: Value) -> Value:
-        x = self._sized(F.moveaxis(x, self.axis, -1))
+        x = self._sized(fn.moveaxis(x, self.axis, -1))
         centred = x - self._statistic(self.mean, x)
-        variance = self._statistic(self.variance, F.square(centred))
-        return F.moveaxis(self._scaled(centred, variance), -1, self.axis)
+        variance = self._statistic(self.variance, fn.square(centred))
+        return fn.moveaxis(self._scaled(centred, variance), -1, self.axis)
 
     def _statistic(self, given: Any, of: Value) -> Value:
-        stored = F.broadcast_to(_like(constant(given), of), self.size)
+        stored = fn.broadcast_to(_like(constant(given), of), self.size)
         if not self.trainable:
             return stored
-        own = F.mean(of, range(of.ndim - 1)) if of.ndim > 1 else of
+        own = fn.mean(of, range(of.ndim - 1)) if of.ndim > 1 else of
         return in_training(stored, own, role="statistic")

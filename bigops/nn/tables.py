@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, ClassVar
 
-from bigops import functional as f
+from bigops import functional as fn
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import as_values
+from bigops.core.options import check_flag_fields
 from bigops.core.table import Key, Table
 from bigops.core.types import normalise_axis
 from bigops.functional.statistics import widened
@@ -64,7 +65,7 @@ class _Fold(Module):
 class CAddTable(_Fold):
     """The elementwise sum of all entries."""
 
-    combine = f.add
+    combine = fn.add
 
 
 class CAveTable(CAddTable):
@@ -78,19 +79,19 @@ class CAveTable(CAddTable):
 class CMulTable(_Fold):
     """The elementwise product of all entries."""
 
-    combine = f.multiply
+    combine = fn.multiply
 
 
 class CMaxTable(_Fold):
     """The elementwise largest of all entries. At a tie the first gets the gradient."""
 
-    combine = partial(f.maximum, ties="first")
+    combine = partial(fn.maximum, ties="first")
 
 
 class CMinTable(_Fold):
     """The elementwise smallest of all entries. At a tie the first gets the gradient."""
 
-    combine = partial(f.minimum, ties="first")
+    combine = partial(fn.minimum, ties="first")
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class JoinTable(Module):
     n_input_dims: int = -1
 
     def build(self, first: Value, *others: Value) -> Value:
-        return f.concat([first, *others], _axis(self.dimension, self.n_input_dims, first))
+        return fn.concat([first, *others], _axis(self.dimension, self.n_input_dims, first))
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Pack(Module):
     dimension: int
 
     def build(self, first: Value, *others: Value) -> Value:
-        return f.stack([first, *others], self.dimension)
+        return fn.stack([first, *others], self.dimension)
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,9 @@ class SplitTable(Module):
     dimension: int
     n_input_dims: int = -1
     keep_dim: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
 
     def build(self, x: Value) -> Table:
         axis = _axis(self.dimension, self.n_input_dims, x)
@@ -195,7 +199,7 @@ class DotProduct(Module):
     """``sum(x * y)`` along the last axis."""
 
     def build(self, x: Value, y: Value) -> Value:
-        return f.sum(x * y, -1)
+        return fn.sum(x * y, -1)
 
 
 @dataclass(frozen=True)
@@ -204,18 +208,18 @@ class CosineDistance(Module):
 
     def build(self, x: Value, y: Value) -> Value:
         x, y = (v / _length(v) for v in as_values(x, y))
-        return f.sum(x * y, -1)
+        return fn.sum(x * y, -1)
 
 
 def _length(x: Value) -> Value:
-    squares = f.sum(x * x, -1, keepdims=True)
-    return f.sqrt(f.where(squares == 0, 1, squares))
+    squares = fn.sum(x * x, -1, keepdims=True)
+    return fn.sqrt(fn.where(squares == 0, 1, squares))
 
 
 def _matrix(x: Value, transposed: bool) -> Value:
     if x.ndim < 2:
         raise GraphError(f"takes a matrix, but got {x.type}. Use @ for vectors.")
-    return f.matrix_transpose(x) if transposed else x
+    return fn.matrix_transpose(x) if transposed else x
 
 
 @dataclass(frozen=True)
@@ -224,6 +228,9 @@ class MM(Module):
 
     trans_a: bool = False
     trans_b: bool = False
+
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
 
     def build(self, a: Value, b: Value) -> Value:
         a, b = as_values(a, b)
@@ -236,6 +243,9 @@ class MV(Module):
 
     trans: bool = False
 
+    def __post_init__(self) -> None:
+        check_flag_fields(self)
+
     def build(self, matrix: Value, vector: Value) -> Value:
         matrix, vector = as_values(matrix, vector)
-        return f.squeeze(_matrix(matrix, self.trans) @ f.expand_dims(vector, -1), -1)
+        return fn.squeeze(_matrix(matrix, self.trans) @ fn.expand_dims(vector, -1), -1)

@@ -157,7 +157,7 @@ class Epoch:
                 gradient = self.layout.join([_total(g, batch.size) for g in gradients])
                 with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
                     self.optimizer.step(weights, gradient / rows, state)
-        totals = [loss, *(array.astype(np.float64) * count for array in (weights, *state))]
+        totals = [loss, *(array * array.dtype.type(count) for array in (weights, *state))]
         return [Summary("sum", count, total) for total in totals]
 
     def _batches(self, window: Sequence[Block], rng: np.random.Generator) -> Iterator[Block]:

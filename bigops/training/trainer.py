@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -26,6 +27,15 @@ def _mean(summary: Summary, what: str) -> Any:
     if not summary.count:
         raise BigOpsError(f"Every {what} row has a null loss: its features or label are null.")
     return summary.total / summary.count
+
+
+def _warn_of_skipped(counted: int, rows: PackedRows, what: str) -> None:
+    if 0 < counted < rows.count:
+        warnings.warn(
+            f"fit skips {rows.count - counted:,} of the {rows.count:,} {what} rows, whose loss is "
+            "null: a feature or the label is null, or the row is bad. Fill or drop them first.",
+            stacklevel=2,
+        )
 
 
 @dataclass
@@ -64,7 +74,9 @@ class Trainer:
             else:
                 arrays = [progress.weights, *progress.state]
                 task = Epoch(epoch, seed, batch_size, optimizer, self.model.layout, arrays)
-                loss, *means = (_mean(s, "training") for s in self.rows.run(task, self._objective))
+                sums = self.rows.run(task, self._objective)
+                _warn_of_skipped(sums[0].count, self.rows, "training")
+                loss, *means = (_mean(s, "training") for s in sums)
                 for array, mean in zip(arrays, means, strict=True):
                     array[...] = mean
             self._check_finite(loss, progress.weights)
@@ -123,6 +135,7 @@ class Trainer:
         layout, function = self.model.layout, self._objective
         shared = [*layout.split(weights), np.array(epoch)]
         losses, *sums = self.rows.summarise(function, ["sum"] * len(function.results), shared)
+        _warn_of_skipped(losses.count, self.rows, "training")
         return _mean(losses, "training"), layout.join([s.total for s in sums]) / losses.count
 
     def _end_epoch(self, loss: float) -> None:
@@ -133,6 +146,7 @@ class Trainer:
                 *self.statistics(progress.weights),
             ]
             sums = self.validation.summarise(self._validation, ["sum"] * len(self.measures), shared)
+            _warn_of_skipped(sums[0].count, self.validation, "validation")
             found.update(zip(self.measures, (_mean(s, "validation") for s in sums), strict=True))
             if not math.isfinite(found["validation_loss"]):
                 raise BigOpsError(

@@ -15,6 +15,7 @@ from sklearn.datasets import load_digits
 import bigops as bo
 from bigops import nn
 from bigops.optim import LBFGS, SGD, Adam
+from tests.storage.remote import mounted
 
 X = bo.Input("x", "float64")
 
@@ -120,7 +121,9 @@ def test_minibatches_see_dataset_values_of_all_rows_and_skip_null_and_bad_rows(s
     def loss(y, label):
         return (y - bo.check(label, label < 10, "too large")) ** 2
 
-    trained = bo.fit(graph, df, loss, optimizer=SGD(0.25), epochs=1, batch_size=1, on_error="null")
+    options = {"optimizer": SGD(0.25), "epochs": 1, "batch_size": 1, "on_error": "null"}
+    with pytest.warns(UserWarning, match="skips 3 of the 5 training rows"):
+        trained = bo.fit(graph, df, loss, **options)
     assert trained.run({"x": [-1, 1]})["y"].tolist() == [-1.5, 1.5]
 
 
@@ -168,6 +171,7 @@ def test_training_stops_with_the_cause_and_leaves_nothing_cached(spark, change, 
         ({"epochs": 1.5}, "positive integer"),
         ({"optimizer": Adam}, "is not one"),
         ({"optimizer": LBFGS(), "batch_size": 8}, "exact gradient"),
+        ({"train_constants": ["head"]}, "train_constants is True or False"),
         ({"metrics": ["mae"]}, "Pass validation"),
     ],
 )
@@ -233,3 +237,26 @@ def test_a_killed_worker_and_then_a_killed_driver_leave_the_result_unchanged(spa
         assert len(json.loads(saved["header"].item())["history"]["loss"]) == 2
     resumed, whole = noisy_fit(spark, checkpoint=tmp_path), noisy_fit(spark)
     assert (slope(resumed), resumed.history) == (slope(whole), whole.history)
+
+
+def test_a_checkpoint_goes_to_any_path_that_spark_reaches(spark, tmp_path):
+    options = {"df": points(spark, [1]), "optimizer": SGD(0.25)}
+    bo.fit(line(), epochs=1, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
+    assert (tmp_path / "run.npz").is_file()
+    resumed = bo.fit(
+        line(9.0), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options
+    )
+    assert slope(resumed) == 1.5
+
+
+def test_an_epochs_results_are_no_larger_than_the_weights_and_their_state(spark):
+    x = bo.Input("x", "float32", 250)
+    graph = bo.Graph([x], {"y": nn.Linear(250, 250)(x)})  # With Adam's state, 0.75 MB.
+    df = spark.range(0, 40, 1, 4).select(F.array_repeat(F.lit(1.0), 250).alias("x"))
+    settings = spark.sparkContext._jsc.sc().conf()
+    settings.set("spark.driver.maxResultSize", "3500k")
+    try:
+        trained = bo.fit(graph, df, label="x", epochs=1, batch_size=5)
+    finally:
+        settings.remove("spark.driver.maxResultSize")
+    assert trained.history.epochs == 1
