@@ -11,8 +11,9 @@ from bigops.core.errors import BigOpsError
 _EXTRAS: Final = {
     "PIL": "images",
     "huggingface_hub": "hub",
+    "safetensors": "hub",
     "tokenizers": "text",
-    "transformers": "torch",
+    **dict.fromkeys(("onnxscript", "torch", "transformers"), "torch"),
 }
 
 

@@ -1,0 +1,5 @@
+"""Hugging Face models, from raw text or image files to embeddings or labels."""
+
+from bigops.interop.huggingface.importer import from_hub, from_path
+
+__all__ = ["from_hub", "from_path"]

@@ -1,0 +1,92 @@
+"""Exporting a transformers model to ONNX. This module needs the extra `torch`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from bigops.core.errors import ModelError
+from bigops.core.types import Array, Shape
+from bigops.interop.pytorch import write_onnx
+
+
+class _OneOutput(torch.nn.Module):
+    """The model without its other outputs. No row is ever padded, so it needs no mask."""
+
+    def __init__(self, model: Any, output: str) -> None:
+        super().__init__()
+        self.model, self.output = model, output
+
+    def forward(
+        self, input_ids: Any = None, token_type_ids: Any = None, pixel_values: Any = None
+    ) -> Any:
+        given = {"input_ids": input_ids, "token_type_ids": token_type_ids}
+        given = {**given, "pixel_values": pixel_values}
+        found = self.model(**{name: x for name, x in given.items() if x is not None})
+        return found[self.output]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Without transformers' report on the weights, which are checked here."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
+
+
+def _opened(folder: Path, auto_class: str) -> tuple[Any, bool]:
+    """The model, and whether the folder has the weights of its pooler."""
+    safe = {"trust_remote_code": False, "local_files_only": True}
+    config = transformers.AutoConfig.from_pretrained(folder, **safe)
+    config.use_cache, config.return_dict = False, True
+    if getattr(config, "pad_token_id", 0) is None:
+        config.pad_token_id = -1  # A decoder's classifier takes no batch without one.
+    # The settings could otherwise name a kernel on the hub for the attention.
+    model, report = getattr(transformers, auto_class).from_pretrained(
+        folder, config=config, attn_implementation="eager", output_loading_info=True, **safe
+    )
+    missing = sorted(report["missing_keys"])
+    if needed := [name for name in missing if not name.startswith("pooler.")]:
+        raise ModelError(
+            f"it lacks {len(needed)} of the weights of {type(model).__name__}, such as "
+            f"{needed[0]}, which would be left random. Save it with save_pretrained."
+        )
+    return model.float().eval(), not missing
+
+
+def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
+    rng = np.random.default_rng(0)
+    if "pixel_values" in shapes:
+        shape: Any = shapes["pixel_values"]
+        return {"pixel_values": rng.standard_normal((2, *shape), np.float32)}
+    ids = rng.integers(4, min(model.config.vocab_size, 1000), (2, 7))
+    ids[:, -1] = np.ravel(getattr(model.config, "eos_token_id", None) or 3)[0]  # BART reads there.
+    taken = inspect.signature(model.forward).parameters
+    typed = "token_type_ids" in shapes and "token_type_ids" in taken
+    typed = typed and getattr(model.config, "type_vocab_size", 0) > 1
+    return {"input_ids": ids, **({"token_type_ids": np.zeros_like(ids)} if typed else {})}
+
+
+def write_network(folder: Path, auto_class: str, shapes: Mapping[str, Shape], target: Path) -> None:
+    """Write the model that `auto_class` opens, for those inputs of `shapes` that it needs."""
+    with _quiet():
+        model, has_pooler = _opened(folder, auto_class)
+        example = _example(model, shapes)
+        with torch.no_grad():
+            found = model(**{name: torch.from_numpy(x) for name, x in example.items()})
+        pooled = ["pooler_output"] * (has_pooler and "pixel_values" in example)
+        output = next(name for name in ("logits", *pooled, "last_hidden_state") if name in found)
+        ragged = {name: [0] for name in example if None in shapes[name]}
+        write_onnx(
+            _OneOutput(model, output).eval(), example, target, ragged=ragged, outputs=[output]
+        )

@@ -1,0 +1,134 @@
+"""A model's files, on the disk or on the hub, and the cache of what is made from them."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Final
+
+from bigops.backends.fused.kernels import cache_folder
+from bigops.core.errors import ModelError
+from bigops.primitives.extras import extra
+
+_SETTINGS: Final = ("*config*.json", "modules.json")
+_MAX_SETTINGS_BYTES: Final = 16 << 20
+_WEIGHTS: Final = ("model.safetensors", "model.safetensors.index.json")
+_PICKLED: Final = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A folder inside a model. From the hub, a file is downloaded when it is asked for."""
+
+    root: Path
+    trust: bool
+    repository: str | None = None
+    inner: PurePosixPath = PurePosixPath()  # noqa: RUF009
+
+    @staticmethod
+    def on_hub(address: str, trust: bool) -> Folder:
+        repository, _, revision = address.removeprefix("hf://").rstrip("/").partition("@")
+        return Folder(_download(repository, revision or None, _SETTINGS), trust, repository)
+
+    def under(self, name: str) -> Folder:
+        return replace(self, inner=self._relative(name))
+
+    def _relative(self, name: str) -> PurePosixPath:
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or "\\" in name:
+            raise ModelError(f"the path {name!r} leads out of the model's folder.")
+        return self.inner / path
+
+    def existing(self, *names: str) -> list[Path]:
+        """Those of the named files that the model has."""
+        paths = [self._relative(name) for name in names]
+        absent = [glob.escape(str(path)) for path in paths if not (self.root / path).is_file()]
+        if self.repository and absent:
+            _download(self.repository, self.root.name, absent)  # A snapshot is named by its commit.
+        return [self.root / path for path in paths if (self.root / path).is_file()]
+
+    def first(self, *names: str) -> Path | None:
+        """The first of the named files that the model has. The later ones are not downloaded."""
+        return next((file for name in names for file in self.existing(name)), None)
+
+    def settings(self, name: str, default: Any = None) -> Any:
+        """The content of a JSON file of settings, or else `default`, or else no settings."""
+        file = self.root / self._relative(name)
+        if not file.is_file():
+            return {} if default is None else default
+        if file.stat().st_size > _MAX_SETTINGS_BYTES:
+            raise ModelError(f"its {name} is past the limit of {_MAX_SETTINGS_BYTES >> 20} MiB.")
+        try:
+            return json.loads(file.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise ModelError(f"its {name} is damaged: {error}. Copy it again.") from None
+
+    def weights(self) -> list[Path]:
+        """PyTorch's weights: one file, or an index and its shards. Pickles need trust."""
+        first = self.first(*_WEIGHTS, *(_PICKLED if self.trust else ()))
+        if first is None:
+            advice = (
+                "Check that the copy is whole."
+                if self.trust
+                else "A pytorch_model.bin is a pickle: if you trust its maker, pass trust=True, "
+                "or --trust on the command line."
+            )
+            raise ModelError(f"it has no {self.inner / _WEIGHTS[0]}. {advice}")
+        if first.suffix != ".json":
+            return [first]
+        names = sorted(set(self.settings(first.name)["weight_map"].values()))
+        if not self.trust and not all(name.endswith(".safetensors") for name in names):
+            raise ModelError(f"its {first.name} lists pickles, which need trust=True.")
+        if len(shards := self.existing(*names)) < len(names):
+            raise ModelError(f"it lacks files that {first.name} lists. Copy it again.")
+        return [first, *shards]
+
+
+def _download(repository: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    hub = extra("huggingface_hub")
+    try:
+        return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
+    except (OSError, ValueError) as error:
+        said = " ".join(str(error).split())[:300]
+        raise ModelError(
+            f"the hub does not give it ({type(error).__name__}: {said}). Check the name, which is "
+            "hf://owner/name or hf://owner/name@revision, and the network. "
+            "A private model needs HF_TOKEN."
+        ) from None
+
+
+@contextmanager
+def cached(
+    sources: Sequence[Path], name: str, recipe: str, make: Callable[[Path, Path], None]
+) -> Iterator[Path]:
+    """The file that ``make(folder, target)`` writes, kept for as long as nothing changes.
+
+    That folder holds the `sources` alone, so nothing else can bear on the result, or be run.
+    """
+    digest = hashlib.sha256(recipe.encode())
+    for source in sources:
+        digest.update(f"\0{source.name}\0{source.stat().st_size}\0".encode())
+        with source.open("rb") as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+    home = cache_folder()
+    with tempfile.TemporaryDirectory(prefix="export-", dir=home) as scratch:
+        kept = Path(home or scratch, "pretrained", digest.hexdigest()[:32])
+        if not (kept / name).is_file():
+            given, made = Path(scratch, "given"), Path(scratch, "made")
+            for folder in (given, made, kept):
+                folder.mkdir(parents=True, exist_ok=True)
+            for source in sources:
+                (given / source.name).symlink_to(source.absolute())
+            make(given, made / name)
+            # The named file comes last, after any weights that lie beside it.
+            for file in sorted(made.iterdir(), key=lambda file: file.name == name):
+                os.replace(file, kept / file.name)
+        yield kept / name
