@@ -49,7 +49,7 @@ def apply_network(
 
         write_network(given, auto_class, shapes, target)
 
-    sources = [*folder.existing("config.json", "tokenizer_config.json"), *folder.weights()]
+    sources = [*folder.existing("config.json"), *folder.weights()]
     with cached(sources, "model.onnx", f"{_EXPORT_VERSION} {auto_class} {shapes}", export) as file:
         return _applied(import_onnx(file), offered)
 
