@@ -30,12 +30,18 @@ class Folder:
     root: Path
     trust: bool
     repository: str | None = None
+    listed: frozenset[str] = frozenset()  # The files that the hub has.
     inner: PurePosixPath = PurePosixPath()  # noqa: RUF009
 
     @staticmethod
     def on_hub(address: str, trust: bool) -> Folder:
         repository, _, revision = address.removeprefix("hf://").rstrip("/").partition("@")
-        return Folder(_download(repository, revision or None, _SETTINGS), trust, repository)
+        root = _download(repository, revision or None, _SETTINGS)  # It is named by its commit.
+        try:
+            listed = extra("huggingface_hub").list_repo_files(repository, revision=root.name)
+        except _hub_errors():
+            listed = []  # Without the network, what was downloaded before has to do.
+        return Folder(root, trust, repository, frozenset(listed))
 
     def under(self, name: str) -> Folder:
         return replace(self, inner=self._relative(name))
@@ -48,10 +54,10 @@ class Folder:
 
     def existing(self, *names: str) -> list[Path]:
         """Those of the named files that the model has."""
-        paths = [self._relative(name) for name in names]
-        absent = [glob.escape(str(path)) for path in paths if not (self.root / path).is_file()]
+        paths = [str(self._relative(name)) for name in names]
+        absent = [path for path in paths if path in self.listed and not (self.root / path).exists()]
         if self.repository and absent:
-            _download(self.repository, self.root.name, absent)  # A snapshot is named by its commit.
+            _download(self.repository, self.root.name, list(map(glob.escape, absent)))
         return [self.root / path for path in paths if (self.root / path).is_file()]
 
     def first(self, *names: str) -> Path | None:
@@ -91,11 +97,15 @@ class Folder:
         return [first, *shards]
 
 
+def _hub_errors() -> tuple[type[Exception], ...]:
+    return OSError, ValueError, extra("huggingface_hub.errors").HTTPError
+
+
 def _download(repository: str, revision: str | None, patterns: Sequence[str]) -> Path:
     hub = extra("huggingface_hub")
     try:
         return Path(hub.snapshot_download(repository, revision=revision, allow_patterns=patterns))
-    except (OSError, ValueError) as error:
+    except _hub_errors() as error:
         said = " ".join(str(error).split())[:300]
         raise ModelError(
             f"the hub does not give it ({type(error).__name__}: {said}). Check the name, which is "
