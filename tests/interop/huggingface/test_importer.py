@@ -1,0 +1,185 @@
+"""Folders with a small ONNX model, against NumPy. tests/models compares with transformers."""
+
+import io
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper, parser
+
+import bigops as bo
+
+Image = pytest.importorskip("PIL.Image")
+pytest.importorskip("tokenizers")
+
+WORDS = "[UNK] [CLS] [SEP] a good bad film query".split()
+TABLE, KINDS = (np.random.default_rng(n).standard_normal((n, 3), np.float32) for n in (8, 2))
+TOKENIZER = {
+    "version": "1.0",
+    "pre_tokenizer": {"type": "Whitespace"},
+    "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 2], "cls": ["[CLS]", 1]},
+    "model": {"type": "WordLevel", "unk_token": "[UNK]", "vocab": {w: i for i, w in enumerate(WORDS)}},
+}
+TOKENS = "int64[n, t] input_ids, int64[n, t] attention_mask, int32[n, t] token_type_ids"
+STATES = "a = Gather(table, input_ids) b = Gather(kinds, token_type_ids)"
+ENCODER = f"g ({TOKENS}) => (float[n, t, 3] last_hidden_state) {{{STATES} last_hidden_state = Add(a, b)}}"
+CLASSIFIER = f"g ({TOKENS}) => (float[n, k] logits) {{{STATES} c = Add(a, b) logits = ReduceMean<axes=[1], keepdims=0>(c)}}"
+COLOURS = "g (float[n, 3, h, w] pixel_values) => (float[n, 3] logits) {logits = ReduceMean<axes=[2, 3], keepdims=0>(pixel_values)}"
+LABELS = {"id2label": {"2": "z", "0": "x", "1": "y"}}
+
+
+def write(folder, **files):
+    for name, content in files.items():
+        (file := folder / f"{name}.json").parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps(content))
+    return folder
+
+
+def model_folder(folder, source, architecture, width=3, **config):
+    model = parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {source}')
+    for name, array in {"table": TABLE, "kinds": KINDS}.items():
+        model.graph.initializer.append(numpy_helper.from_array(array[:, :width], name))
+    (folder / "onnx").mkdir()
+    onnx.save(model, folder / "onnx" / "model.onnx")
+    config = {"model_type": "bert", "architectures": [architecture], **config}
+    return write(folder, config=config, tokenizer=TOKENIZER)
+
+
+def modules(*kinds):
+    return [
+        {"type": f"sentence_transformers.models.{kind}", "path": f"{i}_{kind}" if i else ""}
+        for i, kind in enumerate(("Transformer", *kinds))
+    ]
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return model_folder(tmp_path, ENCODER, "BertModel")
+
+
+def embedding(folder, text, **options):
+    return bo.load(folder, **options).run({"text": [text]})["embedding"][0]
+
+
+def states(*ids):
+    return TABLE[list(ids)] + KINDS[0]
+
+
+def close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_a_plain_encoder_gives_the_mean_of_its_tokens(encoder):
+    close(embedding(encoder, "good film"), states(1, 4, 6, 2).mean(0))
+    first = states(1)[0]
+    close(embedding(encoder, "a", pooling="cls", normalize=True), first / np.linalg.norm(first))
+
+
+def test_the_folder_says_where_to_cut_and_what_to_put_first(encoder):
+    write(encoder, tokenizer_config={"model_max_length": 4, "truncation_side": "left"})
+    close(embedding(encoder, "a good film"), states(1, 4, 6, 2).mean(0))
+    write(encoder, sentence_bert_config={"max_seq_length": 3, "do_lower_case": True})
+    close(embedding(encoder, "a good FILM"), states(1, 6, 2).mean(0))
+    prompts = {"prompts": {"q": "query "}, "default_prompt_name": "q"}
+    write(encoder, config_sentence_transformers=prompts)
+    close(embedding(encoder, "bad", max_length=9), states(1, 7, 5, 2).mean(0))
+    close(embedding(encoder, "bad", max_length=9, prompt=""), states(1, 5, 2).mean(0))
+
+
+def test_modules_pool_project_and_normalise(encoder):
+    weight = np.arange(12, dtype=np.float32).reshape(2, 6) / 20
+    flags = {"pooling_mode_mean_tokens": True, "pooling_mode_max_tokens": True}
+    write(encoder, modules=modules("Pooling", "Dense", "Normalize"))
+    write(encoder, **{"1_Pooling/config": flags, "2_Dense/config": {}})
+    save = pytest.importorskip("safetensors.numpy").save_file
+    save({"linear.weight": weight}, encoder / "2_Dense" / "model.safetensors")
+    tokens = states(1, 5, 2)
+    expected = np.tanh(weight @ np.r_[tokens.max(0), tokens.mean(0)])
+    close(embedding(encoder, "bad"), expected / np.linalg.norm(expected))
+    close(embedding(encoder, "bad", normalize=False), expected)
+
+
+@pytest.mark.parametrize("problem", [None, "multi_label_classification", "regression"])
+def test_a_classifier_follows_its_problem_type(tmp_path, problem):
+    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification", problem_type=problem, **LABELS)
+    graph, logits = bo.load(tmp_path), states(1, 5, 2).mean(0)
+    found = graph.run({"text": ["bad"]})
+    close(graph.run({"text": ["bad"]}, "logits")["logits"][0], logits)
+    if problem == "regression":
+        assert list(found) == ["prediction"]
+        close(found["prediction"][0], logits)
+    else:
+        odds = np.exp(logits)
+        close(found["probability"][0], odds / (1 + odds if problem else odds.sum()))
+        assert found["prediction"][0] == "xyz"[logits.argmax()]
+        assert graph.metadata["probability"]["labels"] == ["x", "y", "z"]
+
+
+def test_a_cross_encoder_scores_a_pair(tmp_path):
+    mark = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
+    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification", 1, id2label={0: "l"}, **mark)
+    found = bo.load(tmp_path).run({"text": ["a"], "text_pair": ["film"]})
+    score = (TABLE[[1, 3, 2, 6, 2], 0] + KINDS[[0, 0, 0, 1, 1], 0]).mean()
+    close(found["prediction"], [score])
+    close(found["probability"], [[1 / (1 + np.exp(-score))]])
+
+
+def test_images_are_labelled_on_spark_by_the_saved_graph(spark, tmp_path):
+    model_folder(tmp_path, COLOURS, "ResNetForImageClassification", model_type="resnet", **LABELS)
+    write(tmp_path, preprocessor_config={"size": 8, "image_mean": [0, 0.5, 0], "image_std": 2})
+    bo.load(tmp_path).save(tmp_path / "model.bigops")
+    Image.new("RGB", (30, 20), (51, 255, 204)).save(file := io.BytesIO(), "PNG")
+    df = spark.createDataFrame([(file.getvalue(),), (b"junk",)], "content binary").coalesce(1)
+    graph = bo.load(tmp_path / "model.bigops")
+    good, bad = graph.transform(df, on_error="null", layout="map").collect()
+    odds = np.exp([0.1, 0.25, 0.4])
+    assert (good.prediction, bad.prediction) == ("z", None) and "decode_image" in bad._error
+    assert good.probability == pytest.approx(dict(zip("xyz", odds / odds.sum(), strict=True)))
+
+
+def changed(**config):
+    return {"config": {"model_type": "bert", **config}}
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        (changed(architectures=["GPT2LMHeadModel"]), {}, "task of GPT2LMHeadModel is not covered"),
+        (changed(architectures=["BertForTokenClassification"]), {}, "not covered"),
+        (changed(architectures=["CLIPModel"], vision_config={}), {}, "not covered"),
+        (changed(architectures=["WhisperModel"], is_encoder_decoder=True), {}, "not covered"),
+        (changed(architectures=["BertForSequenceClassification"]), {}, "where logits is needed"),
+        (changed(architectures=["ViTForImageClassification"]), {}, "no preprocessor_config.json"),
+        (changed(pretrained_cfg={}), {}, "timm"),
+        (changed(auto_map={"AutoModel": "own.Model"}), {"onnx": False, "trust": True}, "code of"),
+        ({"config": {}}, {}, "model_type"),
+        ({"config": [1]}, {}, "model_type"),
+        ({"tokenizer_config": {"model_max_length": "long"}}, {}, "damaged"),
+        ({"preprocessor_config": {"feature_extractor_type": "Wav2Vec2"}}, {}, "how Wav2Vec2"),
+        ({"preprocessor_config": {"image_processor_type": "ViT"}}, {}, "takes input_ids"),
+        ({"modules": modules("Pooling", "CNN")}, {}, "module 2, .*CNN, is not covered"),
+        ({"modules": [{"type": "own.Transformer"}]}, {}, "own.Transformer, is not covered"),
+        ({"modules": [{**modules()[0], "path": "../other"}]}, {}, "leads out"),
+        ({"model.safetensors.index": {"weight_map": {"w": "w.bin"}}}, {"onnx": False}, "pickles"),
+        ({}, {"onnx": False}, "trust=True"),
+        ({}, {"onnx": "onnx/small.onnx"}, "no file onnx/small.onnx"),
+        ({}, {"pair": True}, "pair does not apply"),
+        ({}, {"pooling": "median"}, "pooling='median' is not known"),
+        ({}, {"normalize": "no"}, "normalize"),
+        ({}, {"colour": 1}, "no option colour"),
+    ],
+)
+def test_what_is_not_covered_is_refused(encoder, files, options, message):
+    (encoder / "pytorch_model.bin").write_bytes(b"never opened")
+    with pytest.raises(bo.ModelError, match=f"Cannot load .*{message}"):
+        bo.load(write(encoder, **files), **options)
+
+
+def test_a_missing_or_damaged_file_is_named(encoder):
+    (encoder / "tokenizer.json").unlink()
+    with pytest.raises(bo.ModelError, match=r"neither a tokenizer\.json"):
+        bo.load(encoder)
+    (encoder / "config.json").write_text("{")
+    with pytest.raises(bo.ModelError, match=r"config\.json is damaged"):
+        bo.load(encoder)

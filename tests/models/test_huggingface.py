@@ -1,0 +1,157 @@
+"""Tiny models with random weights, beside transformers and sentence-transformers."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import transformers as tr
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from sentence_transformers.sentence_transformer import modules as st
+
+import bigops as bo
+from bigops.interop.huggingface.images import pixel_values
+from tests.models.samples import TEXTS, opened, pictures
+
+WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] <s> </s> a good bad film and what of two . , ##s".split()
+SMALL = {
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_attention_heads": 2,
+    "num_hidden_layers": 1,
+    "initializer_range": 0.3,
+}
+
+
+def close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=2e-4, rtol=1e-4)
+
+
+def text_model(folder, model, config, **settings):
+    torch.manual_seed(0)
+    sizes = {"vocab_size": len(WORDS), "max_position_embeddings": 40, **SMALL}
+    model(config(**{**sizes, **settings})).save_pretrained(folder)
+    vocabulary = {word: i for i, word in enumerate(WORDS)}
+    tr.BertTokenizer(vocabulary, model_max_length=32).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture(scope="module")
+def bert(tmp_path_factory):
+    return text_model(tmp_path_factory.mktemp("bert"), tr.BertModel, tr.BertConfig)
+
+
+def check_embeddings(folder, **options):
+    found = bo.load(folder, **options).run({"text": TEXTS})["embedding"]
+    close(found, SentenceTransformer(str(folder)).encode(TEXTS))
+
+
+@pytest.mark.parametrize("include_prompt", [True, False])
+def test_every_pooling_mode_with_a_prompt(bert, tmp_path, include_prompt):
+    steps = [st.Transformer(bert), st.Pooling(16, st.Pooling.POOLING_MODES[::-1], include_prompt)]
+    prompts = {"prompts": {"query": "what of "}, "default_prompt_name": "query"}
+    SentenceTransformer(modules=steps, **prompts).save(str(tmp_path), create_model_card=False)
+    check_embeddings(tmp_path)
+
+
+def test_the_modules_after_pooling(bert, tmp_path):
+    steps = [st.Transformer(bert, max_seq_length=6), st.Pooling(16), st.Dense(16, 8), st.Dropout()]
+    steps += [st.Dense(8, 5, False, torch.nn.GELU(), use_residual=True), st.LayerNorm(5)]
+    model = SentenceTransformer(modules=[*steps, st.Normalize()], truncate_dim=4)
+    model.save(str(tmp_path), create_model_card=False)
+    check_embeddings(tmp_path)
+
+
+def test_an_older_folder_needs_trust_for_its_pickle_and_gets_a_tokenizer(bert, tmp_path):
+    shutil.copy(f"{bert}/config.json", tmp_path)
+    torch.save(tr.AutoModel.from_pretrained(bert).state_dict(), tmp_path / "pytorch_model.bin")
+    (tmp_path / "vocab.txt").write_text("\n".join(WORDS))
+    with pytest.raises(bo.ModelError, match="trust=True"):
+        bo.load(tmp_path)
+    check_embeddings(tmp_path, trust=True)
+
+
+def test_weights_that_would_be_random_are_refused(bert, tmp_path):
+    shutil.copytree(bert, tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["architectures"] = ["BertForSequenceClassification"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with pytest.raises(bo.ModelError, match=r"lacks 2 of the weights .* classifier"):
+        bo.load(tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    with pytest.raises(bo.ModelError, match="damaged"):
+        bo.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("model", "config", "settings"),
+    [
+        (tr.MPNetForMaskedLM, tr.MPNetConfig, {}),
+        (tr.XLMRobertaModel, tr.XLMRobertaConfig, {"type_vocab_size": 1}),
+        (tr.T5EncoderModel, tr.T5Config, {"d_kv": 8, "d_ff": 24}),
+    ],
+    ids=["mpnet", "xlm-roberta", "t5"],
+)
+def test_other_encoders(tmp_path, model, config, settings):
+    check_embeddings(text_model(tmp_path, model, config, **settings))
+
+
+def test_a_cross_encoder(tmp_path):
+    plain = text_model(tmp_path / "plain", tr.BertForSequenceClassification, tr.BertConfig, num_labels=1)
+    model = CrossEncoder(plain, activation_fn=torch.nn.Tanh())
+    model.save(str(tmp_path / "crossed"), create_model_card=False)
+    first, second = [*TEXTS, TEXTS[-1]], [*TEXTS[::-1], TEXTS[-1][2:]]
+    rows, pairs = {"text": first, "text_pair": second}, list(zip(first, second, strict=True))
+    close(bo.load(tmp_path / "crossed").run(rows)["prediction"], model.predict(pairs))
+    close(bo.load(plain, pair=True).run(rows)["prediction"], CrossEncoder(plain).predict(pairs))
+
+
+PROCESSORS = """Beit Bit CLIP ConvNext DeiT EfficientNet Levit MobileNetV1 MobileNetV2 MobileViT
+    PoolFormer Segformer Siglip ViT""".split()
+OTHER_SETTINGS = {
+    "size": 50,
+    "crop_size": {"height": 45, "width": 64},
+    "do_center_crop": True,
+    "resample": 1,
+    "image_mean": [0.1, 0.2, 0.3],
+    "rescale_factor": 0.01,
+}
+
+
+@pytest.mark.parametrize("name", PROCESSORS)
+@pytest.mark.parametrize("settings", [{}, OTHER_SETTINGS], ids=["defaults", "other"])
+def test_pixels_match_each_image_processor(name, settings):
+    content, files = bo.Input("content", "bytes"), pictures()
+    given = {"image_processor_type": f"{name}ImageProcessor", **settings}
+    graph = bo.Graph([content], {"pixels": pixel_values(content, given, {})})
+    expected = getattr(tr, f"{name}ImageProcessorPil")(**settings)(opened(files))["pixel_values"]
+    close(graph.run({"content": files})["pixels"], expected)
+
+
+def image_model(folder, model, processor):
+    model.eval().save_pretrained(folder)
+    processor.save_pretrained(folder)
+    with torch.no_grad():
+        expected = model(**processor(opened(pictures()), return_tensors="pt"))
+    return bo.load(folder).run({"content": pictures()}), expected
+
+
+def test_vit_labels(tmp_path):
+    config = tr.ViTConfig(image_size=32, patch_size=8, id2label=dict(enumerate("abcde")), **SMALL)
+    processor = tr.ViTImageProcessorPil(size=32)
+    found, expected = image_model(tmp_path, tr.ViTForImageClassification(config), processor)
+    close(found["probability"], expected.logits.softmax(1))
+    assert found["prediction"].tolist() == ["abcde"[i] for i in expected.logits.argmax(1)]
+
+
+def test_dinov2_embeddings_at_another_size_than_it_was_trained_on(tmp_path):
+    model = tr.Dinov2Model(tr.Dinov2Config(image_size=70, patch_size=14, **SMALL))
+    found, expected = image_model(tmp_path, model, tr.BitImageProcessorPil(size=32, crop_size=28))
+    close(found["embedding"], expected.pooler_output)
+
+
+def test_without_a_trained_pooler_the_embedding_is_the_class_tokens(tmp_path):
+    model = tr.ViTModel(tr.ViTConfig(image_size=16, patch_size=8, **SMALL), add_pooling_layer=False)
+    found, expected = image_model(tmp_path, model, tr.ViTImageProcessorPil(size=16))
+    close(found["embedding"], expected.last_hidden_state[:, 0])
