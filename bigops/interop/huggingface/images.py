@@ -84,7 +84,9 @@ def _resized(image: Value, kind: str, settings: Mapping[str, Any]) -> Value:
     if kind == "convnext":
         if size >= 384:
             return fn.resize_image(image, (size, size), method)
-        return fn.center_crop(fn.resize_image(image, int(size / settings["crop_pct"]), method), size)
+        return fn.center_crop(
+            fn.resize_image(image, int(size / settings["crop_pct"]), method), size
+        )
     if kind == "levit" and isinstance(size, int):
         size = int(256 / 224 * size)
     if kind == "poolformer":
@@ -98,7 +100,9 @@ def pixel_values(content: Value, given: Mapping[str, Any], config: Mapping[str, 
     kind = _processor(given, config.get("model_type", ""))
     stated = {key: item for key, item in given.items() if item is not None}
     settings: dict[str, Any] = {**_USUAL, **_PROCESSORS[kind], **stated}
-    image = fn.decode_image(content, "L" if config.get("num_channels") == 1 else "RGB", upright=True)
+    image = fn.decode_image(
+        content, "L" if config.get("num_channels") == 1 else "RGB", upright=True
+    )
     if settings["do_resize"]:
         image = _resized(image, kind, settings)
     if settings.get("do_center_crop"):

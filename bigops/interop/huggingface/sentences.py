@@ -28,7 +28,9 @@ def activation(name: str) -> Callable[[Value], Value]:
     """The function of a PyTorch class, given by its full name. Nothing is imported."""
     short = name.rpartition(".")[2]
     if not name.startswith("torch.nn.") or short not in _ACTIVATIONS:
-        raise ModelError(f"its activation {name} is not one of torch.nn's {', '.join(_ACTIVATIONS)}.")
+        raise ModelError(
+            f"its activation {name} is not one of torch.nn's {', '.join(_ACTIVATIONS)}."
+        )
     return _ACTIVATIONS[short]
 
 
@@ -93,7 +95,9 @@ def _dense(x: Value, folder: Folder) -> Value:
 
 def _layer_norm(x: Value, folder: Folder) -> Value:
     arrays = _arrays(folder)
-    return (x - fn.mean(x)) / fn.sqrt(fn.var(x) + 1e-5) * arrays["norm.weight"] + arrays["norm.bias"]
+    return (x - fn.mean(x)) / fn.sqrt(fn.var(x) + 1e-5) * arrays["norm.weight"] + arrays[
+        "norm.bias"
+    ]
 
 
 _AFTER_POOLING: Final[Mapping[str, Callable[[Value, Folder], Value]]] = {

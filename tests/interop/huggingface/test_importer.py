@@ -19,11 +19,17 @@ TOKENIZER = {
     "version": "1.0",
     "pre_tokenizer": {"type": "Whitespace"},
     "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 2], "cls": ["[CLS]", 1]},
-    "model": {"type": "WordLevel", "unk_token": "[UNK]", "vocab": {w: i for i, w in enumerate(WORDS)}},
+    "model": {
+        "type": "WordLevel",
+        "unk_token": "[UNK]",
+        "vocab": {w: i for i, w in enumerate(WORDS)},
+    },
 }
 TOKENS = "int64[n, t] input_ids, int64[n, t] attention_mask, int32[n, t] token_type_ids"
 STATES = "a = Gather(table, input_ids) b = Gather(kinds, token_type_ids)"
-ENCODER = f"g ({TOKENS}) => (float[n, t, 3] last_hidden_state) {{{STATES} last_hidden_state = Add(a, b)}}"
+ENCODER = (
+    f"g ({TOKENS}) => (float[n, t, 3] last_hidden_state) {{{STATES} last_hidden_state = Add(a, b)}}"
+)
 CLASSIFIER = f"g ({TOKENS}) => (float[n, k] logits) {{{STATES} c = Add(a, b) logits = ReduceMean<axes=[1], keepdims=0>(c)}}"
 COLOURS = "g (float[n, 3, h, w] pixel_values) => (float[n, 3] logits) {logits = ReduceMean<axes=[2, 3], keepdims=0>(pixel_values)}"
 LABELS = {"id2label": {"2": "z", "0": "x", "1": "y"}}
@@ -102,7 +108,9 @@ def test_modules_pool_project_and_normalise(encoder):
 
 @pytest.mark.parametrize("problem", [None, "multi_label_classification", "regression"])
 def test_a_classifier_follows_its_problem_type(tmp_path, problem):
-    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification", problem_type=problem, **LABELS)
+    model_folder(
+        tmp_path, CLASSIFIER, "BertForSequenceClassification", problem_type=problem, **LABELS
+    )
     graph, logits = bo.load(tmp_path), states(1, 5, 2).mean(0)
     found = graph.run({"text": ["bad"]})
     close(graph.run({"text": ["bad"]}, "logits")["logits"][0], logits)
@@ -118,7 +126,9 @@ def test_a_classifier_follows_its_problem_type(tmp_path, problem):
 
 def test_a_cross_encoder_scores_a_pair(tmp_path):
     mark = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
-    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification", 1, id2label={0: "l"}, **mark)
+    model_folder(
+        tmp_path, CLASSIFIER, "BertForSequenceClassification", 1, id2label={0: "l"}, **mark
+    )
     found = bo.load(tmp_path).run({"text": ["a"], "text_pair": ["film"]})
     score = (TABLE[[1, 3, 2, 6, 2], 0] + KINDS[[0, 0, 0, 1, 1], 0]).mean()
     close(found["prediction"], [score])
