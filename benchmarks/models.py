@@ -1,25 +1,28 @@
-"""Imported models beside ONNX Runtime on the same file, in memory and on Spark.
+"""Pretrained models on Spark, from raw text and JPEG files, beside the usual ways to run them.
 
-    python benchmarks/models.py [minilm] [resnet] [--where memory spark] [--scale 1.0]
+    python benchmarks/models.py [embedding] [sentiment] [images] [--scale 1.0]
 
-The models come from the Hugging Face Hub, which needs huggingface_hub, and for ResNet also timm to
-export it. Pass --minilm or --resnet with the path of an ONNX file to do without them.
+It needs the extra `models`, and downloads the models. Every contender computes in float32, with
+one thread for each of two tasks. The peers run in predict_batch_udf.
 """
 
 from __future__ import annotations
 
 import argparse
+import io
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import SCAN, Contenders, as_lists, race, report, session  # isort: skip
+from harness import Contenders, race, report, session  # isort: skip
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from huggingface_hub import hf_hub_download
+from PIL import Image
 from pyspark.ml.functions import predict_batch_udf
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -27,192 +30,224 @@ from pyspark.sql.types import ArrayType, FloatType
 
 import bigops as bo
 
-BATCH = 32  # The default of sentence-transformers.
-IMAGE = (3, 224, 224)
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM_ONNX = "Xenova/all-MiniLM-L6-v2"
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RESNET = "microsoft/resnet-50"
+BATCH = 32  # Texts for one call of a model: the default of sentence-transformers.
 IMAGE_BATCH = 8
+WHOLE = 10_000  # A whole Arrow batch, which gives a peer the most rows to sort.
+
+Predict = Callable[[np.ndarray], np.ndarray]
 
 
-def download_minilm(folder: Path) -> str:
-    from huggingface_hub import hf_hub_download
-
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-
-
-def export_resnet(folder: Path) -> str:
-    import timm
-    import torch
-
-    model, path = timm.create_model("resnet18.a1_in1k", pretrained=True), folder / "resnet.onnx"
-    names = {"input_names": ["image"], "output_names": ["logits"]}
-    axes = {"image": {0: "rows"}, "logits": {0: "rows"}}
-    example = (torch.zeros(2, *IMAGE),)
-    torch.onnx.export(model.eval(), example, path, dynamic_axes=axes, dynamo=False, **names)
-    return str(path)
-
-
-def runtime(path: str, threads: int = 1) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    return onnxruntime.InferenceSession(path, options)
-
-
-def sentences(rng: np.random.Generator, count: int) -> list[np.ndarray]:
-    """Random tokens. Lengths are log-normal, with a median of 20 and at most 128."""
-    lengths = rng.lognormal(np.log(20), 0.5, count).astype(int).clip(4, 128)
-    return [np.r_[101, rng.integers(1000, 30_000, length - 2), 102] for length in lengths]
-
-
-def encode(model: Any, ids: np.ndarray) -> np.ndarray:
-    """The mean of the tokens' states, where the token 0 is padding."""
-    mask = (ids != 0).astype(np.int64)
-    (states,) = model.run(
-        None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids}
-    )
-    weights = (mask / mask.sum(1, keepdims=True)).astype(np.float32)
-    return (weights[:, None] @ states)[:, 0]
-
-
-def padded(model: Any, rows: Any) -> np.ndarray:
-    longest = max(map(len, rows))
-    return encode(model, np.stack([np.pad(row, (0, longest - len(row))) for row in rows]))
-
-
-def by_length(model: Any, rows: Any) -> np.ndarray:
-    """The best way by hand: batches of sentences of one length."""
-    groups, found = defaultdict(list), np.empty((len(rows), 384), np.float32)
-    for i, row in enumerate(rows):
-        groups[len(row)].append(i)
-    for group in groups.values():
-        for start in range(0, len(group), BATCH):
-            some = group[start : start + BATCH]
-            found[some] = encode(model, np.stack([rows[i] for i in some]))
-    return found
-
-
-def sentence_encoder(path: str) -> bo.Graph:
-    ids = bo.Input("x", "int64", (None,))
-    given = bo.T(input_ids=ids, attention_mask=bo.ones_like(ids), token_type_ids=bo.zeros_like(ids))
-    return bo.Graph([ids], {"y": bo.mean(bo.import_onnx(path)(given), 0)})
-
-
-def classifier(path: str) -> bo.Graph:
-    image = bo.Input("x", "float32", IMAGE)
-    return bo.Graph([image], {"y": bo.import_onnx(path)(image)})
-
-
-def classify(model: Any, images: np.ndarray) -> np.ndarray:
-    return model.run(None, {model.get_inputs()[0].name: images.astype(np.float32, copy=False)})[0]
-
-
-def batched(fn: Callable[[Any, Any], np.ndarray], model: Any, rows: Any, size: int) -> np.ndarray:
-    return np.concatenate([fn(model, rows[i : i + size]) for i in range(0, len(rows), size)])
-
-
-def minilm_in_memory(path: str, rng: np.random.Generator, scale: float, threads: int) -> Contenders:
-    rows, graph = sentences(rng, int(400 * scale)), sentence_encoder(path)
-    model = runtime(path, threads)
-    return {
-        "ONNX Runtime, by length": lambda: by_length(model, rows),
-        "ONNX Runtime, padded": lambda: batched(padded, model, rows, BATCH),
-        "bigops": lambda: graph.run({"x": rows}, threads=threads)["y"],
-    }
-
-
-def resnet_in_memory(path: str, rng: np.random.Generator, scale: float, threads: int) -> Contenders:
-    images = rng.standard_normal((int(64 * scale), *IMAGE), dtype=np.float32)
-    graph, model = classifier(path), runtime(path, threads)
-    return {
-        "ONNX Runtime": lambda: batched(classify, model, images, IMAGE_BATCH),
-        "bigops": lambda: graph.run({"x": images}, threads=threads)["y"],
-    }
-
-
-def stored(spark: SparkSession, folder: Path, parts: list[pa.Array]) -> DataFrame:
-    folder.mkdir()
-    for i, x in enumerate(parts):
-        table = pa.table({"id": np.arange(len(x)) + i * len(x), "x": x})
-        pq.write_table(table, folder / f"{i}.parquet", use_dictionary=False)
+def reviews(spark: SparkSession, folder: Path, rng: np.random.Generator, count: int) -> DataFrame:
+    """Random words. Their number is log-normal, with a median of 24."""
+    lines = Path(hf_hub_download(MINILM, "vocab.txt")).read_text("utf-8").split()
+    words = [word for word in lines[2000:12_000] if word.isalpha()]
+    lengths = rng.lognormal(np.log(24), 0.7, count).astype(int).clip(1, 250)
+    texts = [" ".join(rng.choice(words, length)) + "." for length in lengths]
+    for part in range(2):
+        table = pa.table({"id": np.arange(part, count, 2), "text": texts[part::2]})
+        pq.write_table(table, folder / f"{part}.parquet")
     return spark.read.parquet(str(folder))
 
 
-def batch_udf(path: str, fn: Callable[[Any, Any], np.ndarray], size: int, **options: Any) -> Any:
-    def make() -> Callable[[np.ndarray], np.ndarray]:
-        model = runtime(path)
-        return lambda rows: fn(model, rows)
+def photos(spark: SparkSession, folder: Path, rng: np.random.Generator, count: int) -> DataFrame:
+    """JPEG files of smooth noise, from 300 to 900 pixels on each side."""
+    for i in range(count):
+        noise = Image.fromarray(rng.integers(0, 256, (60, 60, 3), np.uint8))
+        noise.resize(rng.integers(300, 900, 2).tolist()).save(folder / f"{i}.jpg", quality=90)
+    files = spark.read.format("binaryFile").load(str(folder))
+    return files.withColumn("id", F.regexp_extract("path", r"(\d+)\.jpg$", 1).cast("long"))
 
-    return predict_batch_udf(make, return_type=ArrayType(FloatType()), batch_size=size, **options)
+
+def exported(folder: Path, name: str, opener: str, example: dict[str, np.ndarray]) -> str:
+    """The model as PyTorch's exporter writes it, kept in `folder`."""
+    path = folder / f"{name.partition('/')[2]}.onnx"
+    if not path.exists():
+        import transformers
+
+        from bigops.interop.pytorch import write_onnx
+
+        ragged = {key: [0] for key, array in example.items() if array.ndim == 2}
+        write_onnx(
+            getattr(transformers, opener).from_pretrained(name), example, path, ragged=ragged
+        )
+    return str(path)
 
 
-def minilm_on_spark(
-    path: str, rng: np.random.Generator, scale: float, spark: SparkSession, folder: Path
-) -> Contenders:
-    df = stored(spark, folder, [pa.array(sentences(rng, int(500 * scale))) for _ in range(2)])
-    # predict_batch_udf takes no ragged arrays, so the tokens reach it as text.
-    text = F.array_join(F.col("x").cast("array<string>"), " ")
+def runtime(path: str) -> Any:
+    import onnxruntime
 
-    def udf(fn: Callable[[Any, Any], np.ndarray], size: int) -> Any:
-        def parsing(model: Any, rows: np.ndarray) -> np.ndarray:
-            return fn(model, [np.array(row.split(), np.int64) for row in rows])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(path, options)
 
-        return batch_udf(path, parsing, size)(text)
 
-    graph, with_padding, grouped = sentence_encoder(path), udf(padded, BATCH), udf(by_length, 4096)
+def softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(1, keepdims=True))
+    return odds / odds.sum(1, keepdims=True)
+
+
+def unit_mean(states: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    total = (mask[:, None].astype(np.float32) @ states)[:, 0]
+    return total / np.linalg.norm(total, axis=1, keepdims=True)
+
+
+def sorted_by_length(path: str, most: int, finish: Callable[..., np.ndarray]) -> Predict:
+    """ONNX Runtime on batches of texts with nearly the same number of tokens."""
+    from tokenizers import Tokenizer
+
+    # Both text models have this vocabulary.
+    model, tokenizer = runtime(path), Tokenizer.from_file(hf_hub_download(MINILM, "tokenizer.json"))
+    tokenizer.no_padding()
+    tokenizer.enable_truncation(most)
+
+    def predict(texts: np.ndarray) -> np.ndarray:
+        rows = [tokenizer.encode(text).ids for text in texts]
+        order, parts = np.argsort([len(row) for row in rows]), []
+        for some in np.split(order, range(BATCH, len(rows), BATCH)):
+            width = len(rows[some[-1]])
+            ids = np.array([rows[i] + [0] * (width - len(rows[i])) for i in some])
+            fed = {"input_ids": ids, "attention_mask": np.sign(ids), "token_type_ids": 0 * ids}
+            found = model.run(None, {given.name: fed[given.name] for given in model.get_inputs()})
+            parts.append(finish(found[0], ids > 0))
+        return np.concatenate(parts)[np.argsort(order)]
+
+    return predict
+
+
+def sentence_transformer() -> Predict:
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(MINILM)
+    return lambda texts: model.encode(texts.tolist(), batch_size=BATCH)
+
+
+def text_pipeline() -> Predict:
+    from transformers import pipeline
+
+    classify = pipeline("text-classification", SENTIMENT, top_k=None)
+
+    def predict(texts: np.ndarray) -> np.ndarray:
+        rows = classify(texts.tolist(), batch_size=BATCH, truncation=True)
+        return np.array([[e["score"] for e in sorted(r, key=lambda e: e["label"])] for r in rows])
+
+    return predict
+
+
+def image_model() -> Predict:
+    import torch
+    from transformers import AutoModelForImageClassification, ConvNextImageProcessorPil
+
+    model = AutoModelForImageClassification.from_pretrained(RESNET)
+    processor = ConvNextImageProcessorPil.from_pretrained(RESNET)
+
+    @torch.inference_mode()
+    def predict(files: np.ndarray) -> np.ndarray:
+        images = [Image.open(io.BytesIO(file)).convert("RGB") for file in files]
+        return model(**processor(images, return_tensors="pt")).logits.softmax(1).numpy()
+
+    return predict
+
+
+def image_runtime(path: str) -> Predict:
+    model = runtime(path)
+    mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]) * 255
+
+    def pixels(file: bytes) -> np.ndarray:
+        image = Image.open(io.BytesIO(file))
+        width, height = (256 * side // min(image.size) for side in image.size)
+        resized = np.asarray(image.resize((width, height), Image.BICUBIC))
+        return resized[(height - 224) // 2 :, (width - 224) // 2 :][:224, :224]
+
+    def predict(files: np.ndarray) -> np.ndarray:
+        batch = (np.stack([pixels(file) for file in files]) - mean) / deviation
+        return softmax(model.run(None, {"pixel_values": batch.transpose(0, 3, 1, 2)})[0])
+
+    return predict
+
+
+Peers = dict[str, tuple[Callable[[], Predict], int]]  # With the rows that each gets at once.
+
+
+def embedding_peers(folder: Path) -> Peers:
+    path = hf_hub_download(MINILM_ONNX, "onnx/model.onnx")
     return {
-        "predict_batch_udf, padded": lambda: df.withColumn("y", with_padding),
-        "predict_batch_udf, by length": lambda: df.withColumn("y", grouped),
-        "bigops": lambda: graph.transform(df),
-        SCAN: lambda: df.withColumn("y", F.size("x")),
+        "sentence-transformers, 32 rows a call": (sentence_transformer, BATCH),
+        "sentence-transformers, all rows a call": (sentence_transformer, WHOLE),
+        "ONNX Runtime, sorted": (lambda: sorted_by_length(path, 256, unit_mean), WHOLE),
     }
 
 
-def resnet_on_spark(
-    path: str, rng: np.random.Generator, scale: float, spark: SparkSession, folder: Path
-) -> Contenders:
-    shape = (int(64 * scale), int(np.prod(IMAGE)))
-    df = stored(spark, folder, [as_lists(rng.standard_normal(shape, np.float32)) for _ in range(2)])
-    graph = classifier(path)
-    udf = batch_udf(path, classify, IMAGE_BATCH, input_tensor_shapes=[list(IMAGE)])
+def sentiment_peers(folder: Path) -> Peers:
+    example = dict.fromkeys(("input_ids", "attention_mask"), np.ones((2, 5), np.int64))
+    path = exported(folder, SENTIMENT, "AutoModelForSequenceClassification", example)
+
+    def finish(logits: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return softmax(logits)
+
     return {
-        "predict_batch_udf": lambda: df.withColumn("y", udf("x")),
-        "bigops": lambda: graph.transform(df),
-        SCAN: lambda: df.withColumn("y", F.size("x")),
+        "transformers": (text_pipeline, WHOLE),
+        "ONNX Runtime, sorted": (lambda: sorted_by_length(path, 512, finish), WHOLE),
     }
 
 
-MODELS = {
-    "minilm": (download_minilm, minilm_in_memory, minilm_on_spark),
-    "resnet": (export_resnet, resnet_in_memory, resnet_on_spark),
+def image_peers(folder: Path) -> Peers:
+    example = {"pixel_values": np.zeros((2, 3, 224, 224), np.float32)}
+    path = exported(folder, RESNET, "AutoModelForImageClassification", example)
+    return {
+        "transformers": (image_model, IMAGE_BATCH),
+        "ONNX Runtime": (lambda: image_runtime(path), IMAGE_BATCH),
+    }
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: str
+    output: str
+    data: Callable[..., DataFrame]
+    rows: int
+    peers: Callable[[Path], Peers]
+
+    def contenders(self, df: DataFrame, exports: Path) -> Contenders:
+        graph, floats = bo.load(f"hf://{self.model}"), ArrayType(FloatType())
+        found = {"bigops": lambda: graph.transform(df, outputs={self.output: "y"})}
+        for name, (make, size) in self.peers(exports).items():
+            column = predict_batch_udf(make, return_type=floats, batch_size=size)(
+                graph.inputs[0].name
+            )
+            found[name] = lambda column=column: df.withColumn("y", column)
+        return found
+
+
+WORKLOADS = {
+    "embedding": Workload(MINILM, "embedding", reviews, 1200, embedding_peers),
+    "sentiment": Workload(SENTIMENT, "probability", reviews, 400, sentiment_peers),
+    "images": Workload(RESNET, "probability", photos, 80, image_peers),
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", nargs="*", default=list(MODELS), metavar="minilm|resnet")
-    places = ["memory", "spark"]
-    parser.add_argument("--where", nargs="+", choices=places, default=places)
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2], help="in memory")
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS), metavar="|".join(WORKLOADS))
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the row counts")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seed", type=int, default=0)
-    for name in MODELS:
-        parser.add_argument(f"--{name}", metavar="PATH", help="its ONNX file")
+    parser.add_argument("--exports", type=Path, help="a folder that keeps the peers' ONNX files")
     args = parser.parse_args()
-    if unknown := set(args.models) - set(MODELS):
-        parser.error(f"no such model: {', '.join(unknown)}")
+    if unknown := set(args.names) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(unknown)}")
 
-    rng = np.random.default_rng(args.seed)
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in args.models:
-            fetch, in_memory, on_spark = MODELS[name]
-            path = str(Path(getattr(args, name) or fetch(Path(scratch))).absolute())
-            for threads in args.threads if "memory" in args.where else ():
-                contenders = in_memory(path, rng, args.scale, threads)
-                report(f"{name} in memory, threads={threads}", race(contenders, args.repeats))
-            if "spark" in args.where:
-                contenders = on_spark(path, rng, args.scale, session(), Path(scratch, name))
-                report(f"{name} on Spark", race(contenders, args.repeats, every=7))
+    spark, rng = session(), np.random.default_rng(args.seed)
+    for name in args.names:
+        workload = WORKLOADS[name]
+        with tempfile.TemporaryDirectory() as rows, tempfile.TemporaryDirectory() as exports:
+            count = int(workload.rows * args.scale)
+            df = workload.data(spark, Path(rows), rng, count)
+            contenders = workload.contenders(df, args.exports or Path(exports))
+            report(f"{name}, {count} rows", race(contenders, args.repeats, every=13))
 
 
 if __name__ == "__main__":

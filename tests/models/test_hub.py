@@ -49,7 +49,9 @@ def check_labels(graph, rows, ranked):
 
 
 def test_distilbert_sentiment():
-    ranked = transformers.pipeline("text-classification", SENTIMENT)(TEXTS, top_k=2, truncation=True)
+    ranked = transformers.pipeline("text-classification", SENTIMENT)(
+        TEXTS, top_k=2, truncation=True
+    )
     check_labels(bo.load(f"hf://{SENTIMENT}"), {"text": TEXTS}, ranked)
 
 

@@ -98,7 +98,9 @@ def test_other_encoders(tmp_path, model, config, settings):
 
 
 def test_a_cross_encoder(tmp_path):
-    plain = text_model(tmp_path / "plain", tr.BertForSequenceClassification, tr.BertConfig, num_labels=1)
+    plain = text_model(
+        tmp_path / "plain", tr.BertForSequenceClassification, tr.BertConfig, num_labels=1
+    )
     model = CrossEncoder(plain, activation_fn=torch.nn.Tanh())
     model.save(str(tmp_path / "crossed"), create_model_card=False)
     first, second = [*TEXTS, TEXTS[-1]], [*TEXTS[::-1], TEXTS[-1][2:]]

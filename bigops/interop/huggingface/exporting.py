@@ -14,6 +14,7 @@ import transformers
 
 from bigops.core.errors import ModelError
 from bigops.core.types import Array, Shape
+from bigops.interop.huggingface.files import reading_weights
 from bigops.interop.pytorch import write_onnx
 
 
@@ -79,7 +80,7 @@ def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
 
 def write_network(folder: Path, auto_class: str, shapes: Mapping[str, Shape], target: Path) -> None:
     """Write the model that `auto_class` opens, for those inputs of `shapes` that it needs."""
-    with _quiet():
+    with _quiet(), reading_weights():
         model, has_pooler = _opened(folder, auto_class)
         example = _example(model, shapes)
         with torch.no_grad():

@@ -6,6 +6,7 @@ import glob
 import hashlib
 import json
 import os
+import pickle
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,15 @@ class Folder:
         if len(shards := self.existing(*names)) < len(names):
             raise ModelError(f"it lacks files that {first.name} lists. Copy it again.")
         return [first, *shards]
+
+
+@contextmanager
+def reading_weights() -> Iterator[None]:
+    """Turns what a damaged file of weights raises into a ModelError."""
+    try:
+        yield
+    except (extra("safetensors").SafetensorError, pickle.UnpicklingError, EOFError) as error:
+        raise ModelError(f"its weights are damaged: {str(error)[:200]}. Copy it again.") from None
 
 
 def _hub_errors() -> tuple[type[Exception], ...]:

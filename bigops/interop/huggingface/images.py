@@ -105,7 +105,7 @@ def pixel_values(content: Value, given: Mapping[str, Any], config: Mapping[str, 
     )
     if settings["do_resize"]:
         image = _resized(image, kind, settings)
-    if settings.get("do_center_crop"):
+    if settings.get("do_center_crop") and kind != "segformer":
         image = fn.center_crop(image, _size(settings["crop_size"], square=True))
     if not image.type.static:
         raise ModelError(

@@ -11,7 +11,7 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError, check_choice
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.interop.huggingface.files import Folder
+from bigops.interop.huggingface.files import Folder, reading_weights
 from bigops.primitives.extras import extra
 
 _ACTIVATIONS: Final[Mapping[str, Callable[[Value], Value]]] = {
@@ -75,6 +75,7 @@ def normalized(x: Value) -> Value:
     return x / fn.maximum(fn.sqrt(fn.sum(x * x)), 1e-12)
 
 
+@reading_weights()
 def _arrays(folder: Folder) -> dict[str, Array]:
     (file,) = folder.weights()
     if file.suffix == ".bin":

@@ -27,11 +27,12 @@ TOKENIZER = {
 }
 TOKENS = "int64[n, t] input_ids, int64[n, t] attention_mask, int32[n, t] token_type_ids"
 STATES = "a = Gather(table, input_ids) b = Gather(kinds, token_type_ids)"
-ENCODER = (
-    f"g ({TOKENS}) => (float[n, t, 3] last_hidden_state) {{{STATES} last_hidden_state = Add(a, b)}}"
-)
-CLASSIFIER = f"g ({TOKENS}) => (float[n, k] logits) {{{STATES} c = Add(a, b) logits = ReduceMean<axes=[1], keepdims=0>(c)}}"
-COLOURS = "g (float[n, 3, h, w] pixel_values) => (float[n, 3] logits) {logits = ReduceMean<axes=[2, 3], keepdims=0>(pixel_values)}"
+ENCODER = f"""g ({TOKENS}) => (float[n, t, 3] last_hidden_state)
+    {{{STATES} last_hidden_state = Add(a, b)}}"""
+CLASSIFIER = f"""g ({TOKENS}) => (float[n, k] logits)
+    {{{STATES} c = Add(a, b) logits = ReduceMean<axes=[1], keepdims=0>(c)}}"""
+COLOURS = """g (float[n, 3, h, w] pixel_values) => (float[n, 3] logits)
+    {logits = ReduceMean<axes=[2, 3], keepdims=0>(pixel_values)}"""
 LABELS = {"id2label": {"2": "z", "0": "x", "1": "y"}}
 
 
