@@ -28,19 +28,36 @@ def _sizes(given: Sizes) -> list[Size]:
 
 
 def asarray(x: Any, dtype: Any = None) -> Value:
-    """Python or NumPy data as a constant."""
+    """Python or NumPy data as a constant that every row shares. A value is cast to `dtype`.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.asarray([1, 2], "float32")).tolist()
+    [1.0, 2.0]
+    """
     if isinstance(x, Value):
         return cast(x, dtype or x.dtype)
     return constant(x, dtype)
 
 
 def shape(x: Any) -> tuple[Size, ...]:
-    """The sizes of `x`: an integer for a fixed axis, and an int64 value for a ragged one."""
+    """The sizes of `x`: an integer for a fixed axis, and an int64 value for a ragged one.
+
+    >>> import bigops as bo
+    >>> bo.shape(bo.Input("x", "float32", (None, 3)))
+    (<int64[] from dim>, 3)
+    """
     return shapes.sizes(as_value(x))
 
 
 def ensure_shape(x: Any, shape: Shape) -> Value:
-    """Declare the shape of `x`. A row of another shape is bad."""
+    """`x` with a declared shape, such as a fixed size for a ragged axis.
+
+    A row of another shape is bad.
+
+    >>> import bigops as bo
+    >>> bo.ensure_shape(bo.Input("x", "float32", (None,)), (3,)).shape
+    (3,)
+    """
     value = as_value(x)
     return (
         value
@@ -50,22 +67,54 @@ def ensure_shape(x: Any, shape: Shape) -> Value:
 
 
 def full(shape: Sizes, fill_value: Any, dtype: Any = None) -> Value:
-    """A tensor filled with one value."""
+    """A tensor filled with one value.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.full((2, 2), 7)).tolist()
+    [[7, 7], [7, 7]]
+    """
     return broadcast_to(asarray(fill_value, dtype), shape)
 
 
-def zeros_like(x: Any) -> Value:
-    """Zeros with the dtype and shape of `x`."""
-    return shapes.full_like(as_value(x), 0)
+def zeros_like(x: Any, dtype: Any = None) -> Value:
+    """Zeros with the shape of `x`, and its dtype unless another is given.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.zeros_like([7, 8])).tolist()
+    [0, 0]
+    """
+    return full_like(x, 0, dtype)
 
 
-def ones_like(x: Any) -> Value:
-    """Ones with the dtype and shape of `x`."""
-    return shapes.full_like(as_value(x), 1)
+def ones_like(x: Any, dtype: Any = None) -> Value:
+    """Ones with the shape of `x`, and its dtype unless another is given.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.ones_like([7, 8])).tolist()
+    [1, 1]
+    """
+    return full_like(x, 1, dtype)
 
 
-def arange(start: Any, stop: Any = None, step: Any = 1) -> Value:
-    """`start`, `start + step`, ... up to `stop`, which is left out."""
+def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Value:
+    """`fill_value` in the shape of `x`, and in its dtype unless another is given.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.full_like([7, 8], 3)).tolist()
+    [3, 3]
+    """
+    return full(shape(x), fill_value, as_value(x).dtype if dtype is None else dtype)
+
+
+def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Value:
+    """`start`, `start + step`, ... up to `stop`, which is left out. One bound counts from 0.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.arange(2, 9, 3)).tolist()
+    [2, 5, 8]
+    """
+    if dtype is not None:
+        return cast(arange(start, stop, step), dtype)
     start, stop = (0, start) if stop is None else (start, stop)
     if not any(isinstance(bound, Value) for bound in (start, stop, step)):
         return constant(np.arange(start, stop, step))
@@ -78,38 +127,68 @@ def arange(start: Any, stop: Any = None, step: Any = 1) -> Value:
 
 
 def reshape(x: Any, shape: Sizes) -> Value:
-    """The same elements in another shape, where one size may be -1."""
+    """The same elements in another shape. One size may be -1, for whatever is left.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.reshape([1, 2, 3, 4], (2, -1))).tolist()
+    [[1, 2], [3, 4]]
+    """
     return shapes.shaped(shapes.reshape, as_value(x), _sizes(shape))
 
 
 def broadcast_to(x: Any, shape: Sizes) -> Value:
-    """`x` repeated to fill `shape`."""
+    """`x` repeated to fill `shape`.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.broadcast_to([1, 2], (2, 2))).tolist()
+    [[1, 2], [1, 2]]
+    """
     return shapes.shaped(shapes.broadcast_to, as_value(x), _sizes(shape))
 
 
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Value:
-    """`x` with new axes of size 1."""
+    """`x` with new axes of size 1.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.expand_dims([1, 2], 1)).tolist()
+    [[1], [2]]
+    """
     value = as_value(x)
     axes = normalise_axes(axis, value.ndim + np.size(axis))
     return shapes.expand_dims(value, axes=axes) if axes else value
 
 
 def squeeze(x: Any, axis: int | Sequence[int]) -> Value:
-    """`x` without the given axes of size 1."""
+    """`x` without the given axes of size 1.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.squeeze([[1], [2]], 1)).tolist()
+    [1, 2]
+    """
     value = as_value(x)
     axes = normalise_axes(axis, value.ndim)
     return shapes.squeeze(value, axes=axes) if axes else value
 
 
 def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Value:
-    """`x` with its axes in the given order, or reversed."""
+    """`x` with its axes in the given order, or reversed.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.permute_dims([[1, 2, 3]], (1, 0))).tolist()
+    [[1], [2], [3]]
+    """
     value = as_value(x)
     order = range(value.ndim)[::-1] if axes is None else axes
     return shapes.permute(value, axes=tuple(normalise_axis(axis, value.ndim) for axis in order))
 
 
 def moveaxis(x: Any, source: int, destination: int) -> Value:
-    """`x` with one axis moved."""
+    """`x` with the axis at `source` moved to `destination`.
+
+    >>> import bigops as bo
+    >>> bo.moveaxis(bo.Input("image", "uint8", (32, 64, 3)), -1, 0).shape
+    (3, 32, 64)
+    """
     order = list(range(as_value(x).ndim))
     source, destination = (normalise_axis(axis, len(order)) for axis in (source, destination))
     order.insert(destination, order.pop(source))
@@ -117,33 +196,91 @@ def moveaxis(x: Any, source: int, destination: int) -> Value:
 
 
 def matrix_transpose(x: Any) -> Value:
-    """`x` with its last two axes swapped."""
+    """`x` with its last two axes swapped.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.matrix_transpose([[1, 2], [3, 4]])).tolist()
+    [[1, 3], [2, 4]]
+    """
     return _matrix_transpose(as_value(x))
 
 
 def flip(x: Any, axis: int | Sequence[int] | None = None) -> Value:
-    """`x` backwards along the given axes, or along all."""
+    """`x` backwards along the given axes, or along all.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.flip([1, 2, 3])).tolist()
+    [3, 2, 1]
+    """
     value = as_value(x)
     for each in normalise_axes(axis, value.ndim):
         value = reductions.flip(value, each)
     return value
 
 
-def concat(parts: Sequence[Any], axis: int = 0) -> Value:
-    """Tensors joined along an axis that they have."""
+def concat(parts: Sequence[Any], axis: int | None = 0) -> Value:
+    """Tensors joined along an axis that they have. With ``axis=None`` they are flattened first.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.concat([[1, 2], [3]])).tolist()
+    [1, 2, 3]
+    """
     values = as_values(*parts)
     if not values:
         raise GraphError("concat: there is nothing to join. Give at least one tensor.")
+    if axis is None:
+        return concat([reshape(value, -1) for value in values])
     return shapes.concat(*values, axis=normalise_axis(axis, values[0].ndim))
 
 
 def stack(parts: Sequence[Any], axis: int = 0) -> Value:
-    """Tensors of one shape, joined along a new axis."""
+    """Tensors of one shape, joined along a new axis.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.stack([[1, 2], [3, 4]], axis=1)).tolist()
+    [[1, 3], [2, 4]]
+    """
     return concat([expand_dims(value, axis) for value in as_values(*parts)], axis)
 
 
+def unstack(x: Any, axis: int = 0) -> tuple[Value, ...]:
+    """The entries of `x` along an axis of fixed size, which is the inverse of `stack`.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.unstack([[1, 2], [3, 4]], axis=1)[0]).tolist()
+    [1, 3]
+    """
+    return tuple(moveaxis(x, axis, 0))
+
+
+def roll(x: Any, shift: Sizes, axis: int | Sequence[int] | None = None) -> Value:
+    """`x` moved on by `shift` along `axis`. What leaves one end comes in at the other.
+
+    Several axes take one shift, or one each. Without `axis`, `x` is rolled as if it were flat.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.roll([1, 2, 3, 4], 1)).tolist()
+    [4, 1, 2, 3]
+    """
+    value, shifts = as_value(x), _sizes(shift)
+    if axis is None:
+        return reshape(roll(reshape(value, -1), shifts, [0] * len(shifts)), shape(value))
+    axes = [normalise_axis(each, value.ndim) for each in np.ravel(axis).tolist()]
+    if len(shifts) not in (1, len(axes)):
+        raise GraphError(f"roll: give one shift, or one for each of the axes {axes}.")
+    for by, each in zip(shifts * len(axes), axes, strict=False):
+        size = shape(value)[each]
+        value = take(value, (indexing.positions(size) - by) % clip(size, 1), each)
+    return value
+
+
 def tile(x: Any, repetitions: Sequence[Size]) -> Value:
-    """`x` repeated along each axis, as ``numpy.tile``."""
+    """`x` repeated along each axis, as ``numpy.tile``.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.tile([1, 2], [2])).tolist()
+    [1, 2, 1, 2]
+    """
     times = _sizes(repetitions)
     value = expand_dims(x, range(len(times) - as_value(x).ndim))
     pairs = list(zip([1] * (value.ndim - len(times)) + times, shape(value), strict=True))
@@ -154,7 +291,14 @@ def tile(x: Any, repetitions: Sequence[Size]) -> Value:
 
 
 def pad(x: Any, widths: Sequence[Sequence[Size]], value: Any = 0, mode: str = "constant") -> Value:
-    """`x` with ``(before, after)`` more elements on each axis, as ``numpy.pad``."""
+    """`x` with ``(before, after)`` more elements on each axis, as ``numpy.pad``.
+
+    They hold `value`, unless `mode` is ``"edge"``, ``"reflect"``, ``"symmetric"`` or ``"wrap"``.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.pad([1, 2], [(1, 2)])).tolist()
+    [0, 1, 2, 0, 0]
+    """
     check_choice("mode", mode, ("constant", "edge", "reflect", "symmetric", "wrap"))
     result = as_value(x)
     if len(widths) != result.ndim:
@@ -186,7 +330,12 @@ def _folded(index: Value, size: Size, mode: str) -> Value:
 
 
 def take(x: Any, indices: Any, axis: int = 0) -> Value:
-    """The entries of `x` at `indices` along `axis`. An index out of range makes a bad row."""
+    """The entries of `x` at `indices` along `axis`. An index out of range makes a bad row.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.take([10, 20, 30], [2, 0])).tolist()
+    [30, 10]
+    """
     value = as_value(x)
     return indexing.gather(value, as_value(indices), axis=normalise_axis(axis, value.ndim))
 
@@ -201,22 +350,38 @@ def along_axis(indices: Value, axis: int) -> list[Value]:
 
 
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Value:
-    """One entry along `axis` for each element of `indices`, which has the rank of `x`."""
+    """One entry along `axis` for each element of `indices`, which has the rank of `x`.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.take_along_axis([[1, 2], [3, 4]], [[1], [0]])).tolist()
+    [[2], [3]]
+    """
     return indexing.gather(as_value(x), *along_axis(as_value(indices), axis), axis=0)
 
 
 def one_hot(indices: Any, depth: Size, dtype: Any = "float32") -> Value:
-    """A new last axis with 1 at each index. An index outside it gives all zeros."""
+    """A new last axis of size `depth`, with 1 at each index. An index outside it gives zeros.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.one_hot(1, 3)).tolist()
+    [0.0, 1.0, 0.0]
+    """
     return cast(expand_dims(cast(indices, "int64"), -1) == indexing.positions(depth), dtype)
 
 
 def argwhere(x: Any) -> Value:
-    """The positions of the true or non-zero elements, as a ragged [count, rank] tensor."""
+    """The positions of the true or non-zero elements, as a ragged [count, rank] tensor.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.argwhere([0, 5, 7])).tolist()
+    [[1], [2]]
+    """
     return indexing.argwhere(as_value(x))
 
 
 __all__ = [
     "arange", "argwhere", "asarray", "broadcast_to", "concat", "ensure_shape", "expand_dims",
-    "flip", "full", "matrix_transpose", "moveaxis", "one_hot", "ones_like", "pad", "permute_dims",
-    "reshape", "shape", "squeeze", "stack", "take", "take_along_axis", "tile", "zeros_like",
+    "flip", "full", "full_like", "matrix_transpose", "moveaxis", "one_hot", "ones_like", "pad",
+    "permute_dims", "reshape", "roll", "shape", "squeeze", "stack", "take", "take_along_axis",
+    "tile", "unstack", "zeros_like",
 ]  # fmt: skip

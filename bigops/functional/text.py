@@ -6,6 +6,7 @@ One cell gives a ragged vector of int32 ids. A tensor of cells gets a new last a
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -30,41 +31,86 @@ def _integers(x: Any) -> Value:
 
 
 def string_hash(x: Any, seed: Any = STRING_SEED) -> Value:
-    """Scala's ``MurmurHash3.stringHash`` of each string, as int32."""
+    """A 32-bit hash of each string: Scala's ``MurmurHash3.stringHash``, as BigDL uses.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.string_hash(["a", "b", "a"]) == bo.string_hash("a")).tolist()
+    [True, False, True]
+    """
     return text.string_hash(as_value(x), as_value(seed))
 
 
 def hash_buckets(*cells: Any, size: int, delimiter: str = ",") -> Value:
-    """The hash of each token modulo `size`. Several cells give each combination of tokens."""
+    """An id below `size` for each token of a cell, from its hash. `delimiter` separates the tokens.
+
+    With several cells, there is an id for each combination of one token from every cell.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.hash_buckets("red,blue", size=1000)).tolist()
+    [106, 222]
+    """
     return tokens.hash_buckets(*map(as_value, cells), size=size, delimiter=delimiter)
 
 
 def lookup_tokens(
     cells: Any, vocabulary: Iterable[str], buckets: int = 0, delimiter: str = ","
 ) -> Value:
-    """Each token's position. Others hash into `buckets` more ids, or with none are dropped."""
+    """The position in `vocabulary` of each token of a cell. `delimiter` separates the tokens.
+
+    An unknown token is dropped, or with `buckets` hashed into that many further ids. A word that
+    holds the delimiter can never match, and gets a warning.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.lookup_tokens("dog,eel,cat", ["cat", "dog"])).tolist()
+    [1, 0]
+    """
     if isinstance(vocabulary, str | set | frozenset):
         raise GraphError("the vocabulary's order gives the ids, so pass it as a list of strings.")
     words = np.array(list(vocabulary), object)
-    return tokens.lookup_tokens(
+    ids = tokens.lookup_tokens(
         as_value(cells), vocabulary=words, buckets=buckets, delimiter=delimiter
     )
+    if cut := [word for word in words if delimiter in word]:
+        warnings.warn(
+            f"{len(cut)} of the vocabulary's words can never match, since cells are split at "
+            f"{delimiter!r}: {str(cut[:5])[1:-1]}. Choose a delimiter that no word holds, or look "
+            "whole cells up with bo.lookup.",
+            stacklevel=2,
+        )
+    return ids
 
 
 def parse_pairs(
     cells: Any, size: Any, delimiter: str = ",", separator: str = ":", dtype: Any = "float32"
 ) -> Value:
-    """Cells such as ``"3:0.5,0:2"`` as vectors of `size`. The first of a repeated key counts."""
+    """Cells that list ``position:number`` pairs, as vectors of `size` with zeros elsewhere.
+
+    Of a position that repeats, the first number counts.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.parse_pairs("3:0.5,0:2", 4)).tolist()
+    [2.0, 0.0, 0.0, 0.5]
+    """
     options = {"delimiter": delimiter, "separator": separator, "dtype": as_dtype(dtype)}
     dense = tokens.parse_pairs(as_value(cells), _integers(size), **options)
     return dense if isinstance(size, Value) else ensure_shape(dense, (*dense.shape[:-1], size))
 
 
 def join_text(x: Any, delimiter: str = ",") -> Value:
-    """The last axis as one string, with numbers written as the JVM writes them."""
+    """The last axis as one string, with numbers written as the JVM writes them.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.join_text([1, 2, 3], "-")).tolist()
+    '1-2-3'
+    """
     return text.join_text(as_value(x), delimiter=delimiter)
 
 
 def substring(x: Any, start: Any, length: Any) -> Value:
-    """At most `length` bytes from `start`, which counts from 0. A string is cut as UTF-8."""
+    """At most `length` bytes from `start`, which counts from 0. A string is cut as UTF-8.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.substring("sparkle", 1, 4)).tolist()
+    'park'
+    """
     return text.substring(as_value(x), _integers(start), _integers(length))

@@ -114,6 +114,7 @@ class CategoricalColVocaList(Operation):
     num_oov_buckets: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_buckets(self.num_oov_buckets, 0)
         check_vocabulary(np.array(self.voca_list, object))
         if self.is_set_default and self.num_oov_buckets:

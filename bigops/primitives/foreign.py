@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, Final
 
-from bigops.core.columns import expand_all
+import numpy as np
+
+from bigops.core.columns import Column, expand_all, from_rows
 from bigops.core.conform import lost
 from bigops.core.errors import GraphError
-from bigops.core.interpreter import fail_where
+from bigops.core.interpreter import RowFailure, fail_where
 from bigops.core.ir import Primitive, Value
 from bigops.core.types import (
     TEXT,
@@ -22,23 +24,38 @@ from bigops.core.types import (
 )
 
 
-def _call(*arrays: Array, fn: Callable[..., Any], dtype: str, shape: Shape, **_: Any) -> Array:
+def _call(*arrays: Array, fn: Callable[..., Any], dtype: str, shape: Shape, **_: Any) -> Column:
     views = [array.view() for array in expand_all(*arrays)]
     for view in views:
         view.flags.writeable = False  # Other nodes read the same data.
-    result, found = as_array(fn(*views))
-    wanted = (len(views[0]), *shape)
-    if not compatible(result.shape, wanted) or (
-        found != dtype and {found, dtype} & {*TEXT} and result.size
+    result, count = fn(*views), len(views[0])
+    message = f"numpy_function: {{}} does not fit {dtype}."
+    whole = isinstance(result, np.ndarray) and (result.dtype != object or result.ndim > 1)
+    if whole or None not in shape or not isinstance(result, Sized) or len(result) != count:
+        given, converted, changed = _converted(result, fn, dtype, (count, *shape))
+        fail_where(changed, message, given)
+        return converted
+    rows = [_converted(row, fn, dtype, shape, "in each row") for row in result]  # type: ignore[attr-defined]
+    if (bad := np.array([changed.any() for *_, changed in rows])).any():
+        raise RowFailure(bad, lambda i: message.format(rows[i][0][rows[i][2]][0]))
+    return from_rows([converted for _, converted, _ in rows])
+
+
+def _converted(
+    result: Any, fn: Callable[..., Any], dtype: str, wanted: Shape, where: str = "rows first"
+) -> tuple[Array, Array, Array]:
+    """What `fn` gave, the same in `dtype`, and the elements that this changed."""
+    given, found = as_array(result)
+    if not compatible(given.shape, wanted) or (
+        found != dtype and {found, dtype} & {*TEXT} and given.size
     ):
         raise GraphError(
-            f"numpy_function {label(fn)} must return {dtype}{show_shape(wanted)}, rows first, "
-            f"but returned {found}{show_shape(result.shape)}. Fix it, or declare that type."
+            f"numpy_function {label(fn)} must return {dtype}{show_shape(wanted)}, {where}, "
+            f"but returned {found}{show_shape(given.shape)}. Fix it, or declare that type."
         )
-    converted = result.astype(numpy_dtype(dtype), copy=False)
-    if found != dtype:
-        fail_where(lost(result, converted), f"numpy_function: {{}} does not fit {dtype}.", result)
-    return converted
+    converted = given.astype(numpy_dtype(dtype), copy=False)
+    exact = found == dtype or not given.size
+    return given, converted, np.zeros(1, bool) if exact else lost(given, converted)
 
 
 def label(fn: Callable[..., Any]) -> str:

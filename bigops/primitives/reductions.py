@@ -24,6 +24,7 @@ from bigops.core.types import (
 from bigops.primitives.elementwise import exp, flat, select
 from bigops.primitives.indexing import strided
 from bigops.primitives.shapes import batched, broadcast_to, expand_dims, shaped, sizes
+from bigops.primitives.summing import accumulator, wide_sum
 
 Axes = tuple[int, ...]
 
@@ -61,7 +62,7 @@ def _kept_sum(x: Value, axes: Axes) -> Value:
 
 
 def _accumulated(x: Array, axes: Axes, by: int = 1) -> Array:
-    found = x.sum(axes, np.float32 if x.dtype == np.float16 else x.dtype)
+    found = wide_sum(x, axes)
     return np.asarray(found if by == 1 else found / by, x.dtype)
 
 
@@ -135,7 +136,7 @@ def _shifted(x: Array, axis: int) -> Array:
 
 def _softmax(x: Array, axis: int) -> Array:
     powers: Array = np.exp(_shifted(x, axis))
-    powers /= powers.sum(axis, keepdims=True)
+    powers /= wide_sum(powers, [axis], keepdims=True).astype(x.dtype)
     return powers
 
 
@@ -144,9 +145,13 @@ def _log_softmax(x: Array, axis: int) -> Array:
     # The peak's own 1 stays out of the sum, where it would round the small terms away.
     peak, rest = shifted == 0, np.exp(shifted)
     rest -= peak
-    ties = peak.sum(axis, x.dtype, keepdims=True) - 1
-    shifted -= np.log1p(rest.sum(axis, keepdims=True) + ties)
+    ties = peak.sum(axis, keepdims=True) - 1
+    shifted -= np.log1p(wide_sum(rest, [axis], keepdims=True) + ties).astype(x.dtype)
     return shifted
+
+
+def _running_sum(x: Array, axis: int) -> Array:
+    return x.cumsum(axis, accumulator(x, x.shape[axis])).astype(x.dtype, copy=False)
 
 
 def flip(x: Value, axis: int) -> Value:
@@ -164,7 +169,7 @@ log_softmax: Final = _along(
 )
 cumsum: Final[Primitive] = _along(
     "cumsum",
-    lambda x, axis: x.cumsum(axis, x.dtype),
+    _running_sum,
     NUMBER,
     lambda g, y, x, *, axis: (flip(cumsum(flip(g, axis), axis=axis), axis),),
 )

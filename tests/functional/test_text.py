@@ -153,3 +153,15 @@ def test_the_compiled_hash_works_from_a_zip_file(tmp_path):
     environment = {"PYTHONPATH": archive, "HOME": str(tmp_path)}
     found = subprocess.check_output([sys.executable, "-c", script], env=environment, cwd=tmp_path)
     assert found.strip() == b"878"
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: bo.lookup_tokens(x, ["Oslo", "New York"], delimiter=" "),
+        bo.ops.CategoricalColVocaList(["Oslo", "New York"], " "),
+    ],
+)
+def test_a_word_that_holds_the_delimiter_is_reported(build):
+    with pytest.warns(UserWarning, match=r"1 of .* can never match.*'New York'"):
+        build(bo.Input("city", "string"))

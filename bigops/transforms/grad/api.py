@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.function import ancestors, bodies
@@ -19,6 +19,7 @@ from bigops.primitives.dataset import reduces_rows
 from bigops.transforms.grad.control import influenced
 from bigops.transforms.grad.sweep import Sweep
 from bigops.transforms.grad.terms import Term, add_terms, null_with
+from bigops.transforms.grad.views import behind
 
 
 def grad(y: Value, xs: Sequence[Value]) -> list[Value]:
@@ -30,7 +31,7 @@ def grad(y: Value, xs: Sequence[Value]) -> list[Value]:
     >>> import bigops as bo
     >>> x = bo.Input("x", "float64")
     >>> y = bo.cond(x > 0, bo.sqrt, lambda x: 0.0, x)
-    >>> bo.Graph([x], {"slope": grad(y, [x])[0]}).run({"x": [4, 0, -1]})["slope"].tolist()
+    >>> bo.Graph([x], {"slope": bo.grad(y, [x])[0]}).run({"x": [4, 0, -1]})["slope"].tolist()
     [0.25, 0.0, 0.0]
     """
     y = as_value(y)
@@ -40,11 +41,27 @@ def grad(y: Value, xs: Sequence[Value]) -> list[Value]:
 
 
 def vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) -> list[Value]:
-    """For each of `xs`, the gradient of the sum of all ``y * cotangent``, cotangents held fixed."""
+    """For each of `xs`, the gradient of the sum of all ``y * cotangent``, cotangents held fixed.
+
+    This is `grad` for outputs that are not scalars. Each cotangent has the shape of its `y`, and
+    says how much each element of that output counts.
+
+    >>> import bigops as bo
+    >>> x = bo.Input("x", "float64", (2,))
+    >>> (slope,) = bo.vjp([x * x], [x], [[1, 10]])
+    >>> bo.Graph([x], {"slope": slope}).run({"x": [[3, 4]]})["slope"].tolist()
+    [[6.0, 80.0]]
+    """
     _check_floats("y", ys)
     _check_floats("x", xs)
     if not ys or len(cotangents) != len(ys):
         raise GraphError(f"vjp: {len(ys)} values need as many cotangents, not {len(cotangents)}.")
+    sources = [behind(x) for x in xs]
+    found = _vjp(ys, [source for source, _ in sources], cotangents)
+    return [fn.sum(g, axes) if axes else g for g, (_, axes) in zip(found, sources, strict=True)]
+
+
+def _vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) -> list[Value]:
     nodes = ancestors(ys)
     _check_constants(nodes, xs)
     active = influenced(nodes, xs)
@@ -60,8 +77,8 @@ def vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) -> 
         total = add_terms(terms) if terms else None
         if total and not total.partial:
             return total.value
-        dense = total.dense(x) if total else F.zeros_like(x)
-        return reduce(null_with, (F.sum(y) if y.shape else y for y in ys), dense)
+        dense = total.dense(x) if total else fn.zeros_like(x)
+        return reduce(null_with, (fn.sum(y) if y.shape else y for y in ys), dense)
 
     return [finished(x) for x in xs]
 
@@ -81,7 +98,7 @@ def _seed(y: Value, given: Any, across: bool) -> Term:
     if g.dtype != y.dtype or (g.shape and not compatible(g.shape, y.shape)):
         raise GraphError(f"The gradient of an output of {y.type} has that type, not {g.type}.")
     if across and y.type.shared:  # Cotangents are the rows' shares.
-        g = g / F.cast(rows.count(), g.dtype)
+        g = g / fn.cast(rows.count(), g.dtype)
     return Term(null_with(g, y))
 
 
@@ -128,7 +145,7 @@ def backward(module: Callable[[Any], Any], input: Any, grad_output: Any) -> Any:
             f"{name}: grad_output must be like the output, {tree.outline(output)}, "
             f"but is {tree.outline(grad_output)}."
         )
-    pairs = [(y, F.cast(g, y.dtype)) for y, g in zip(ys, gs, strict=True) if y.dtype in FLOAT]
+    pairs = [(y, fn.cast(g, y.dtype)) for y, g in zip(ys, gs, strict=True) if y.dtype in FLOAT]
     floats = [x for x in tree.leaves(xs) if x.dtype in FLOAT]
     found = dict(
         zip(floats, vjp([y for y, _ in pairs], floats, [g for _, g in pairs]), strict=True)
@@ -136,7 +153,7 @@ def backward(module: Callable[[Any], Any], input: Any, grad_output: Any) -> Any:
 
     def entry(x: Value) -> Value:
         zero = "float32" if x.dtype in TEXT else x.dtype
-        return found[x] if x in found else F.full(F.shape(x), 0, zero)
+        return found[x] if x in found else fn.full(fn.shape(x), 0, zero)
 
     return tree.map_leaves(entry, xs)
 

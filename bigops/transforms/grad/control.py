@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.function import Function, ancestors, copy
 from bigops.core.ir import Node, Primitive, Value, next_serial
 from bigops.core.leaves import constant, constant_value, null
@@ -26,7 +26,7 @@ _SHORT_LOOP: Final = 16
 
 
 @dataclass(frozen=True)
-class Step:
+class BackwardStep:
     """A node as the sweep meets it. `wanted` and `ends` say something of each operand."""
 
     node: Node
@@ -64,7 +64,7 @@ def _call(function: Function, args: Sequence[Value]) -> list[Value]:
     return [env[value] for value in function.results]
 
 
-def _switch(sweep: Sweep, step: Step) -> Sequence[Term | None]:
+def _switch(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     """A switch on the very index that forward computed."""
     (index, *args), wanted, ends = step.inputs, step.wanted[1:], step.ends[1:]
     mark = next_serial()
@@ -80,7 +80,7 @@ def _switch(sweep: Sweep, step: Step) -> Sequence[Term | None]:
         if term:
             return term
         if ends[i] and args[i].type.static:
-            return Term(F.zeros_like(args[i]))
+            return Term(fn.zeros_like(args[i]))
         return Term(null(args[i].type), partial=True)
 
     table = [[sent(terms[i], i) for i in reached] for terms in found]
@@ -92,14 +92,14 @@ def _switch(sweep: Sweep, step: Step) -> Sequence[Term | None]:
     return [None, *map(results.get, range(len(args)))]
 
 
-def _fill_null(sweep: Sweep, step: Step) -> Sequence[Term | None]:
+def _fill_null(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     (term,), (x, fill) = step.cotangents, step.inputs
     assert term
     sides = [[term.value, null(fill.type)], [null(x.type), term.value]]
-    return [Term(v, partial=True) for v in branch_on(F.is_null(x), next_serial(), sides)]
+    return [Term(v, partial=True) for v in branch_on(fn.is_null(x), next_serial(), sides)]
 
 
-def _over_rows(sweep: Sweep, step: Step) -> Sequence[Term | None]:
+def _over_rows(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     """Every row that the reduction did not skip gets the sum of all rows' shares."""
     (term,), (x,), (out,), kind = (
         step.cotangents,
@@ -110,15 +110,15 @@ def _over_rows(sweep: Sweep, step: Step) -> Sequence[Term | None]:
     assert term
     g = rows.sum(term.value)
     if kind in ("mean", "std"):
-        g = g / F.cast(rows.count(x), g.dtype)
+        g = g / fn.cast(rows.count(x), g.dtype)
     if kind == "std":
         g = g * (x - rows.mean(x)) / out
     if kind in ("min", "max"):
-        g = F.where(x == out, g / rows.sum(F.cast(x == out, g.dtype)), 0)
+        g = fn.where(x == out, g / rows.sum(fn.cast(x == out, g.dtype)), 0)
     return [Term(null_with(g, x), partial=True)]
 
 
-def _carried(step: Step) -> list[int]:
+def _carried(step: BackwardStep) -> list[int]:
     """The operands of a loop that lie between a source and a cotangent, in some iteration."""
     body: Function = step.node.attrs["body"]
     state = range(len(body.results))
@@ -134,7 +134,7 @@ def _carried(step: Step) -> list[int]:
     return sorted(moved & needed)
 
 
-def _iterations(step: Step) -> Value:
+def _iterations(step: BackwardStep) -> Value:
     """How often the body ran: from the loop's own counter, or else by running it with one."""
     test, body, limit = (step.node.attrs[name] for name in ("test", "body", "max_iterations"))
 
@@ -158,7 +158,7 @@ def _iterations(step: Step) -> Value:
     )[0]
 
 
-def _while(sweep: Sweep, step: Step) -> Sequence[Term | None]:
+def _while(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     """Undo the iterations from last to first.
 
     States are computed again rather than stored, so they may be ragged or null, and memory does
@@ -192,7 +192,7 @@ def _while(sweep: Sweep, step: Step) -> Sequence[Term | None]:
     def undo(
         start: Sequence[Value], count: Value, values: Sequence[Value], chunked: bool
     ) -> Sequence[Value]:
-        stride = F.cast(F.sqrt(F.cast(count, "float64")), "int64") + 1
+        stride = fn.cast(fn.sqrt(fn.cast(count, "float64")), "int64") + 1
 
         def undo_last(state: Sequence[Value]) -> list[Value]:
             end, *held = state
@@ -209,7 +209,7 @@ def _while(sweep: Sweep, step: Step) -> Sequence[Term | None]:
     return [results.get(i) for i in range(len(step.inputs))]
 
 
-RULES: Final[Mapping[Primitive, Callable[[Sweep, Step], Sequence[Term | None]]]] = {
+RULES: Final[Mapping[Primitive, Callable[[Sweep, BackwardStep], Sequence[Term | None]]]] = {
     switch: _switch,
     while_loop: _while,
     over_rows: _over_rows,

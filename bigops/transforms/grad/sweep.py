@@ -13,7 +13,7 @@ from bigops.core.leaves import as_value
 from bigops.core.types import FLOAT
 from bigops.functional import zeros_like
 from bigops.primitives.pooled import pool
-from bigops.transforms.grad.control import RULES, Step, influenced, replay
+from bigops.transforms.grad.control import RULES, BackwardStep, influenced, replay
 from bigops.transforms.grad.terms import Term, add_terms, unbroadcast
 
 
@@ -59,7 +59,7 @@ class Sweep:
         for node in reversed(nodes):
             wanted = [value in active for value in node.inputs]
             if any(wanted) and any(value in terms for value in node.outputs):
-                step = Step(
+                step = BackwardStep(
                     node,
                     inputs=[env.get(value, value) for value in node.inputs],
                     outputs=[env.get(value, value) for value in node.outputs],
@@ -96,7 +96,7 @@ class Sweep:
         return [self.add(found[param], param) if param in found else None for param in params]
 
 
-def _by_rule(sweep: Sweep, step: Step) -> Sequence[Term | None]:
+def _by_rule(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     """Apply the rule that the node's primitive carries."""
     primitive = step.node.primitive
     if primitive.gradient is None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.primitives.shapes import sum_to
 
@@ -22,7 +22,7 @@ class Term:
     partial: bool = False
 
     def dense(self, like: Value) -> Value:
-        return F.fill_null(self.value, F.zeros_like(like)) if self.partial else self.value
+        return fn.fill_null(self.value, fn.zeros_like(like)) if self.partial else self.value
 
 
 def add_terms(terms: Sequence[Term]) -> Term:
@@ -30,9 +30,9 @@ def add_terms(terms: Sequence[Term]) -> Term:
     for term in rest:
         a, b = total.value, term.value
         if total.partial:
-            total = Term(F.fill_null(a + b, F.fill_null(a, b)), partial=True)
+            total = Term(fn.fill_null(a + b, fn.fill_null(a, b)), partial=True)
         else:
-            total = Term(F.fill_null(a + b, a) if term.partial else a + b)
+            total = Term(fn.fill_null(a + b, a) if term.partial else a + b)
     return total
 
 
@@ -42,11 +42,11 @@ def unbroadcast(g: Value, like: Value) -> Value:
         return sum_to(g, like)
     extra = g.ndim - like.ndim
     if extra:
-        g = F.sum(g, range(extra))
+        g = fn.sum(g, range(extra))
     stretched = [i for i, size in enumerate(like.shape) if size == 1 and g.shape[i] != 1]
-    return F.ensure_shape(F.sum(g, stretched, keepdims=True) if stretched else g, like.shape)
+    return fn.ensure_shape(fn.sum(g, stretched, keepdims=True) if stretched else g, like.shape)
 
 
 def null_with(x: Value, other: Value) -> Value:
     """`x`, broadcast against the float tensor `other`, and null in the rows where that is."""
-    return F.where(F.isnan(other), x, x)
+    return fn.where(fn.isnan(other), x, x)

@@ -10,7 +10,7 @@ X = bo.Input("x", "float64")
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-def test_u17_no_gradient_comes_from_the_other_branch(spark, engine):
+def test_no_gradient_comes_from_the_other_branch(spark, engine):
     y = bo.cond(X > 0, bo.sqrt, lambda x: 0.0, X)
     graph = bo.Graph([X], {"y": y, "slope": bo.grad(y, [X])[0]})
     df = frame(spark, "x double", [4.0, 0.0, -1.0, None])
