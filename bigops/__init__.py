@@ -15,6 +15,7 @@ from bigops.functional import *  # noqa: F403
 from bigops.functional import rows
 from bigops.interop.load import import_model, load
 from bigops.modules import Graph, Module, Operation
+from bigops.modules.module import evaluate
 from bigops.transforms.grad import grad, vjp
 
 if TYPE_CHECKING:
@@ -57,6 +58,7 @@ __all__ = [
     "T",
     "Table",
     "Value",
+    "evaluate",
     "grad",
     "import_model",
     "load",

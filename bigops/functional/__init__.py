@@ -5,10 +5,13 @@ from typing import TYPE_CHECKING
 from bigops.functional import (
     arithmetic,
     control,
+    creation,
+    linear,
     manipulation,
     media,
     random,
     searching,
+    sets,
     statistics,
     text,
     windows,
@@ -16,11 +19,14 @@ from bigops.functional import (
 from bigops.functional import operators as operators
 from bigops.functional.arithmetic import *  # noqa: F403
 from bigops.functional.control import *  # noqa: F403
+from bigops.functional.creation import *  # noqa: F403
 from bigops.functional.einsum import einsum as einsum
+from bigops.functional.linear import *  # noqa: F403
 from bigops.functional.manipulation import *  # noqa: F403
 from bigops.functional.media import *  # noqa: F403
 from bigops.functional.random import *  # noqa: F403
 from bigops.functional.searching import *  # noqa: F403
+from bigops.functional.sets import *  # noqa: F403
 from bigops.functional.statistics import *  # noqa: F403
 from bigops.functional.text import *  # noqa: F403
 from bigops.functional.windows import *  # noqa: F403
@@ -29,10 +35,13 @@ if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow t
     _FAMILIES = (
         arithmetic,
         control,
+        creation,
+        linear,
         manipulation,
         media,
         random,
         searching,
+        sets,
         statistics,
         text,
         windows,
