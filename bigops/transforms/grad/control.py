@@ -11,10 +11,9 @@ from bigops.core.function import Function, ancestors, copy
 from bigops.core.ir import Node, Primitive, Value, next_serial
 from bigops.core.leaves import constant, constant_value, null
 from bigops.core.types import FLOAT
-from bigops.functional import rows
 from bigops.primitives import elementwise
 from bigops.primitives.control import branch_on, loop, switch, while_loop
-from bigops.primitives.dataset import over_rows
+from bigops.primitives.dataset import over_rows, rows_gradient
 from bigops.primitives.nulls import fill_null
 from bigops.transforms.grad.terms import Term, null_with
 
@@ -101,21 +100,10 @@ def _fill_null(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
 
 def _over_rows(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     """Every row that the reduction did not skip gets the sum of all rows' shares."""
-    (term,), (x,), (out,), kind = (
-        step.cotangents,
-        step.inputs,
-        step.outputs,
-        step.node.attrs["kind"],
-    )
+    (term,), (out,), (x, *rest) = step.cotangents, step.outputs, step.inputs
     assert term
-    g = rows.sum(term.value)
-    if kind in ("mean", "std"):
-        g = g / fn.cast(rows.count(x), g.dtype)
-    if kind == "std":
-        g = g * (x - rows.mean(x)) / out
-    if kind in ("min", "max"):
-        g = fn.where(x == out, g / rows.sum(fn.cast(x == out, g.dtype)), 0)
-    return [Term(null_with(g, x), partial=True)]
+    g = rows_gradient(step.node, term.value, out, x, *rest)
+    return [Term(null_with(g, x), partial=True), *[None] * len(rest)]
 
 
 def _carried(step: BackwardStep) -> list[int]:
