@@ -10,7 +10,19 @@ import numpy as np
 from bigops.core.columns import Column, Piece, Pieces, expand, merge, pieces
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import Batch
-from bigops.core.types import TEXT, Array, Shape, TensorType, compatible, numpy_dtype, show_shape
+from bigops.core.types import (
+    INTEGER,
+    TEXT,
+    Array,
+    Shape,
+    TensorType,
+    compatible,
+    is_float,
+    numpy_dtype,
+    show_number,
+    show_shape,
+    widened,
+)
 
 
 def check_convertible(name: str, found: str, wanted: str) -> None:
@@ -42,14 +54,16 @@ def value_message(name: str, wanted: str, found: str) -> str:
 
 
 def lost(before: Array, after: Array) -> Array:
-    """The elements that a conversion changed. Rounding a float to a float does not count."""
-    if before.dtype.kind in "fO" and after.dtype.kind == "f":
+    """The elements that a conversion changed. Rounding a number to a float does not count."""
+    if is_float(after):
         return np.zeros(before.shape, bool)
-    # Casting back is exact where comparing through float64 is not. At 2**63 it may saturate.
+    before = widened(before)
+    # Casting back is exact where comparing through float64 is not. At the top it may saturate.
     changed: Array = (after != before) | (after.astype(before.dtype) != before)
-    for array in (before, after):
-        if array.dtype.kind == "f":
-            changed |= array.astype(np.float64) >= 2.0**63
+    if is_float(before):
+        changed |= before.astype(np.float64) >= 2.0 ** (63 + (after.dtype == np.uint64))
+    elif before.dtype.kind + after.dtype.kind in ("iu", "ui"):
+        changed |= (before < 0) | (after < 0)
     return changed
 
 
@@ -78,14 +92,17 @@ def _conformed(
 
 
 def _converted(rows: Array, data: Array, dtype: str, name: str, batch: Batch) -> Piece:
-    # Decimals come as objects, which raise where a NumPy integer would wrap.
-    source = np.clip(data, -(2**63), 2**63 - 1) if data.dtype == object and "int" in dtype else data
-    via = np.int64 if source is not data else numpy_dtype(dtype)
-    converted = source.astype(via).astype(numpy_dtype(dtype), copy=False)
+    source = data
+    if data.dtype == object and dtype != "bool":
+        # Decimals come as objects, which raise where a NumPy integer would wrap.
+        limits = np.iinfo(np.uint64 if dtype == "uint64" else np.int64)
+        whole = np.clip(data, limits.min, limits.max) if dtype in INTEGER else None
+        source = data.astype(np.float64) if whole is None else whole.astype(limits.dtype)
+    converted = source.astype(numpy_dtype(dtype), copy=False)
     changed = lost(data, converted).reshape(len(rows), -1)
     bad = changed.any(axis=1)
     if not bad.any():
         return rows, converted
     found = data.reshape(len(rows), -1)[bad, changed[bad].argmax(axis=1)]
-    batch.fail(rows[bad], lambda i: value_message(name, dtype, str(found[i])))
+    batch.fail(rows[bad], lambda i: value_message(name, dtype, show_number(found[i])))
     return rows[~bad], converted[~bad]

@@ -28,7 +28,7 @@ from bigops.core.columns import (
 from bigops.core.errors import BadRowError, BigOpsError, GraphError, check_choice
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
-from bigops.core.types import Array, TensorType
+from bigops.core.types import BFLOAT16, Array, TensorType, show_number, widened
 
 RAISE_ADVICE: Final = ' Pass on_error="null" to get nulls for such rows.'
 SLICE_BYTES: Final = 32 << 20
@@ -54,7 +54,9 @@ def fail_where(bad: Array, message: str, found: Array | None = None) -> None:
     if found is None:
         raise RowFailure(bad, message)
     mask, values = np.broadcast_arrays(bad, found)
-    raise RowFailure(mask, lambda i: message.replace("{}", str(values[i, ...][mask[i, ...]][0]), 1))
+    raise RowFailure(
+        mask, lambda i: message.replace("{}", show_number(values[i, ...][mask[i, ...]][0]), 1)
+    )
 
 
 @dataclass
@@ -185,13 +187,24 @@ class Batch:
 
 def _attempt(node: Node, arrays: Sequence[Any]) -> tuple[Column, ...] | Exception:
     assert node.primitive.kernel
+    # No kernel sees bfloat16: each computes in float32, and its results are rounded.
+    halved = any(value.type.dtype == "bfloat16" for value in node.inputs)
     try:
-        found = node.primitive.kernel(*arrays, **node.arguments)
+        found = node.primitive.kernel(*map(widened, arrays) if halved else arrays, **node.arguments)
     except (BigOpsError, MemoryError, ImportError):  # No row is to blame for these.
         raise
     except Exception as error:
         return error
-    return found if isinstance(found, tuple) else (found,)
+    results = found if isinstance(found, tuple) else (found,)
+    return tuple(map(_rounded, results, node.outputs)) if halved else results
+
+
+def _rounded(column: Column, like: Value) -> Column:
+    if like.dtype != "bfloat16":
+        return column
+    if isinstance(column, Pieces):
+        return Pieces(tuple((rows, data.astype(BFLOAT16)) for rows, data in column.parts))
+    return column.astype(BFLOAT16)
 
 
 def _shape_error(node: Node, arrays: Sequence[Array]) -> str | None:

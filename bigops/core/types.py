@@ -103,6 +103,16 @@ def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype == BFLOAT16
 
 
+def widened(array: Array) -> Array:
+    """`array`, or for bfloat16 the same numbers in float32. NumPy computes little in bfloat16."""
+    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
+
+
+def show_number(number: Any) -> str:
+    """A float as Python writes its shortest digits, which NumPy's versions do in several ways."""
+    return repr(float(str(number))) if isinstance(number, np.floating) else str(number)
+
+
 def as_array(data: Any) -> tuple[Array, str]:
     """Python or NumPy data in its run-time form, and its dtype."""
     try:

@@ -14,7 +14,6 @@ from bigops.core.interpreter import fail_where
 from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value, as_values
 from bigops.core.types import (
-    BFLOAT16,
     BOOL,
     DTYPES,
     FLOAT,
@@ -239,8 +238,6 @@ def _cast(x: Array, *, dtype: str, wrap: bool = False) -> Array:
     if x.dtype == object:
         read = _each(lambda text: _from_text(text, dtype), x)
         return (read.astype(np.float64) if dtype in FLOAT else read).astype(numpy_dtype(dtype))
-    if x.dtype == BFLOAT16:
-        x = x.astype(np.float32)
     if dtype == "string":
         return _each(str.lower, x.astype(str)) if x.dtype == bool else x.astype(str).astype(object)
     result = x.astype(dtype, copy=False)

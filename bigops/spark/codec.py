@@ -69,7 +69,7 @@ class Reader:
 
     def _unpacked(self, array: pa.Array, batch: Batch) -> Column:
         assert self.packed
-        dtype, live = numpy_dtype(self.packed.dtype).newbyteorder("<"), ~_nulls(array)
+        dtype, live = numpy_dtype(self.packed.dtype), ~_nulls(array)
         width = np.int64 if pa.types.is_large_binary(array.type) else np.int32
         _, offsets, data = array.buffers()
         bounds = np.frombuffer(offsets, width, len(array) + 1, array.offset * width().itemsize)
@@ -83,7 +83,8 @@ class Reader:
                 found = f"{raw.shape[1]} bytes of packed {self.packed.dtype}"
                 batch.fail(rows, shape_message(self.name, self.packed.shape, found))
             else:
-                tensors = raw.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])
+                bits = raw.view(f"<u{dtype.itemsize}").astype(f"u{dtype.itemsize}", copy=False)
+                tensors = bits.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])
                 parts.append((rows, np.require(tensors, requirements="A")))
         return merge(parts, len(array))
 
@@ -174,9 +175,10 @@ def _dense(data: Array, like: TensorType, arrow_type: pa.DataType) -> pa.Array:
     if like.dtype in TEXT:
         return pa.array(data, arrow_type)
     if pa.types.is_binary(arrow_type):
-        raw = np.ascontiguousarray(data, data.dtype.newbyteorder("<"))
+        raw = np.ascontiguousarray(data.view(f"u{data.itemsize}"), f"<u{data.itemsize}")
         offsets = _offsets(len(raw), raw.itemsize * math.prod(raw.shape[1:]))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(raw.reshape(-1).view(np.uint8))]
         return pa.Array.from_buffers(arrow_type, len(raw), buffers)
-    widened = {"uint8": np.int16, "float16": np.float32}.get(like.dtype, data.dtype)
-    return pa.array(np.ascontiguousarray(data, widened), arrow_type)
+    held = np.float32 if pa.types.is_float32(arrow_type) else data.dtype
+    array = pa.array(np.ascontiguousarray(data, held))
+    return array if array.type == arrow_type else array.cast(arrow_type)

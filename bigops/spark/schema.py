@@ -24,7 +24,11 @@ SPARK_TYPES: Final[dict[str, st.DataType]] = {
     "string": st.StringType(),
     "bytes": st.BinaryType(),
     "uint8": st.ShortType(),
+    "uint16": st.IntegerType(),
+    "uint32": st.LongType(),
+    "uint64": st.DecimalType(20, 0),
     "float16": st.FloatType(),
+    "bfloat16": st.FloatType(),
 }
 
 

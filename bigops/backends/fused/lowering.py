@@ -19,7 +19,7 @@ from bigops.core.leaves import CONSTANT, constant_value
 from bigops.core.types import BOOL, INTEGER, TensorType
 from bigops.primitives.control import switch
 
-_DTYPES: Final = (*BOOL, *INTEGER, "float32", "float64")
+_DTYPES: Final = (*BOOL, "int8", "int16", "int32", "int64", "uint8", "float32", "float64")
 _LONG_SUM: Final = 4096  # A longer float32 sum is kept in float64, to be as exact as NumPy's pairs.
 _CHEAP_BRANCHES: Final = 64  # Operations for each element, up to which running all beats gathering.
 

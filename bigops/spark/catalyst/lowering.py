@@ -61,7 +61,7 @@ def _input(q: Query, column: str, source: Source) -> Expr:
     if found == wanted.dtype:
         return x
     result = scalars.converted(q, x, wanted.dtype)
-    if found == "bool" or (found in FLOAT and wanted.dtype in FLOAT):
+    if found == "bool" or wanted.dtype in FLOAT:
         return result
     if found in INTEGER and wanted.dtype in INTEGER:
         if numpy_dtype(found).itemsize < numpy_dtype(wanted.dtype).itemsize:

@@ -13,7 +13,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.types import FLOAT, INTEGER
+from bigops.core.types import FLOAT
 
 _MOST_INLINE: Final = 60  # Operations in one expression, before it gets a name of its own.
 _MOST_IN_LAMBDA: Final = 500
@@ -24,6 +24,7 @@ _SQL_TYPES: Final = {
     "string": "STRING",
     "bytes": "BINARY",
 }
+_IN_BIGINT: Final = ("int8", "int16", "int32", "int64", "uint8")
 _ELEMENT: Final = re.compile(r"<<(\w+)>>")
 
 
@@ -32,7 +33,7 @@ class Inexpressible(Exception):
 
 
 def sql_type(dtype: str) -> str:
-    if dtype not in _SQL_TYPES and dtype not in INTEGER:
+    if dtype not in _SQL_TYPES and dtype not in _IN_BIGINT:
         raise Inexpressible(f"the dtype {dtype}")
     return _SQL_TYPES.get(dtype, "BIGINT")
 
