@@ -7,6 +7,7 @@ or read 1d as a number.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -16,16 +17,15 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
-from bigops.spark.catalyst.query import literal
 from bigops.spark.schema import nested, unnested
-from bigops.spark.sources import quoted
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
 _AMBIGUOUS: Final = r"[1-9]\d{0,2}\.\d{3}$"
 
 
-def _text(value: str) -> str:
-    return literal(value, "string")
+def sql_text(value: str) -> str:
+    """A string as a literal of SQL. In hexadecimal, no text can become code."""
+    return f"CAST(X'{value.encode().hex()}' AS STRING)"
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Notation:
         if self.thousands:
             mark = "[ \xa0\u202f]" if self.thousands == " " else re.escape(self.thousands)
             whole = rf"(\d+|[1-9]\d{{0,2}}({mark}\d{{3}})+)"
-            plain = f"regexp_replace({plain}, {_text(mark)}, '')"
+            plain = f"regexp_replace({plain}, {sql_text(mark)}, '')"
         if self.decimal != ".":
-            plain = f"replace({plain}, {_text(self.decimal)}, '.')"
+            plain = f"replace({plain}, {sql_text(self.decimal)}, '.')"
         clear = f"(?!{_AMBIGUOUS})" * self.doubt
         number = (
             rf"(?i)^[+-]?{clear}(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
@@ -56,11 +56,21 @@ class Notation:
         value = f"try_cast({plain} AS DOUBLE)"
         if dtype in INTEGER:  # 12.0 and 1e3 are whole too, as far as a double is exact.
             exact = f"{value} = rint({value}) AND abs({value}) < {2**53}"
-            value = f"coalesce(try_cast({plain} AS LONG), IF({exact}, CAST({value} AS LONG), NULL))"
-        return f"IF({_trimmed(cell)} RLIKE {_text(number)}, {value}, NULL)"
+            digits = f"try_cast({plain} AS LONG)"
+            if dtype == "uint64":
+                digits = f"IF({plain} RLIKE '^[0-9]+$', try_cast({plain} AS DECIMAL(20)), {digits})"
+            value = f"coalesce({digits}, IF({exact}, CAST({value} AS LONG), NULL))"
+        truth = f"CASE lower({_trimmed(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+        return f"IF({_trimmed(cell)} RLIKE {sql_text(number)}, {value}, {truth})"
 
-    def is_bad(self, cell: str, dtype: str) -> str:
-        return f"({_trimmed(cell)} != '' AND {self.value(cell, dtype)} IS NULL)"
+
+@dataclass(frozen=True)
+class Cells:
+    """A column, by a name that is safe in SQL, to be read as `wanted`. Users call it `label`."""
+
+    column: str
+    label: str
+    wanted: TensorType
 
 
 def point_may_group(cells: Sequence[str], separator: str) -> bool:
@@ -79,7 +89,7 @@ def point_may_group(cells: Sequence[str], separator: str) -> bool:
 
 
 def _trimmed(cell: str) -> str:
-    return f"btrim({cell}, {_text(_SPACES)})"
+    return f"btrim({cell}, {sql_text(_SPACES)})"
 
 
 def _message(name: Column, cell: Column, what: str, marks: bool) -> Column:
@@ -96,51 +106,79 @@ def _message(name: Column, cell: Column, what: str, marks: bool) -> Column:
     return F.concat(F.lit("Column '"), name, between, shown, F.lit("'. "), advice)
 
 
-def _reference(name: str) -> str:
-    return "`" + name.replace("`", "``") + "`"
-
-
 def parsed(
-    df: DataFrame, names: Sequence[str], wanted: TensorType, notation: Notation
-) -> tuple[Column, list[Column]] | None:
-    """What the columns `names` give an input, and messages for bad cells. None if not text."""
-    element, depth = unnested(df.schema[names[0]].dataType)
-    has_text = any(isinstance(df.schema[name].dataType, st.StringType) for name in names)
-    if wanted.dtype in TEXT and len(names) == 1 and not (has_text and wanted.ndim):
-        # JSON has numbers where a model has categories, and has no bytes.
-        castable = element == st.LongType() or (has_text and wanted.dtype == "bytes")
-        kind = st.BinaryType() if wanted.dtype == "bytes" else st.StringType()
-        column = quoted(names[0]).cast(nested(st.StringType(), depth)).cast(nested(kind, depth))
-        return (column, []) if castable else None
-    if not has_text and (len(names) > 1 or not isinstance(element, st.StringType)):
-        return None
-    dtype, problems, name = wanted.dtype, [], F.lit(names[0])
-    cells = _reference(names[0])
-    if len(names) > 1:
-        cells, depth = f"array({', '.join(f'string({_reference(n)})' for n in names)})", 1
-    elif wanted.ndim and not depth:
-        depth = _written_depth(df, names[0], wanted)
-        is_list, whole = f"startswith({_trimmed(cells)}, '[')", quoted(names[0])
-        other = f"IF({_trimmed(cells)} != '', array({cells}), NULL)" if depth == 1 else "NULL"
-        cells = f"IF({is_list}, {_json_items(cells, depth, notation, dtype)}, {other})"
-        unread = F.when(F.expr(f"{cells} IS NULL") & whole.rlike(r"\S"), whole)
-        problems.append(_message(name, unread, "a JSON array such as [1, 2.5]", marks=False))
-    value = F.expr(_mapped(cells, depth, lambda cell: notation.value(cell, dtype)))
-    if dtype in TEXT:
-        return value, problems
-    if depth:
-        flat = "flatten(" * (depth - 1) + cells + ")" * (depth - 1)
-        position = F.expr(
-            f"array_position(transform({flat}, x -> {notation.is_bad('x', dtype)}), true)"
-        )
-        bad = F.get(F.expr(flat), position.cast("int") - 1)
-    else:
-        bad = F.expr(f"IF({notation.is_bad(cells, dtype)}, {cells}, NULL)")
-    if len(names) > 1:
-        name = F.get(F.array(*map(F.lit, names)), position.cast("int") - 1)
-        value = F.when(~F.exists(value, lambda item: item.isNull()), value)
-    what = "a number" if dtype in FLOAT else "an integer" if dtype in INTEGER else "true or false"
-    return value, [*problems, _message(name, bad, what, marks=dtype != "bool")]
+    df: DataFrame, columns: Sequence[Cells], notation: Notation, prefix: str
+) -> tuple[DataFrame, dict[Cells, str], list[Column]]:
+    """`df` with further columns, SQL for what each of `columns` gives, and messages for bad cells.
+
+    All that are read alike are parsed as one array, so hundreds take no more code than one.
+    """
+    types = {field.name: unnested(field.dataType) for field in df.schema}
+    values = {cells: cells.column for cells in columns}
+    groups: dict[tuple[str, int, bool], list[Cells]] = defaultdict(list)
+    for cells in values:
+        (element, depth), dtype = types[cells.column], cells.wanted.dtype
+        is_text = isinstance(element, st.StringType)
+        if is_text and cells.wanted.ndim and not depth:
+            groups[dtype, _written_depth(df, cells), True].append(cells)
+        elif is_text and dtype not in TEXT:
+            groups[dtype, depth, False].append(cells)
+        elif dtype in TEXT and (isinstance(element, st.IntegralType) or is_text):
+            # JSON has numbers where a model has categories, and has no bytes.
+            casts = [st.StringType()] * (not is_text) + [st.BinaryType()] * (dtype == "bytes")
+            for kind in casts:
+                values[cells] = f"CAST({values[cells]} AS {nested(kind, depth).simpleString()})"
+    problems = []
+    for number, (how, members) in enumerate(groups.items()):
+        df, found = _parsed_together(df, members, notation, name := f"{prefix}g{number}", *how)
+        values |= {cells: f"{name}[{i}]" for i, cells in enumerate(members)}
+        problems += found
+    return df, values, problems
+
+
+def _parsed_together(
+    df: DataFrame,
+    members: Sequence[Cells],
+    notation: Notation,
+    name: str,
+    dtype: str,
+    depth: int,
+    is_json: bool,
+) -> tuple[DataFrame, list[Column]]:
+    """`df` with the members' values in the array `name`, and the messages for the bad ones."""
+    labels = F.expr(f"array({', '.join(sql_text(cells.label) for cells in members)})")
+    texts, flaws = f"{name}_cells", []
+    df = df.selectExpr("*", f"array({', '.join(cells.column for cells in members)}) AS {texts}")
+    if is_json:
+        alone = f"IF({_trimmed('x')} != '', array(x), NULL)" if depth == 1 else "NULL"
+        items = f"IF(startswith({_trimmed('x')}, '['), {_json_items('x', depth, notation, dtype)}"
+        df = df.selectExpr("*", f"transform({texts}, x -> {items}, {alone})) AS {name}_items")
+        flaws.append((texts, texts := f"{name}_items", 0, "a JSON array such as [1, 2.5]", False))
+    values = _mapped(texts, depth + 1, lambda cell: notation.value(cell, dtype))
+    df = df.selectExpr("*", f"{values} AS {name}")
+    if dtype not in TEXT:
+        what = "a number" if dtype in FLOAT else "an integer"
+        is_number = dtype != "bool"
+        flaws.append((texts, name, depth, what if is_number else "true or false", is_number))
+    problems = []
+    for before, after, levels, what, marks in flaws:
+        unread, at = f"{before}_unread", f"{before}_at"
+        each = f"zip_with({before}, {after}, (t, v) -> {_unread('t', 'v', levels)})"
+        first = f"int(array_position(transform({unread}, x -> x IS NOT NULL), true)) - 1"
+        df = df.selectExpr("*", f"{each} AS {unread}")
+        df = df.selectExpr("*", f"{first} AS {at}")
+        message = _message(F.get(labels, at), F.get(unread, at), what, marks)
+        problems.append(F.when(F.col(at) >= 0, message))
+    return df, problems
+
+
+def _unread(text: str, value: str, depth: int) -> str:
+    """SQL for the first cell that is not blank and yet has no value, or null."""
+    if not depth:
+        return f"IF({value} IS NULL AND {_trimmed(text)} != '', {text}, NULL)"
+    t, v = f"t{depth}", f"v{depth}"
+    each = f"zip_with({text}, {value}, ({t}, {v}) -> {_unread(t, v, depth - 1)})"
+    return f"get(array_compact({each}), 0)"
 
 
 def _mapped(cells: str, depth: int, function: Callable[[str], str]) -> str:
@@ -160,9 +198,9 @@ def _json_items(cell: str, depth: int, notation: Notation, dtype: str) -> str:
     return _mapped(items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')")
 
 
-def _written_depth(df: DataFrame, name: str, wanted: TensorType) -> int:
+def _written_depth(df: DataFrame, cells: Cells) -> int:
     """A tensor may be written flat or nested. The first one that has an element tells which."""
-    if wanted.ndim == 1:
+    if cells.wanted.ndim == 1:
         return 1
-    first = df.select(quoted(name)).where(quoted(name).rlike(r"[^\[\]\s,]")).head()
-    return wanted.ndim if first is None or re.match(r"\s*\[\s*\[", first[0]) else 1
+    first = df.select(cells.column).where(F.col(cells.column).rlike(r"[^\[\]\s,]")).head()
+    return cells.wanted.ndim if first is None or re.match(r"\s*\[\s*\[", first[0]) else 1

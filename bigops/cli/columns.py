@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -11,27 +12,40 @@ from collections.abc import Sequence
 from bigops.core.errors import BigOpsError
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
-def _named(name: str, present: Sequence[str]) -> list[str]:
-    """The column of this name, or else the one that differs in case and spacing only."""
-    alike = [name] if name in present else [p for p in present if _plain(p) == _plain(name)]
-    return alike if len(alike) == 1 else []
+@functools.lru_cache(maxsize=1 << 16)
+def _sanitised(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", _plain(name)).strip("_")
+
+
+def named(name: str, present: Sequence[str]) -> list[str]:
+    """The column of this name, or else the one that differs in case and spacing only.
+
+    A converter puts underscores for punctuation too, so a name without any finds that as well.
+    """
+    if name in present:
+        return [name]
+    for key in (_plain, _sanitised) if re.fullmatch(r"\w+", name) else (_plain,):
+        if alike := [other for other in present if key(other) == key(name)]:
+            return alike if len(alike) == 1 else []
+    return []
 
 
 def _item(item: str, present: Sequence[str]) -> list[str]:
-    if found := _named(item, present):
+    if found := named(item, present):
         return found
-    ends = [present.index(name) for end in item.split(":") for name in _named(end, present)]
+    ends = [present.index(name) for end in item.split(":") for name in named(end, present)]
     if len(ends) == 2 and item.count(":") == 1:
         return list(present[ends[0] : ends[1] + 1])
     return [name for name in present if fnmatch.fnmatchcase(_plain(name), _plain(item))]
 
 
 def _items(text: str, present: Sequence[str]) -> list[str]:
-    return [text] if _named(text, present) else text.split(",")
+    return [text] if named(text, present) else text.split(",")
 
 
 def check_distinct(names: Sequence[str]) -> None:
@@ -50,6 +64,15 @@ def finds_all(wanted: Sequence[str], present: Sequence[str]) -> bool:
     return all(_item(item, present) for text in wanted for item in _items(text, present))
 
 
+def no_column(name: str, present: Sequence[str], purpose: str, advice: str) -> BigOpsError:
+    close = difflib.get_close_matches(name, present, 1)
+    listed = ", ".join(map(repr, present[:20])) + ", ..." * (len(present) > 20)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return BigOpsError(
+        f"There is no column {name!r} {purpose}.{guess}\nThe columns are {listed}.\n{advice}"
+    )
+
+
 def select(text: str, present: Sequence[str], purpose: str, advice: str) -> list[str]:
     """The columns that `text` lists, by name, as FIRST:LAST or with * and ?.
 
@@ -59,12 +82,6 @@ def select(text: str, present: Sequence[str], purpose: str, advice: str) -> list
     found = []
     for item in _items(text, present):
         if not (names := _item(item, present)):
-            close = difflib.get_close_matches(item, present, 1)
-            listed = ", ".join(map(repr, present[:20])) + ", ..." * (len(present) > 20)
-            guess = f" Did you mean {close[0]!r}?" if close else ""
-            raise BigOpsError(
-                f"There is no column {item!r} {purpose}.{guess}\n"
-                f"The columns are {listed}.\n{advice}"
-            )
+            raise no_column(item, present, purpose, advice)
         found += names
     return found

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,11 @@ import click
 import bigops
 from bigops.cli.errors import brief_errors
 from bigops.cli.inspection import describe, report
-from bigops.cli.request import FORMATS, Request
-from bigops.storage import replacing
-
-_FORMAT = click.Choice(FORMATS, case_sensitive=False)
+from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
+from bigops.core.signature import MISSING
+from bigops.interop.load import is_hub, on_disk
+from bigops.planner.settings import ENGINES
+from bigops.storage import is_remote, replacing
 
 
 def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callable[[Any], Any]:
@@ -36,6 +39,7 @@ def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callabl
 _conf = _pairs(
     "--conf", metavar="KEY=VALUE", help="A Spark setting, such as spark.master=local[4]."
 )
+_trust = click.option("--trust", is_flag=True, help="Open a pickle, which runs the code in it.")
 _verbose = click.option("--verbose", is_flag=True, help="Show Spark's log and whole tracebacks.")
 
 
@@ -79,13 +83,29 @@ def main() -> None:
 )
 @click.option(
     "--engine",
-    type=click.Choice(["auto", "catalyst", "arrow", "pandas"]),
+    type=click.Choice(ENGINES),
     default="auto",
     help="Where the graph runs. All give the same results.",
 )
+@click.option(
+    "--missing",
+    type=click.Choice(MISSING),
+    help="What a missing number is to the model: null, which gives null, or NaN. Default: its own.",
+)
+@click.option("--attributions", is_flag=True, help="Also write each feature's contribution.")
+@click.option("--attributions-of", metavar="OUTPUT", help="The same, for this one of the outputs.")
+@_trust
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT, once the new one is whole.")
-@click.option("--input-format", type=_FORMAT, help="Default: by the extension.")
-@click.option("--output-format", type=_FORMAT, help="Default: by the extension, or else Parquet.")
+@click.option(
+    "--input-format",
+    type=click.Choice(FORMATS, case_sensitive=False),
+    help="Default: by the extension.",
+)
+@click.option(
+    "--output-format",
+    type=click.Choice(OUTPUT_FORMATS, case_sensitive=False),
+    help="Default: by the extension, or else Parquet.",
+)
 @_pairs("--option", "read_options", metavar="KEY=VALUE", help="An option of Spark's reader.")
 @_pairs("--write-option", "write_options", metavar="KEY=VALUE", help="An option of its writer.")
 @click.option(
@@ -102,20 +122,39 @@ def main() -> None:
 @click.option("--progress/--no-progress", default=None, help="Default: a bar on a terminal only.")
 @_conf
 @_verbose
-def run(conf: dict[str, str], verbose: bool, **options: Any) -> None:
+def run(
+    conf: dict[str, str],
+    verbose: bool,
+    trust: bool,
+    attributions: bool,
+    attributions_of: str | None,
+    **options: Any,
+) -> None:
     """Score the rows of INPUT with MODEL, and write them to OUTPUT.
 
-    MODEL is a saved graph, an ONNX model, a GraphDef or a SavedModel. INPUT is a file, a folder or
-    a pattern of Parquet, CSV or JSON Lines.
+    MODEL is a saved graph, a file or folder of ONNX, TensorFlow, XGBoost, LightGBM, CatBoost,
+    Spark ML, MLflow or Hugging Face, hf://owner/name, or a pickle. INPUT is a file, a folder or a
+    pattern of Parquet, ORC, CSV, JSON Lines or images. INPUT and OUTPUT may be table:NAME.
     """
-    with brief_errors(verbose):
+    with brief_errors(verbose), ExitStack() as stack:
         from bigops.cli.scoring import score
         from bigops.cli.session import spark_session
 
         request = Request(**options)
-        graph = bigops.load(request.model).select(request.outputs or None)
-        with spark_session(conf, verbose) as spark:
-            click.echo(score(spark, graph, request))
+        session = spark_session(conf, verbose, bool(request.source_table or request.target_table))
+        # A mistake in a local model is told without the wait for Java.
+        spark = stack.enter_context(session) if _through_spark(request.model) else None
+        graph, outputs = bigops.load(request.model, trust), dict(request.outputs)
+        if attributions or attributions_of:
+            graph = bigops.attributions(graph, attributions_of)
+            if outputs:
+                outputs.setdefault("contributions", "contributions")
+        graph = graph.select(outputs or None)
+        click.echo(score(spark or stack.enter_context(session), graph, request))
+
+
+def _through_spark(model: str) -> bool:
+    return is_remote(model) and not is_hub(model)
 
 
 @main.command()
@@ -125,20 +164,28 @@ def run(conf: dict[str, str], verbose: bool, **options: Any) -> None:
     type=click.Path(dir_okay=False, path_type=Path),
     help="Also draw the graph in this .svg file.",
 )
-def inspect(model: str, plot: Path | None) -> None:
+@_trust
+@_conf
+def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) -> None:
     """Print MODEL's inputs, outputs and operators, and whatever bigops cannot run."""
     if plot and plot.suffix.lower() != ".svg":
         raise click.BadParameter(
             "the picture is SVG, so end its name in .svg.", param_hint="--plot"
         )
-    with brief_errors():
-        description = describe(model)
+    with brief_errors(), ExitStack() as stack:
+        if _through_spark(model):
+            from bigops.cli.session import spark_session
+
+            stack.enter_context(spark_session(conf))
+        path = model if is_hub(model) else str(stack.enter_context(on_disk(model)))
+        opened = functools.cache(lambda: bigops.load(path, trust))
+        description = describe(path, opened)
         click.echo(report(description))
         if description.unsupported:
             raise click.ClickException(f"{model} cannot be imported. See the list above.")
         if plot:
             with replacing(plot) as scratch:
-                scratch.write_text(bigops.load(model)._repr_svg_(), "utf-8")
+                scratch.write_text(opened()._repr_svg_(), "utf-8")
 
 
 @main.command()
@@ -160,5 +207,5 @@ def demo(rows: int, save: str | None, conf: dict[str, str], verbose: bool) -> No
 
         with spark_session(conf, verbose) as spark:
             graph = demonstrate(spark, rows)
-        if save:
-            graph.save(save)
+            if save:
+                graph.save(save)

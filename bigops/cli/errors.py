@@ -1,4 +1,4 @@
-"""Errors as a few lines in the command line's terms, with no traceback and no warnings."""
+"""Errors as a few lines in the command line's terms, with no traceback, and notes."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from bigops.core.errors import BigOpsError
 # The library's advice names keyword arguments.
 _AS_OPTIONS: Final = {
     r'\bon_error="(\w+)"': r"--on-error \1",
-    r'\bengine="(\w+)"': r"--engine \1",
+    r'\b(engine|missing)="(\w+)"': r"--\1 \2",
     r"\b(input|output)s=\{[^}]*\}": r"--\1 NAME=COLUMN",
 }
 # Spark's refusals of ordinary files, which do not say what to do.
@@ -29,6 +29,18 @@ _ADVICE: Final = {
 }
 
 
+def note(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
+    note(_with_options(str(message)))
+
+
 @contextmanager
 def brief_errors(verbose: bool = False) -> Iterator[None]:
     if verbose:
@@ -36,6 +48,8 @@ def brief_errors(verbose: bool = False) -> Iterator[None]:
         return
     with warnings.catch_warnings(), ExitStack() as stack:
         warnings.simplefilter("ignore")
+        warnings.filterwarnings("once", category=UserWarning, module=r"bigops\.")
+        warnings.showwarning = _show_warning  # type: ignore[assignment]
         stack.callback(logging.disable, logging.root.manager.disable)
         logging.disable()  # PySpark logs an error's whole stack before raising it.
         try:

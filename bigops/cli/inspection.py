@@ -5,25 +5,26 @@ from __future__ import annotations
 import importlib
 import textwrap
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from bigops.core.leaves import CONSTANT
 from bigops.driver.drawing import shown_types
 from bigops.driver.steps import node_name
 from bigops.interop.description import Description
-from bigops.interop.load import load, source_format
+from bigops.interop.load import source_format
+from bigops.modules import Graph
 from bigops.primitives.opaque import opaque
 
 
-def describe(path: str) -> Description:
-    """The description of a model of any kind that ``bo.load`` opens."""
-    if (kind := source_format(path)) != "saved":
+def describe(path: str, opened: Callable[[], Graph]) -> Description:
+    """An ONNX or TensorFlow model in its own terms, and any other as the graph that it becomes."""
+    if (kind := source_format(path)) in ("onnx", "tensorflow"):
         found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
         return found
-    graph = load(path)
+    graph = opened()
     nodes = [node for node in graph._function.walk() if node.primitive is not CONSTANT]
     return Description(
-        "bigops graph, with the shapes of one row",
+        f"{kind}, as a " * (kind != "saved") + "bigops graph, with the shapes of one row",
         {value.name: str(value.type) for value in graph.inputs},
         shown_types(graph.outputs),
         Counter(map(node_name, nodes)),

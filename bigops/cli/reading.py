@@ -1,38 +1,20 @@
-"""Opening Parquet, CSV and JSON Lines with Spark's readers, so that nothing is misread silently."""
+"""Opening the input with Spark's readers: files of rows, a folder of images, or a table."""
 
 from __future__ import annotations
 
-import codecs
-import csv
-import io
-import itertools
-import json
-import re
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Final
 from urllib.parse import unquote
 
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql import types as st
+from pyspark.sql import DataFrame, SparkSession
 
-from bigops.cli.cells import point_may_group
-from bigops.cli.columns import finds_all
-from bigops.cli.request import NANOS_AS_LONG, Request, format_of, spark_options, unknown_format
+from bigops.cli.errors import counted, note
+from bigops.cli.request import IMAGES, Request, format_of, spark_options, unknown_format
+from bigops.cli.rows import Rows
+from bigops.cli.text_files import read_csv, read_json
 from bigops.core.errors import BigOpsError
-from bigops.spark.sources import quoted
 from bigops.storage.hadoop import Location
 
-_SAMPLE_BYTES: Final = 1 << 20
-_MOST_TITLE_ROWS: Final = 50
-_SEPARATORS: Final = ",;\t|"
-_RAW: Final = "_bigops_unread"  # Where Spark puts a line that it cannot take apart.
-_ENCODING_ADVICE: Final = (
-    "Name its encoding, such as --option encoding=windows-1252 or --option encoding=UTF-16."
-)
 _TEXT_SETTINGS: Final = {
     "spark.sql.caseSensitive": "true",  # Otherwise a JSON key in a second spelling is dropped.
     "spark.sql.legacy.javaCharsets": "true",  # Otherwise Spark 4 refuses windows-1252.
@@ -41,55 +23,71 @@ _TEXT_SETTINGS: Final = {
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # id=007 stays 007.
 }
+_ANY_CASE: Final = ("".join(f"[{c}{c.upper()}]" for c in suffix[1:]) for suffix in IMAGES)
+_IMAGE_NAMES: Final = f"*.{{{','.join(_ANY_CASE)}}}"
 
 
-@dataclass(frozen=True)
-class Rows:
-    """The input, whose own columns are `names`.
-
-    problems: each is a message for a row that could not be read, and null for the others.
-    point_may_group: whether the file's 1.500 may be 1500.
-    plain_parquet: its path, if the Python workers would read there what Spark does.
-    """
-
-    df: DataFrame
-    format: str
-    names: Sequence[str]
-    problems: Sequence[Column] = ()
-    point_may_group: bool = False
-    plain_parquet: str | None = None
+def read_table(spark: SparkSession, name: str, request: Request) -> Rows:
+    _check_options("table", 1, request)
+    if not spark.catalog.tableExists(name):
+        raise BigOpsError(
+            f"There is no table {name}. Check its name, and that --conf names your catalog."
+        )
+    df = spark.read.options(**request.read_options).table(name)
+    return Rows(df, "table", df.columns)
 
 
 def read(
-    spark: SparkSession, sources: Sequence[Location], request: Request, wanted: Sequence[str]
+    spark: SparkSession,
+    sources: Sequence[Location],
+    request: Request,
+    wanted: Sequence[str],
+    takes_bytes: bool,
 ) -> Rows:
     """`wanted` are the columns that feed the model, by which a CSV file's header is known."""
     paths, options = [source.pattern for source in sources], spark_options(request.read_options)
-    # Listing reads no data, and passes over the files that any reader would.
-    listed = spark.read.options(**options).text(paths).inputFiles()
-    files = sorted(map(unquote, listed))
+    kind = request.input_format or format_of(request.source)
+    if kind == "images" or (takes_bytes and not kind):
+        images = {"recursivefilelookup": "true", "pathglobfilter": _IMAGE_NAMES, **options}
+        if files := _listed(spark, paths, images):
+            _check_options("images", len(files), request)
+            return _read_images(spark, paths, files, images)
+    files = _listed(spark, paths, options)
     if not files:
         raise BigOpsError(
             f"{request.source} is empty, or has only names that start with _ or ., which Spark "
             "passes over. For files in subfolders, pass --option recursiveFileLookup=true."
         )
-    kind = request.input_format or format_of(request.source) or _common_format(files, request)
-    if request.skip_rows and (kind != "csv" or len(files) > 1):
+    kind = kind or _common_format(files, request)
+    _check_options(kind, len(files), request)
+    if kind == "images":
+        return _read_images(spark, paths, files, options)
+    if kind in ("parquet", "orc"):
+        df = spark.read.options(**options).load(paths, kind)
+        return Rows(df, kind, df.columns)
+    for key, value in _TEXT_SETTINGS.items():
+        spark.conf.set(key, value)
+    if kind == "csv":
+        return read_csv(spark, paths, files, options, request, wanted)
+    return read_json(spark, paths, Location(spark, files[0]), options)
+
+
+def _listed(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> list[str]:
+    """Listing reads no data, and passes over the files that any reader would."""
+    return files_of(spark.read.options(**options).text(paths))
+
+
+def files_of(df: DataFrame) -> list[str]:
+    return sorted(map(unquote, df.inputFiles()))
+
+
+def _check_options(kind: str, files: int, request: Request) -> None:
+    if request.skip_rows and (kind != "csv" or files > 1):
         raise BigOpsError("--skip-rows is for a single CSV file. Score the files one at a time.")
     if request.thousands == "." and kind != "csv":
         raise BigOpsError(
             "--thousands . is for CSV. Elsewhere it would take the number 1.234 for 1234 too."
         )
-    if kind == "parquet":
-        df = spark.read.options(**options).parquet(*paths)
-        first, as_long = sources[0], str(spark.conf.get(NANOS_AS_LONG)).lower() == "true"
-        plain = first.local and paths == [first.uri] and not (options or as_long)
-        return Rows(df, kind, df.columns, plain_parquet=str(first) if plain else None)
-    for key, value in _TEXT_SETTINGS.items():
-        spark.conf.set(key, value)
-    if kind == "csv":
-        return _read_csv(spark, paths, files, options, request, wanted)
-    return _read_json(spark, paths, Location(spark, files[0]), options)
 
 
 def _common_format(files: Sequence[str], request: Request) -> str:
@@ -104,211 +102,18 @@ def _common_format(files: Sequence[str], request: Request) -> str:
     return first
 
 
-def _sample(file: Location, options: Mapping[str, str], size: int) -> tuple[str, bool]:
-    """The first lines of a file, and whether they are all of it."""
-    data, encoding = file.head(size), options.get("encoding", "utf-8")
-    try:
-        text = codecs.decode(data, encoding, "replace").removeprefix("\ufeff")
-    except LookupError:
-        raise BigOpsError(f"There is no encoding {encoding!r}. {_ENCODING_ADVICE}") from None
-    if len(data) == size:
-        text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text[:-1]
-    if "encoding" not in options and re.search("\ufffd|\0.\0", text):
-        raise BigOpsError(f"{file} is not UTF-8 text. {_ENCODING_ADVICE}")
-    return text, len(data) < size
-
-
-def _undecoded(cells: Iterable[Column], options: Mapping[str, str]) -> list[Column]:
-    """Spark reads a byte that is not UTF-8 as U+FFFD, without a word."""
-    if "encoding" in options:
-        return []
-    bad = F.concat_ws("", *cells).contains("\ufffd")
-    return [F.when(bad, f"A row is not UTF-8 text. {_ENCODING_ADVICE}")]
-
-
-def _unread(before: str, after: str) -> Column:
-    start = F.regexp_replace(F.substring(_RAW, 1, 80), r"\p{Cntrl}", " ")
-    return F.concat(F.lit(f"{before} '"), start, F.lit(f"'. {after}"))
-
-
-def _is_on(options: Mapping[str, str], key: str) -> bool:
-    return options.get(key, "").lower() == "true"
-
-
-def _records(text: str, options: Mapping[str, str], whole: bool = False) -> list[list[str]]:
-    """The rows that Spark will find in `text`. A quote may stay open unless it is `whole`."""
-    quote, escape, comment = options.get("quote", '"'), options["escape"], options.get("comment")
-    lines: Iterable[str] = io.StringIO(text.replace("\0", ""), newline="")
-    # Python's reader takes one character for a separator, and Spark's any number.
-    lines = (
-        line.replace(options["sep"], "\x1f")
-        for line in lines
-        if not (comment and line.startswith(comment))
-    )
-    reader = csv.reader(
-        lines,
-        delimiter="\x1f",
-        quotechar=quote[:1] or None,
-        quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
-        escapechar=escape[:1] if escape and escape != quote else None,
-        skipinitialspace=_is_on(options, "ignoreleadingwhitespace"),
-        strict=whole,
-    )
-    csv.field_size_limit(_SAMPLE_BYTES)
-    try:
-        rows = [[cell.replace("\x1f", options["sep"]) for cell in row] for row in reader]
-    except csv.Error:
-        raise BigOpsError(
-            f"A quote is out of place or never closed, at or before line {reader.line_num}. "
-            "If quotes are written as \\\", pass --option 'escape=\\'. "
-            "If they are plain text, pass --option quote=."
-        ) from None
-    return [row for row in rows if len(row) > 1 or "".join(row).strip()]
-
-
-def _dialect(text: str, given: Mapping[str, str], skip: int) -> dict[str, str]:
-    """The reader's options: those `given`, and for the rest what the header shows."""
-    options = {"header": "true", "escape": '"', **given}
-    header = "".join([line for line in text.splitlines() if line.strip()][skip : skip + 1])
-    bare = re.sub(r'"[^"]*"', "", header)
-    sep = options.get("sep") or max(_SEPARATORS, key=bare.count)
-    options["sep"] = sep = sep.replace("\\t", "\t")
-    if sep in bare and bare.count(sep) == bare.count(f"{sep} "):
-        options.setdefault("ignoreleadingwhitespace", "true")
-    return options
-
-
-def _check_header(
-    text: str, given: Mapping[str, str], skip: int, header: Sequence[str], wanted: Sequence[str]
-) -> None:
-    """If the wanted columns are named in another row than the header, say which."""
-    if finds_all(wanted, header):
-        return
-    top = "".join(text.splitlines(keepends=True)[: 4 * _MOST_TITLE_ROWS])
-    for row in range(_MOST_TITLE_ROWS):
-        for found in _records(top, _dialect(top, given, row))[row : row + 1]:
-            if finds_all(wanted, found):
-                raise BigOpsError(
-                    f"The header is not the row {header[:5]}, but {found[:5]}. "
-                    f"Pass --skip-rows {row}."
-                )
-
-
-def _read_csv(
-    spark: SparkSession,
-    paths: list[str],
-    files: Sequence[str],
-    given: Mapping[str, str],
-    request: Request,
-    wanted: Sequence[str],
+def _read_images(
+    spark: SparkSession, paths: list[str], files: Sequence[str], options: Mapping[str, str]
 ) -> Rows:
-    """Every column is text, so that those kept stay as they are."""
-    if _is_on(given, "inferschema"):
-        raise BigOpsError("Leave out inferSchema: each input is read as the model's type for it.")
-    samples = (_sample(Location(spark, file), given, _SAMPLE_BYTES) for file in files)
-    text, whole = next((sample for sample in samples if sample[0].strip()), ("", True))
-    skip = request.skip_rows
-    options = _dialect(text, given, skip)
-    if ('\\"' in text and "escape" not in given) or whole:
-        _records(text if whole else text[: text.rfind('"\n') + 2], options, whole=True)
-    records = _records(text, options)[skip:]
-    if not records:
-        raise BigOpsError(f"{request.source} has no rows, not even a header.")
-    headed = _is_on(options, "header")
-    header = [name.strip() if headed else "" for name in records[0]]
-    if headed:
-        _check_header(text, given, skip, header, wanted)
-        _check_same_headers(spark, files, options, header)
-    cells = list(itertools.chain.from_iterable(records))
-    # Only a file without line breaks in its cells can be split between tasks.
-    broken = re.search("[\r\n]", "".join(cells)) or "\0" in "\n".encode(
-        options.get("encoding", "utf-8")
-    ).decode("latin-1")
-    options.setdefault("multiline", str(bool(broken)).lower())
-    options |= {"header": str(headed and not skip), "columnnameofcorruptrecord": _RAW}
-    fields = [f"_bigops_{i}" for i in range(len(header))]
-    schema = st.StructType([st.StructField(name, st.StringType()) for name in [*fields, _RAW]])
-    df = spark.read.options(**options).schema(schema).csv(paths)
-    if skip:
-        df = df.where(F.monotonically_increasing_id() >= skip + headed)
-    values = [F.col(name) for name in fields]
-    if len(fields) > 1:  # Spreadsheets leave rows of bare separators.
-        df = df.where(F.concat_ws("", *values).rlike(r"\S"))
-    # They also leave empty columns at the end.
-    used = itertools.compress(itertools.count(1), map(any, itertools.zip_longest(*records)))
-    count = min(len(fields), max(used, default=1)) if headed else len(fields)
-    names = [name or f"_c{i}" for i, name in enumerate(header[:count])]
-    folders = df.columns[len(schema) :]
-    raw = F.coalesce(
-        _RAW, *(F.when(v.isNotNull(), F.concat_ws(",", *values)) for v in values[count:])
-    )
-    misfit = _unread(
-        f"A row does not have the header's {count} field{'s' * (count != 1)}:",
-        "A cell that holds the separator needs quotes. "
-        "If one holds a line break, pass --option multiLine=true. "
-        "For another separator, pass --option sep=...",
-    )
-    return Rows(
-        df.select(
-            *map(Column.alias, values[:count], names), *map(quoted, folders), raw.alias(_RAW)
-        ),
-        "csv",
-        [*names, *folders],
-        [misfit] * ("mode" not in given) + _undecoded(map(quoted, names), given),
-        point_may_group(cells, options["sep"]),
-    )
-
-
-def _check_same_headers(
-    spark: SparkSession, files: Sequence[str], options: Mapping[str, str], header: list[str]
-) -> None:
-    """Spark would read every file's columns by position."""
-    size = 8 * sum(len(name) + 4 for name in header) + 4096
-
-    def check(file: str) -> None:
-        for row in _records(_sample(Location(spark, file), options, size)[0], options)[:1]:
-            if [name.strip() for name in row] != header:
-                raise BigOpsError(
-                    f"The files' headers differ: {file} has {row[:10]}, and the first has "
-                    f"{header[:10]}. Score them one at a time."
-                )
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(check, files[1:]))
-
-
-def _read_json(
-    spark: SparkSession, paths: list[str], first: Location, given: Mapping[str, str]
-) -> Rows:
-    text = _sample(first, given, _SAMPLE_BYTES)[0].lstrip()
-    is_array = text.startswith("[")
-    options = {"multiline": str(is_array), **given, "columnnameofcorruptrecord": _RAW}
-    _check_one_object(spark, paths, options)
-    df = spark.read.options(**options).json(paths)
-    problems = _undecoded([F.to_json(F.struct("*"))], given) if df.columns else []
-    if _RAW in df.columns and "mode" not in given:
-        advice = "For one JSON document over several lines, pass --option multiLine=true."
-        problems.insert(0, _unread("A line is not a JSON object:", advice))
-    names = [name for name in df.columns if name != _RAW]
-    if not (names or text):
-        raise BigOpsError(f"{first} has no rows, so its columns are unknown.")
-    if not names:
-        raise BigOpsError(
-            f"Found no JSON object with a key: the input starts with {text[:40]!r}. "
-            "For one JSON document over several lines, pass --option multiLine=true."
-        )
-    order: list[str] = []
-    with suppress(ValueError, TypeError, RecursionError):  # Spark sorts the keys by name.
-        order += json.JSONDecoder().raw_decode(text.lstrip("[ \t\r\n"))[0]
-    names.sort(key=lambda name: order.index(name) if name in order else len(order))
-    return Rows(df, "jsonl", names, problems)
-
-
-def _check_one_object(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> None:
-    """Spark reads the first JSON value of a line, or of a file, and drops the others."""
-    whole, glued = _is_on(options, "multiline"), r"[\]}]\s*[\[{]"
-    lines = spark.read.options(**options).text(paths, wholetext=whole)
-    without_strings = F.regexp_replace("value", r'"(?:[^"\\]++|\\.)*+"', "")
-    if found := lines.where(F.col("value").rlike(glued) & without_strings.rlike(glued)).head():
-        advice = "Leave out multiLine." if whole else "Put each on a line of its own."
-        raise BigOpsError(f"One JSON value follows another in {found.value[:80]!r}. {advice}")
+    """One row for each file: its path, time and length, and its bytes as `content`."""
+    others = set(_listed(spark, paths, {**options, "pathglobfilter": "*"})).difference(files)
+    if others:
+        note(f"Passed over {counted(len(others), 'other file')}, such as {min(others)!r}.")
+    df = spark.read.options(**options).load(paths, "binaryFile")
+    if df.count() < len(files):  # Spark makes no row of an empty file.
+        found = {unquote(row.path) for row in df.select("path").collect()}
+        named = (file.replace(":///", ":/", 1) for file in files)
+        empty = [(path, 0, b"") for path in named if path not in found]
+        blank = spark.createDataFrame(empty, "path string, length long, content binary")
+        df = df.unionByName(blank.coalesce(1), allowMissingColumns=True)
+    return Rows(df, "images", df.columns)

@@ -9,9 +9,14 @@ from typing import Final
 
 from bigops.core.errors import BigOpsError
 
-FORMATS: Final = ("parquet", "csv", "jsonl")
+OUTPUT_FORMATS: Final = ("parquet", "orc", "csv", "jsonl", "table")
+FORMATS: Final = (*OUTPUT_FORMATS, "images")
+IMAGES: Final = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
+_TABLE: Final = "table:"
 _EXTENSIONS: Final = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    ".orc": "orc",
+    **dict.fromkeys(IMAGES, "images"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
 }
@@ -31,6 +36,7 @@ class Request:
     keep: Sequence[str]
     on_error: str
     engine: str
+    missing: str | None
     overwrite: bool
     input_format: str | None
     output_format: str | None
@@ -44,10 +50,23 @@ class Request:
     def __post_init__(self) -> None:
         if self.thousands == (self.decimal or "."):
             raise BigOpsError(f"{self.thousands!r} cannot be both marks. Pass another --decimal.")
-        if not (self.source and self.target):
+        if not (self.source.removeprefix(_TABLE) and self.target.removeprefix(_TABLE)):
             raise BigOpsError("INPUT and OUTPUT cannot be empty. Give a path for each.")
-        if extension(self.target) and not (self.output_format or format_of(self.target)):
-            raise unknown_format(self.target, "--output-format")
+        kind = self.output_format or format_of(self.target)
+        if not self.target_table and extension(self.target) and kind not in OUTPUT_FORMATS:
+            raise unknown_format(self.target, "--output-format", OUTPUT_FORMATS)
+
+    @property
+    def source_table(self) -> str | None:
+        return _table(self.source, self.input_format)
+
+    @property
+    def target_table(self) -> str | None:
+        return _table(self.target, self.output_format)
+
+
+def _table(path: str, kind: str | None) -> str | None:
+    return path.removeprefix(_TABLE) if kind == "table" or path.startswith(_TABLE) else None
 
 
 def extension(path: str) -> str:
@@ -60,10 +79,10 @@ def format_of(path: str) -> str | None:
     return _EXTENSIONS.get(extension(path))
 
 
-def unknown_format(path: str, option: str) -> BigOpsError:
+def unknown_format(path: str, option: str, formats: Sequence[str] = FORMATS) -> BigOpsError:
     return BigOpsError(
-        f"Cannot tell the format of {path} from its name. Use .parquet, .csv or .jsonl, "
-        f"or pass {option} with one of: {', '.join(FORMATS)}."
+        f"Cannot tell the format of {path} from its name. Use .parquet, .orc, .csv or .jsonl, "
+        f"or pass {option} with one of: {', '.join(formats)}."
     )
 
 

@@ -29,6 +29,8 @@ _LOCAL: Final = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
 }
+# The default catalog forgets its tables when the command ends.
+_METASTORE: Final = {"spark.sql.catalogImplementation": "hive"}
 _INSTALL_JAVA: Final = {
     "darwin": "brew install --cask temurin@17",
     "win32": "winget install EclipseAdoptium.Temurin.17.JDK",
@@ -36,7 +38,9 @@ _INSTALL_JAVA: Final = {
 
 
 @contextmanager
-def spark_session(conf: Mapping[str, str], verbose: bool = False) -> Iterator[SparkSession]:
+def spark_session(
+    conf: Mapping[str, str], verbose: bool = False, tables: bool = False
+) -> Iterator[SparkSession]:
     """A session with settings of its own: in the running application, or else in a new one."""
     running = SparkSession.getActiveSession()
     if running:
@@ -46,7 +50,7 @@ def spark_session(conf: Mapping[str, str], verbose: bool = False) -> Iterator[Sp
     elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master and the rest.
         spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
     else:
-        spark = _start_local({**_LOCAL, **conf}, verbose)
+        spark = _start_local({**_LOCAL, **(_METASTORE if tables else {}), **conf}, verbose)
     if not running:
         # PySpark cancels its jobs on Ctrl-C, after which a half-written output is cleared away.
         signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))

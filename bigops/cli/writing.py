@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Final
@@ -23,6 +25,7 @@ _TIMES: Final = {
 }
 _DEFAULTS: Final = {
     "parquet": {},
+    "orc": {},
     "csv": {
         "header": "true",
         "escape": '"',
@@ -32,6 +35,25 @@ _DEFAULTS: Final = {
     },
     "jsonl": {"ignorenullfields": "false", **_TIMES},
 }
+# What Spark and its committers leave in an output's folder, and what macOS adds to any.
+_PART: Final = re.compile(
+    r"part-\d+(-[\w-]+)?(\.(c\d+|parquet|orc|csv|json|snappy|gz|bz2|zstd?|lz4\w*|zlib|deflate))*"
+    r"|\..+\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|\.DS_Store"
+)
+
+
+def real(uri: str) -> str:
+    """A file's URI, or for a local one the path that its links lead to."""
+    return os.path.realpath(re.sub("^file:/*", "/", uri)) if uri.startswith("file:") else uri
+
+
+def check_spared(target: Location, files: Sequence[str]) -> None:
+    """Refuse an output that holds one of the `files`, which a link or a table may hide."""
+    inside = f"{str(target).rstrip('/')}/"
+    if held := next((file for file in map(real, files) if f"{file}/".startswith(inside)), None):
+        raise BigOpsError(
+            f"The output {target} holds {held}, which this job reads. Choose another path."
+        )
 
 
 def check_target(target: Location, read: Sequence[Location], overwrite: bool) -> None:
@@ -46,16 +68,26 @@ def check_target(target: Location, read: Sequence[Location], overwrite: bool) ->
         return
     if not overwrite:
         raise BigOpsError(f"{target} exists. Pass --overwrite to replace it.")
-    for name in () if target.is_file() else target.names():
-        if not (name.startswith("part-") or "=" in name):
-            raise BigOpsError(
-                f"The folder {target} holds {name}, so it is no earlier output, and --overwrite "
-                "would delete all of it. Remove it yourself, or choose another path."
-            )
+    if stray := None if target.is_file() else next(_strays(target), None):
+        raise BigOpsError(
+            f"The folder {target} holds {stray}, so it is no earlier output, and --overwrite "
+            "would delete all of it. Remove it yourself, or choose another path."
+        )
+
+
+def _strays(folder: Location) -> Iterator[str]:
+    """What no job of Spark's has written, at any depth."""
+    for name, is_folder in folder.entries().items():
+        if folder.local and os.path.islink(os.path.join(str(folder), name)):
+            yield name
+        elif is_folder and "=" in name:
+            yield from (f"{name}/{inner}" for inner in _strays(folder / name))
+        elif name != "_temporary" if is_folder else not _PART.fullmatch(name):
+            yield name
 
 
 def write(df: DataFrame, target: Location, request: Request) -> None:
-    """Parquet is a folder of parts. So is text, unless OUTPUT is named like a file."""
+    """Parquet and ORC are folders of parts. So is text, unless OUTPUT is named like a file."""
     kind = request.output_format or format_of(request.target) or "parquet"
     options = dict(_DEFAULTS[kind])
     if extension(request.target) == ".tsv":
@@ -65,12 +97,13 @@ def write(df: DataFrame, target: Location, request: Request) -> None:
     options |= spark_options(request.write_options)
     if kind == "csv":
         df = df.select(*(_as_cell(field).alias(field.name) for field in df.schema))
+        df = _without_blank_lines(df, options) if len(df.columns) == 1 else df
 
     def save(rows: DataFrame, folder: Location, **changes: str) -> list[Location]:
         rows.write.save(folder.uri, kind.removesuffix("l"), **{**options, **changes})
         return [folder / name for name in folder.names()] if one_file else []
 
-    one_file = kind != "parquet" and extension(request.target) and request.target[-1] != "/"
+    one_file = kind in ("csv", "jsonl") and extension(request.target) and request.target[-1] != "/"
     if one_file and (encoding := options.get("encoding", "").upper()) in ("UTF-16", "UTF-32"):
         raise BigOpsError(
             f"{encoding} would put byte-order marks inside the file. Use {encoding}LE instead."
@@ -85,6 +118,19 @@ def write(df: DataFrame, target: Location, request: Request) -> None:
             empty = df.sparkSession.range(0).select(*(F.lit("").alias(n) for n in df.columns))
             parts = save(empty, new.sibling("header")) + parts
         new.join(parts)
+
+
+def _without_blank_lines(df: DataFrame, options: Mapping[str, str]) -> DataFrame:
+    """Spark leaves out a line that would be blank. It writes an empty string in quotes."""
+    if not options.get("emptyvalue", '""').strip():
+        raise BigOpsError(
+            "With one column and a blank emptyValue, Spark would drop rows. Leave it out, or "
+            "--keep a second column."
+        )
+    if options.get("nullvalue", "").strip():
+        return df
+    (name,) = df.columns
+    return df.select(F.coalesce(quoted(name).cast("string"), F.lit("")).alias(name))
 
 
 def _as_cell(field: st.StructField) -> Column:

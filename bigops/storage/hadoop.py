@@ -74,10 +74,14 @@ class Location:
         """Whether `other` is this location or lies in it."""
         return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
 
+    def entries(self) -> dict[str, bool]:
+        """The names in a folder, and whether each is a folder too."""
+        found = self._fs.listStatus(self._path)
+        return dict(sorted((status.getPath().getName(), status.isDirectory()) for status in found))
+
     def names(self) -> list[str]:
         """What a folder holds, but for the names that Spark passes over, such as _SUCCESS."""
-        found = (status.getPath().getName() for status in self._fs.listStatus(self._path))
-        return sorted(name for name in found if not re.match(r"\.|_[^=]*$", name))
+        return [name for name in self.entries() if not re.match(r"\.|_[^=]*$", name)]
 
     def matches(self) -> Iterator[Location]:
         """This location if it exists, or else those that it matches as a pattern."""

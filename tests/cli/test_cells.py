@@ -1,8 +1,9 @@
+from decimal import Decimal
 from math import inf, nan
 
 from pyspark.sql import functions as F
 
-from bigops.cli.cells import Notation, parsed
+from bigops.cli.cells import Cells, Notation, parsed
 from bigops.core.types import TensorType
 
 BAD = "a message"
@@ -14,6 +15,7 @@ CASES = {
         "-inf": -inf,
         "NaN": nan,
         " ": None,
+        "True": 1.0,
         **dict.fromkeys(["1d", "0x10", "1,5", "1,234.5", "n/a", "$1", "1 2"], BAD),
     },
     (PLAIN, "int64", ()): {
@@ -22,6 +24,7 @@ CASES = {
         "12.0": 12,
         **dict.fromkeys(["1.5", "9223372036854775808", "9007199254740993.0", "nan"], BAD),
     },
+    (PLAIN, "uint64", ()): {"18446744073709551615": Decimal(2**64 - 1), "1.5": BAD},
     (PLAIN, "bool", ()): {"TRUE": True, " no": False, "0": False, "2": BAD},
     (GERMAN, "float64", ()): {"1.234,5": 1234.5, "1.500": 1500.0, "1.5": BAD, "0.500": BAD},
     (FRENCH, "float64", ()): {"1\u202f234,5": 1234.5, "12 34": BAD},
@@ -42,11 +45,12 @@ def test_a_cell_gives_its_value_or_a_message(spark):
     cells = [(str(i), cell) for i, cases in enumerate(CASES.values()) for cell in cases]
     df = spark.createDataFrame(cells, "kind string, cell string")
     kinds = []
-    for notation, dtype, shape in CASES:
-        value, problems = parsed(df, ["cell"], TensorType(dtype, shape), notation)
-        kinds.append(F.struct(value.alias("value"), F.coalesce(*problems).alias("problem")))
+    for i, (notation, dtype, shape) in enumerate(CASES):
+        column = Cells("cell", "cell", TensorType(dtype, shape))
+        df, values, problems = parsed(df, [column], notation, f"_{i}")
+        kinds.append(F.struct(F.expr(values[column]), F.coalesce(*problems)))
     found = {}
-    for kind, cell, *results in df.select("*", *kinds).collect():
+    for kind, cell, *results in df.select("kind", "cell", *kinds).collect():
         value, problem = results[int(kind)]
         assert problem is None or problem.startswith("Column 'cell': expected ")
         found[kind, cell] = repr(BAD if problem else value)

@@ -3,7 +3,7 @@ import pytest
 from bigops.cli.columns import select
 from bigops.core.errors import BigOpsError
 
-PRESENT = ["ID", "Unit Price", "a,b", "p1", "p2", "p10", "x y", "x_y"]
+PRESENT = ["ID", "Unit Price", "a,b", "p1", "p2", "p10", "x y", "x_y", "Area (m2)"]
 
 
 @pytest.mark.parametrize(
@@ -14,6 +14,7 @@ PRESENT = ["ID", "Unit Price", "a,b", "p1", "p2", "p10", "x y", "x_y"]
         ("p1:p10", ["p1", "p2", "p10"]),
         ("p?", ["p1", "p2"]),
         ("x y", ["x y"]),
+        ("Area__m2_", ["Area (m2)"]),
     ],
 )
 def test_columns_are_found_as_people_type_them(text, expected):

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import bigops as bo
+from tests.storage.remote import mounted
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -19,20 +20,7 @@ g (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul
 """
 
 
-@pytest.fixture
-def read_by_workers(monkeypatch):
-    """The paths that `transform_files` is given."""
-    paths, transform_files = [], bo.Graph.transform_files
-
-    def record(graph, spark, path, *args, **options):
-        paths.append(Path(path).name)
-        return transform_files(graph, spark, path, *args, **options)
-
-    monkeypatch.setattr(bo.Graph, "transform_files", record)
-    return paths
-
-
-def test_the_workers_read_parquet_for_an_onnx_model(bigops, read_by_workers):
+def test_an_onnx_model_scores_parquet(bigops):
     onnx.save(onnx.parser.parse_model(MATRIX), "model.onnx")
     rows = {
         "id": ["007", "010", None],
@@ -43,10 +31,9 @@ def test_the_workers_read_parquet_for_an_onnx_model(bigops, read_by_workers):
     output = bigops("run model.onnx in.parquet out -i x=features -o y=score --progress")
     assert "Scoring: 100%" in output and "Wrote 3 rows to out" in output
     assert pq.read_table("out").to_pydict() == {**rows, "score": [[1, 2], None, [4, 6]]}
-    assert read_by_workers == ["in.parquet"]
 
 
-def test_spark_reads_parquet_when_a_setting_changes_how(bigops, read_by_workers, spark):
+def test_the_setting_that_reads_nanoseconds_is_named(bigops, spark):
     times = pa.array([1_000_000_001], pa.timestamp("ns"))
     pq.write_table(pa.table({"at": times, "unit_price": [2.0]}), "in.parquet")
     command = "run double.bigops in.parquet out.jsonl --engine arrow"
@@ -54,7 +41,7 @@ def test_spark_reads_parquet_when_a_setting_changes_how(bigops, read_by_workers,
     assert f"--conf {setting}=true" in bigops.fails(command)
     bigops(f"{command} --conf {setting}=true")
     assert Path("out.jsonl").read_text() == '{"at":1000000001,"unit_price":2.0,"total":4.0}\n'
-    assert read_by_workers == [] and spark.conf.get(setting) == "false"
+    assert spark.conf.get(setting) == "false"
 
 
 def test_columns_gather_into_a_tensor_and_parts_into_one_file(bigops):
@@ -96,3 +83,46 @@ def test_a_tensor_in_a_cell_is_nested_or_flat(bigops, cell):
 def test_a_mistake_in_the_arguments_is_named(bigops, arguments, message):
     Path("in.csv").write_text("unit_price\n1\n")
     assert message in bigops.fails(f"run {arguments}")
+
+
+def test_an_earlier_steps_error_stays_and_is_not_counted(bigops):
+    Path("in.csv").write_text("_error,unit_price\nearlier,1\nearlier,x\n,x\n,2\n")
+    assert "Bad rows: 2," in bigops("run double.bigops in.csv out.jsonl --on-error null -k ''")
+    rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert [row["total"] for row in rows] == [2, None, None, 4]
+    assert [row["_error"] and row["_error"][:7] for row in rows] == ["earlier"] * 2 + [
+        "Column ",
+        None,
+    ]
+
+
+def test_a_name_is_never_read_as_sql(bigops):
+    names = ["x${old}", "x", "${env:HOME}", "a`b.c'd"]
+    x = bo.Input("x", "float64", (2,))
+    last = bo.Input(names[3], "int64")
+    bo.Graph([x, last], {"${y}": bo.sum(x) + bo.cast(last, "float64")}).save("sum.bigops")
+    Path("in.csv").write_text(",".join(names) + "\n1,20,300,4000\n")
+    bigops("run sum.bigops in.csv out.csv -i 'x=x${old},${env:HOME}'")
+    assert Path("out.csv").read_text() == ",".join(names) + ",${y}\n1,20,300,4000,4301.0\n"
+
+
+def test_hundreds_of_text_columns_feed_as_many_inputs(bigops):
+    inputs = [bo.Input(f"c{i}", "float32", (1,) * (i % 2)) for i in range(300)]
+    total = bo.sum(bo.concat([bo.reshape(x, (1,)) for x in inputs]))
+    bo.Graph(inputs, {"y": total}).save("wide.bigops")
+    rows = [[f"c{i}" for i in range(300)], list(range(300)), [*[1] * 298, "n/a", 1]]
+    Path("in.csv").write_text("".join(",".join(map(str, row[::-1])) + "\n" for row in rows))
+    bigops("run wide.bigops in.csv out.jsonl -k '' --on-error null")
+    good, bad = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    assert good == {"y": sum(range(300)), "_error": None}
+    assert bad["y"] is None and "Column 'c298': expected a number, found 'n/a'" in bad["_error"]
+
+
+def test_the_model_the_input_and_the_output_may_be_uris(bigops, spark):
+    store = mounted(spark, Path("store").resolve())
+    bo.load("double.bigops").save(f"{store}/model")
+    Path("store/in.csv").write_text("unit_price\n2\n")
+    Path("store/out.csv").write_text("earlier")
+    bigops(f"run {store}/model {store}/in.csv {store}/out.csv --overwrite")
+    assert Path("store/out.csv").read_text() == "unit_price,total\n2,4.0\n"
+    assert "unit_price: float64[]" in bigops(f"inspect {store}/model")

@@ -13,12 +13,12 @@ import pytest
 
 from tests.deployment.processes import wait_for
 
-EARLIER = {"out/part-0.csv": "earlier", "out/_SUCCESS": ""}
+EARLIER = {"out/part-0.csv": "unit_price\n1\n", "out/_SUCCESS": ""}
 
 
 def create(files):
     for name, text in files.items():
-        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text(text)
 
 
@@ -36,19 +36,41 @@ def contents(pattern):
         ("in in/scored --overwrite", "which this job reads"),
         ("in double.bigops --overwrite --output-format csv", "which this job reads"),
         ("in home --overwrite", "holds notes.txt, so it is no earlier output"),
+        ("linked out --overwrite", "part-0.csv, which this job reads"),
         ("in out --overwrite", "found 'x'. "),
     ],
 )
 def test_a_refused_or_failed_job_changes_no_file(bigops, spark, arguments, message):
     create({**EARLIER, "in/a.csv": "unit_price\n1\nx\n", "home/notes.txt": "mine"})
     Path("link.csv").symlink_to("in/a.csv")
+    Path("linked").mkdir()
+    Path("linked/a.csv").symlink_to("../out/part-0.csv")
     before = contents("**/*")
     assert message in bigops.fails(f"run double.bigops {arguments}")
     assert contents("**/*") == before
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["notes lr=0.1.txt", "lr=0.1/notes.txt", "part-time.csv", "part-1/a", ".env", "_delta_log/0"],
+)
+def test_overwrite_spares_a_folder_with_anything_that_spark_did_not_write(bigops, spark, name):
+    create({**EARLIER, f"out/{name}": "the only copy", "in.csv": "unit_price\n1\n"})
+    assert "no earlier output" in bigops.fails("run double.bigops in.csv out --overwrite")
+    assert Path("out", name).read_text() == "the only copy"
+
+
+def test_a_null_in_the_only_column_is_still_a_row_when_written_and_read_back(bigops, spark):
+    create({"in.csv": "id,unit_price\n1,1\n2,\n3,3\n"})
+    bigops("run double.bigops in.csv once.csv -k ''")
+    assert Path("once.csv").read_text() == 'total\n2.0\n""\n6.0\n'
+    bigops("run double.bigops once.csv twice.csv -k '' -i unit_price=total")
+    assert Path("twice.csv").read_text() == 'total\n4.0\n""\n12.0\n'
+
+
 def test_overwrite_leaves_nothing_of_the_earlier_output(bigops, spark):
-    create({**EARLIER, "in.csv": "unit_price\n1\n"})
+    partition = {"out/day=1/part-00000-1f.c000.snappy.parquet": "", "out/._SUCCESS.crc": ""}
+    create({**EARLIER, **partition, "in.csv": "unit_price\n1\n"})
     bigops("run double.bigops in.csv out --overwrite --output-format csv")
     assert list(contents("out/part*").values()) == [b"unit_price,total\n1,2.0\n"]
     assert {path.name for path in Path().iterdir()} == {"double.bigops", "in.csv", "out"}

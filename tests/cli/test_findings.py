@@ -1,0 +1,41 @@
+from pathlib import Path
+
+import pytest
+
+import bigops as bo
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+ROWS = """\
+id,city,age,income
+1,Paris,30,1
+2, Paris,,1
+3,Lima,,
+4,,40,1
+5,Oslo,40,
+Total,Oslo,110,3
+"""
+
+
+def test_it_says_what_made_outputs_null_which_categories_are_new_and_notes_a_total(bigops):
+    city, age, income = (
+        bo.Input("city", "string"),
+        *(bo.Input(n, "float64") for n in ("age", "income")),
+    )
+    y = bo.lookup(city, ["Paris", "Oslo"], [1.0, 2.0], 0.0) + age + bo.fill_null(income, 0.0)
+    bo.Graph([city, age, income], {"y": y}).save("model.bigops")
+    Path("in.csv").write_text(ROWS)
+    assert bigops("run model.bigops in.csv out.csv -k id").splitlines()[1:] == [
+        "Null outputs: 3 rows (50.0%), for missing values in 'age' (2), 'city' (1). "
+        "If the model takes NaN for a missing number, pass --missing nan.",
+        "Categories that the model has never seen: 2 rows of 'city', such as "
+        "' Paris' (it knows 'Paris'), 'Lima'.",
+        "The last row is labelled 'Total', and was scored like any other. "
+        "If it is a total, remove it.",
+    ]
+    assert Path("out.csv").read_text() == "id,y\n1,32.0\n2,\n3,\n4,\n5,42.0\nTotal,115.0\n"
+
+
+def test_there_is_nothing_to_say_of_clean_rows(bigops):
+    Path("in.csv").write_text("shop,unit_price\nTotal,1\nShell,2\n")
+    assert len(bigops("run double.bigops in.csv out.csv").splitlines()) == 1

@@ -1,0 +1,139 @@
+"""Text files as people save them give the clean file's result, or say what to pass."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+
+import bigops as bo
+
+pytestmark = pytest.mark.usefixtures("spark")
+
+EXPECTED = [
+    {"id": "007", "name": 'Zoë "Z", Jr', "total": 2469.0},
+    {"id": "010", "name": "Al", "total": -0.5},
+]
+CLEAN = 'id,name,unit_price\n007,"Zoë ""Z"", Jr",1234.5\n010,Al,-0.25\n'
+GERMAN = (
+    'Preise;;;\r\n\r\nID; name ;Unit Price;\r\n007;"Zoë ""Z"", Jr";1.234,5;\r\n;;;\r\n'
+    "010;Al;-0,25;\r\n"
+)
+LINES = [
+    '{"id": "007", "name": "Zo\\u00eb \\"Z\\", Jr", "Unit Price": 1234.5}',
+    '{"Unit Price": "-0.25", "name": "Al", "id": "010"}',
+]
+READABLE = {
+    "bom-crlf-blank-rows.csv": ("\ufeff" + CLEAN.replace("\n", "\r\n\r\n")).encode(),
+    "spaces-after-commas.csv.gz": gzip.compress(
+        b'id, name, unit_price\n007, "Zo\xc3\xab ""Z"", Jr", 1234.5\n010, Al, -0.25'
+    ),
+    "bom-crlf-blank-rows.jsonl": ("\ufeff" + "\r\n\r\n".join(LINES)).encode(),
+    "array.json": ("[\n" + ",\n".join(LINES) + "\n]").encode(),
+}
+
+
+def scored(bigops, arguments):
+    bigops(f"run double.bigops {arguments} out.jsonl --keep id,name")
+    rows = map(json.loads, Path("out.jsonl").read_text("utf-8").splitlines())
+    return [{key.lower(): value for key, value in row.items()} for row in rows]
+
+
+@pytest.mark.parametrize("name", READABLE)
+def test_a_file_that_is_not_ambiguous_needs_no_option(bigops, name):
+    Path(name).write_bytes(READABLE[name])
+    assert scored(bigops, name) == EXPECTED
+
+
+def test_following_the_messages_reads_a_german_spreadsheet(bigops):
+    Path("in.csv").write_bytes(GERMAN.encode("windows-1252"))
+    arguments = "in.csv"
+    for advice in "--option encoding=windows-1252", "--skip-rows 1", "--decimal , --thousands .":
+        assert advice in bigops.fails(f"run double.bigops {arguments} out.jsonl")
+        arguments += f" {advice}"
+    assert scored(bigops, arguments) == EXPECTED
+
+
+def test_utf16_with_tabs_and_a_line_break_in_a_cell(bigops):
+    Path("in.tsv").write_text('id\tname\tunit_price\n007\t"a\nb"\t2\n', "utf-16")
+    found = scored(bigops, "in.tsv --option encoding=UTF-16")
+    assert found == [{"id": "007", "name": "a\nb", "total": 4.0}]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("in.csv", "", "has no rows"),
+        ("in.csv", "id;unit_price\na;1.500\n", "found '1.500'. Say how numbers are written"),
+        ("in.csv", 'id,unit_price\n"a,1\nb,2\n', "never closed"),
+        ("in.csv", "id,price\na,1\n", "--input unit_price=COLUMN"),
+        ("in.csv", "ID,id,unit_price\na,b,1\n", "both 'ID' and 'id'"),
+        ("in.jsonl", '{"unit_price": 1}\n{"Unit_Price": 2}\n', "spelled the same in every row"),
+        ("in.jsonl", '{"unit_price": 1}{"unit_price": 2}\n', "One JSON value follows another"),
+        ("in.parquet", "unit_price\n1\n", "is not a Parquet file"),
+        ("in.dat", "unit_price\n1\n", "--input-format"),
+    ],
+)
+def test_what_would_be_misread_is_refused(bigops, name, text, message):
+    Path(name).write_text(text)
+    assert message in bigops.fails(f"run double.bigops {name} out.csv")
+    assert {path.name for path in Path().iterdir()} == {"double.bigops", name}
+
+
+def test_a_point_groups_digits_in_csv_only(bigops):
+    Path("in.jsonl").write_text('{"unit_price": 1.234}\n{"unit_price": "1.234,5"}\n')
+    assert "is for CSV" in bigops.fails("run double.bigops in.jsonl o --decimal , --thousands .")
+
+
+def test_files_whose_columns_come_in_another_order_are_refused(bigops):
+    Path("a.csv").write_text("unit_price,count\n1,2\n")
+    Path("b.csv").write_text("count,unit_price\n1,2\n")
+    assert "headers differ" in bigops.fails("run double.bigops *.csv out")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "causes"),
+    [
+        (
+            "in.csv",
+            "id,unit_price\na,1,5\nb\nc,n/a\nd,\ne,3\n",
+            ["header's 2 fields: 'a,1,5'", "header's 2 fields: 'b'", "found 'n/a'"],
+        ),
+        (
+            "in.jsonl",
+            '{"unit_price": 1,}\n// note\n{"unit_price": "n/a"}\n{}\n{"unit_price": 3}\n',
+            ["not a JSON object", "not a JSON object: '// note'", "found 'n/a'"],
+        ),
+    ],
+    ids=["csv", "jsonl"],
+)
+def test_on_error_null_keeps_unreadable_rows_with_their_cause(bigops, name, text, causes):
+    Path(name).write_text(text)
+    summary = bigops(f"run double.bigops {name} out.jsonl --on-error null")
+    assert "Wrote 5 rows" in summary and "Bad rows: 3" in summary
+    rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert [row["total"] for row in rows] == [None, None, None, None, 6.0]
+    assert [row["_error"] for row in rows[3:]] == [None, None]
+    for row, cause in zip(rows, causes, strict=False):
+        assert cause in row["_error"]
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (b'note\n\n"a\n\n""b"""\n \n5" nail\n\n\n', ""),
+        (
+            '\ufeffTitle\r\n\r\nnote\r\n\r\n"a\n\n""b"""\r\n\r\n5" nail'.encode("utf-16-le"),
+            "--skip-rows 1 --option encoding=UTF-16LE",
+        ),
+    ],
+    ids=["plain", "windows"],
+)
+def test_a_blank_line_in_the_only_column_is_a_null_row(bigops, data, options):
+    text = bo.Input("note", "string")
+    bo.Graph([text], {"blank": bo.is_null(text)}).save("blank.bigops")
+    Path("in.csv").write_bytes(data)
+    bigops(f"run blank.bigops in.csv out.jsonl {options}")
+    rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
+    assert [row["note"] for row in rows] == [None, 'a\n\n"b"', None, '5" nail']
+    assert [row["blank"] for row in rows] == [True, False, True, False]
