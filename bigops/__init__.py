@@ -16,6 +16,7 @@ from bigops.functional import rows
 from bigops.interop.load import import_model, load
 from bigops.modules import Graph, Module, Operation
 from bigops.modules.module import evaluate
+from bigops.modules.attributions import attributions
 from bigops.transforms.grad import grad, vjp
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ __all__ = [
     "Table",
     "Value",
     "evaluate",
+    "attributions",
     "grad",
     "import_model",
     "load",

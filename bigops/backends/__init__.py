@@ -6,6 +6,7 @@ import os
 from typing import Final
 
 from bigops.backends import fused, onnx
+from bigops.backends.fused import forest_shap
 from bigops.backends.onnx import check_device, gpu_index
 from bigops.core.function import Function
 from bigops.transforms.regions import Backend, Options, partition
@@ -16,7 +17,7 @@ __all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # In order of choice: a later one gets what the earlier ones left.
-BACKENDS: Final[list[Backend]] = [onnx.BACKEND, fused.BACKEND]
+BACKENDS: Final[list[Backend]] = [onnx.BACKEND, fused.BACKEND, forest_shap.BACKEND]
 
 
 def accelerate(function: Function, options: Options) -> Function:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import logging
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -32,7 +33,7 @@ def from_object(
             "A PyTorch module is traced on example rows, since it does not say what it takes. "
             "Pass example=rows, with the rows on the first axis."
         )
-    rows = {name: array[:_CHECKED_ROWS] for name, array in _named(model, example).items()}
+    rows = {name: array[:_CHECKED_ROWS] for name, array in by_argument(model, example).items()}
     with tempfile.TemporaryDirectory() as folder:
         write_onnx(model, rows, path := Path(folder, "model.onnx"), ragged=ragged, outputs=outputs)
         graph = import_onnx(path)
@@ -77,31 +78,48 @@ def write_onnx(
     row = _tensors(module, {name: _array(rows)[[0, -1]] for name, rows in example.items()})
     kinds = torch.export.Dim
     sizes = {n: {0: kinds.AUTO} | {i + 1: kinds.DYNAMIC for i in free.get(n, ())} for n in row}
-    with _evaluating(module), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # About PyTorch's own insides.
+    with _evaluating(module):
         try:
             names = list(_results(module(**row)))
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise ModelError(f"{failure}: it fails on the example. {error}") from error
         if outputs is not None and len(outputs) != len(names):
             raise ModelError(f"{failure}: it has {len(names)} outputs, not {len(outputs)}.")
-        try:
-            program = torch.onnx.export(
-                module,
-                kwargs=row,
-                input_names=list(row),
-                output_names=list(outputs or names),
-                dynamic_shapes=sizes,
-                dynamo=True,
-                verbose=False,
-            )
-        except ImportError as error:
-            raise ModelError(f"{failure}: it needs {error.name}. Install bigops[torch].") from None
-        except torch.onnx.OnnxExporterError as error:
-            raise ModelError(
-                f"{failure}: PyTorch cannot export it. A branch on a tensor's value needs "
-                f"torch.cond. {str(error.__cause__ or error)[:1000]}"
-            ) from error
+        named = {"input_names": list(row), "output_names": list(outputs or names)}
+        _export(module, path, kwargs=row, dynamic_shapes=sizes, **named)
+
+
+def from_program(program: Any, outputs: Sequence[str] | None = None) -> Graph:
+    """The graph of what ``torch.export`` has traced already."""
+    count = len(program.graph_signature.user_outputs)
+    names = outputs or (["output"] if count == 1 else [f"output_{i}" for i in range(count)])
+    with tempfile.TemporaryDirectory() as folder:
+        _export(program, path := Path(folder, "model.onnx"), output_names=list(names))
+        return import_onnx(path)
+
+
+def _export(module: Any, path: Path, **options: Any) -> None:
+    import torch
+
+    failure = f"Cannot import the {type(module).__name__}"
+    # The exporter warns of its own insides, and of libraries that the model does not use.
+    logger = logging.getLogger("torch.onnx._internal.exporter._registration")
+    level = logger.level
+    try:
+        logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            program = torch.onnx.export(module, dynamo=True, verbose=False, **options)
+    except ImportError as error:
+        raise ModelError(f"{failure}: it needs {error.name}. Install bigops[torch].") from None
+    except torch.onnx.OnnxExporterError as error:
+        raise ModelError(
+            f"{failure}: PyTorch cannot export it. A branch on a tensor's value needs "
+            f"torch.cond. {str(error.__cause__ or error)[:1000]}"
+        ) from error
+    finally:
+        logger.setLevel(level)
+    assert program
     program.save(path)  # The weights go beside it only if they exceed 2 GiB.
 
 
@@ -120,7 +138,8 @@ def _evaluating(module: Any) -> Iterator[None]:
             part.training = training
 
 
-def _named(module: Any, example: Any) -> dict[str, Array]:
+def by_argument(module: Any, example: Any) -> dict[str, Array]:
+    """The example's arrays, by the names of `forward`'s arguments."""
     if not hasattr(module, "forward"):
         raise ModelError(f"Cannot import a {type(module).__name__}. Pass a torch.nn.Module.")
     parameters = inspect.signature(module.forward).parameters

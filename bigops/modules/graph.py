@@ -22,6 +22,7 @@ from bigops.core.table import Table
 from bigops.core.types import compatible
 from bigops.driver.memory import MemoryDataset, shortcut, to_array
 from bigops.driver.passes import Driver, needs_dataset, per_row
+from bigops.driver.tracing import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
 from bigops.planner.settings import Settings, SettingsByName
@@ -268,6 +269,22 @@ class Graph(Module):
         from bigops.spark.explain import profile
 
         return profile(self.select(outputs)._signature, df, inputs, Settings(**options))
+
+    def trace(self, row: Any) -> Trace:
+        """One row's values by layer, the branches that it took, and where a null or NaN arose.
+
+        `row` is a dictionary by input name, a Spark Row, or a row of pandas.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> root = bo.sqrt(x - 5)
+        >>> bo.Graph([x], {"y": 2 * root}, layers={"root": root}).trace({"x": 1})
+        x = 1.0
+        root = nan
+        y = nan
+        first NaN: sqrt in layer 'root'
+        """
+        return trace(self._signature, row)
 
     def freeze(self, df: DataFrame, inputs: Any = None, **options: Unpack[SettingsByName]) -> Graph:
         """A per-row graph, with the ``bo.rows`` values computed on `df` and branches decided."""

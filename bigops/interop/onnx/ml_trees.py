@@ -8,7 +8,7 @@ from typing import Final
 
 import numpy as np
 
-from bigops import functional as fn
+import bigops.functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array

@@ -1,0 +1,1 @@
+"""XGBoost, LightGBM and CatBoost. An object is read through its own file format."""

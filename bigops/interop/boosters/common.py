@@ -1,0 +1,131 @@
+"""What the three boosters' importers share."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+
+import bigops.functional as fn
+from bigops.core.errors import BigOpsError, ModelError
+from bigops.core.ir import Value
+from bigops.interop.classical.answers import Answers
+from bigops.interop.classical.checking import check_example
+from bigops.interop.classical.encoders import UNSEEN, categorise
+from bigops.interop.classical.features import Coded, Feature
+from bigops.interop.classical.inputs import Inputs
+from bigops.interop.problems import MALFORMED
+from bigops.modules import Graph
+
+MAX_FILE_BYTES: Final = 1 << 30
+MAX_FEATURES: Final = 1 << 20
+MAX_SCORES: Final = 1 << 16
+
+Link = Callable[[Value], Value]
+# For a feature, by name or position: its categories, in the order of their codes.
+Categories = Mapping[Any, Sequence[Any]]
+
+
+@contextmanager
+def importing(model: object) -> Iterator[None]:
+    """Names the model in an error, and takes whatever nonsense trips for damage."""
+    subject = model if isinstance(model, Path) else f"the {type(model).__name__}"
+    try:
+        yield
+    except BigOpsError as error:
+        raise ModelError(f"Cannot import {subject}: {str(error).rstrip('.')}.") from None
+    except (*MALFORMED, struct.error) as error:
+        raise ModelError(
+            f"Cannot import {subject}: it is damaged, or not fitted "
+            f"({type(error).__name__}: {str(error)[:200]}). Save it again."
+        ) from None
+
+
+def read_file(path: Path) -> bytes:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ModelError(
+            f"it is larger than {MAX_FILE_BYTES >> 20:,} MiB. Open it with its own library, and "
+            "pass the object to bo.import_model"
+        )
+    return path.read_bytes()
+
+
+def check_sizes(features: int, scores: int) -> None:
+    if not (0 < features <= MAX_FEATURES and 0 < scores <= MAX_SCORES):
+        raise ModelError(
+            f"it has {features:,} features and {scores:,} scores, but the limits are from 1 to "
+            f"{MAX_FEATURES:,} and {MAX_SCORES:,}"
+        )
+
+
+def check_supported(problems: Sequence[str]) -> None:
+    if problems:
+        listed = "; ".join(problem[:200] for problem in dict.fromkeys(problems))
+        raise ModelError(f"it uses what bigops does not support: {listed}")
+
+
+def check_count(features: Sequence[Feature], count: int) -> None:
+    if len(features) != count:
+        raise ModelError(f"it was trained on {count} features, but gets {len(features)}")
+
+
+def inputs_for(names: Sequence[str] | None, count: int, given: Sequence[str] | None) -> Inputs:
+    """The model's inputs, under the names that the user has `given`, or else under its own."""
+    names = names if given is None else given
+    if names is not None and (isinstance(names, str) or len(names) != count):
+        raise ModelError(f"feature_names must be a list of {count} names, one for each feature")
+    return Inputs(names, count)
+
+
+def by_position(
+    categories: Categories | None, names: Sequence[str] | None, count: int
+) -> dict[int, list[Any]]:
+    places: dict[Any, int] = {name: i for i, name in enumerate(names or ())}
+    places |= {i: i for i in range(count)} if categories else {}
+    if unknown := [key for key in categories or () if key not in places]:
+        raise ModelError(f"categories names {unknown}, which are not among its features")
+    return {places[key]: list(items) for key, items in (categories or {}).items()}
+
+
+def categories_in(example: Any) -> dict[Any, list[Any]]:
+    """By position, the categories of a pandas table's categorical columns."""
+    kinds = enumerate(getattr(example, "dtypes", ()))
+    return {i: kind.categories.tolist() for i, kind in kinds if hasattr(kind, "categories")}
+
+
+def coded(feature: Feature, categories: Sequence[Any]) -> Feature:
+    """The category's position. One that was never seen is missing, as pandas makes it."""
+    code, places = categorise(feature, categories)
+    return Coded.of(code, np.where(places == UNSEEN, np.nan, places))
+
+
+def scalar_if_one(scores: Value) -> Value:
+    return scores[0] if scores.shape == (1,) else scores
+
+
+def labelled_each(probability: Value, score: Value) -> Answers:
+    """The answers of a classifier that gives a row any number of labels."""
+    return Answers(fn.cast(probability > 0.5, "int64"), probability, score)
+
+
+def checked(graph: Graph, example: Any, own: Callable[[], Mapping[str, Any]]) -> Graph:
+    """The graph, once it has given the model's `own` answers for the example, if there is one."""
+    if example is not None:
+        try:
+            expected = own()
+        except MALFORMED as error:
+            raise ModelError(f"The model itself fails on the example: {error}") from error
+        check_example(graph, example, {k: v for k, v in expected.items() if k in graph.outputs})
+    return graph
+
+
+def estimator_answers(model: Any, example: Any, graph: Graph) -> dict[str, Any]:
+    """The answers of a model that has scikit-learn's methods."""
+    answers = {"prediction": model.predict(example)}
+    if "probability" in graph.outputs:
+        answers["probability"] = model.predict_proba(example)
+    return answers

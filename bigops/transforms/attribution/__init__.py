@@ -1,0 +1,1 @@
+"""Splitting a score among the features that it was computed from."""
