@@ -15,8 +15,8 @@ from bigops.functional import *  # noqa: F403
 from bigops.functional import rows
 from bigops.interop.load import import_model, load
 from bigops.modules import Graph, Module, Operation
-from bigops.modules.module import evaluate
 from bigops.modules.attributions import attributions
+from bigops.modules.module import evaluate
 from bigops.transforms.grad import grad, vjp
 
 if TYPE_CHECKING:
@@ -59,8 +59,8 @@ __all__ = [
     "T",
     "Table",
     "Value",
-    "evaluate",
     "attributions",
+    "evaluate",
     "grad",
     "import_model",
     "load",

@@ -17,11 +17,11 @@ import numpy as np
 import yaml
 
 import bigops.functional as fn
+import bigops.interop.pytorch as pytorch
 from bigops.core.errors import BigOpsError, ModelError
 from bigops.core.function import Function, inline
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
-import bigops.interop.pytorch as pytorch
 from bigops.interop.load import from_pickle, import_model, load
 from bigops.interop.problems import MALFORMED
 from bigops.modules import Graph

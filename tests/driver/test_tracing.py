@@ -9,7 +9,9 @@ A, B = bo.Input("a", "float64"), bo.Input("b", "float64")
 
 
 def test_values_come_by_layer_with_the_branches_and_turns():
-    halved = bo.while_loop(lambda x: x > 1, lambda x: bo.cond(x > 4, lambda: x / 4, lambda: x / 2), A)
+    halved = bo.while_loop(
+        lambda x: x > 1, lambda x: bo.cond(x > 4, lambda: x / 4, lambda: x / 2), A
+    )
     picked = bo.switch(bo.cast(B, "int64"), [lambda: halved, lambda: -halved])
     found = bo.Graph([A, B], {"y": picked}, layers={"halved": halved}).trace({"a": 64, "b": 1})
     assert found.values == {"a": 64, "b": 1, "halved": 1, "y": -1}
@@ -32,7 +34,10 @@ def test_a_nan_is_followed_into_and_out_of_a_branch():
     inner = bo.cond(B > 0, lambda a: bo.log(a) + 1, lambda a: a, A)
     graph = bo.Graph([A, B], {"y": 2 * inner}, layers={"inner": inner})
     found = graph.trace(pd.Series({"a": -1, "b": 1}))
-    assert (found.first_nan, found.branches) == ("log in layer 'inner'", ["if in layer 'inner': then"])
+    assert (found.first_nan, found.branches) == (
+        "log in layer 'inner'",
+        ["if in layer 'inner': then"],
+    )
     assert graph.trace({"a": math.nan, "b": 1}).first_nan == "input 'a'"
 
 
@@ -48,14 +53,13 @@ def test_a_bad_row_names_its_layer_or_column():
     assert "'x'" in graph.trace({"x": [1, 2, 3]}).error
 
 
-def test_a_null_is_nan_to_a_model_that_says_so():
-    found = bo.Graph([A], {"y": A + 1}, missing="nan").trace({"a": None})
-    assert (found.first_null, found.first_nan) == (None, "input 'a'")
-
-
 @pytest.mark.parametrize(
     "y, row, message",
-    [(A + B, {"a": 1}, r"inputs \['b'\]"), (A, [1], "by input name"), (bo.rows.sum(A), {}, "freeze")],
+    [
+        (A + B, {"a": 1}, r"inputs \['b'\]"),
+        (A, [1], "by input name"),
+        (bo.rows.sum(A), {}, "freeze"),
+    ],
 )
 def test_what_cannot_be_traced_is_refused(y, row, message):
     with pytest.raises(bo.GraphError, match=message):

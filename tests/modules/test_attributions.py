@@ -27,7 +27,11 @@ def test_a_linear_model_gets_weight_times_distance_from_the_mean(baseline):
 
 
 def test_a_column_gets_all_that_is_computed_from_it():
-    city, age, spare = bo.Input("city", "string"), bo.Input("age", "float64"), bo.Input("spare", "int64")
+    city, age, spare = (
+        bo.Input("city", "string"),
+        bo.Input("age", "float64"),
+        bo.Input("spare", "int64"),
+    )
     hot, filled = bo.lookup(city, ["Oslo", "Lima"], np.eye(2), 0), bo.fill_null(age, 30)
     y = bo.concat([hot, bo.stack([filled, filled**2])]) @ np.array([1, 5, 2, 0.5])
     rows = pd.DataFrame({"age": [2.0, 4.0], "spare": 0, "city": ["Oslo", "Lima"], "other": 1})
@@ -59,7 +63,10 @@ def test_contributions_add_up_across_kinks_and_branches(tmp_path):
 
 def test_trees_get_shapleys_values_against_a_baseline_row():
     attrs = random_forest(np.random.default_rng(1), "float64", 6)
-    found, orders = explain(3 * tree_ensemble(X, **attrs), baseline=ROWS[9]), list(itertools.permutations(range(4)))
+    found, orders = (
+        explain(3 * tree_ensemble(X, **attrs), baseline=ROWS[9]),
+        list(itertools.permutations(range(4))),
+    )
     for row, ours in zip(ROWS[:3], found, strict=False):
         expected = np.zeros((2, 5))
         for order in orders:

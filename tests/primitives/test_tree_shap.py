@@ -33,7 +33,9 @@ def by_definition(row, players, share, attrs):
                 worth = expected(root, known)
                 for i in range(n):
                     sign = 1 if i in known else -1
-                    found[column : column + k, i] += sign * worth / n / math.comb(n - 1, size - (sign > 0))
+                    found[column : column + k, i] += (
+                        sign * worth / n / math.comb(n - 1, size - (sign > 0))
+                    )
     return found
 
 
@@ -41,7 +43,10 @@ def by_definition(row, players, share, attrs):
 def test_both_kernels_give_shapleys_values(depth, k, sets):
     rng, x = np.random.default_rng(depth), bo.Input("x", "float64", 6)
     attrs = random_forest(rng, "float64", depth, k, trees=4, features=6, sets=sets)
-    players, share = np.int32([0, 1, 2, 3, 4, 1]), rng.choice([0, 0.1, 0.5, 0.7, 1], len(attrs["feature"]))
+    players, share = (
+        np.int32([0, 1, 2, 3, 4, 1]),
+        rng.choice([0, 0.1, 0.5, 0.7, 1], len(attrs["feature"])),
+    )
     rows = rng.choice(categories("float64"), (150, 6))
     function = Function((x,), (tree_shap(x, players=players, share=share, **attrs),))
     (plain,) = Batch(150).run(function, [rows])

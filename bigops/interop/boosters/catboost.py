@@ -13,7 +13,7 @@ import bigops.functional as fn
 from bigops.core.ir import Value
 from bigops.interop.boosters import common
 from bigops.interop.boosters.catboost_features import Splits, splits_of
-from bigops.interop.boosters.catboost_files import Description, Nodes, describe
+from bigops.interop.boosters.catboost_files import Description, Nodes, describe, loss_of
 from bigops.interop.boosters.common import Categories, Link
 from bigops.interop.classical.answers import Answers, as_labels, best, decide, two_classes
 from bigops.interop.classical.features import Feature, is_missing
@@ -22,10 +22,10 @@ from bigops.interop.classical.trees import Tree
 from bigops.modules import Graph
 
 _PLAIN: Final = (
-    "RMSE MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Lq Huber LogCosh Cox SurvivalAft "
-    "MultiRMSE MultiRMSEWithMissingValues PairLogit PairLogitPairwise YetiRank YetiRankPairwise "
-    "QueryRMSE QuerySoftMax QueryCrossEntropy GroupQuantile LambdaMart StochasticFilter "
-    "StochasticRank PythonUserDefinedPerObject PythonUserDefinedMultiTarget"
+    "RMSE MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Lq Huber LogCosh Cox "
+    "SurvivalAft MultiRMSE MultiRMSEWithMissingValues PairLogit PairLogitPairwise YetiRank "
+    "YetiRankPairwise QueryRMSE QuerySoftMax QueryCrossEntropy GroupQuantile LambdaMart "
+    "StochasticFilter StochasticRank PythonUserDefinedPerObject PythonUserDefinedMultiTarget"
 )
 _REGRESSING: Final[Mapping[str, Link]] = {
     **dict.fromkeys(_PLAIN.split(), lambda score: score),
@@ -68,12 +68,15 @@ def _tree(nodes: Nodes, splits: Splits, scale: float, weighed: bool) -> Tree:
 def _answers(
     model: Description, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
 ) -> Answers:
-    loss = model.notes.get("params", {}).get("loss_function", {}).get("type", "RMSE")
+    loss = loss_of(model.notes)
     labels = model.notes.get("class_params") or model.notes.get("multiclass_params") or {}
     width, problems = model.trees[0].value.shape[1], list(model.unsupported)
     if loss not in (*_REGRESSING, *_CLASSIFYING, *_SEVERAL_LABELS):
         problems.append(f"the loss {loss}")
-    if width > 1 and max(labels.get("classes_count", 0), len(labels.get("class_names", ()))) > width:
+    if (
+        width > 1
+        and max(labels.get("classes_count", 0), len(labels.get("class_names", ()))) > width
+    ):
         problems.append("classes that its training rows lacked")
     common.check_supported(problems)
     common.check_count(features, _features(model)[1])
@@ -151,5 +154,7 @@ def from_object(
             return {"score": model.predict(example)}
         return common.estimator_answers(model, example, graph)
 
-    common.checked(graph.select("score") if type(model).__name__ == "CatBoost" else graph, example, own)
+    common.checked(
+        graph.select("score") if type(model).__name__ == "CatBoost" else graph, example, own
+    )
     return graph

@@ -56,8 +56,12 @@ def _small_hashes() -> Array:
 
 def _all_seen(model: Description, about: Mapping[str, Any]) -> Array:
     """The combined hashes of all the categories that matter, or none if the model does not tell."""
-    alone = [{"combination_element": "cat_feature_value", "cat_feature_index": about["feature_index"]}]
-    tables = [model.tables[c["identifier"]].hashes for c in model.counters if c["elements"] == alone]
+    alone = [
+        {"combination_element": "cat_feature_value", "cat_feature_index": about["feature_index"]}
+    ]
+    tables = [
+        model.tables[c["identifier"]].hashes for c in model.counters if c["elements"] == alone
+    ]
     options = model.notes.get("params", {}).get("cat_feature_params", {})
     counted = any(alone[0] in counter["elements"] for counter in model.counters)
     pruned = any(len(table) >= options.get("ctr_leaf_count_limit", np.inf) for table in tables)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -60,6 +61,10 @@ def describe(data: bytes) -> Description:
     return _from_binary(data) if data.startswith(b"CBM1") else _from_json(json.loads(data))
 
 
+def loss_of(notes: Mapping[str, Any]) -> str:
+    return str(notes.get("params", {}).get("loss_function", {}).get("type", "RMSE"))
+
+
 def _symmetric(splits: Sequence[int], values: Array, weights: Array) -> Nodes:
     """The last split is the root's, since it is the highest bit of a leaf's number."""
     depth = len(splits)
@@ -113,14 +118,20 @@ def _from_json(document: Mapping[str, Any]) -> Description:
         tables[name] = Counts(hashes[real].view(np.int64), counts, table["counter_denominator"])
     scale, bias = document.get("scale_and_bias", (1, 0))
     kinds = ("text_features", "embedding_features", "estimated_features")
+    unsupported = [kind.replace("_", " ") for kind in kinds if features.get(kind)]
+    notes = document.get("model_info", {})
+    # Each target has its own counters, and the JSON keeps only one of those tables.
+    several = re.match("Multi(RMSE|Logloss|CrossEntropy)|SurvivalAft", loss_of(notes))
+    if several and any(c["ctr_type"] in _COUNTERS[:4] for c in features.get("ctrs", ())):
+        unsupported.append("counters for several targets in JSON (save it as .cbm)")
     return Description(
         *(features.get(name, []) for name in ("float_features", "categorical_features", "ctrs")),
         tables=tables,
         trees=trees,
         scale=float(scale),
         bias=np.array(bias or 0, np.float64),
-        notes=document.get("model_info", {}),
-        unsupported=[kind.replace("_", " ") for kind in kinds if features.get(kind)],
+        notes=notes,
+        unsupported=unsupported,
     )
 
 

@@ -96,7 +96,9 @@ class _Text:
         objective, *words = self.header.get("objective", "custom").split()
         options = {name: value for name, _, value in (word.partition(":") for word in words)}
         problems = [f"the objective {objective}"] * (objective not in _LINKS)
-        problems += (f"the option {n}" for n in options if n not in ("sigmoid", "num_class", "sqrt"))
+        problems += (
+            f"the option {n}" for n in options if n not in ("sigmoid", "num_class", "sqrt")
+        )
         common.check_supported(problems)
         common.check_count(features, self.count)
         named = named or self._matched()
@@ -176,7 +178,9 @@ def _tree(fields: Fields, column: int, count: int) -> Tree:
     bounds, words = _numbers(fields, "cat_boundaries"), _numbers(fields, "cat_threshold", "<u4")
     sets = {
         node: np.unpackbits(words[bounds[i] : bounds[i + 1]].view(np.uint8), bitorder="little")
-        for node, i in zip(np.flatnonzero(of_set).tolist(), map(int, threshold[of_set]), strict=True)
+        for node, i in zip(
+            np.flatnonzero(of_set).tolist(), map(int, threshold[of_set]), strict=True
+        )
     }
     tiny = np.where(threshold < 0, np.nextafter(-_TINY, -1), _TINY)
     threshold = np.where(np.abs(threshold) <= _TINY, tiny, threshold)

@@ -97,13 +97,16 @@ class _Learner:
         stored = self.document["learner_model_param"]["base_score"].strip("[]").split(",")
         with np.errstate(all="ignore"):
             base = np.broadcast_to(margin(np.array(stored, np.float32)), width)
-        if not math.isnan(mark := self.missing_value):
-            features = each(features, "float32", lambda xp, x: xp.where(x == mark, np.nan, x))
-        if booster["name"] == "gblinear":
-            scores = _linear(features, booster["model"], width)
+        model = booster.get("gbtree", booster)["model"]
+        features = self._numbers(features, model)
+        if booster["name"] == "gblinear":  # It adds the first base score to every class.
+            scores = _linear(features, model, width) + base[0]
         else:
-            scores = self._trees(features, booster, width)
-        score = common.scalar_if_one(scores + base)
+            weights = booster.get("weight_drop", np.ones(len(model["trees"])))
+            listed = list(zip(model["trees"], model["tree_info"], weights, strict=True))
+            trees = [_tree(*entry) for entry in listed[: self._kept(model, width)]]
+            scores = forest(features, trees, width, "float32") + base
+        score = common.scalar_if_one(scores)
         found = link(score)
         if objective.startswith("multi:") and (self.kind in (None, "classifier")):
             return classify(range(width), found, score)
@@ -113,20 +116,19 @@ class _Learner:
             return common.labelled_each(found, score)
         return Answers(fn.cast(found > 0.5, "int64"), two_classes(found), score, np.arange(2))
 
-    def _trees(self, features: Sequence[Feature], booster: Mapping[str, Any], width: int) -> Value:
-        model = booster.get("gbtree", booster)["model"]
-        weights = booster.get("weight_drop", np.ones(len(model["trees"])))
-        listed = list(zip(model["trees"], model["tree_info"], weights, strict=True))
-        trees = [_tree(*entry) for entry in listed[: self._kept(model, width)]]
+    def _numbers(self, features: Sequence[Feature], model: Mapping[str, Any]) -> list[Feature]:
+        """Categories become codes, and then the mark of a missing value becomes NaN."""
         named = dict(self.categories or {})
         for i, stored in enumerate(model.get("cats", {}).get("enc", ())):
             if len(stored["values"]):
                 named[i] = _categories(stored, named.get(i), self.names[i] if self.names else i)
-        features = [common.coded(f, named[i]) if i in named else f for i, f in enumerate(features)]
-        return forest(features, trees, width, "float32")
+        codes = [common.coded(f, named[i]) if i in named else f for i, f in enumerate(features)]
+        if math.isnan(mark := self.missing_value):
+            return codes
+        return each(codes, "float32", lambda xp, x: xp.where(x == mark, np.nan, x))
 
     def _kept(self, model: Mapping[str, Any], width: int) -> int | None:
-        """How many trees count. An estimator stops at its best iteration, and a Booster does not."""
+        """How many trees count. An estimator stops at its best iteration, unlike a Booster."""
         iterations, best = self.iterations, self.document["attributes"].get("best_iteration")
         if iterations is None and self.kind and best is not None:
             iterations = int(best) + 1
@@ -254,7 +256,10 @@ def from_object(
             return answers
         rows = sys.modules["xgboost"].DMatrix(example, missing=mark, enable_categorical=True)
         found = model.predict(rows, **rounds)
-        if "probability" not in graph.outputs or learner.document["objective"]["name"][-3:] == "max":
+        if (
+            "probability" not in graph.outputs
+            or learner.document["objective"]["name"][-3:] == "max"
+        ):
             return {"prediction": found}
         return {"probability": np.stack([1 - found, found], 1) if found.ndim == 1 else found}
 

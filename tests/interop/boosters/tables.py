@@ -43,7 +43,9 @@ def on_thresholds(rng, frame, thresholds):
     """The table with most numbers on a threshold, or next to it in float32 or float64."""
     at = np.array([*thresholds, 0, -0.0, 1e-36, -1e-36, -float(np.float32(1e-35))], np.float64)
     at = at[np.abs(at) < 1e30]
-    steps = [np.nextafter(at.astype(d), d(end)) for d in (np.float32, np.float64) for end in (-9, 9)]
+    steps = [
+        np.nextafter(at.astype(d), d(end)) for d in (np.float32, np.float64) for end in (-9, 9)
+    ]
     near, frame = np.concatenate([at, at, *steps]), frame.copy()
     for name in ("size", "unit price"):
         frame[name] = frame[name].mask(rng.random(len(frame)) < 0.7, rng.choice(near, len(frame)))
@@ -66,7 +68,9 @@ def assert_answers(graph, rows, prediction, probability=None, tolerance=1e-5):
         np.testing.assert_allclose(found["prediction"], prediction, tolerance, tolerance)
     else:
         np.testing.assert_allclose(found["probability"], probability, tolerance, tolerance)
-        assert found["prediction"].tolist() == prediction.reshape(found["prediction"].shape).tolist()
+        assert (
+            found["prediction"].tolist() == prediction.reshape(found["prediction"].shape).tolist()
+        )
 
 
 def assert_as_estimator(graph, model, rows, **options):

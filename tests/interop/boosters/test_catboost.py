@@ -50,7 +50,13 @@ def test_an_estimator_and_its_files_give_catboosts_answers(seed, tmp_path):
     fresh.loc[::7, "city"], fresh.loc[::5, "zip"] = "Atlantis", 123456
     for form in ("cbm", "json"):
         model.save_model(str(tmp_path / form), form)
-    for graph in (bo.import_model(model, rows), bo.load(tmp_path / "cbm"), bo.load(tmp_path / "json")):
+    graphs = [bo.import_model(model, rows), bo.load(tmp_path / "cbm")]
+    if y in ("pair", "labels"):
+        with pytest.raises(bo.ModelError, match=r"save it as .cbm"):
+            bo.load(tmp_path / "json")
+    else:
+        graphs.append(bo.load(tmp_path / "json"))
+    for graph in graphs:
         assert_as_estimator(graph, model, fresh, tolerance=1e-7)
     ours = tables.contributions(graph, fresh[:20])
     raw = model.predict(fresh[:20], prediction_type="RawFormulaVal")
@@ -61,7 +67,9 @@ def test_shap_values_are_catboosts():
     rows, signal = table(np.random.default_rng(0))
     model = fitted("Regressor", rows, signal, one_hot_max_size=5)
     theirs = model.get_feature_importance(cb.Pool(rows, cat_features=["city", "zip"]), "ShapValues")
-    np.testing.assert_allclose(tables.contributions(bo.import_model(model), rows), theirs, atol=1e-7)
+    np.testing.assert_allclose(
+        tables.contributions(bo.import_model(model), rows), theirs, atol=1e-7
+    )
 
 
 def test_categories_of_every_length_and_large_integers_are_hashed_as_in_catboost(tmp_path):

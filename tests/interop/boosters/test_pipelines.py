@@ -8,7 +8,10 @@ pytest.importorskip("sklearn")
 BOOSTERS = {
     "xgboost": ("XGBClassifier", {"n_jobs": 1}),
     "lightgbm": ("LGBMClassifier", {"n_jobs": 1, "verbose": -1, "zero_as_missing": True}),
-    "catboost": ("CatBoostClassifier", {"thread_count": 1, "verbose": 0, "allow_writing_files": False}),
+    "catboost": (
+        "CatBoostClassifier",
+        {"thread_count": 1, "verbose": 0, "allow_writing_files": False},
+    ),
 }
 
 

@@ -53,7 +53,11 @@ def test_an_estimator_and_its_file_give_xgboosts_answers_and_shap_values(seed, t
     rows, signal = table(rng)
     model = fitted(kind, rows, target(signal, y), **options)
     booster = json.loads(model.get_booster().save_raw("json"))["learner"]["gradient_booster"]
-    cuts = [t for tree in booster.get("gbtree", booster)["model"]["trees"] for t in tree["split_conditions"]]
+    cuts = [
+        t
+        for tree in booster.get("gbtree", booster)["model"]["trees"]
+        for t in tree["split_conditions"]
+    ]
     rows = tables.on_thresholds(rng, table(rng)[0], cuts)
     assert_as_estimator(graph := bo.import_model(model, rows), model, rows)
     model.save_model(path := tmp_path / f"model.{('json', 'ubj')[seed % 2]}")
@@ -123,7 +127,7 @@ def test_names_that_xgboost_cuts_short_must_be_given():
     rows, signal = table(np.random.default_rng(0))
     rows["city"] = rows["city"].cat.rename_categories({"Bern": "Bärn", "Kyiv": "Київ"})
     model = fitted("Regressor", rows, signal)
-    with pytest.raises(bo.ModelError, match="not ASCII.*categories="):
+    with pytest.raises(bo.ModelError, match=r"not ASCII.*categories="):
         bo.import_model(model)
     assert_as_estimator(bo.import_model(model, rows), model, rows)
     names = {"city": list(rows["city"].cat.categories)}
@@ -151,7 +155,12 @@ def test_a_damaged_file_is_refused(suffix, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", [b'{"learner":' + b"[" * 10**5, b"{i\x07learner" + b"[" * 10**5, b"{i\x07learner[$d#L" + b"\x7f" * 8],
+    "content",
+    [
+        b'{"learner":' + b"[" * 10**5,
+        b"{i\x07learner" + b"[" * 10**5,
+        b"{i\x07learner[$d#L" + b"\x7f" * 8,
+    ],
     ids=["deep JSON", "deep UBJSON", "long list"],
 )
 def test_a_file_that_is_too_deep_or_claims_too_much_is_refused(content, tmp_path):
@@ -172,7 +181,9 @@ def test_the_boosters_files_open_without_their_libraries(tmp_path):
     lightgbm, catboost = map(pytest.importorskip, ("lightgbm", "catboost"))
     x = np.random.default_rng(0).normal(size=(60, 2))
     fitted("Regressor", x, x[:, 0]).save_model(tmp_path / "a.ubj")
-    lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(x, x[:, 0]), 2).save_model(tmp_path / "b.txt")
+    lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(x, x[:, 0]), 2).save_model(
+        tmp_path / "b.txt"
+    )
     cat = catboost.CatBoostRegressor(2, verbose=0, thread_count=1, allow_writing_files=False)
     cat.fit(x, x[:, 0]).save_model(str(tmp_path / "c.cbm"))
     script = (
