@@ -304,3 +304,29 @@ def unguarded(x: Value) -> Value:
         if nulls and len(kept.results) == 1 and kept.results[0] is kept.params[0]:
             return x.node.inputs[1]
     return x
+
+
+def may_be_missing(feature: Feature) -> bool:
+    """False where the feature is known to have a number in every row."""
+    if isinstance(feature, Coded):
+        return math.isnan(feature.rest) or bool(np.isnan(feature.values).any())
+    if isinstance(feature, Replaced):
+        return feature.old is not None or is_missing(feature.new)
+    if isinstance(feature, Computed) and feature.origin:
+        return may_be_missing(feature.origin[0])
+    return not (isinstance(feature, Computed) and isinstance(feature.source, Bag))
+
+
+def requiring(features: Sequence[Feature], x: Value) -> Value:
+    """`x`, but null where one of the features is missing."""
+    unsure = [feature for feature in features if may_be_missing(feature)]
+    return null_where(fn.any(fn.isnan(vector(unsure, "float64"))), x) if unsure else x
+
+
+def whole_bag(features: Sequence[Feature]) -> Bag | None:
+    """The bag whose terms the features are, all and in order."""
+    source = getattr(features[0], "source", None) if features else None
+    if not isinstance(source, Bag) or source.size != len(features):
+        return None
+    places = [f.index for f in features if isinstance(f, Computed) and f.source is source]
+    return source if places == list(range(source.size)) else None

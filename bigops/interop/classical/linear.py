@@ -95,3 +95,14 @@ def squared_distances(x: Value, points: Array) -> Value:
     """From the last axis of `x` to each row of `points`."""
     squares = np.square(points).sum(1)
     return fn.sum(x * x, -1, keepdims=True) - 2 * (x @ points.T) + squares
+
+
+def monomials(x: Value, powers: Array) -> Value:
+    """For each row of `powers`, the product of the elements of `x` to those powers."""
+    count, degree = powers.shape[1], max(int(powers.sum(1).max()), 1)
+    factors = np.full((len(powers), degree), count)
+    for row, own in zip(factors, powers, strict=True):
+        row[: own.sum()] = np.repeat(np.arange(count), own)[::-1]
+    padded = fn.concat([x, np.ones(1, x.dtype)])
+    product: Value = functools.reduce(operator.mul, (fn.take(padded, at) for at in factors.T))
+    return product

@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, Array, numpy_dtype
@@ -34,9 +34,9 @@ _DEFAULTS: Final = {
     "float32": ("default_float", -0.0),
 }
 _NORMS: Final[dict[str, Callable[[Value], Value]]] = {
-    "MAX": lambda x: bo.max(x, -1, keepdims=True),
-    "L1": lambda x: bo.sum(bo.abs(x), -1, keepdims=True),
-    "L2": lambda x: bo.sqrt(bo.sum(x * x, -1, keepdims=True)),
+    "MAX": lambda x: fn.max(x, -1, keepdims=True),
+    "L1": lambda x: fn.sum(fn.abs(x), -1, keepdims=True),
+    "L2": lambda x: fn.sqrt(fn.sum(x * x, -1, keepdims=True)),
 }
 _AGGREGATES: Final = ("AVERAGE", "SUM", "MIN", "MAX")
 
@@ -80,62 +80,62 @@ def _mapping(node: SourceNode) -> tuple[Array, Array]:
 
 def encode(x: Value, *, mapping: tuple[Array, Array]) -> Value:
     keys, values = mapping
-    return bo.take(values, position_in(x, keys=keys))
+    return fn.take(values, position_in(x, keys=keys))
 
 
 def one_hot(x: Value, *, categories: Array, zeros: bool) -> Value:
     if x.dtype != "string":
-        x = bo.trunc(bo.cast(x, "float64")) if x.dtype in FLOAT else bo.cast(x, "int64")
+        x = fn.trunc(fn.cast(x, "float64")) if x.dtype in FLOAT else fn.cast(x, "int64")
     position = position_in(x, keys=categories.astype(numpy_dtype(x.dtype), casting="same_kind"))
     if not zeros:
         message = "OneHotEncoder: a value is not among the categories that the model knows."
-        position = bo.check(position, position < len(categories), message)
-    return bo.one_hot(position, len(categories))
+        position = fn.check(position, position < len(categories), message)
+    return fn.one_hot(position, len(categories))
 
 
 def scale(x: Value, *, offset: Array, factor: Array) -> Value:
-    x = bo.cast(x, "float64" if x.dtype == "float64" else "float32")
-    return bo.cast((x - offset.astype(x.dtype)) * factor.astype(x.dtype), "float32")
+    x = fn.cast(x, "float64" if x.dtype == "float64" else "float32")
+    return fn.cast((x - offset.astype(x.dtype)) * factor.astype(x.dtype), "float32")
 
 
 def normalise(x: Value, *, norm: Callable[[Value], Value]) -> Value:
-    x = bo.cast(x, "float32")
+    x = fn.cast(x, "float32")
     size = norm(x)
-    return x / bo.where(size == 0, 1, size)
+    return x / fn.where(size == 0, 1, size)
 
 
 def impute(x: Value, *, fill: Array, real: float, whole: int) -> Value:
     replaced = real if x.dtype in FLOAT else whole
-    absent = bo.isnan(x) if math.isnan(replaced) else x == replaced
-    return bo.where(absent, bo.asarray(fill, x.dtype), x)
+    absent = fn.isnan(x) if math.isnan(replaced) else x == replaced
+    return fn.where(absent, fn.asarray(fill, x.dtype), x)
 
 
 def binarise(x: Value, *, threshold: float) -> Value:
-    return bo.cast((x if x.dtype in FLOAT else bo.cast(x, "float64")) > threshold, x.dtype)
+    return fn.cast((x if x.dtype in FLOAT else fn.cast(x, "float64")) > threshold, x.dtype)
 
 
 def extract(x: Value, indices: Value) -> Value:
-    indices = bo.reshape(indices, -1)
-    indices = bo.check(indices, indices >= 0, "ArrayFeatureExtractor: an index is negative.")
-    return bo.take(x[None] if x.ndim == 1 else x, indices, -1)
+    indices = fn.reshape(indices, -1)
+    indices = fn.check(indices, indices >= 0, "ArrayFeatureExtractor: an index is negative.")
+    return fn.take(x[None] if x.ndim == 1 else x, indices, -1)
 
 
 def vectorise(*parts: Value, widths: Sequence[int]) -> Value:
     """The inputs side by side, each cut or padded with zeros to its width."""
     columns = []
     for part, width in zip(parts, widths, strict=True):
-        flat = bo.reshape(part, (bo.shape(part)[0], -1)) if part.ndim > 2 else part
+        flat = fn.reshape(part, (fn.shape(part)[0], -1)) if part.ndim > 2 else part
         cut = ml_scores.matrix(flat)[:, :width]
-        padded = bo.pad(cut, [(0, 0), (0, width - bo.shape(cut)[1])])
-        columns.append(bo.ensure_shape(padded, (cut.shape[0], width)))
-    return bo.concat(columns, 1)
+        padded = fn.pad(cut, [(0, 0), (0, width - fn.shape(cut)[1])])
+        columns.append(fn.ensure_shape(padded, (cut.shape[0], width)))
+    return fn.concat(columns, 1)
 
 
 def zip_map(x: Value, *, labels: Array) -> WithMetadata:
     """The scores stay an array, and their labels go in the column's metadata."""
     scores = ml_scores.matrix(x)
     # A new node even if the shape is known, as the operand may be another output, without labels.
-    labelled = bo.reshape(scores, (bo.shape(scores)[0], len(labels)))
+    labelled = fn.reshape(scores, (fn.shape(scores)[0], len(labels)))
     return WithMetadata(labelled, {"labels": labels.tolist()})
 
 

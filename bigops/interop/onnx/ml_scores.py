@@ -13,33 +13,34 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-
-_MOST_COUPLED: Final = 256  # Classes of an SVM with probabilities. Each adds nodes to a loop.
+from bigops.interop.classical.answers import best
+from bigops.interop.classical.linear import affine
+from bigops.interop.classical.svm import KERNELS, coupled, pair_weights, votes
 
 
 def _probit(p: Value) -> Value:
     """By Winitzki's approximation of the inverse error function."""
     x = 2 * p - 1
-    log = bo.log((1 - x) * (1 + x))
+    log = fn.log((1 - x) * (1 + x))
     middle = 2 / (math.pi * 0.147) + log / 2
-    return bo.sign(x) * bo.sqrt(2 * (bo.sqrt(middle * middle - log / 0.147) - middle))
+    return fn.sign(x) * fn.sqrt(2 * (fn.sqrt(middle * middle - log / 0.147) - middle))
 
 
 def _softmax_zero(x: Value) -> Value:
     """A softmax that leaves out the scores of zero."""
-    powers = bo.where(bo.abs(x) > 1e-7, bo.exp(x - bo.max(x, -1, keepdims=True)), 0)
-    return powers / bo.sum(powers, -1, keepdims=True)
+    powers = fn.where(fn.abs(x) > 1e-7, fn.exp(x - fn.max(x, -1, keepdims=True)), 0)
+    return powers / fn.sum(powers, -1, keepdims=True)
 
 
 # In the order of TreeEnsemble's codes.
 TRANSFORMS: Final[dict[str, Callable[[Value], Value]]] = {
     "NONE": lambda x: x,
-    "SOFTMAX": bo.softmax,
-    "LOGISTIC": bo.sigmoid,
+    "SOFTMAX": fn.softmax,
+    "LOGISTIC": fn.sigmoid,
     "SOFTMAX_ZERO": _softmax_zero,
     "PROBIT": _probit,
 }
@@ -49,7 +50,7 @@ def matrix(x: Value, dtype: str = "float32") -> Value:
     """Samples by features. A vector is one sample."""
     if x.ndim not in (1, 2):
         raise ModelError(f"it takes a vector or a matrix of features, but got {x.type}")
-    return bo.cast(x if x.ndim == 2 else x[None], dtype)
+    return fn.cast(x if x.ndim == 2 else x[None], dtype)
 
 
 def transformed(scores: Value, transform: str) -> Value:
@@ -63,21 +64,16 @@ def both_classes(score: Value, transform: str, margin: bool) -> Value:
     opposite = (
         -score if transform == "LOGISTIC" or (margin and transform != "PROBIT") else 1 - score
     )
-    pair = bo.concat([opposite, score], -1)
+    pair = fn.concat([opposite, score], -1)
     return pair if transform.startswith("SOFTMAX") else TRANSFORMS[transform](pair)
 
 
-def best(labels: Array, scores: Value) -> Value:
-    return bo.take(labels, bo.argmax(scores, -1))
-
-
 def second_if(labels: Array, condition: Value) -> Value:
-    return bo.where(condition, labels[1:], labels[:1])
+    return fn.where(condition, labels[1:], labels[:1])
 
 
 def _affine(x: Value, coefficients: Array, intercepts: Array | None, count: int) -> Value:
-    product = x @ bo.asarray(np.ascontiguousarray(coefficients.reshape(count, -1).T), x.dtype)
-    return product if intercepts is None else product + bo.asarray(intercepts, x.dtype)
+    return affine(x, coefficients.reshape(count, -1).T, intercepts)
 
 
 def linear_regressor(
@@ -98,26 +94,13 @@ def linear_classifier(
     return best(labels, scores), transformed(scores, transform)
 
 
-def _squared_distances(x: Value, vectors: Array) -> Value:
-    squares = np.square(vectors).sum(1)
-    return bo.sum(x * x, -1, keepdims=True) - 2 * (x @ vectors.T) + squares
-
-
-KERNELS: Final[dict[str, Callable[[Value, Any, float, float, float], Value]]] = {
-    "LINEAR": lambda x, vectors, gamma, zero, degree: x @ vectors.T,
-    "POLY": lambda x, vectors, gamma, zero, degree: (gamma * (x @ vectors.T) + zero) ** degree,
-    "RBF": lambda x, vectors, gamma, zero, degree: bo.exp(-gamma * _squared_distances(x, vectors)),
-    "SIGMOID": lambda x, vectors, gamma, zero, degree: bo.tanh(gamma * (x @ vectors.T) + zero),
-}
-
-
 def _decisions(
     x: Value, weights: Array, rho: Array, *, vectors: Array, kernel: str, params: Any
 ) -> Value:
     # In float32, a distance made from products would lose its digits to cancellation.
     vectors = vectors.reshape(len(weights), -1).astype(np.float64)
     similar = KERNELS[kernel](matrix(x, "float64"), vectors, *params)
-    return bo.cast(similar @ weights.astype(np.float64) + rho.astype(np.float64), "float32")
+    return fn.cast(similar @ weights.astype(np.float64) + rho.astype(np.float64), "float32")
 
 
 def svm_regressor(
@@ -127,7 +110,7 @@ def svm_regressor(
         score = _decisions(x, coefficients.reshape(count, 1), rho[:1], **kernel)
     else:
         score = _affine(matrix(x), coefficients, rho[:1], 1)
-    return bo.where(score > 0, np.float32(1), np.float32(-1)) if one_class else score
+    return fn.where(score > 0, np.float32(1), np.float32(-1)) if one_class else score
 
 
 def svm_classifier(
@@ -148,52 +131,16 @@ def svm_classifier(
         scores = _affine(matrix(x), coefficients, rho[:1], classes)
         if classes != 2:
             return best(labels, scores), transformed(scores, transform)
-        top = bo.max(scores, -1)
+        top = fn.max(scores, -1)
         sure = top >= 0.5 if (coefficients >= 0).all() else top > 0
         return second_if(labels, sure | (top > scores[:, 0])), transformed(scores, transform)
     if len(counts) != classes or len(rho) != math.comb(classes, 2):
         raise ModelError(f"its vectors_per_class or its rho does not fit {classes} classes")
-    table = coefficients.reshape(classes - 1, sum(counts))
-    first, second = np.triu_indices(classes, 1)
-    owner = np.repeat(np.arange(classes), counts)[:, None]
-    weights = table[second - 1].T * (owner == first) + table[first].T * (owner == second)
+    weights = pair_weights(coefficients.reshape(classes - 1, sum(counts)), counts)
     scores = _decisions(x, weights, rho, **kernel)
-    wins, vote = bo.cast(scores > 0, "float32"), np.eye(classes, dtype=np.float32)
-    label = best(labels, wins @ (vote[first] - vote[second]) + vote[second].sum(0))
+    label = best(labels, votes(scores > 0, classes))
     if slopes is not None and len(slopes):
-        chances = bo.clip(bo.sigmoid(-(scores * slopes + offsets)), 1e-7, 1 - 1e-7)
-        return label, transformed(_coupled(chances, classes), transform)
+        return label, transformed(coupled(scores, slopes, offsets, classes), transform)
     if classes == 2:
         return label, both_classes(scores, transform, margin=transform == "NONE")
     return label, transformed(scores, transform)
-
-
-def _coupled(chances: Value, classes: int) -> Value:
-    """Class probabilities from those of each pair: libsvm's iteration, with its early stop."""
-    if classes > _MOST_COUPLED:
-        raise ModelError(f"it has probabilities for more than {_MOST_COUPLED} classes")
-    first, second = np.triu_indices(classes, 1)
-    place = np.full((classes, classes), 2 * len(first))
-    place[first, second], place[second, first] = np.arange(2 * len(first)).reshape(2, -1)
-    beats = bo.take(bo.concat([chances, 1 - chances, chances[:, :1] * 0], -1), place, 1)
-    unit = np.eye(classes, dtype=np.float32)
-    q = unit * bo.sum(beats * beats, 1, keepdims=True) - beats * bo.matrix_transpose(beats)
-
-    def slack(p: Value) -> Value:
-        product = bo.sum(q * p[:, None], -1)
-        return bo.sum(p * product, -1, keepdims=True) - product
-
-    def unsettled(p: Value) -> Value:
-        return bo.max(bo.abs(slack(p)), -1, keepdims=True) >= 0.005 / classes
-
-    def sweep(count: Value, before: Value) -> tuple[Value, Value]:
-        p = before
-        for i in range(classes):
-            step = (slack(p)[:, i] / q[:, i, i])[:, None]
-            p = (p + step * unit[i]) / (1 + step)
-        return count + 1, bo.where(unsettled(before), p, before)
-
-    start = bo.asarray(0), bo.ones_like(q[:, 0]) / classes
-    _, settled = bo.while_loop(lambda count, p: (count < 100) & bo.any(unsettled(p)), sweep, start)
-    probabilities: Value = settled
-    return probabilities

@@ -1,0 +1,7 @@
+"""Importing fitted scikit-learn models. Their attributes are read, and nothing is converted."""
+
+from bigops.interop.sklearn.columns import Columns
+from bigops.interop.sklearn.importer import from_object
+from bigops.interop.sklearn.reader import register
+
+__all__ = ["Columns", "from_object", "register"]
