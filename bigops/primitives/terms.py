@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, Final
 
 import numpy as np
@@ -17,6 +18,8 @@ from bigops.core.types import Array, TensorType
 from bigops.primitives.elementwise import flat
 
 MAX_NGRAM: Final = 1000
+_REMEMBERED: Final = 1 << 18  # Hashes of terms.
+_MASK: Final = 2**32 - 1
 _UNITS: Final = ("word", "gap", "char", "char_wb")
 _SPACES: Final = re.compile(r"\s\s+")
 
@@ -44,6 +47,8 @@ def _count_type(
     accents: str,
     stop_words: Array,
     ngrams: tuple[int, int],
+    shortest: int = 0,
+    buckets: int = 0,
 ) -> tuple[TensorType, TensorType]:
     if (x.dtype, x.shape) != ("string", ()):
         raise GraphError(f"takes one string, but got {x}.")
@@ -54,6 +59,8 @@ def _count_type(
             raise GraphError("the vocabulary and the stop words are lists of strings.")
     if not 1 <= ngrams[0] <= ngrams[1] <= MAX_NGRAM:
         raise GraphError(f"n-grams have 1 to {MAX_NGRAM} items, but got the range {ngrams}.")
+    if not 0 <= buckets < 2**31:
+        raise GraphError(f"the number of buckets must fit an int32, but got {buckets}.")
     try:
         re.compile(pattern)
     except re.error as error:
@@ -74,8 +81,11 @@ def _counter(
     accents: str,
     stop_words: Array,
     ngrams: tuple[int, int],
+    shortest: int = 0,
+    buckets: int = 0,
 ) -> Callable[[str], Counter[Any]]:
     places = {term: i for i, term in enumerate(vocabulary.tolist())}
+    place = lru_cache(_REMEMBERED)(lambda term: _murmur(term) % buckets) if buckets else places.get
     stop, compiled = frozenset(stop_words.tolist()), re.compile(pattern)
     sizes, plain = range(ngrams[0], ngrams[1] + 1), _ACCENTS[accents]
 
@@ -87,16 +97,36 @@ def _counter(
             padded = (f" {word} " for word in text.split())
             return (t for w in padded for t in ([w] if len(w) < sizes[0] else _runs(w, sizes)))
         words = compiled.findall(text) if unit == "word" else _java_split(compiled, text)
-        if stop:
-            words = [word for word in words if word not in stop]
+        if stop or shortest:
+            words = [word for word in words if word not in stop and len(word) >= shortest]
         return words if sizes[-1] == 1 else map(" ".join, _runs(words, sizes))
 
     def count(text: str) -> Counter[Any]:
-        counts = Counter(map(places.get, terms(plain(text.lower() if lowercase else text))))
+        counts = Counter(map(place, terms(plain(text.lower() if lowercase else text))))
         del counts[None]
         return counts
 
     return count
+
+
+def _murmur(term: str) -> int:
+    """MurmurHash3 of the UTF-8 bytes with Spark's seed, as a signed 32-bit integer."""
+
+    def rotated(x: int, bits: int) -> int:
+        x &= _MASK
+        return (x << bits | x >> (32 - bits)) & _MASK
+
+    data, state = term.encode(), 42
+    for start in range(0, len(data), 4):
+        block = data[start : start + 4]
+        state ^= rotated(int.from_bytes(block, "little") * 0xCC9E2D51, 15) * 0x1B873593 & _MASK
+        if len(block) == 4:
+            state = (rotated(state, 13) * 5 + 0xE6546B64) & _MASK
+    state ^= len(data)
+    state = (state ^ state >> 16) * 0x85EBCA6B & _MASK
+    state = (state ^ state >> 13) * 0xC2B2AE35 & _MASK
+    state ^= state >> 16
+    return state - (state >> 31 << 32)
 
 
 def _java_split(pattern: re.Pattern[str], text: str) -> list[str]:
@@ -116,5 +146,6 @@ def _count(texts: Array, *, prepared: Any, **_: Any) -> tuple[Column, Column]:
 
 # The distinct terms of a text that are in the vocabulary, by position, and how often each occurs.
 # A "word" matches the pattern, and a "gap" is what lies between matches. "char" takes n-grams of
-# characters, and "char_wb" those within a word and the spaces around it.
+# characters, and "char_wb" those within a word and the spaces around it. With `buckets`, a term's
+# hash gives its position.
 count_terms: Final = Primitive("count_terms", _count_type, _count, flat, prepare=_counter)

@@ -25,7 +25,7 @@ def bag_of_terms(
         stop_words=np.array(sorted(map(str, stop_words)), object),
         **options,
     )
-    return Bag(ids, fn.cast(counts, "float64"), len(vocabulary))
+    return Bag(ids, fn.cast(counts, "float64"), options.get("buckets") or len(vocabulary))
 
 
 def weighted(features: Sequence[Feature], weights: Any, logarithmic: bool = False) -> list[Feature]:

@@ -88,7 +88,7 @@ class Columns(np.lib.mixins.NDArrayOperatorsMixin):
             key = key[1]
             if key is None and self._flat:
                 return Columns(self._frame)
-        elif np.asarray(key).dtype.kind not in "UO":
+        elif isinstance(key, slice | Columns) or np.asarray(key).dtype.kind not in "UO":
             self._refuse("picking rows")
         if not isinstance(key, slice) and np.asarray(key).dtype.kind in "UO":
             names = self.columns
@@ -221,8 +221,7 @@ def _elementwise(build: Callable[..., Value], like: Any, operands: Sequence[Any]
     count, features, dtypes = len(widest._frame), [], []
     for i in range(count):
         own = [_column(x, i, count) for x in operands]
-        samples = [np.ones(1, x.dtypes[0] or float) if isinstance(x, Frame) else x for x in own]
-        samples = [x.astype(float) if getattr(x, "dtype", 0) == object else x for x in samples]
+        samples = [_sample(x) if isinstance(x, Frame) else x for x in own]
         with np.errstate(all="ignore"):
             kind, wide = like(*samples).dtype, np.result_type(*samples)
         dtype = "float32" if wide == np.float32 else "float64"
@@ -230,6 +229,11 @@ def _elementwise(build: Callable[..., Value], like: Any, operands: Sequence[Any]
         features.append(ft.Computed(fn.cast(fn.cast(y, "bool") if kind.kind == "b" else y, dtype)))
         dtypes.append(kind)
     return Columns(Frame(features, dtypes, widest._frame.names, widest._frame.sparse), widest._flat)
+
+
+def _sample(column: Frame) -> Any:
+    (dtype,) = column.dtypes
+    return np.ones(1, float if dtype is None or dtype.kind == "O" else dtype)
 
 
 def _column(x: Any, i: int, count: int) -> Any:

@@ -185,8 +185,8 @@ def _constant_classifier(step: Any, frame: Frame) -> Answers:
 
 RULES: Final[dict[str, Callable[[Any, Frame], Answers]]] = {
     **named(
-        "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV Lars LarsCV LassoLars "
-        "LassoLarsCV LassoLarsIC MultiTaskLasso MultiTaskLassoCV MultiTaskElasticNet "
+        "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV Lars LarsCV "
+        "LassoLars LassoLarsCV LassoLarsIC MultiTaskLasso MultiTaskLassoCV MultiTaskElasticNet "
         "MultiTaskElasticNetCV OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV BayesianRidge "
         "ARDRegression HuberRegressor QuantileRegressor TheilSenRegressor SGDRegressor "
         "PassiveAggressiveRegressor LinearSVR",
