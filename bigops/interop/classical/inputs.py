@@ -65,24 +65,18 @@ class Inputs:
             self._filled[value] = fn.fill_null(value, math.nan)
         return self._filled[value]
 
-    def graph(
-        self,
-        answers: Answers | Mapping[str, Value],
-        layers: Mapping[str, Value] | None = None,
-        metadata: Mapping[str, Mapping[str, Any]] | None = None,
-    ) -> Graph:
-        """The graph from these inputs to a model's answers, or to outputs by name."""
-        layers, metadata = dict(layers or {}), dict(metadata or {})
-        if isinstance(answers, Answers):
-            outputs = {"prediction": answers.prediction}
+    def graph(self, answers: Answers | None, more: Mapping[str, Value] | None = None) -> Graph:
+        """The graph from these inputs to a model's answers, and to `more` outputs."""
+        outputs, layers, metadata = {}, {}, {}
+        if answers:
+            outputs["prediction"] = answers.prediction
             if answers.probability is not None:
                 outputs["probability"] = answers.probability
             if answers.classes is not None:
                 metadata["probability"] = {"labels": answers.classes.tolist()}
             if answers.score is not None:
                 layers["score"] = answers.score
-        else:
-            outputs = dict(answers)
+        outputs.update(more or {})
         every = tuple(value for uses in self._uses.values() for value in uses.values())
         function = Function(every, (*outputs.values(), *layers.values()))
         inputs = {name: self._declared(name, function.used) for name in self._uses}

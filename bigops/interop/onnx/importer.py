@@ -24,6 +24,7 @@ from bigops.core.leaves import Input, constant_value
 from bigops.core.types import Shape
 from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
+from bigops.interop.onnx.ml_maps import map_input, map_keys
 from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, walk
 from bigops.interop.onnx.sequences import Items, Stacked
 from bigops.interop.onnx.tensors import (
@@ -168,9 +169,11 @@ def _import(
 def _build(model: ModelProto, translator: Translator, batch_axis: int | None) -> Graph | None:
     check_nesting(model)
     batching = _Batching.of(_inputs(model), batch_axis)
+    keys = map_keys(model.graph)
     rows, scope = [], Scope({}, opsets_of(model))
     for info in _inputs(model):
-        fed = translator.problems.attempt(f"Input {info.name!r}", partial(batching.feed, info))
+        feed = partial(map_input, keys=keys[info.name]) if info.name in keys else batching.feed
+        fed = translator.problems.attempt(f"Input {info.name!r}", partial(feed, info))
         row, scope.values[info.name] = (FAILED, FAILED) if fed is FAILED else fed
         rows.append(row)
     outputs, metadata = {}, {}
@@ -191,4 +194,4 @@ def _build(model: ModelProto, translator: Translator, batch_axis: int | None) ->
         and name not in outputs
         and constant_value(value) is None
     }
-    return Graph(rows, outputs, layers=layers, metadata=metadata)
+    return Graph(rows, outputs, layers=layers, metadata=metadata, keys=keys)

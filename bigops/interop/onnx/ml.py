@@ -1,6 +1,6 @@
 """The operators of ai.onnx.ml, as scikit-learn, XGBoost and LightGBM export them.
 
-DictVectorizer and CastMap take maps, which are not tensors, and have no rule.
+CastMap has no rule.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, Array, numpy_dtype
 from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx import ml_scores, ml_trees
+from bigops.interop.onnx import ml_maps, ml_scores, ml_trees
 from bigops.interop.onnx.tensors import WithMetadata
 from bigops.primitives.lookup import position_in
 
@@ -163,6 +163,7 @@ RULES: Final[dict[str, Rule]] = {
     "ArrayFeatureExtractor": Rule(extract),
     "Binarizer": Rule(binarise, threshold=attribute("threshold", 0.0)),
     "CategoryMapper": Rule(encode, mapping=_mapping),
+    "DictVectorizer": Rule(ml_maps.vectorise_map, wanted=ml_maps.vocabulary),
     "FeatureVectorizer": Rule(vectorise, widths=attribute("inputdimensions")),
     "Imputer": Rule(
         impute,

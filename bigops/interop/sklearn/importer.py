@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -41,15 +42,13 @@ def from_object(
             "example rows or feature_names=[...]."
         )
     if not predicts and not reader.problems:
-        columns = result.features
-        flat = reader.problems.attempt("Its output", lambda: vector(columns, "float64"))
-        result = {"transformed": flat}
+        result = reader.problems.attempt("Its output", partial(vector, result.features, "float64"))
     if reader.problems:
         lines = [f"Cannot import the {type(model).__name__}:", *(f"- {p}" for p in reader.problems)]
         if any(UNKNOWN in line for line in lines):
             lines.append("To add a step, give bigops.interop.sklearn.register a rule for it.")
         raise ModelError("\n".join(lines))
-    graph = inputs.graph(result)
+    graph = inputs.graph(result) if predicts else inputs.graph(None, {"transformed": result})
     if example is not None:
         check_example(graph, example, _own_answers(model, example, graph))
     return graph

@@ -268,3 +268,16 @@ def test_zip_map_gives_an_array_with_labels_or_a_map(spark):
     maps = graph.transform(df, outputs="scores", layout="map")
     assert maps.schema["scores"].dataType.simpleString() == "map<string,float>"
     assert maps.collect()[1].scores == pytest.approx({"no": 0.25, "yes": 0.75})
+
+
+def test_a_dictionary_feeds_dict_vectorizer():
+    nodes = [ml_node("DictVectorizer", ["basket"], ["y"], string_vocabulary=["tea", "jam"])]
+    entries = helper.make_map_type_proto(
+        TensorProto.STRING, helper.make_tensor_type_proto(TensorProto.FLOAT, [])
+    )
+    model = model_of(nodes, ["y"])
+    model.graph.input.append(helper.make_value_info("basket", entries))
+    rows = [{"jam": 2.0, "new": 5.0}, {"tea": 1.0, "jam": 0.5}]
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    expected = [session.run(None, {"basket": row})[0][0] for row in rows]
+    np.testing.assert_array_equal(bo.import_onnx(model).run({"basket": rows})["y"], expected)

@@ -1,0 +1,116 @@
+"""Reading the folders that Spark ML saves."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Final
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from bigops.core.errors import ModelError
+from bigops.core.types import Array
+
+MAX_NESTING: Final = 32
+MAX_SIZE: Final = 1 << 26  # The elements of one vector or matrix.
+# The models that only hold another, and its folder.
+_HOLDERS: Final = {
+    "CrossValidatorModel": "bestModel",
+    "TrainValidationSplitModel": "bestModel",
+    "RFormulaModel": "pipelineModel",
+}
+
+
+@dataclass(frozen=True)
+class SavedStage:
+    """One stage's folder. ``stage["name"]`` is a parameter, set or default."""
+
+    folder: Path
+    metadata: Mapping[str, Any]
+
+    @property
+    def kind(self) -> str:
+        """The class: its short name if it is one of Spark's own."""
+        name = str(self.metadata["class"])
+        own = name.startswith(("org.apache.spark.ml.", "pyspark.ml."))
+        return name.rpartition(".")[2] if own else name
+
+    def get(self, name: str, default: Any = None) -> Any:
+        usual = self.metadata.get("defaultParamMap", {}).get(name, default)
+        return self.metadata["paramMap"].get(name, usual)
+
+    def __getitem__(self, name: str) -> Any:
+        if (value := self.get(name)) is None:
+            raise ModelError(f"its parameter {name} is not set")
+        return value
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each input column with its output column."""
+        if self.get("inputCols"):
+            return list(zip(self["inputCols"], self["outputCols"], strict=True))
+        return [(self.get("inputCol") or self["featuresCol"], self["outputCol"])]
+
+    def table(self, name: str = "data") -> pa.Table:
+        if not (files := sorted((self.folder / name).glob("*.parquet"))):
+            raise ModelError(f"its folder {name!r} has no Parquet files. Copy the whole model")
+        return pa.concat_tables([pq.ParquetFile(file).read() for file in files])
+
+    @cached_property
+    def data(self) -> dict[str, Any]:
+        """The one row that most stages save."""
+        row: dict[str, Any] = self.table().to_pylist()[0]
+        return row
+
+    def array(self, name: str) -> Array:
+        return as_array(self.data[name])
+
+
+def stages_in(folder: Path, depth: int = 0) -> Iterator[SavedStage]:
+    """The stages in order, with nested pipelines opened."""
+    if depth > MAX_NESTING:
+        raise ModelError(f"its pipelines nest more than {MAX_NESTING} deep")
+    if not (files := sorted((folder / "metadata").glob("part-*"))):
+        raise ModelError(f"the folder {folder.name!r} has no metadata. Copy the whole model")
+    text = b"".join(pa.input_stream(file).read() for file in files)
+    stage = SavedStage(folder, json.loads(text))
+    if stage.kind in _HOLDERS:
+        yield from stages_in(folder / _HOLDERS[stage.kind], depth + 1)
+    elif stage.kind == "PipelineModel":
+        inner = {int(path.name.partition("_")[0]): path for path in folder.glob("stages/*_*/")}
+        if sorted(inner) != list(range(len(stage["stageUids"]))):
+            raise ModelError("some of its stages' folders are missing. Copy the whole model")
+        for _, path in sorted(inner.items()):
+            yield from stages_in(path, depth + 1)
+    else:
+        yield stage
+
+
+def checked_size(size: int) -> int:
+    if not 0 <= size <= MAX_SIZE:
+        raise ModelError(f"it has an array of {size:,} elements, and the limit is {MAX_SIZE:,}")
+    return size
+
+
+def as_array(saved: Mapping[str, Any]) -> Array:
+    """A saved vector or matrix, dense or sparse."""
+    values, sparse = np.array(saved["values"], np.float64), saved["type"] == 0
+    if "numRows" not in saved:
+        if not sparse:
+            return values
+        vector = np.zeros(checked_size(saved["size"]))
+        vector[saved["indices"]] = values
+        return vector
+    shape = (saved["numRows"], saved["numCols"])[:: 1 if saved["isTransposed"] else -1]
+    if sparse:
+        matrix = np.zeros(checked_size(shape[0] * shape[1])).reshape(shape)
+        matrix[np.repeat(np.arange(shape[0]), np.diff(saved["colPtrs"])), saved["rowIndices"]] = (
+            values
+        )
+    else:
+        matrix = values.reshape(shape)
+    return matrix if saved["isTransposed"] else matrix.T
