@@ -31,6 +31,7 @@ _LINKS: Final[dict[str, Callable[[Value], Value]]] = {
     "probit": lambda x: fn.erfc(-x / math.sqrt(2)) / 2,
     "cloglog": lambda x: -fn.expm1(-fn.exp(x)),
 }
+_LEAST_MEAN: Final = 1e-16
 _USUAL_LINKS: Final = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}
 
 
@@ -74,9 +75,13 @@ def _generalised(stage: SavedStage, columns: StageColumns) -> Answers:
         score += ft.complete(ft.number(columns.scalar(stage["offsetCol"]), "float64"))
     if family == "tweedie":
         power = stage.get("linkPower", 1 - stage["variancePower"])
-        return Answers(score ** (1 / power) if power else fn.exp(score), score=score)
-    link = stage.get("link") or _USUAL_LINKS.get(family, "inverse")
-    return Answers(_LINKS[link.lower()](score), score=score)
+        mean = score ** (1 / power) if power else fn.exp(score)
+    else:
+        mean = _LINKS[(stage.get("link") or _USUAL_LINKS.get(family, "inverse")).lower()](score)
+    if family != "gaussian" and (family != "tweedie" or stage["variancePower"]):
+        # Spark keeps the mean within the family's range.
+        mean = fn.clip(mean, _LEAST_MEAN, 1 - _LEAST_MEAN if family == "binomial" else math.inf)
+    return Answers(mean, score=score)
 
 
 def _network(stage: SavedStage, columns: StageColumns) -> Answers:
