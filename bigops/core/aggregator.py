@@ -141,3 +141,32 @@ class Compacting(Aggregator[Rows, list[Chunk], Result]):
 
     def packed(self, state: list[Chunk]) -> list[Chunk]:
         return [self.compact([state[0], self.compact(state[1:])])] if len(state) > 1 else state
+
+
+@dataclass(frozen=True)
+class Bounded(Aggregator[Rows, list[Any] | None, Result | None]):
+    """`inner`, which gives up with None once its compacted state weighs more than `most`."""
+
+    inner: Compacting[Any, Result]
+    most: int
+
+    def _checked(self, state: list[Any]) -> list[Any] | None:
+        return None if state and self.inner.weight(state[0]) > self.most else state
+
+    def start(self) -> list[Any]:
+        return self.inner.start()
+
+    def update(self, state: list[Any] | None, item: Rows) -> list[Any] | None:
+        return None if state is None else self._checked(self.inner.update(state, item))
+
+    def merge(self, state: list[Any] | None, other: list[Any] | None) -> list[Any] | None:
+        if state is None or other is None:
+            return None
+        return self._checked(self.inner.merge(state, other))
+
+    def packed(self, state: list[Any] | None) -> list[Any] | None:
+        return None if state is None else self._checked(self.inner.packed(state))
+
+    def finish(self, state: list[Any] | None) -> Result | None:
+        whole = self.packed(state)
+        return None if whole is None else self.inner.finish(whole)

@@ -18,6 +18,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, constant
 from bigops.primitives.control import loop
 from bigops.primitives.indexing import gather
+from bigops.primitives.lookup import position_in
 
 MOST_CHAINED: Final = 8  # A short chain is faster than a loop, and Catalyst can run it.
 
@@ -55,6 +56,8 @@ def _outline(step: Function) -> Any:
     def summary(name: str, attr: Any) -> Any:
         if not isinstance(attr, np.ndarray):
             return attr
+        if name == position_in.name:  # Each iteration makes its table's keys anew.
+            return attr.tolist()
         return attr.shape if name == CONSTANT.name else id(attr)
 
     records, top = flatten(step)

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from bigops.backends import accelerate
+from bigops.core.aggregator import Together
 from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, present
 from bigops.core.conform import check_convertible, conform
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.types import INTEGER, TEXT, Array, TensorType, as_array, numpy_dtype
-from bigops.driver.summaries import Summary
 from bigops.transforms.regions import Options, region
 
 
@@ -39,9 +39,9 @@ class MemoryDataset:
         ]
         return batch.run(program, columns), batch
 
-    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
+    def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
         results, _ = self.run(accelerate(function, self.options))
-        return [Summary(k).with_rows(r, self.size) for k, r in zip(kinds, results, strict=True)]
+        return aggregator.finish(aggregator.over([(results, self.size)]))
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()

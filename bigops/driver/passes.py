@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any
 
-from bigops.core.errors import BadRowError
-from bigops.core.function import Function, ancestors, inline, substitute
+from bigops.core.aggregator import Together
+from bigops.core.errors import BadRowError, BigOpsError
+from bigops.core.function import Function, ancestors, inline, rewrite, substitute
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
 from bigops.core.signature import Signature
 from bigops.core.types import Array
 from bigops.driver.loops import History
-from bigops.driver.summaries import Summary
+from bigops.driver.reducing import Dataset, reduced, shown
 from bigops.primitives.control import limit_message, switch, while_loop
-from bigops.primitives.dataset import over_rows, reduces_rows
-from bigops.primitives.pooled import fused
+from bigops.primitives.dataset import keys_of, over_rows, reduces_rows
+from bigops.primitives.elementwise import check
+from bigops.primitives.lookup import position_in
+from bigops.primitives.vocabulary import find
 from bigops.transforms.simplify import as_constant, simplify
 
 
@@ -33,16 +36,6 @@ def per_row(signature: Signature, driver: Driver | None = None) -> Function:
     return signature.once("simplified", lambda: simplify(signature.function))
 
 
-class Dataset(Protocol):
-    """Rows that the driver can reduce, in memory or on Spark."""
-
-    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
-        """One pass: reduce each result of `function`, which takes the graph's inputs."""
-
-    def cached(self) -> AbstractContextManager[object]:
-        """Keep the rows at hand for many passes."""
-
-
 @dataclass
 class _Derived:
     """A dataset whose columns are the results of `columns` on another one."""
@@ -50,9 +43,9 @@ class _Derived:
     base: Dataset
     columns: Function
 
-    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
+    def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
         composed = self.columns.returning(inline(function, self.columns.results))
-        return self.base.summarise(simplify(composed), kinds)
+        return self.base.aggregate(simplify(composed), aggregator)
 
     def cached(self) -> AbstractContextManager[object]:
         return self.base.cached()
@@ -70,29 +63,27 @@ class Driver:
         """`function`, simplified, with every dataset value computed and its branches decided."""
         function = simplify(function)
         while ready := _ready(function):
-            if reductions := _reductions(function):
-                known = self._reduce(function, reductions)
-            elif ready[0].primitive is while_loop:
-                known = self._iterate(function, ready[0])
+            if _reductions(function):
+                after = self._reduce(function)
             else:
-                known = self._decide(ready[0])
-            if not known:
-                break  # Running it will name the reduction that is out of reach.
-            self._log_decisions(function, known)
-            function = simplify(substitute(function, known))
+                looping = ready[0].primitive is while_loop
+                known = self._iterate(function, ready[0]) if looping else self._decide(ready[0])
+                if not known:
+                    break  # Running it will name the reduction that is out of reach.
+                self._log_branches(substitute(function.returning(_shared_indices(function)), known))
+                after = _tidied(substitute(function, known))
+            _raise_failed_checks(function := after)
         return function
 
-    def _reduce(self, function: Function, nodes: Sequence[Node]) -> dict[Value, Value]:
-        kinds = [node.attrs["kind"] for node in nodes]
-        terms = (fused(n.inputs[0]) if n.attrs["kind"] == "sum" else n.inputs[0] for n in nodes)
-        summaries = self.dataset.summarise(function.returning(terms), kinds)
-        known = {
-            n.outputs[0]: s.result(n.outputs[0].type) for n, s in zip(nodes, summaries, strict=True)
-        }
+    def _reduce(self, function: Function) -> Function:
+        # The branches' indices ride along, so that the log can say which ones this pass decides.
+        indices, count = _shared_indices(function), len(function.results)
+        whole = function.returning([*function.results, *indices])
+        whole, found = reduced(self.dataset, whole, _reductions(function))
         self.passes += 1
-        found = (f"rows.{k} = {_show(v)}" for k, v in zip(kinds, known.values(), strict=True))
-        self.log.append(f"Pass {self.passes} over the data: {', '.join(found)}")
-        return known
+        self.log.append(f"Pass {self.passes} over the data: {found}")
+        self._log_branches(whole.returning(whole.results[count:]))
+        return _tidied(whole.returning(whole.results[:count]))
 
     def _decide(self, node: Node) -> dict[Value, Value]:
         """Run a shared predicate that did not fold: it calls a user's function, or it fails."""
@@ -100,7 +91,7 @@ class Driver:
         if node.primitive is not switch or not index.type.shared:
             return {}
         if constant_value(index) is not None:
-            raise BadRowError(f"switch: the dataset's index {_show(index)} is out of range.")
+            raise BadRowError(f"switch: the dataset's index {shown(index)} is out of range.")
         return {index: _evaluate([index])[0]}
 
     def _iterate(self, function: Function, node: Node) -> dict[Value, Value]:
@@ -142,27 +133,53 @@ class Driver:
         both = simplify(both)
         # The body's reductions join the passes that the condition needs anyway. If that fails, the
         # condition goes first, since a body that is not to run must not raise.
-        with suppress(Exception):
+        with suppress(BigOpsError):
             while not last and _reductions(both.returning(both.results[:1])):
-                both = simplify(substitute(both, self._reduce(both, _reductions(both))))
+                both = self._reduce(both)
         going = self.resolve(both.returning(both.results[:1]))
         verdict = constant_value(_evaluate(going.results)[0])
         return verdict, self.resolve(
             both.returning(both.results[1:])
         ) if verdict and not last else None
 
-    def _log_decisions(self, function: Function, known: dict[Value, Value]) -> None:
-        for node in function.nodes:
-            if node.primitive is switch and node.inputs[0].type.shared:
-                (index,) = simplify(substitute(function.returning(node.inputs[:1]), known)).results
-                if index.node.primitive in (CONSTANT, NULL_CONSTANT):
-                    taken = {
-                        "True": "the then branch",
-                        "False": "the else branch",
-                        "null": "no branch",
-                    }
-                    shown = taken.get(_show(index), f"branch {_show(index)}")
-                    self.log.append(f"The driver takes {shown} of a dataset-level branch")
+    def _log_branches(self, indices: Function) -> None:
+        names = {"True": "the then branch", "False": "the else branch", "null": "no branch"}
+        for index in simplify(indices).results:
+            if index.node.primitive in (CONSTANT, NULL_CONSTANT):
+                taken = names.get(shown(index), f"branch {shown(index)}")
+                self.log.append(f"The driver takes {taken} of a dataset-level branch")
+
+
+def _shared_indices(function: Function) -> list[Value]:
+    switches = (node for node in function.nodes if node.primitive is switch)
+    return [node.inputs[0] for node in switches if node.inputs[0].type.shared]
+
+
+def with_known_keys(function: Function) -> Function:
+    """`function`, with `position_in` for each search whose keys have become constant."""
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        if node.primitive is find and (keys := constant_value(inputs[1])) is not None:
+            return position_in.bind(inputs[0], keys=keys)
+        return None
+
+    searches = any(node.primitive is find for node in function.walk())
+    return rewrite(function, lambda: rule) if searches else function
+
+
+def _tidied(function: Function) -> Function:
+    return with_known_keys(simplify(function))
+
+
+def _raise_failed_checks(function: Function) -> None:
+    """A check that all rows would fail, since its condition is the dataset's, fails here."""
+    for node in function.nodes:
+        if node.primitive is check and (condition := node.inputs[1]).type.shared:
+            if not _closed(condition) or any(map(reduces_rows, ancestors([condition]))):
+                continue
+            holds = constant_value(_evaluate([condition])[0])
+            if holds is not None and not holds.all():
+                raise BadRowError(f"A check on the whole dataset failed: {node.attrs['message']}")
 
 
 def _ready(function: Function) -> list[Node]:
@@ -170,7 +187,9 @@ def _ready(function: Function) -> list[Node]:
     waiting: set[Node] = set()
     ready = []
     for node in function.nodes:
-        if any(value.node in waiting for value in node.inputs):
+        # A default is not reduced, so its reduction need not wait for it.
+        read = (node.inputs[0], *keys_of(node)) if node.primitive is over_rows else node.inputs
+        if any(value.node in waiting for value in read):
             waiting.add(node)
         elif reduces_rows(node):
             waiting.add(node)
@@ -192,12 +211,3 @@ def _evaluate(shared: Sequence[Value]) -> list[Value]:
         return list(shared)
     columns = Batch(1).run(Function((), tuple(shared)), [])
     return [as_constant(column, value) for column, value in zip(columns, shared, strict=True)]
-
-
-def _show(value: Value) -> str:
-    array = constant_value(value)
-    if array is None:
-        return "null"
-    return (
-        str(value.type) if array.ndim else f"{array:.6g}" if array.dtype.kind == "f" else str(array)
-    )

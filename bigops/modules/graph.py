@@ -286,11 +286,28 @@ class Graph(Module):
         """
         return trace(self._signature, row)
 
-    def freeze(self, df: DataFrame, inputs: Any = None, **options: Unpack[SettingsByName]) -> Graph:
-        """A per-row graph, with the ``bo.rows`` values computed on `df` and branches decided."""
+    def freeze(
+        self,
+        df: DataFrame,
+        inputs: Any = None,
+        *,
+        only: Any = None,
+        **options: Unpack[SettingsByName],
+    ) -> Graph:
+        """A per-row graph, with the ``bo.rows`` values computed on `df` and branches decided.
+
+        only: values, or names of outputs and layers. The dataset values that they depend on are
+            fixed, and the others stay live.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> before, now = bo.rows.mean(x), bo.rows.mean(x)
+        >>> graph = bo.Graph([x], {"centred": x - before, "shift": now - before})
+        >>> graph.freeze(df, only=before).transform(later)  # doctest: +SKIP
+        """
         from bigops.spark.dataset import freeze
 
-        return Graph._of(freeze(self._signature, df, inputs, Settings(**options)))
+        return Graph._of(freeze(self._signature, df, inputs, Settings(**options), only))
 
     def transform_files(
         self,

@@ -1,31 +1,45 @@
-"""A DataFrame as the driver's dataset. Workers send summaries, never rows."""
+"""A DataFrame as the driver's dataset: which job computes each reduction of a pass."""
 
 from __future__ import annotations
 
 import functools
-import pickle
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from bigops.core import tree
+from bigops.core.aggregator import Aggregator, Bounded, Rows, Together
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.core.ir import Value
+from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
+from bigops.driver.freezing import fixed_by, frozen
 from bigops.driver.passes import Driver, per_row
-from bigops.driver.summaries import Summary
+from bigops.driver.tables import Joined
 from bigops.planner.settings import Settings
-from bigops.spark.catalyst import aggregate
+from bigops.primitives.aggregates import Reduction
+from bigops.primitives.keyed import ByKey, KeyTable
+from bigops.primitives.quantiles import Quantile
+from bigops.primitives.vocabulary import Vocabulary
+from bigops.spark import tables
+from bigops.spark.aggregates import aggregate_of, as_column, counted_vocabulary, has_aggregate
+from bigops.spark.codec import Reader
+from bigops.spark.execute import computed
+from bigops.spark.fold import fold
 from bigops.spark.placement import place, trimmed
+from bigops.spark.schema import spark_type
 from bigops.spark.session import own_errors
-from bigops.spark.shipping import portable
-from bigops.spark.sources import Source, bind
+from bigops.spark.sources import Source, bind, free_prefix
 from bigops.spark.worker import Job, job_for
+
+Part = Aggregator[Rows, Any, Any]
+_SMALL_STATE: Final = 1 << 12  # Numbers. The driver takes such a state from every partition.
 
 
 @dataclass(frozen=True)
@@ -42,64 +56,177 @@ def resolved(
     signature: Signature, df: DataFrame, sources: Sequence[Source | None], settings: Settings
 ) -> Resolved:
     """Run the passes that the graph's dataset values need."""
-    driver = Driver(SparkDataset(df, sources, settings))
-    return Resolved(per_row(signature, driver), df, sources, driver.log)
+    driver = Driver(dataset := SparkDataset(df, sources, settings, joins=True))
+    return Resolved(per_row(signature, driver), dataset.df, dataset.sources, driver.log)
 
 
-def freeze(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Signature:
-    sources = bind(signature, df, inputs, settings.missing)
-    results = resolved(signature, df, sources, settings).function.results
-    return replace(signature, outputs=tree.refill(dict(signature.outputs), results), layers={})
+def freeze(
+    signature: Signature, df: DataFrame, inputs: Any, settings: Settings, only: Any = None
+) -> Signature:
+    fixed = None if only is None else fixed_by(signature, only)
+    sources = bind(fixed or signature, df, inputs, settings.missing)
+    return frozen(signature, SparkDataset(df, sources, settings), fixed)
 
 
+@dataclass
 class SparkDataset:
-    """The columns that feed a graph, with one source for each input that it needs."""
+    """The columns that feed a graph, with one source for each input that it needs.
 
-    def __init__(self, df: DataFrame, sources: Sequence[Source | None], settings: Settings) -> None:
-        self.df, self.sources, self.settings = df, sources, settings
+    If it `joins`, a large table is joined to `df`, and its columns become further sources.
+    """
 
-    def summarise(self, function: Function, kinds: Sequence[str]) -> list[Summary]:
+    df: DataFrame
+    sources: Sequence[Source | None]
+    settings: Settings
+    joins: bool = False
+
+    def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
+        """Spark's own aggregates do a pass that is one query. One fold does any mixture."""
         if self.df.isStreaming:
             raise GraphError(
                 "A stream has no whole dataset for bo.rows to reduce. "
                 "Call graph.freeze(df) on a static DataFrame, and transform the stream with that."
             )
-        scalars = all(value.ndim == 0 for value in function.results)
-        engine = self.settings.engine if scalars else "arrow"
-        placement = place(
-            function, self.sources, replace(self.settings, engine=engine, layout="array")
-        )
+        parts, before = aggregator.parts, replace(self)
+        reads = [function.returning(function.results[i] for i in p) for p in aggregator.positions]
         with own_errors():
-            if not placement.python:
-                return aggregate(self.df, function, self.sources, kinds, self.settings.on_error)
-            return self._in_python(*trimmed(function, self.sources), kinds)
+            if self._suits_sql(function, parts):
+                found = self._totals(function, aggregator)
+            else:
+                found = self._folded(function, aggregator)
+            for i, (part, read) in enumerate(zip(parts, reads, strict=True)):
+                if found[i] is None and isinstance(part, Vocabulary):
+                    found[i] = before._vocabulary(read, part)
+                elif found[i] is None and isinstance(part, ByKey):
+                    found[i] = self._table(before, read, part)
+        return found
 
-    def _in_python(
-        self, function: Function, sources: Sequence[Source], kinds: Sequence[str]
-    ) -> list[Summary]:
-        spark = self.df.sparkSession
-        job = job_for(spark, function, [source.reader for source in sources], self.settings)
-        task = portable(spark, functools.partial(_summarise, job, kinds))
-        rows = only(self.df, sources).mapInArrow(task, "summaries binary").collect()
-        parts = [[Summary(kind) for kind in kinds], *(pickle.loads(row[0]) for row in rows)]
-        return [functools.reduce(Summary.merged, column) for column in zip(*parts, strict=True)]
+    def _suits_sql(self, function: Function, parts: Sequence[Part]) -> bool:
+        queries = {i for i, part in enumerate(parts) if isinstance(part, ByKey | Vocabulary)}
+        if len(queries) + (len(queries) < len(parts)) > 1 and self.settings.engine == "auto":
+            return False
+        others = (part for part in parts if not isinstance(part, Vocabulary))
+        reductions = (r for p in others for r in (p.reductions if isinstance(p, ByKey) else [p]))
+        if not all(map(has_aggregate, reductions)):
+            return False
+        return not place(function, self.sources, replace(self.settings, layout="array")).python
+
+    def _totals(self, function: Function, aggregator: Together) -> list[Any]:
+        """The results that one row of aggregates has, and None for the others."""
+        found: list[Any] = [None] * len(aggregator.parts)
+        chosen = {
+            i: part
+            for i, part in enumerate(aggregator.parts)
+            if isinstance(part, Reduction) and has_aggregate(part)
+        }
+        if chosen:
+            read = (function.results[aggregator.positions[i][0]] for i in chosen)
+            df, columns = self._computed(function.returning(read))
+            (row,) = df.agg(*map(aggregate_of, chosen.values(), columns)).collect()
+            for (i, part), cell in zip(chosen.items(), row, strict=True):
+                found[i] = as_column([cell], part.type)
+        return found
+
+    def _folded(self, function: Function, aggregator: Together) -> list[Any]:
+        """The results that one pass in Python gives, and None for those that grow too large."""
+        bounded = {i: b for i, part in enumerate(aggregator.parts) if (b := self._bounded(part))}
+        if not bounded:
+            return [None] * len(aggregator.parts)
+        together = Together(
+            tuple(bounded.values()), tuple(aggregator.positions[i] for i in bounded)
+        )
+        function, sources = trimmed(function, self.sources)
+        job = job_for(self.df.sparkSession, function, [s.reader for s in sources], self.settings)
+        read, small = functools.partial(_results, job), all(map(_is_small, together.parts))
+        results = fold(only(self.df, sources), together, read, tree=not small)
+        return list(map(dict(zip(bounded, results, strict=True)).get, range(len(aggregator.parts))))
+
+    def _bounded(self, part: Part) -> Part | None:
+        """`part`, giving up at the size that the driver is to hold. None if that is too likely."""
+        if isinstance(part, Vocabulary):
+            return Bounded(part, tables.MOST_LOOKED_UP * 10)
+        if not isinstance(part, ByKey):
+            return part
+        if any(isinstance(reduction, Quantile | Vocabulary) for reduction in part.reductions):
+            return None  # Their states grow with the rows, not only with the keys.
+        return Bounded(part, tables.most_keys(part, self.joins) * tables.width(part))
+
+    def _vocabulary(self, function: Function, part: Vocabulary) -> Any:
+        words = counted_vocabulary(self._frame(function), part, tables.MOST_HELD + 1)
+        if len(words) > tables.MOST_HELD:
+            raise GraphError(
+                f"bo.rows.vocabulary found more than {tables.MOST_HELD:,} values, which is the "
+                "most that a graph holds. Pass size= or min_count=."
+            )
+        return as_column([words], part.type)
+
+    def _table(self, before: SparkDataset, function: Function, part: ByKey) -> KeyTable | Joined:
+        """The table of the rows as they were `before` this pass joined anything."""
+        most, frame = tables.most_keys(part, self.joins), before._frame(function)
+        keys = function.returning(function.results[: len(part.keys)])
+        many = self.joins and tables.starts_with_many_keys(before._frame(keys), most)
+        table = tables.table_frame(frame, part, many)
+        if not many and (held := tables.collected(table, part, most)):
+            return held
+        if not self.joins:
+            raise GraphError(
+                f"A bo.rows value has more than {most:,} keys, which is the most that a frozen "
+                "graph or a loop holds of its size. Call transform on the graph as it is, which "
+                "joins the table, or leave that value live with freeze(only=...)."
+            )
+        return self._join(keys.results, function.params, table, part)
+
+    def _join(
+        self, keys: Sequence[Value], params: Sequence[Value], table: DataFrame, part: ByKey
+    ) -> Joined:
+        earlier = replace(self, sources=self.sources[: len(params)])
+        df, own = earlier._computed(Function(tuple(params), tuple(keys)))
+        prefix = free_prefix(df.columns)
+        names = [f"{prefix}{name}" for name in table.columns]
+        same = (key == F.col(name) for key, name in zip(own, names, strict=False))
+        self.df = df.join(table.toDF(*names), functools.reduce(operator.and_, same), "left")
+        types = [reduction.type for reduction in part.reductions]
+        joined = (
+            Source(F.col(name), spark_type(like), Reader("a bo.rows result", like))
+            for name, like in zip(names[len(keys) :], types, strict=True)
+        )
+        self.sources = [*self.sources, *joined]
+        return Joined(tuple(map(placeholder, types)))
+
+    def _computed(self, function: Function) -> tuple[DataFrame, list[Column]]:
+        """A frame, and on it the results. A bad row is null only in those that need what failed."""
+        values, settings = (
+            list(dict.fromkeys(function.results)),
+            replace(self.settings, layout="array"),
+        )
+        df, columns = self.df, []
+        for some in [values] if settings.on_error == "raise" else ([value] for value in values):
+            df, found, _ = computed(df, function.returning(some), self.sources, settings)
+            columns += found
+        by_value = dict(zip(values, columns, strict=True))
+        return df, [by_value[value] for value in function.results]
+
+    def _frame(self, function: Function) -> DataFrame:
+        df, columns = self._computed(function)
+        return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
 
     @contextmanager
     def cached(self) -> Iterator[None]:
-        df, sources = self.df, self.sources
-        if df.isStreaming or df.storageLevel.useMemory or df.storageLevel.useDisk:
-            yield
-            return
-        # The constant makes the plan differ from any that the user has cached.
-        fed = only(df, [source for source in sources if source])
-        self.df = fed.withColumn("cached", F.lit(id(self))).persist()
-        names = iter(fed.columns)
-        self.sources = [s and replace(s, column=F.col(next(names))) for s in sources]
+        df, sources, joins = self.df, self.sources, self.joins
+        self.joins = False  # A loop's steps can hold tables, but not further parameters.
+        persists = not (df.isStreaming or df.storageLevel.useMemory or df.storageLevel.useDisk)
+        if persists:
+            # The constant makes the plan differ from any that the user has cached.
+            fed = only(df, [source for source in sources if source])
+            self.df = fed.withColumn("cached", F.lit(id(self))).persist()
+            names = iter(fed.columns)
+            self.sources = [s and replace(s, column=F.col(next(names))) for s in sources]
         try:
             yield
         finally:
-            self.df.unpersist(blocking=True)
-            self.df, self.sources = df, sources
+            if persists:
+                self.df.unpersist(blocking=True)
+            self.df, self.sources, self.joins = df, sources, joins
 
 
 def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
@@ -108,10 +235,11 @@ def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
     return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
 
 
-def _summarise(
-    job: Job, kinds: Sequence[str], batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    summaries = [Summary(kind) for kind in kinds]
-    for batch, columns in job.results(batch.columns for batch in batches):
-        summaries = [s.with_rows(c, batch.size) for s, c in zip(summaries, columns, strict=True)]
-    yield pa.RecordBatch.from_pydict({"summaries": [pickle.dumps(summaries)]})
+def _is_small(part: Part) -> bool:
+    if not isinstance(part, Reduction) or not part.type.static:
+        return False
+    return functools.reduce(operator.mul, part.type.shape, 1) <= _SMALL_STATE
+
+
+def _results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
+    return ((found, batch.size) for batch, found in job.results(b.columns for b in batches))

@@ -44,13 +44,13 @@ def kmeans(condition_reads_rows):
 
 
 def record_passes(monkeypatch, dataset, observe):
-    seen, summarise = [], dataset.summarise
+    seen, aggregate = [], dataset.aggregate
 
-    def recording(self, function, kinds):
+    def recording(self, function, aggregator):
         seen.append(observe(self, function))
-        return summarise(self, function, kinds)
+        return aggregate(self, function, aggregator)
 
-    monkeypatch.setattr(dataset, "summarise", recording)
+    monkeypatch.setattr(dataset, "aggregate", recording)
     return seen
 
 

@@ -104,3 +104,31 @@ def test_nesting_has_a_limit():
     assert run(chain(64), k=[64, 7, 99]).tolist() == [64, 7, 0]
     with pytest.raises(bo.GraphError, match=r"more than 64 deep.*bo\.switch"):
         run(chain(65), k=[1])
+
+
+@pytest.mark.parametrize("keys", [["NO", "PE", "DE"], [47, -51, 0], [0.5, np.nan, -0.0]])
+def test_switch_takes_a_mapping_and_a_default(keys):
+    key, x = bo.Input("key", type(keys[0])), bo.Input("x", "int64")
+    branches = {keys[0]: lambda x: 12 // x, keys[1]: lambda x: -x}
+    feed = {"key": [*keys, None], "x": [4, 0, 0, 1]}
+    y = bo.switch(key, branches, x, default=lambda x: x + 100)
+    assert bo.Graph([key, x], {"y": y}).run(feed)["y"].tolist() == [3, 0, 100, None]
+    found = bo.Graph([key, x], {"y": bo.switch(key, branches, x)}).run(feed, on_error="null")
+    assert found["y"].tolist() == [3, 0, None, None]
+    assert ["Add a default" in str(text) for text in found["_error"]] == [False, False, True, False]
+
+
+def test_switch_takes_a_default_after_a_list_and_refuses_keys_of_another_dtype():
+    i = bo.Input("i", "int8")
+    y = bo.switch(i, [lambda: 10, lambda: 20], default=lambda: 0)
+    assert bo.Graph([i], {"y": y}).run({"i": [-1, 0, 1, 2]})["y"].tolist() == [0, 10, 20, 0]
+    with pytest.raises(bo.GraphError, match="each key must be one int8"):
+        bo.switch(i, {"NO": lambda: 1})
+
+
+def test_the_driver_decides_a_switch_on_the_commonest_key():
+    key = bo.Input("key", "string")
+    y = bo.switch(bo.rows.vocabulary(key, 1)[0], {"a": lambda: 1, "b": bo.rows.count})
+    assert bo.Graph([key], {"y": y}).run({"key": ["b", "a", "b"]})["y"].tolist() == [3, 3, 3]
+    with pytest.raises(bo.BadRowError, match="Add a default"):
+        bo.Graph([key], {"y": y}).run({"key": ["c"]})

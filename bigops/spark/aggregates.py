@@ -1,0 +1,85 @@
+"""Reductions as Spark's own aggregates, where those give exactly the same results."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
+
+from bigops.core import columns
+from bigops.core.interpreter import Batch
+from bigops.core.types import TensorType
+from bigops.primitives import aggregates
+from bigops.primitives.aggregates import Reduction
+from bigops.primitives.vocabulary import Vocabulary
+from bigops.spark.codec import Reader
+from bigops.spark.schema import spark_type
+
+_FLOATS: Final = ("float32", "float64")
+# Spark holds these as they are, so they compare and add up as NumPy's do.
+_NATIVE: Final = ("bool", "int8", "int16", "int32", "int64", "string", *_FLOATS)
+_BITS: Final = 22
+
+
+def _wrapping_sum(x: Column) -> Column:
+    """An int64 sum that wraps, where Spark's may raise. Three narrow sums cannot overflow."""
+    mask = (1 << _BITS) - 1
+    low = F.sum(x.bitwiseAND(mask))
+    middle = F.sum(F.shiftright(x, _BITS).bitwiseAND(mask)) + F.shiftright(low, _BITS)
+    high = F.sum(F.shiftright(x, 2 * _BITS)) + F.shiftright(middle, _BITS)
+    lower = F.shiftleft(middle.bitwiseAND(mask), _BITS).bitwiseOR(low.bitwiseAND(mask))
+    return F.shiftleft(high, 2 * _BITS).bitwiseOR(lower)
+
+
+# Each gets the column, and whether it holds floats.
+_FORMS: Final[dict[type[Reduction], Callable[[Column, bool], Column]]] = {
+    aggregates.Count: lambda x, _: F.count(x),
+    aggregates.Sum: lambda x, floats: F.sum(x) if floats else _wrapping_sum(x),
+    aggregates.Mean: lambda x, _: F.avg(x),
+    aggregates.Deviation: lambda x, _: F.stddev_pop(x),
+    # Spark sorts NaN above everything, so its min would pass over one.
+    aggregates.Smallest: lambda x, floats: -F.max(-x) if floats else F.min(x),
+    aggregates.Largest: lambda x, _: F.max(x),
+    aggregates.AnyTrue: lambda x, _: F.max(x),
+    aggregates.AllTrue: lambda x, _: F.min(x),
+}
+
+
+def has_aggregate(reduction: object) -> bool:
+    if not isinstance(reduction, Reduction) or type(reduction) not in _FORMS:
+        return False
+    return not reduction.x.shape and reduction.x.dtype in _NATIVE
+
+
+def aggregate_of(reduction: Reduction, x: Column) -> Column:
+    form, floats = _FORMS[type(reduction)], reduction.x.dtype in _FLOATS
+    if getattr(reduction, "skip_nan", False):  # If there is only NaN, that is the result.
+        found = F.coalesce(form(F.when(~F.isnan(x), x), floats), F.max(x))
+    else:
+        found = form(x, floats)
+    if reduction.of_no_rows is not None:
+        found = F.coalesce(found, F.lit(reduction.of_no_rows))
+    return found.cast(spark_type(reduction.type))
+
+
+def counted_vocabulary(frame: DataFrame, of: Vocabulary, most: int) -> list[Any]:
+    """The vocabulary of a frame's one column, up to `most` values. Executors hold the counts."""
+    values = frame.toDF("value")
+    for _ in range(of.x.ndim):
+        values = values.select(F.explode("value").alias("value"))
+    kept = ~F.isnan("value") & F.col("value").isNotNull() if of.skip_nan else "value IS NOT NULL"
+    counts = values.where(kept).groupBy("value").count().where(F.col("count") >= of.min_count)
+    first = counts.orderBy(F.desc("count"), "value").limit(
+        most if of.size is None else min(of.size, most)
+    )
+    return [row.value for row in first.select("value").collect()]
+
+
+def as_column(cells: Sequence[Any], like: TensorType) -> columns.Column:
+    """Collected cells as the interpreter's column."""
+    array = pa.array(cells, to_arrow_type(spark_type(like)))
+    return Reader("a bo.rows result", like)(array, Batch(len(cells)))
