@@ -25,42 +25,52 @@ _NATIVE: Final = ("bool", "int8", "int16", "int32", "int64", "string", *_FLOATS)
 _BITS: Final = 22
 
 
-def _wrapping_sum(x: Column) -> Column:
+# Gives an aggregate the rows that it spans: a window, or else those of its group.
+Span = Callable[[Column], Column]
+
+
+def _wrapping_sum(x: Column, span: Span) -> Column:
     """An int64 sum that wraps, where Spark's may raise. Three narrow sums cannot overflow."""
     mask = (1 << _BITS) - 1
-    low = F.sum(x.bitwiseAND(mask))
-    middle = F.sum(F.shiftright(x, _BITS).bitwiseAND(mask)) + F.shiftright(low, _BITS)
-    high = F.sum(F.shiftright(x, 2 * _BITS)) + F.shiftright(middle, _BITS)
+    low = span(F.sum(x.bitwiseAND(mask)))
+    middle = span(F.sum(F.shiftright(x, _BITS).bitwiseAND(mask))) + F.shiftright(low, _BITS)
+    high = span(F.sum(F.shiftright(x, 2 * _BITS))) + F.shiftright(middle, _BITS)
     lower = F.shiftleft(middle.bitwiseAND(mask), _BITS).bitwiseOR(low.bitwiseAND(mask))
     return F.shiftleft(high, 2 * _BITS).bitwiseOR(lower)
 
 
-# Each gets the column, and whether it holds floats.
-_FORMS: Final[dict[type[Reduction], Callable[[Column, bool], Column]]] = {
-    aggregates.Count: lambda x, _: F.count(x),
-    aggregates.Sum: lambda x, floats: F.sum(x) if floats else _wrapping_sum(x),
-    aggregates.Mean: lambda x, _: F.avg(x),
-    aggregates.Deviation: lambda x, _: F.stddev_pop(x),
-    # Spark sorts NaN above everything, so its min would pass over one.
-    aggregates.Smallest: lambda x, floats: -F.max(-x) if floats else F.min(x),
-    aggregates.Largest: lambda x, _: F.max(x),
-    aggregates.AnyTrue: lambda x, _: F.max(x),
-    aggregates.AllTrue: lambda x, _: F.min(x),
+_AGGREGATES: Final[dict[type[Reduction], Callable[[Column], Column]]] = {
+    aggregates.Count: F.count,
+    aggregates.Sum: F.sum,
+    aggregates.Mean: F.avg,
+    aggregates.Deviation: F.stddev_pop,
+    aggregates.Smallest: F.min,
+    aggregates.Largest: F.max,
+    aggregates.AnyTrue: F.max,
+    aggregates.AllTrue: F.min,
 }
 
 
+def _exact(reduction: Reduction, x: Column, span: Span) -> Column:
+    floats = reduction.x.dtype in _FLOATS
+    if isinstance(reduction, aggregates.Sum) and not floats:
+        return _wrapping_sum(x, span)
+    if isinstance(reduction, aggregates.Smallest) and floats:
+        return -span(F.max(-x))  # Spark sorts NaN above everything, so min would pass over one.
+    return span(_AGGREGATES[type(reduction)](x))
+
+
 def has_aggregate(reduction: object) -> bool:
-    if not isinstance(reduction, Reduction) or type(reduction) not in _FORMS:
+    if not isinstance(reduction, Reduction) or type(reduction) not in _AGGREGATES:
         return False
     return not reduction.x.shape and reduction.x.dtype in _NATIVE
 
 
-def aggregate_of(reduction: Reduction, x: Column) -> Column:
-    form, floats = _FORMS[type(reduction)], reduction.x.dtype in _FLOATS
+def aggregate_of(reduction: Reduction, x: Column, span: Span = lambda whole: whole) -> Column:
     if getattr(reduction, "skip_nan", False):  # If there is only NaN, that is the result.
-        found = F.coalesce(form(F.when(~F.isnan(x), x), floats), F.max(x))
+        found = F.coalesce(_exact(reduction, F.when(~F.isnan(x), x), span), span(F.max(x)))
     else:
-        found = form(x, floats)
+        found = _exact(reduction, x, span)
     if reduction.of_no_rows is not None:
         found = F.coalesce(found, F.lit(reduction.of_no_rows))
     return found.cast(spark_type(reduction.type))

@@ -16,7 +16,6 @@ from pyspark.sql import functions as F
 from bigops.core.aggregator import Aggregator, Bounded, Rows, Together
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
-from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
 from bigops.driver.freezing import fixed_by, frozen
@@ -165,30 +164,21 @@ class SparkDataset:
         most, frame = tables.most_keys(part, self.joins), before._frame(function)
         keys = function.returning(function.results[: len(part.keys)])
         many = self.joins and tables.starts_with_many_keys(before._frame(keys), most)
-        table = tables.table_frame(frame, part, many)
+        table = tables.table_frame(frame, part)
         if not many and (held := tables.collected(table, part, most)):
             return held
         if not self.joins:
             raise GraphError(
                 f"A bo.rows value has more than {most:,} keys, which is the most that a frozen "
                 "graph or a loop holds of its size. Call transform on the graph as it is, which "
-                "joins the table, or leave that value live with freeze(only=...)."
+                "leaves the table on the executors, or keep that value live with freeze(only=...)."
             )
-        return self._join(keys.results, function.params, table, part)
-
-    def _join(
-        self, keys: Sequence[Value], params: Sequence[Value], table: DataFrame, part: ByKey
-    ) -> Joined:
-        earlier = replace(self, sources=self.sources[: len(params)])
-        df, own = earlier._computed(Function(tuple(params), tuple(keys)))
-        prefix = free_prefix(df.columns)
-        names = [f"{prefix}{name}" for name in table.columns]
-        same = (key == F.col(name) for key, name in zip(own, names, strict=False))
-        self.df = df.join(table.toDF(*names), functools.reduce(operator.and_, same), "left")
+        df, columns = replace(self, sources=before.sources)._computed(function)
+        self.df, results = tables.attached(df, columns, part, table, free_prefix(df.columns))
         types = [reduction.type for reduction in part.reductions]
         joined = (
-            Source(F.col(name), spark_type(like), Reader("a bo.rows result", like))
-            for name, like in zip(names[len(keys) :], types, strict=True)
+            Source(column, spark_type(like), Reader("a bo.rows result", like))
+            for column, like in zip(results, types, strict=True)
         )
         self.sources = [*self.sources, *joined]
         return Joined(tuple(map(placeholder, types)))

@@ -10,7 +10,7 @@ from typing import Final
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema
@@ -49,19 +49,37 @@ def starts_with_many_keys(keys: DataFrame, most: int) -> bool:
     return bool(found > 1.25 * most)
 
 
-def table_frame(frame: DataFrame, part: ByKey, many: bool) -> DataFrame:
+def table_frame(frame: DataFrame, part: ByKey) -> DataFrame:
     """The table of a frame that has the keys, and then a column for each reduction."""
     keys, values = frame.columns[: len(part.keys)], frame.columns[len(part.keys) :]
     frame = frame.where(functools.reduce(operator.and_, (F.col(key).isNotNull() for key in keys)))
     if all(map(has_aggregate, part.reductions)):
-        # With many keys, adding up before the shuffle would merge few rows, and make them wider.
-        grouped = (frame.repartition(*keys) if many else frame).groupBy(*keys)
         pairs = zip(part.reductions, values, strict=True)
-        return grouped.agg(*(aggregate_of(r, F.col(x)).alias(x) for r, x in pairs))
+        return frame.groupBy(*keys).agg(*(aggregate_of(r, F.col(x)).alias(x) for r, x in pairs))
     pairs = zip(frame.columns, _types(part), strict=True)
     schema = st.StructType([st.StructField(name, spark_type(like)) for name, like in pairs])
     task = portable(frame.sparkSession, functools.partial(_partition_table, part, schema))
     return frame.repartition(*keys).mapInArrow(task, schema)
+
+
+def attached(
+    df: DataFrame, columns: Sequence[Column], part: ByKey, table: DataFrame, prefix: str
+) -> tuple[DataFrame, list[Column]]:
+    """`df` with each row's results beside it. `columns` are its keys, and then the operands.
+
+    A window gives Spark's own aggregates in one scan and one shuffle, where a join takes two.
+    """
+    count, names = len(part.keys), [f"{prefix}{name}" for name in table.columns]
+    keys, found = columns[:count], list(map(F.col, names[count:]))
+    if not all(map(has_aggregate, part.reductions)):
+        same = (key == F.col(name) for key, name in zip(keys, names, strict=False))
+        return df.join(table.toDF(*names), functools.reduce(operator.and_, same), "left"), found
+    window = Window.partitionBy(*keys)
+    results = (
+        aggregate_of(reduction, x, lambda whole: whole.over(window)).alias(name)
+        for reduction, x, name in zip(part.reductions, columns[count:], names[count:], strict=True)
+    )
+    return df.select("*", *results), found
 
 
 def _types(part: ByKey) -> list[TensorType]:

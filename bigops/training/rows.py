@@ -8,11 +8,12 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from bigops.core.aggregator import Together
 from bigops.core.errors import GraphError
 from bigops.core.function import Function, ancestors, inline, substitute
 from bigops.core.leaves import constant
@@ -22,6 +23,7 @@ from bigops.driver.summaries import Summary
 from bigops.planner.settings import Settings
 from bigops.primitives.dataset import over_rows, reduces_rows
 from bigops.spark.dataset import only
+from bigops.spark.fold import fold
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable, ship
 from bigops.spark.sources import Source
@@ -68,6 +70,10 @@ class PackedRows:
             function, shared = Driver(self).resolve(Function(columns, tuple(results))), ()
         task = functools.partial(tasks.summarise, kinds, shared)
         return self.run(task, function, again=bool(shared))
+
+    def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
+        read = functools.partial(tasks.results, tasks.Program(function, self.settings.on_error))
+        return fold(self.blocks.select("block"), aggregator, read)
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()

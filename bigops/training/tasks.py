@@ -19,13 +19,11 @@ from pyspark import TaskContext
 from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, placed
 from bigops.core.function import Function, rewrite
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Node, Primitive, Value
-from bigops.core.leaves import constant_value
 from bigops.core.types import Array
 from bigops.driver.summaries import Summary
 from bigops.optim import Optimizer
 from bigops.planner.settings import Settings
-from bigops.primitives.dataset import over_rows
+from bigops.primitives.dataset import within_batch
 from bigops.primitives.pooled import total_of_rows
 from bigops.spark.codec import Reader
 from bigops.spark.shipping import Shipment
@@ -108,6 +106,11 @@ def run(
     yield _record(summaries=pickle.dumps(summaries))
 
 
+def results(program: Program, batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
+    blocks = (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
+    return ((program((), block), block.size) for block in blocks)
+
+
 def merged(parts: Iterable[Sequence[Summary]]) -> list[Summary]:
     return list(functools.reduce(lambda a, b: list(map(Summary.merged, a, b)), parts))
 
@@ -146,7 +149,7 @@ class Epoch:
     arrays: Sequence[Array]
 
     def __call__(self, program: Program, blocks: Iterable[Block]) -> list[Summary]:
-        program = Program(_within_batch(program.function), program.on_error)
+        program = Program(rewrite(program.function, lambda: within_batch), program.on_error)
         weights, *state = (array.copy() for array in self.arrays)
         rng = np.random.default_rng([self.seed % 2**64, self.number, _partition()])
         count, loss, epoch = 0, 0.0, np.array(self.number)
@@ -195,23 +198,3 @@ def _windows(blocks: Iterable[Block]) -> Iterator[list[Block]]:
 def _total(column: Column, size: int) -> Array | None:
     totals = [total_of_rows(data, len(rows)) for rows, data in pieces(column, size)]
     return functools.reduce(np.add, totals) if totals else None
-
-
-def _reduce_batch(batch: Batch, x: Column, *, kind: str, like: Any) -> tuple[Column]:
-    found = constant_value(Summary(kind).with_rows(x, batch.size).result(like))
-    return (NULL if found is None else found[None],)
-
-
-# What ``bo.rows`` means in a minibatch step, where the batch is the dataset.
-_over_batch: Final = Primitive(
-    "over_batch", lambda x, *, kind, like: like, evaluate=_reduce_batch, pure=False, sets_level=True
-)
-
-
-def _within_batch(function: Function) -> Function:
-    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        if node.primitive is not over_rows:
-            return None
-        return _over_batch.bind(*inputs, like=node.outputs[0].type, **node.attrs)
-
-    return rewrite(function, lambda: rule)
