@@ -49,13 +49,13 @@ class _Explainer:
         return list(map(np.ascontiguousarray, tables))
 
     def __call__(self, x: Array) -> list[Array] | None:
-        signature = (x.dtype.name, 2), *((table.dtype.name, table.ndim) for table in self._tables)
+        signature = ("float64", 2), *((table.dtype.name, table.ndim) for table in self._tables)
         kernel = kernel_for(module_text("forest_shap_kernel"), signature)
         # Paid ahead, since NumPy could take minutes over the first batch.
         kernel.pay(_NUMPY_SECONDS * len(x) * len(self._node.attrs["share"]))
-        return (
-            [kernel.function(np.ascontiguousarray(x), *self._tables)] if kernel.function else None
-        )
+        if not kernel.function:
+            return None
+        return [kernel.function(np.ascontiguousarray(x, np.float64), *self._tables).astype(x.dtype)]
 
 
 BACKEND: Final = Backend(
