@@ -72,6 +72,13 @@ def test_an_older_folder_needs_trust_for_its_pickle_and_gets_a_tokenizer(bert, t
     check_embeddings(tmp_path, trust=True)
 
 
+def test_the_tokenizers_settings_overrule_its_file(bert, tmp_path):
+    shutil.copytree(bert, tmp_path, dirs_exist_ok=True)
+    file = tmp_path / "tokenizer_config.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "do_lower_case": False}))
+    check_embeddings(tmp_path)
+
+
 def test_weights_that_would_be_random_are_refused(bert, tmp_path):
     shutil.copytree(bert, tmp_path, dirs_exist_ok=True)
     config = json.loads((tmp_path / "config.json").read_text())

@@ -25,6 +25,12 @@ _BESIDE: Final = (
 )
 # These number their positions from the one after the padding token's id.
 _LATE_POSITIONS: Final = ("camembert", "longformer", "mpnet", "roberta", "xlm-roberta")
+# Where tokenizer_config.json and a BERT tokenizer's own file differ, transformers takes the first.
+_OVERRIDES: Final = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 _UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
 
 
@@ -40,6 +46,11 @@ def read_tokenizer(folder: Folder, lower_case: bool = False) -> dict[str, Any]:
         raise ModelError(
             "it has neither a tokenizer.json nor a preprocessor_config.json. Save the model's "
             "tokenizer or image processor into its folder, with save_pretrained."
+        )
+    settings = folder.settings("tokenizer_config.json")
+    if (normalizer := document.get("normalizer") or {}).get("type") == "BertNormalizer":
+        normalizer.update(
+            {own: settings[key] for key, own in _OVERRIDES.items() if key in settings}
         )
     if lower_case:
         steps = [{"type": "Lowercase"}, *filter(None, [document.get("normalizer")])]
