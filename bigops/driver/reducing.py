@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from bigops.core.aggregator import Together
+from bigops.core.aggregator import Aggregator, Rows, Together
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant_value
@@ -37,7 +37,8 @@ def reduced(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tupl
     """`function` with the results of `nodes` in their place, and those results in words."""
     groups = _by_keys(nodes)
     terms: dict[Value, int] = {}
-    parts, positions = [], []
+    parts: list[Aggregator[Rows, Any, Any]] = []
+    positions = []
     for group in groups:
         keys, read = keys_of(group[0]), [node.inputs[0] for node in group]
         if keys:

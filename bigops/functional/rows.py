@@ -63,7 +63,7 @@ def _over(
         return result
     fill = as_value(default, result.dtype)
     if result.type.static and fill.ndim < result.ndim:
-        fill = fn.broadcast_to(fill, result.shape)
+        fill = fn.broadcast_to(fill, fn.shape(result))
     return over_rows(x, *keys, fill, kind=kind, keys=len(keys), **attrs)
 
 

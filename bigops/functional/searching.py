@@ -8,10 +8,14 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
-from bigops.core.leaves import as_value, constant
+from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.types import Array
+from bigops.functional.arithmetic import where
+from bigops.functional.manipulation import broadcast_to, concat, shape
+from bigops.primitives.elementwise import check
 from bigops.primitives.indexing import gather
 from bigops.primitives.lookup import position_in
+from bigops.primitives.vocabulary import find
 
 __all__ = ["lookup"]
 
@@ -20,7 +24,8 @@ def lookup(x: Any, keys: Any, values: Any, default: Any) -> Value:
     """The item of `values` at each element's position in `keys`, or `default` if it is not there.
 
     Keys are strings or numbers, and NaN finds NaN. `values` may have further axes. A null `x`
-    gives null.
+    gives null. The keys may be computed, as ``bo.rows.vocabulary`` is. Then `values` may be
+    longer than they turn out to be.
 
     >>> import bigops as bo
     >>> city = bo.Input("city", "string")
@@ -30,6 +35,8 @@ def lookup(x: Any, keys: Any, values: Any, default: Any) -> Value:
     """
     if isinstance(keys, str | bytes | set | frozenset):
         raise GraphError("lookup: the keys' order pairs them with the values, so pass a list.")
+    if any(isinstance(given, Value) for given in (keys, values, default)):
+        return _computed(as_value(x), keys, as_value(values), default)
     x, table = as_value(x), constant(values)
     known, items = _array(keys, x.dtype, "keys"), table.node.attrs["value"]
     if known.ndim != 1 or items.shape[:1] != known.shape:
@@ -46,6 +53,23 @@ def lookup(x: Any, keys: Any, values: Any, default: Any) -> Value:
         ) from None
     whole = constant(np.concatenate([items, last]), table.dtype)
     return gather(whole, position_in(x, keys=known), axis=0)
+
+
+def _computed(x: Value, keys: Any, values: Value, default: Any) -> Value:
+    known = as_value(keys, x.dtype)
+    if known.ndim != 1 or not values.ndim:
+        raise GraphError(
+            f"lookup: needs a list of keys and one value for each, but got {known.type} and "
+            f"{values.type}."
+        )
+    fixed, count, (last, *item) = constant_value(known), shape(known)[0], shape(values)
+    if fixed is not None:
+        _check_distinct(fixed.tolist())
+    place = find(x, known) if fixed is None else position_in(x, keys=fixed)
+    enough = as_value(last) >= count
+    place = check(place, enough, message="lookup: there are fewer values than keys.")
+    whole = concat([values, broadcast_to(as_value(default, values.dtype), (1, *item))])
+    return gather(whole, where(place < count, place, last), axis=0)
 
 
 def _array(data: Any, dtype: str, what: str) -> Array:

@@ -147,6 +147,10 @@ class Search:
     shift: int = 0
     prefixes: Array | None = None
 
+    def quantiles(self) -> Array:
+        low, high = self.values.reshape(2, -1)
+        return _between(low, high, self.weights)
+
     def holds(self, codes: Array) -> Array:
         if self.prefixes is None:
             return np.zeros(len(codes), bool)
@@ -204,7 +208,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
         codes = _encoded(values[~nans] if nans.any() else values)
         if self.of.known:
             codes = codes[self.of.known.searches[element].holds(codes)]
-        return Buckets(codes, nans=np.count_nonzero(nans))
+        return Buckets(codes, nans=int(np.count_nonzero(nans)))
 
     def compact(self, chunks: Sequence[Tally]) -> Tally:
         check_one_shape("quantile", (shape for shape, _ in chunks))
@@ -227,7 +231,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
             searches = list(map(self._first, elements))
         if any(search.prefixes is not None for search in searches):
             return Narrowing(tuple(searches))
-        table = np.array([_between(*s.values.reshape(2, -1), s.weights) for s in searches]).T
+        table = np.array([search.quantiles() for search in searches]).T
         return table.reshape(1, *np.shape(self.of.q), *shape).astype(numpy_dtype(self.of.x.dtype))
 
     def _first(self, found: Buckets) -> Search:

@@ -56,8 +56,8 @@ def table_frame(frame: DataFrame, part: ByKey) -> DataFrame:
     if all(map(has_aggregate, part.reductions)):
         pairs = zip(part.reductions, values, strict=True)
         return frame.groupBy(*keys).agg(*(aggregate_of(r, F.col(x)).alias(x) for r, x in pairs))
-    pairs = zip(frame.columns, _types(part), strict=True)
-    schema = st.StructType([st.StructField(name, spark_type(like)) for name, like in pairs])
+    fields = zip(frame.columns, _types(part), strict=True)
+    schema = st.StructType([st.StructField(name, spark_type(like)) for name, like in fields])
     task = portable(frame.sparkSession, functools.partial(_partition_table, part, schema))
     return frame.repartition(*keys).mapInArrow(task, schema)
 

@@ -108,6 +108,24 @@ def test_a_vocabulary_counts_the_elements_of_ragged_rows():
     assert [row.tolist() for row in found["ids"]] == [[0, 1, 0], [], [2, 1, 0]]
 
 
+def test_lookup_takes_a_vocabulary_as_its_keys(tmp_path):
+    words, feed = bo.rows.vocabulary(key, 2), {"key": ["c", "b", "a", "b", None]}
+    numbered = bo.lookup(key, words, bo.arange(bo.shape(words)[0]), -1)
+    assert run(numbered, feed).tolist() == [-1, 0, 1, 0, None]
+    embedded = bo.lookup(key, words, bo.Parameter([[1.0, 2], [3, 4], [5, 6]]), 0)
+    freeze(bo.Graph([key], {"y": embedded}), feed).export_onnx(path := tmp_path / "model.onnx")
+    (found,) = onnxruntime.InferenceSession(path).run(None, {"key": np.array(list("abc"), object)})
+    assert found.tolist() == [[3, 4], [1, 2], [0, 0]]
+    with pytest.raises(bo.BadRowError, match="fewer values than keys"):
+        run(bo.lookup(key, words, [7], 0), feed)
+
+
+def test_lookup_takes_each_rows_own_keys():
+    y = bo.lookup(x, bo.rows.vocabulary(x, 1, by=key), [1], 0)
+    feed = {"key": list("aaabbb"), "x": [1, 2, 2, np.nan, 2, np.nan]}
+    assert run(y, feed).tolist() == [0, 1, 1, 1, 0, 1]
+
+
 def test_a_histogram_may_have_the_datasets_own_edges():
     edges = bo.rows.min(x) + (bo.rows.max(x) - bo.rows.min(x)) * np.linspace(0, 1, 5)
     edges = bo.minimum(edges + np.array([0, 0, 0, 0, 1.0]), bo.rows.max(x))
