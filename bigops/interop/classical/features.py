@@ -51,15 +51,28 @@ class Bag:
 
 
 @dataclass(frozen=True, eq=False)
-class Computed:
-    """A scalar, or with an `index` an element of a vector.
+class Scaling:
+    """``base * factor + offset``, but for rounding. `exactly` has that too, for NumPy arrays."""
 
-    origin: a feature, a factor and an offset that give the same number, but for rounding.
-    """
+    base: Feature
+    factor: float
+    offset: float
+    dtype: str
+    formula: Formula
+    parameters: Sequence[Any]
+
+    def exactly(self, x: Array) -> Array:
+        own = (np.asarray(parameter, self.dtype) for parameter in self.parameters)
+        return np.asarray(self.formula(np, x.astype(self.dtype), *own), self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Computed:
+    """A scalar, or with an `index` an element of a vector."""
 
     source: Value | Bag
     index: int | None = None
-    origin: tuple[Feature, float, float] | None = None
+    origin: Scaling | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -227,8 +240,11 @@ def scaled(
 ) -> list[Feature]:
     """As `each`, for a formula that is ``x * factor + offset`` but for its rounding."""
     results = each(features, dtype, formula, *given)
-    factors, offsets = (np.broadcast_to(p, len(features)).tolist() for p in (factor, offset))
-    origins = zip(features, factors, offsets, strict=True)
+    columns = (np.broadcast_to(p, len(features)).tolist() for p in (factor, offset, *given))
+    origins = (
+        Scaling(base, own[0], own[1], dtype, formula, own[2:])
+        for base, *own in zip(features, *columns, strict=True)
+    )
     return [
         replace(result, origin=origin) if isinstance(result, Computed) else result
         for result, origin in zip(results, origins, strict=True)
@@ -313,7 +329,7 @@ def may_be_missing(feature: Feature) -> bool:
     if isinstance(feature, Replaced):
         return feature.old is not None or is_missing(feature.new)
     if isinstance(feature, Computed) and feature.origin:
-        return may_be_missing(feature.origin[0])
+        return may_be_missing(feature.origin.base)
     return not (isinstance(feature, Computed) and isinstance(feature.source, Bag))
 
 

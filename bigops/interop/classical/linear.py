@@ -47,10 +47,9 @@ def linear(features: Sequence[Feature], weights: Any, bias: Any = 0.0) -> Value:
     weights, found = weights[kept], []
     for i, feature in enumerate(numeric(features[at], "float64") for at in kept):
         while isinstance(feature, Computed) and feature.origin:
-            base, factor, offset = feature.origin
-            bias = bias + weights[i] * offset
-            weights[i] *= factor
-            feature = numeric(base, "float64")
+            bias = bias + weights[i] * feature.origin.offset
+            weights[i] *= feature.origin.factor
+            feature = numeric(feature.origin.base, feature.origin.dtype)
         found.append(feature)
 
     terms, scalars = [], []

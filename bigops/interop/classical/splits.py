@@ -1,9 +1,13 @@
-"""Trees on features. A split on a one-hot column becomes a test of its category's code."""
+"""Trees on features.
+
+A split on a one-hot column becomes a test of its category's code, and a split on a scaled column a
+test of the column itself. No row changes sides.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +15,46 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.interop.classical.features import Coded, Computed, Feature, numeric, vector
+from bigops.interop.classical.features import (
+    Coded,
+    Computed,
+    Feature,
+    Scaling,
+    each,
+    numeric,
+    vector,
+)
 from bigops.interop.classical.trees import Tree, tree_scores
+
+
+@dataclass(frozen=True)
+class _Tests:
+    """The nodes of all the trees, end to end. `swap` marks those whose children change places."""
+
+    feature: Array
+    threshold: Array
+    strict: Array
+    equality: Array
+    missing_left: Array
+    swap: Array
+
+    @staticmethod
+    def of(trees: Sequence[Tree]) -> _Tests:
+        def joined(name: str, kind: type) -> Array:
+            parts = (np.broadcast_to(getattr(tree, name), len(tree.left)) for tree in trees)
+            return np.concatenate(list(parts)).astype(kind)
+
+        feature = np.where(joined("left", np.int64) >= 0, joined("feature", np.int64), -1)
+        flags = (joined(name, bool) for name in ("strict", "equality", "missing_left"))
+        strict, equality, missing_left = flags
+        threshold, swap = joined("threshold", np.float64), np.zeros(len(feature), bool)
+        return _Tests(feature, threshold, strict, equality, missing_left, swap)
+
+    def go_left(self, nodes: Array, x: Array) -> Array:
+        threshold = self.threshold[nodes]
+        ordered = np.where(self.strict[nodes], x < threshold, x <= threshold)
+        passes = np.where(self.equality[nodes], x == threshold, ordered)
+        return np.where(np.isnan(x), self.missing_left[nodes], passes)
 
 
 def forest(
@@ -23,52 +65,41 @@ def forest(
     rounded: str | None = None,
 ) -> Value:
     """As `tree_scores`. The features are first rounded to `rounded`, if that is not `dtype`."""
-    rounded = rounded or dtype
-    used = tested(trees, len(features))
-    columns: list[Feature] = []
-    # For each feature: its column, and for a one-hot column its two values and its first case.
-    place, hot = np.zeros(len(features), np.int64), np.zeros(len(features), bool)
-    levels, cases = np.zeros((len(features), 2)), np.zeros((len(features), 2), np.int64)
-    places: dict[object, int] = {}
-    coded: dict[int, Coded] = {}
+    if not trees:
+        raise ModelError("it has no trees")
+    rounded, used, tests = rounded or dtype, tested(trees, len(features)), _Tests.of(trees)
     with_sets = {int(tree.feature[node]) for tree in trees for node in tree.categories}
-    for i in used.tolist():
-        feature = numeric(features[i], rounded)
+    order = np.argsort(tests.feature, kind="stable")
+    starts = np.searchsorted(tests.feature[order], [*used, len(features)])
+    columns: list[Feature] = []
+    places: dict[object, int] = {}
+    plain: list[int] = []
+    sets: dict[int, Array] = {}
+    for i, start, stop in zip(used.tolist(), starts, starts[1:], strict=False):
+        nodes, feature = order[start:stop], numeric(features[i], rounded)
         key: object = i
-        if isinstance(feature, Coded) and i not in with_sets and _two_valued(feature):
-            hot[i], coded[i], key = True, feature, feature.code
-            levels[i], cases[i] = (
-                (feature.rest, feature.values[0]),
-                (feature.at[0], len(feature.at)),
-            )
-            feature = Computed(feature.code.value)
+        if i not in with_sets and isinstance(feature, Coded) and _two_valued(feature):
+            sets |= _test_code(tests, nodes, feature, rounded)
+            key, feature = feature.code, Computed(feature.code.value)
+        elif (
+            i not in with_sets
+            and dtype == "float64"  # No float32 threshold could stand for a scaled float64's.
+            and (chain := _scalings(feature))
+            and not tests.equality[nodes].any()
+        ):
+            _unscale(tests, nodes, chain, rounded)
+            feature = numeric(chain[0].base, chain[0].dtype)
+        else:
+            plain.append(len(columns))
         if key not in places:
             places[key] = len(columns)
             columns.append(feature)
-        place[i] = places[key]
-    levels = levels.astype(rounded).astype(np.float64)
-
-    def rewritten(tree: Tree) -> Tree:
-        inner = np.asarray(tree.left) >= 0
-        feature = np.where(inner, tree.feature, 0)
-        tree, chosen = replace(tree, feature=place[feature]), inner & hot[feature]
-        if not chosen.any():
-            return tree
-        rest_left, hot_left = (_goes_left(tree, levels[feature, side]) for side in (0, 1))
-        # The hot cases go left. Where all cases go one way, the test is one that none passes.
-        swap, differs = chosen & rest_left, rest_left != hot_left
-        several = np.flatnonzero(chosen & differs & (cases[feature, 1] > 1)).tolist()
-        return replace(
-            tree,
-            left=np.where(swap, tree.right, tree.left),
-            right=np.where(swap, tree.left, tree.right),
-            threshold=np.where(chosen, np.where(differs, cases[feature, 0], -1), tree.threshold),
-            equality=chosen | tree.equality,
-            categories={**tree.categories, **{n: coded[feature[n]].at for n in several}},
-        )
-
-    x = vector(columns, rounded) if columns else fn.asarray(np.zeros(1, dtype))
-    return tree_scores(x, [rewritten(tree) for tree in trees], width, dtype)
+        tests.feature[nodes] = places[key]
+    narrowed = each([columns[at] for at in plain], rounded, lambda library, x: x)
+    for at, narrow in zip(plain, narrowed, strict=True):
+        columns[at] = narrow
+    x = vector(columns, dtype) if columns else fn.asarray(np.zeros(1, dtype))
+    return tree_scores(x, _rebuilt(trees, tests, sets), width, dtype)
 
 
 def tested(trees: Sequence[Tree], count: int) -> Array:
@@ -81,11 +112,70 @@ def tested(trees: Sequence[Tree], count: int) -> Array:
 
 
 def _two_valued(feature: Coded) -> bool:
-    return 0 < len(feature.at) < feature.code.size and (feature.values == feature.values[0]).all()
+    if not 0 < len(feature.at) < feature.code.size:
+        return False
+    return bool((feature.values == feature.values[0]).all())
 
 
-def _goes_left(tree: Tree, x: Array) -> Array:
-    threshold = np.asarray(tree.threshold, np.float64)
-    ordered = np.where(tree.strict, x < threshold, x <= threshold)
-    passes = np.where(tree.equality, x == threshold, ordered)
-    return np.where(np.isnan(x), tree.missing_left, passes)
+def _test_code(tests: _Tests, nodes: Array, feature: Coded, rounded: str) -> dict[int, Array]:
+    """Makes the hot cases go left, and returns the sets of the nodes that test several."""
+    rest, hot = np.array([[feature.rest], [feature.values[0]]], rounded)
+    tests.swap[nodes] = tests.go_left(nodes, rest)
+    differs = tests.swap[nodes] != tests.go_left(nodes, hot)
+    # Where all cases go one way, the test is one that none passes.
+    tests.threshold[nodes], tests.equality[nodes] = np.where(differs, feature.at[0], -1), True
+    return dict.fromkeys(nodes[differs].tolist(), feature.at) if len(feature.at) > 1 else {}
+
+
+def _scalings(feature: Feature) -> list[Scaling]:
+    """The scalers that made the feature, first to last, as far back as they keep its order."""
+    chain = []
+    while isinstance(feature, Computed) and feature.origin and feature.origin.factor > 0:
+        chain.append(feature.origin)
+        feature = feature.origin.base
+    return chain[::-1]
+
+
+def _unscale(tests: _Tests, nodes: Array, chain: Sequence[Scaling], rounded: str) -> None:
+    """Bisects over all floats for the largest that passes each test once scaled.
+
+    Rounding never reverses the order of two numbers, so exactly those up to it pass.
+    """
+
+    def number(rank: Array) -> Array:
+        return np.copysign(np.abs(rank).view(np.float64), rank)
+
+    pairs = tests.threshold[nodes] + 1j * tests.strict[nodes]
+    _, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
+    infinity = np.float64(np.inf).view(np.int64)
+    # The ranks beyond the infinities are NaN, the threshold that nothing passes.
+    low, high = np.full(len(first), -infinity - 1), np.full(len(first), infinity + 1)
+    with np.errstate(all="ignore"):
+        while (open_ := low + 1 < high).any():
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            x = number(middle)
+            for scaling in chain:
+                x = scaling.exactly(x)
+            passes = open_ & tests.go_left(nodes[first], x.astype(rounded))
+            low, high = np.where(passes, middle, low), np.where(passes | ~open_, high, middle)
+    tests.threshold[nodes], tests.strict[nodes] = number(low)[inverse], False
+
+
+def _rebuilt(trees: Sequence[Tree], tests: _Tests, sets: dict[int, Array]) -> list[Tree]:
+    ends = np.cumsum([len(tree.left) for tree in trees]).tolist()
+    starts, categories = [0, *ends], [dict(tree.categories) for tree in trees]
+    for node, owner in zip(sets, np.searchsorted(ends, list(sets), "right"), strict=True):
+        categories[owner][node - starts[owner]] = sets[node]
+    return [
+        replace(
+            tree,
+            left=np.where(tests.swap[own], tree.right, tree.left),
+            right=np.where(tests.swap[own], tree.left, tree.right),
+            feature=tests.feature[own],
+            threshold=tests.threshold[own],
+            strict=tests.strict[own],
+            equality=tests.equality[own],
+            categories=own_sets,
+        )
+        for tree, own, own_sets in zip(trees, map(slice, starts, ends), categories, strict=True)
+    ]
