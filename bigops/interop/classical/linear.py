@@ -46,10 +46,13 @@ def linear(features: Sequence[Feature], weights: Any, bias: Any = 0.0) -> Value:
     kept = np.flatnonzero(weights.reshape(len(weights), -1).any(1))
     weights, found = weights[kept], []
     for i, feature in enumerate(numeric(features[at], "float64") for at in kept):
-        while isinstance(feature, Computed) and feature.origin:
+        # What float32 rounds away is part of the model's answer, so such a scaler stays.
+        while (
+            isinstance(feature, Computed) and feature.origin and feature.origin.dtype == "float64"
+        ):
             bias = bias + weights[i] * feature.origin.offset
             weights[i] *= feature.origin.factor
-            feature = numeric(feature.origin.base, feature.origin.dtype)
+            feature = numeric(feature.origin.base, "float64")
         found.append(feature)
 
     terms, scalars = [], []

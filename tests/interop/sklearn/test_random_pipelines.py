@@ -127,9 +127,9 @@ def test_in_memory(family, seed):
     assert_same(graph.run(feed(rows)), expected, tolerance)
 
 
-@pytest.mark.parametrize(("seed", "family"), enumerate(["linear", "forest", "xgboost", "lightgbm"]))
-def test_on_every_engine(spark, seed, family):
-    graph, rows, expected, tolerance = random_case(seed, family)
+@pytest.mark.parametrize("family", ["linear", "forest", "xgboost", "lightgbm"])
+def test_on_every_engine(spark, family):
+    graph, rows, expected, tolerance = random_case(len(family), family)
     real = "float" if rows["count"].dtype == "float32" else "double"
     kinds = [real] * 3 + ["string", "int", "boolean"]
     # The columns come in another order than they were trained in.
