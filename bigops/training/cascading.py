@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Final
 
 import numpy as np
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as sql
 
-from bigops import functional as F
+from bigops import functional as fn
+from bigops.core.aggregator import Aggregator, Rows
+from bigops.core.columns import expand, groups
 from bigops.core.errors import BigOpsError, GraphError
+from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.table import Table
+from bigops.core.types import Array
 from bigops.modules import Graph
-from bigops.spark.session import own_errors
-from bigops.spark.sources import column_names
+from bigops.planner.settings import Settings
+from bigops.spark.dataset import only, resolved
+from bigops.spark.fold import fold
+from bigops.spark.sources import bind, resolve, source_for
+from bigops.spark.worker import job_for
 from bigops.training.losses import prediction_name
+from bigops.training.sums import Sums
+from bigops.training.tasks import job_results
 
 # Thresholds are multiples of one over this. A power of two makes the rounding exact.
 _LEVELS: Final = 1 << 16
@@ -45,17 +55,26 @@ def cascade(
     *,
     inputs: Mapping[str, Any] | Sequence[Any] | None = None,
     output: str | None = None,
+    missing: str | None = None,
 ) -> Cascade:
     """A per-row If with the lowest threshold that keeps the accuracy on `df` near that of `big`.
 
     Both graphs give logits or probabilities, in the output `output` if they have several of floats.
     Inputs of one name are one input. The result has the small graph's scores and the other outputs
     that both have, and the layers ``confidence`` and ``escalated``. It takes one pass over `df`.
+    With ``missing="nan"``, a null in a float input is NaN, there and in the result.
+
+    >>> import bigops as bo
+    >>> both = bo.cascade(small, big, df, "label", max_accuracy_drop=0.01)  # doctest: +SKIP
+    >>> both.escalated  # The share of rows that need the big model.  # doctest: +SKIP
+    0.12
     """
     if not isinstance(small, Graph) or not isinstance(big, Graph):
         raise GraphError('cascade takes two Graphs. Wrap a module as bo.Graph([x], {"y": m(x)}).')
-    if not 0 <= max_accuracy_drop <= 1:
+    number = isinstance(max_accuracy_drop, int | float | np.number)
+    if not number or not 0 <= max_accuracy_drop <= 1:
         raise GraphError(f"max_accuracy_drop is a share from 0 to 1, not {max_accuracy_drop!r}.")
+    settings = Settings(missing=missing)
     shared: dict[str, Input] = {}
     for value in (*small.inputs, *big.inputs):
         shared.setdefault(value.name, value)
@@ -68,7 +87,7 @@ def cascade(
 
     def careful() -> tuple[Any, ...]:
         first, *rest = call(big, [big_scores, *names[1:]])
-        return (F.cast(first, quick[0].dtype), *rest)
+        return (fn.cast(first, quick[0].dtype), *rest)
 
     quick = call(small, names)
     confidence = _confidence(quick[0])
@@ -77,16 +96,16 @@ def cascade(
         sure = confidence >= threshold
         return Cascade(
             list(shared.values()),
-            dict(zip(names, F.cond(sure, lambda: tuple(quick), careful), strict=True)),
+            dict(zip(names, fn.cond(sure, lambda: tuple(quick), careful), strict=True)),
             layers={"confidence": confidence, "escalated": ~sure},
             metadata=small.metadata,
+            missing=missing or small._signature.missing or big._signature.missing,
+            keys={**big._signature.keys, **small._signature.keys},
         )
 
-    columns = column_names(build(0.5)._signature, inputs)
     classes = small.metadata.get(scores, {}).get("labels")
-    counts = _count(
-        df, list(shared.values()), columns, label, classes, confidence, quick, careful()
-    )
+    scored = (quick[0], careful()[0])
+    counts = _count(build(0.5), df, inputs, label, settings, classes, confidence, scored)
     levels, rows, small_right, big_right = counts.T
     # Entry i hands the i least confident levels to the big model.
     right = small_right.sum() + np.append(0, np.cumsum(big_right - small_right))
@@ -104,40 +123,58 @@ def _confidence(scores: Any) -> Value:
     """The largest probability. Scores that are not a distribution already are logits."""
     if not isinstance(scores, Value) or scores.ndim != 1 or scores.shape == (1,):
         raise GraphError(f"cascade needs a vector with a score for each class, not {scores!r}.")
-    scores = F.cast(scores, "float32") if scores.dtype == "float16" else scores
-    distribution = (F.min(scores) >= 0) & (abs(F.sum(scores) - 1) < 1e-3)
-    return F.max(F.where(distribution, scores, F.softmax(scores)))
+    scores = fn.cast(scores, "float32") if scores.dtype == "float16" else scores
+    distribution = (fn.min(scores) >= 0) & (abs(fn.sum(scores) - 1) < 1e-3)
+    return fn.max(fn.where(distribution, scores, fn.softmax(scores)))
 
 
 def _count(
+    graph: Graph,
     df: DataFrame,
-    inputs: Sequence[Input],
-    columns: Sequence[Any],
+    inputs: Any,
     label: Any,
+    settings: Settings,
     classes: Sequence[Any] | None,
     confidence: Value,
-    *results: Sequence[Value],
-) -> np.ndarray[Any, Any]:
+    scored: Sequence[Value],
+) -> Array:
     """For each level of confidence, ascending: it, its rows, and each model's right answers."""
-    known = None if classes is None else F.asarray(list(classes))
-    truth = Input(
-        max((v.name for v in inputs), key=len) + " label", getattr(known, "dtype", "int64")
-    )
-    outputs = {"level": F.cast(F.where(confidence >= 0, confidence * _LEVELS, -1), "int64")}
-    for name, (scores, *_) in zip(("small", "big"), results, strict=True):
-        best, count = F.argmax(scores), F.shape(scores)[0]
-        valid = (truth >= 0) & (truth < count) if known is None else F.any(truth == known)
-        checked = F.check(truth, valid, "cascade: a label is out of range. Labels count from 0.")
-        outputs[name] = F.cast(checked == (best if known is None else known[best]), "int64")
-    graph = Graph([*inputs, truth], {"counted": Table(outputs)})
-    given = {
-        v.name: c for v, c in zip(graph.inputs, [*columns, label], strict=True) if c is not None
-    }
-    # The struct goes through a generator, so that the filter does not run the models again.
-    found = graph.transform(df, given).select(sql.inline(sql.array("counted"))).dropna()
-    sums = found.groupBy("level").agg(sql.count("*"), sql.sum("small"), sql.sum("big"))
-    with own_errors():
-        table = sorted(sums.collect())
-    if not table:
+    known = None if classes is None else fn.asarray(list(classes))
+    name = max((value.name for value in graph.inputs), key=len) + " label"
+    truth = Input(name, getattr(known, "dtype", "int64"))
+    counted = [fn.cast(fn.where(confidence >= 0, confidence * _LEVELS, -1), "int64")]
+    for scores in scored:
+        best, count = fn.argmax(scores), fn.shape(scores)[0]
+        valid = (truth >= 0) & (truth < count) if known is None else fn.any(truth == known)
+        checked = fn.check(truth, valid, "cascade: a label is out of range. Labels count from 0.")
+        counted.append(checked == (best if known is None else known[best]))
+    sources = bind(graph._signature, df, inputs, settings.missing)
+    sources.append(source_for(*resolve(df, label), truth.type))
+    outputs = {"counted": Table(counted)}
+    signature = replace(graph._signature, inputs=(*graph.inputs, truth), outputs=outputs)
+    found = resolved(signature, df, sources, settings)
+    pairs = zip(found.function.params, found.sources, strict=True)
+    fed = {param: source for param, source in pairs if source and param in found.function.used}
+    function = Function(tuple(fed), found.function.results)
+    job = job_for(df.sparkSession, function, [source.reader for source in fed.values()], settings)
+    table = fold(only(found.df, list(fed.values())), _Tally(), functools.partial(job_results, job))
+    if not len(table):
         raise BigOpsError("The validation DataFrame is empty, or has a null in every row.")
-    return np.array(table, np.int64)
+    return table
+
+
+class _Tally(Aggregator[Rows, Sums, Array]):
+    def start(self) -> Sums:
+        return Sums([np.zeros((0, 3), np.int64)], np.zeros(0, np.int64))
+
+    def update(self, state: Sums, item: Rows) -> Sums:
+        for rows, arrays in groups(*item):
+            levels, *right = (expand(array, len(rows)) for array in arrays)
+            state = state.plus(Sums.by_id(levels, np.stack([np.ones_like(levels), *right], 1)))
+        return state
+
+    def merge(self, state: Sums, other: Sums) -> Sums:
+        return state.plus(other)
+
+    def finish(self, state: Sums) -> Array:
+        return np.c_[state.ids, state.arrays[0]]

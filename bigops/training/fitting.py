@@ -5,36 +5,49 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any, Final
 
 import numpy as np
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from tqdm import tqdm
 
 from bigops.core.errors import BigOpsError, GraphError
-from bigops.core.function import Function
-from bigops.core.leaves import Input
 from bigops.core.options import check_flags
+from bigops.core.signature import Signature
 from bigops.modules import Graph
-from bigops.optim import LBFGS, Adam, Optimizer
+from bigops.optim import LBFGS, Adam, Elementwise, Optimizer, Schedule
 from bigops.planner.settings import Settings
-from bigops.spark.modules import column_type
-from bigops.spark.sources import Source, bind, resolve, source_for
-from bigops.training.history import Checkpoint, History, Progress
-from bigops.training.losses import Measure, label_type, measured, prediction_name
-from bigops.training.model import Model, with_trainable_constants
-from bigops.training.rows import PackedRows, packed
-from bigops.training.trainer import Trainer
+from bigops.spark.sources import bind
+from bigops.training import rounds
+from bigops.training.checkpoints import Checkpoint, Progress
+from bigops.training.feeding import Feed
+from bigops.training.history import History
+from bigops.training.labels import Labels, surveyed
+from bigops.training.losses import Measure, prediction_name
+from bigops.training.model import Learner
+from bigops.training.rows import PackedRows
+from bigops.training.trainable import Trainable
+from bigops.training.trainer import Trainer, Validation
+
+_BLOCK_ROWS: Final = 10_000
+_BLOCK_BATCHES: Final = 16  # Blocks are what replicas and rounds share out, so they are small.
+_FEWEST_BLOCK_ROWS: Final = 256
+_PASSES_IN_A_STEP: Final = 3  # Backward takes about twice as long as forward.
+# A shorter epoch stays on the interpreter, which gives the same bits in every worker.
+_SECONDS_TO_ACCELERATE: Final = 1.0
 
 
 class TrainedGraph(Graph):
-    """A Graph, with the `history` of the run that made it."""
+    """A Graph, with the `history` of the run that made it.
 
-    def __init__(self, graph: Graph, history: History) -> None:
+    classes: the label of each class, if the labels were strings or ``classes=`` was given.
+    """
+
+    def __init__(self, graph: Graph, history: History, classes: list[Any] | None = None) -> None:
         self._signature = graph._signature
-        self.history = history
+        self.history, self.classes = history, classes
 
 
 def fit(
@@ -54,8 +67,14 @@ def fit(
     patience: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     train_constants: bool = False,
+    trainable: str | Sequence[str] | None = None,
+    weight: Any = None,
+    class_weight: Mapping[Any, float] | str | None = None,
+    classes: Sequence[Any] | None = None,
+    replicas: int | None = None,
     seed: int = 0,
     on_error: str = "raise",
+    missing: str | None = None,
     threads: int | None = None,
     progress: bool | None = None,
 ) -> TrainedGraph:
@@ -64,51 +83,90 @@ def fit(
     loss: ``"mse"``, ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"huber"``, ``"mae"``, or a
         function of the prediction and the label. With ``label=None`` it gets the prediction alone.
     optimizer: from ``bo.optim``. The default is ``Adam()``.
-    batch_size: without it, an epoch is one step on the exact gradient. With it, each partition
-        steps through its own minibatches, and the driver averages the results by row count.
+    batch_size: the rows in each step. Without it, an epoch is one step on the exact gradient.
     inputs: the columns that feed the graph, as in `Graph.transform`.
     output: the output or layer that is the prediction, if there are several float outputs.
-    l2: adds ``l2 / 2`` times the sum of all squared weights to the training loss.
+    l2: adds ``l2 / 2`` times the sum of the squared weights to the training loss.
     validation: rows on which to measure the loss and `metrics` after each epoch. A metric is
-        ``"accuracy"``, a loss's name, or in a dictionary a function.
+        ``"accuracy"``, ``"auc"``, ``"log_loss"``, a loss's name, or in a dictionary a function.
     patience: stop after this many epochs without a lower loss, and return the best weights.
-    checkpoint: a file to write after each epoch, and to resume from if it exists.
+    checkpoint: a path or URI to write after each epoch, and to resume from if it exists.
     train_constants: also train the float constants, which is what an imported model's weights are.
+    trainable: train only the weights of ``graph.parameters`` that match one of these patterns.
+    weight: a column that says how much each row counts.
+    class_weight: how much each class counts, by label, or ``"balanced"`` for all alike.
+    classes: the label of each class, in the order of the logits. Strings are sorted by default.
+    replicas: how many copies of the model take minibatch steps side by side. By default, as many
+        as the data can keep busy without a worse result, and at most one for each partition.
     seed: of the minibatches' order and of dropout.
-    on_error: ``"null"`` skips bad rows. Rows whose loss is null are always skipped.
+    on_error: ``"null"`` skips bad rows. Rows whose loss is null are skipped, with a warning.
+    missing: ``"nan"`` reads a null in a float input as NaN, and so does the trained graph.
     progress: whether to show a bar. By default, only on a terminal.
+
+    >>> import bigops as bo
+    >>> x = bo.Input("x", "float64")
+    >>> line = bo.Graph([x], {"y": bo.Parameter(0.0, name="slope") * x})
+    >>> df = spark.sql("VALUES (1D, 2D), (3D, 6D) AS t(x, label)")  # doctest: +SKIP
+    >>> trained = bo.fit(line, df, "mse", optimizer=bo.optim.LBFGS())  # doctest: +SKIP
+    >>> trained.parameters  # doctest: +SKIP
+    {'slope': array(2.)}
     """
     check_flags(train_constants=train_constants, progress=progress)
     optimizer = Adam() if optimizer is None else optimizer
-    _check_options(graph, optimizer, l2, epochs=epochs, batch_size=batch_size, patience=patience)
+    counts = {"batch_size": batch_size, "patience": patience, "replicas": replicas}
+    _check_options(graph, optimizer, l2, seed, epochs=epochs, **counts)
     named = _named(metrics, validation)
-    settings = Settings(on_error=on_error, threads=threads)
-    graph = with_trainable_constants(graph) if train_constants else graph
-    feed = _Feed(graph, df, inputs, output, label, [loss, *named.values()])
-    model = Model(graph, feed.measures, l2, seed)
+    settings = Settings(on_error=on_error, threads=threads, missing=missing)
+    chosen = Trainable.of(graph._signature, trainable, train_constants)
+    name = prediction_name(graph, output)
+    selected = Graph._of(chosen.signature).select(name)
+    frames = {"training": df} | ({} if validation is None else {"validation": validation})
+    for frame in frames.values():
+        bind(selected._signature, frame, inputs, missing)
+        if frame.isStreaming:
+            raise GraphError("A stream cannot be trained on. Pass a static DataFrame.")
+    prediction, noted = selected.outputs[name], graph.metadata.get(name, {})
+    given = {"label": label, "weight": weight, "classes": classes, "class_weight": class_weight}
+    labels = surveyed(df, prediction, loss, noted, **given)
+    feed = Feed(chosen.signature, df, inputs, settings)
+    judged = None if validation is None else list(named.values())
+    goal, judge = feed.goal(prediction, loss, judged, labels, shuffled=bool(batch_size))
+    sparse = isinstance(optimizer, Elementwise | LBFGS)
+    learner = Learner(chosen, goal, seed, feed.freeze, sparse)
+    prepared = {"training": learner.training, "validation": learner.held_out}
     with ExitStack() as stack:
 
-        def cached(frame: DataFrame, what: str) -> PackedRows:
-            rows = stack.enter_context(packed(frame, feed.sources(frame, model), settings))
+        def cached(what: str, block_rows: int) -> PackedRows:
+            sources = feed.sources(frames[what], prepared[what].frozen)
+            rows = PackedRows(frames[what], sources, prepared[what], settings, block_rows)
+            stack.enter_context(closing(rows)).survey()
             if not rows.count:
                 raise BigOpsError(f"The {what} DataFrame is empty. Check its source and filters.")
             return rows
 
-        rows = cached(df, "training")
-        held_out = None if validation is None else cached(validation, "validation")
-        measures = [f"validation_{name}" for name in ("loss", *named)] if held_out else []
+        rows = cached("training", _block_rows(batch_size))
+        work = _plan(rows, learner, optimizer, batch_size, replicas)
+        held_out = None
+        if validation is not None:
+            names = [f"validation_{metric}" for metric in ("loss", *named)]
+            held_out = Validation(cached("validation", _BLOCK_ROWS), judge, names)
+            held_out.rows.plan(_row_bytes(learner))
         run = {
-            "the weights": [f"{dtype}{list(shape)}" for shape, dtype in model.layout.types],
+            "the weights": [f"{dtype}{list(shape)}" for shape, dtype in learner.layout.types],
             "the loss": loss if isinstance(loss, str) else "a function",
-            "the optimizer": repr(optimizer),
+            "the optimizer": _described(optimizer),
             "batch_size": batch_size and int(batch_size),
             "l2": float(l2),
             "seed": int(seed),
             "the row count": rows.count,
-            "the measures": measures,
+            "the measures": held_out.names if held_out else [],
+            "weight": weight if weight is None or isinstance(weight, str) else "a Column",
+            "the class weights": labels.factors,
+            "the classes": labels.classes,
         }
         file = None if checkpoint is None else Checkpoint(checkpoint, run)
-        state = (file and file.load()) or _start(model, optimizer)
+        state = _start(learner, rows, optimizer)
+        state = file.load(learner.layout, state) if file else state
         hidden = None if progress is None else not progress
         bar = tqdm(total=epochs, initial=state.history.epochs, unit="epoch", disable=hidden)
         stack.enter_context(bar)
@@ -119,55 +177,88 @@ def fit(
             bar.set_postfix({name: v[-1] for name, v in state.history.items()}, refresh=False)
             bar.update()
 
-        columns = [s.reader.name if s else None for s in feed.sources(df, model)]
-        trainer = Trainer(model, rows, held_out, columns, measures, patience, state, report)
+        def not_finite(what: str) -> str | None:
+            return feed.not_finite(frames[what], prepared[what].frozen)
+
+        fast = work >= _SECONDS_TO_ACCELERATE
+        trainer = Trainer(learner, rows, held_out, state, l2, patience, fast, report, not_finite)
         if isinstance(optimizer, LBFGS):
             trainer.minimise(optimizer, epochs, resumable=file is not None)
+        elif batch_size:
+            trainer.descend(optimizer, epochs, int(batch_size), int(seed))
         else:
-            trainer.descend(optimizer, epochs, batch_size, seed)
-        weights = state.weights if patience is None else state.best
-        return TrainedGraph(model.trained(weights, trainer.statistics(weights)), state.history)
+            trainer.step_exactly(optimizer, epochs)
+        slots = state.slots if patience is None else state.best
+        trained = learner.trained(slots, trainer.statistics(slots))
+    return TrainedGraph(_marked(trained, name, labels, missing), state.history, labels.classes)
 
 
-def _start(model: Model, optimizer: Optimizer | LBFGS) -> Progress:
-    state = [model.start] if isinstance(optimizer, LBFGS) else optimizer.start(model.start)
-    return Progress(model.start.copy(), model.start.copy(), state, History(loss=[]))
+def _block_rows(batch_size: int | None) -> int:
+    if batch_size is None:
+        return _BLOCK_ROWS
+    return int(min(_BLOCK_ROWS, max(_FEWEST_BLOCK_ROWS, _BLOCK_BATCHES * batch_size)))
 
 
-class _Feed:
-    """A graph's loss and metrics as a function of its inputs, the label and the row's number."""
+def _row_bytes(learner: Learner, optimizer: Optimizer | LBFGS | None = None) -> list[int]:
+    """What travels for one row of each table: its weights, and perhaps their state."""
+    first = np.zeros(1, np.int64)
+    rows = [
+        learner.layout.table(k, learner.initial, first) for k in range(len(learner.layout.tables))
+    ]
+    states = (optimizer.start(r.weights) if isinstance(optimizer, Optimizer) else [] for r in rows)
+    return [
+        first.nbytes + sum(array.nbytes for array in (row.weights, *state))
+        for row, state in zip(rows, states, strict=True)
+    ]
 
-    def __init__(
-        self,
-        graph: Graph,
-        df: DataFrame,
-        inputs: Any,
-        output: str | None,
-        label: Any,
-        measures: Sequence[Measure],
-    ) -> None:
-        selected = graph.select(prediction_name(graph, output))
-        (prediction,) = selected.outputs.values()
-        bind(selected._signature, df, inputs)
-        self._inputs, self._graph, self._extra = inputs, graph, []
-        target = None
-        if label is not None:
-            wanted = label_type(measures[0], prediction, column_type(resolve(df, label)[1]))
-            target = Input("label", wanted.dtype, wanted.shape)
-            self._extra.append((target, label))
-        self._extra.append((Input("row number", "int64"), F.monotonically_increasing_id()))
-        self.measures = Function(
-            (*graph.inputs, *(value for value, _ in self._extra)),
-            tuple(measured(measure, prediction, target) for measure in measures),
+
+def _plan(
+    rows: PackedRows,
+    learner: Learner,
+    optimizer: Optimizer | LBFGS,
+    batch_size: int | None,
+    replicas: int | None,
+) -> float:
+    """Share the rows out among replicas and rounds. Returns an epoch's rough time on one core."""
+    steps = rows.count / batch_size if batch_size else rows.blocks
+    work = _PASSES_IN_A_STEP * rounds.seconds(learner.forward, rows.count, steps)
+    if batch_size:
+        count = min(
+            int(replicas or rounds.replica_count(steps, work, rows.partitions)), rows.blocks
         )
+        rows.plan(_row_bytes(learner, optimizer), count, rounds.round_count(steps, count))
+    else:
+        rows.plan(_row_bytes(learner))
+    return work
 
-    def sources(self, df: DataFrame, model: Model) -> list[Source | None]:
-        """A source for each parameter that is read."""
-        used = model.objective.used | model.validation.used
-        read = {f"{i}": value for i, value in enumerate(self._graph.inputs) if value in used}
-        found = bind(Graph(self._graph.inputs, {"none": 0, **read})._signature, df, self._inputs)
-        extra = (source_for(*resolve(df, c), v.type) if v in used else None for v, c in self._extra)
-        return [*found, *extra]
+
+def _start(learner: Learner, rows: PackedRows, optimizer: Optimizer | LBFGS) -> Progress:
+    read = rounds.union([dict(enumerate(r.ids)) for r in rows.rounds], len(learner.layout.tables))
+    slots = learner.layout.slots(learner.initial, read)
+    best = [replace(slot, weights=slot.weights.copy()) for slot in slots]
+    if isinstance(optimizer, Optimizer):
+        slots = [replace(slot, state=optimizer.start(slot.weights)) for slot in slots]
+    return Progress(slots, best, History(loss=[]))
+
+
+def _described(optimizer: Optimizer | LBFGS) -> str:
+    """Its settings, in words that are the same in every process."""
+    rate = getattr(optimizer, "learning_rate", None)
+    if callable(rate) and not isinstance(rate, Schedule):
+        return repr(optimizer).replace(repr(rate), "a function")
+    return repr(optimizer)
+
+
+def _marked(trained: Signature, name: str, labels: Labels, missing: str | None) -> Graph:
+    """The graph, with what scoring must know of the training."""
+    metadata = dict(trained.metadata)
+    if labels.classes and name in trained.outputs:
+        one_each = trained.outputs[name].shape == (len(labels.classes),)
+        metadata[name] = {
+            **metadata.get(name, {}),
+            "labels" if one_each else "classes": labels.classes,
+        }
+    return Graph._of(replace(trained, metadata=metadata, missing=missing or trained.missing))
 
 
 def _named(metrics: Any, validation: DataFrame | None) -> dict[str, Measure]:
@@ -181,7 +272,7 @@ def _named(metrics: Any, validation: DataFrame | None) -> dict[str, Measure]:
     return dict(listed)
 
 
-def _check_options(graph: Any, optimizer: Any, l2: float, **counts: Any) -> None:
+def _check_options(graph: Any, optimizer: Any, l2: Any, seed: Any, **counts: Any) -> None:
     if not isinstance(graph, Graph):
         raise GraphError(
             f"fit trains a Graph, not a {type(graph).__name__}. "
@@ -191,9 +282,17 @@ def _check_options(graph: Any, optimizer: Any, l2: float, **counts: Any) -> None
         raise GraphError(f"optimizer={optimizer!r} is not one. Pass, say, bo.optim.Adam(0.01).")
     for name, count in counts.items():
         optional = count is None and name != "epochs"
-        if not optional and (not isinstance(count, int | np.integer) or count < 1):
+        if not optional and (not _is_integer(count) or count < 1):
             raise GraphError(f"{name} is a positive integer, not {count!r}.")
     if isinstance(optimizer, LBFGS) and counts["batch_size"]:
         raise GraphError("LBFGS needs the exact gradient. Leave batch_size out, or use Adam.")
-    if not 0 <= l2 < math.inf:
-        raise GraphError(f"l2 is at least 0, not {l2!r}.")
+    if counts["replicas"] and not counts["batch_size"]:
+        raise GraphError("Replicas take minibatch steps. Pass batch_size, or leave replicas out.")
+    if not (_is_integer(l2) or isinstance(l2, float | np.floating)) or not 0 <= l2 < math.inf:
+        raise GraphError(f"l2 is a number of at least 0, not {l2!r}.")
+    if not _is_integer(seed):
+        raise GraphError(f"seed is an integer, not {seed!r}.")
+
+
+def _is_integer(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)

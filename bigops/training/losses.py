@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, Final
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value
@@ -46,7 +46,7 @@ def logits(prediction: Value, squash: Primitive) -> Value:
 
 
 def _target(prediction: Value, label: Value) -> Value:
-    return F.reshape(F.cast(label, prediction.dtype), F.shape(prediction))
+    return fn.reshape(fn.cast(label, prediction.dtype), fn.shape(prediction))
 
 
 def _error(prediction: Value, label: Value) -> Value:
@@ -55,18 +55,18 @@ def _error(prediction: Value, label: Value) -> Value:
 
 def _huber(prediction: Value, label: Value) -> Value:
     size = abs(_error(prediction, label))
-    near = F.minimum(size, 1, ties="first")
+    near = fn.minimum(size, 1, ties="first")
     return near * (size - near / 2)
 
 
 def _probabilities(loss: str, label: Value) -> Value:
     message = f"{loss}: a label is out of range. It must be from 0 to 1."
-    return F.check(label, (label >= 0) & (label <= 1), message)
+    return fn.check(label, (label >= 0) & (label <= 1), message)
 
 
 def _binary_cross_entropy(prediction: Value, label: Value) -> Value:
     z = logits(prediction, elementwise.sigmoid)
-    return F.softplus(z) - z * _probabilities("binary_cross_entropy", _target(z, label))
+    return fn.softplus(z) - z * _probabilities("binary_cross_entropy", _target(z, label))
 
 
 def _cross_entropy(prediction: Value, label: Value) -> Value:
@@ -75,27 +75,27 @@ def _cross_entropy(prediction: Value, label: Value) -> Value:
             f"cross_entropy needs a logit for each class, but the output is {prediction.type}. "
             'For a single logit, use loss="binary_cross_entropy".'
         )
-    scores = F.log_softmax(logits(prediction, reductions.softmax))
+    scores = fn.log_softmax(logits(prediction, reductions.softmax))
     if label.ndim == scores.ndim:
         shares = _probabilities("cross_entropy", _target(scores, label))
-        return -F.sum(F.where(shares > 0, shares * scores, 0), -1)
-    count = F.shape(scores)[-1]
+        return -fn.sum(fn.where(shares > 0, shares * scores, 0), -1)
+    count = fn.shape(scores)[-1]
     last = "the number of logits less 1" if isinstance(count, Value) else count - 1
     message = f"cross_entropy: a label is out of range. Labels count from 0 to {last}."
-    label = F.check(label, (label >= 0) & (label < count), message)
-    return -F.sum(F.where(F.one_hot(label, count, "bool"), scores, 0), -1)
+    label = fn.check(label, (label >= 0) & (label < count), message)
+    return -fn.sum(fn.where(fn.one_hot(label, count, "bool"), scores, 0), -1)
 
 
 def _accuracy(prediction: Value, label: Value) -> Value:
     if prediction.shape[-1:] in ((), (1,)):
         z = logits(prediction, elementwise.sigmoid)
-        return F.equal(z > 0, _target(z, label) > 0.5)
-    truth = F.argmax(label, -1) if label.ndim == prediction.ndim else F.cast(label, "int64")
-    return F.equal(F.argmax(prediction, -1), truth)
+        return fn.equal(z > 0, _target(z, label) > 0.5)
+    truth = fn.argmax(label, -1) if label.ndim == prediction.ndim else fn.cast(label, "int64")
+    return fn.equal(fn.argmax(prediction, -1), truth)
 
 
 MEASURES: Final[Mapping[str, Callable[[Value, Value], Value]]] = {
-    "mse": lambda prediction, label: F.square(_error(prediction, label)),
+    "mse": lambda prediction, label: fn.square(_error(prediction, label)),
     "cross_entropy": _cross_entropy,
     "binary_cross_entropy": _binary_cross_entropy,
     "huber": _huber,
@@ -104,15 +104,34 @@ MEASURES: Final[Mapping[str, Callable[[Value, Value], Value]]] = {
 }
 
 
+def is_binary(loss: Measure, prediction: Any) -> bool:
+    """Whether each element of the prediction is a logit of its own."""
+    return loss == "binary_cross_entropy" or getattr(prediction, "shape", ())[-1:] in ((), (1,))
+
+
+def ranked(prediction: Any, label: Value | None, binary: bool) -> tuple[Value, Value]:
+    """For the AUC: a score for each class, and whether the row is of that class."""
+    if label is None or not isinstance(prediction, Value) or prediction.ndim > 1:
+        raise GraphError("'auc' compares one logit, or a vector of them, with a label column.")
+    if binary:
+        z = logits(prediction, elementwise.sigmoid)
+        return fn.reshape(z, -1), fn.reshape(_target(z, label) > 0.5, -1)
+    scores = fn.log_softmax(fn.cast(logits(prediction, reductions.softmax), "float64"))
+    truth = fn.argmax(label) if label.ndim else label
+    return scores, fn.one_hot(truth, fn.shape(scores)[0], "bool")
+
+
 def measured(measure: Measure, prediction: Any, label: Value | None) -> Value:
     """One number for the row: the mean of what `measure` gives."""
     if not callable(measure):
-        check_choice("loss or metric", measure, tuple(MEASURES))
+        check_choice("loss or metric", measure, (*MEASURES, "log_loss", "auc"))
+        if measure not in MEASURES:
+            raise GraphError(f"{measure!r} is a metric. As a loss, use a cross-entropy.")
         if label is None or not isinstance(prediction, Value):
             raise GraphError(f"{measure!r} compares one output tensor with a label column.")
         measure = MEASURES[measure]
     found = as_value(measure(*((prediction,) if label is None else (prediction, label))))
-    return found if found.dtype in FLOAT and not found.shape else F.mean(found)
+    return found if found.dtype in FLOAT and not found.shape else fn.mean(found)
 
 
 def label_type(loss: Measure, prediction: Any, column: TensorType) -> TensorType:

@@ -1,98 +1,107 @@
-"""A graph with its weights taken out as one vector, and put back in."""
+"""The functions that training runs, made from a graph's loss and metrics."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Final
 
-import numpy as np
-
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, Rule, inline, rewrite
+from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
-from bigops.core.leaves import CONSTANT, PARAMETER, Parameter, constant, placeholder
+from bigops.core.leaves import PARAMETER, Parameter, constant, placeholder
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, Array, TensorType
 from bigops.functional import rows
 from bigops.functional.random import random_uniform
-from bigops.modules.graph import Graph
 from bigops.primitives.training import in_training
+from bigops.training.frozen import Freeze, parted, settled
+from bigops.training.slots import Layout, Slot
+from bigops.training.tables import Lookup, hoisted, lifted, tables_of
+from bigops.training.trainable import Replace, Trainable, rebuilt, rules
 from bigops.transforms.grad import pooled_grad
 from bigops.transforms.simplify import simplify
 
-Replace = Callable[[Node, Sequence[Value]], Value | None]
 _EPOCH: Final = TensorType("int64", shared=True)
 
 
-def _rules(replace: Replace) -> Callable[[], Rule]:
-    return lambda: lambda node, inputs: None if (v := replace(node, inputs)) is None else (v,)
+@dataclass(frozen=True)
+class Preparation:
+    """What is cached of a DataFrame: the results of `frozen`, with ids where `lookups` say."""
+
+    frozen: Function
+    lookups: tuple[Lookup, ...]
 
 
-def _rebuilt(graph: Graph, replace: Replace) -> Graph:
-    function, names = graph._signature.to_parts()
-    return Graph._of(Signature.from_parts(rewrite(function, _rules(replace)), names))
+@dataclass(frozen=True)
+class Goal:
+    """What is wanted of a row, as values of `inputs`.
 
-
-def with_trainable_constants(graph: Graph) -> Graph:
-    """`graph`, with a Parameter for each finite float constant that is not a scalar."""
-    made: dict[int, Value] = {}
-
-    def replace(node: Node, inputs: Sequence[Value]) -> Value | None:
-        if node.primitive is not CONSTANT or node.attrs["dtype"] not in FLOAT:
-            return None
-        array = node.attrs["value"]
-        if id(array) not in made and array.ndim and np.isfinite(array).all():
-            made[id(array)] = Parameter(array)
-        return made.get(id(array))
-
-    return _rebuilt(graph, replace)
-
-
-class Layout:
-    """Where each parameter lies in the vector of all weights."""
-
-    def __init__(self, arrays: Sequence[Array]) -> None:
-        self.types = [(array.shape, array.dtype) for array in arrays]
-        self.ends = np.cumsum([array.size for array in arrays]).tolist()
-        self.dtype = np.result_type(np.float32, *arrays)
-
-    def split(self, weights: Array) -> list[Array]:
-        spans = zip([0, *self.ends], self.ends, self.types, strict=False)
-        return [weights[a:b].reshape(s).astype(t, copy=False) for a, b, (s, t) in spans]
-
-    def join(self, arrays: Sequence[Array | None]) -> Array:
-        """``None`` stands for zeros."""
-        pairs = zip(arrays, self.types, strict=True)
-        filled = [np.zeros(*like) if array is None else array for array, like in pairs]
-        return np.concatenate(filled, axis=None)
-
-
-class Model:
-    """The functions that training runs. Each takes shared arguments, and then a row's columns.
-
-    `measures` gives a row's loss, and then its metrics. Its last parameter numbers the rows.
+    number, order: the inputs that tell rows apart, and that sort them whatever their partition.
     """
 
-    def __init__(self, graph: Graph, measures: Function, l2: float, seed: int) -> None:
-        self.graph, self._measures, self._seed = graph, measures, seed
-        loss = measures.returning(measures.results[:1])
-        self._parameters = [node for node in loss.nodes if node.primitive is PARAMETER]
+    inputs: tuple[Value, ...]
+    number: Value
+    order: Value | None
+    loss: Value
+    weight: Value
+    judged: tuple[Value, ...] = ()
+
+
+class Learner:
+    """The live functions. Each takes the dense weights, further shared values, the cached columns
+    and the looked-up rows.
+
+    objective: also takes the epoch. Gives the loss, the row's weight, the dense weights' pooled
+        gradients, the looked-up rows' gradients, and their ids.
+    statistics: gives the means over the rows that batch normalisation stores.
+    validation: also takes those means. Gives the goal's `judged` values.
+    """
+
+    def __init__(
+        self, graph: Trainable, goal: Goal, seed: int, freeze: Freeze, sparse: bool = True
+    ) -> None:
+        self._graph, self._goal, self._seed = graph, goal, seed
+        loss = Function(goal.inputs, (goal.loss,))
+        self._parameters = [
+            node for node in loss.nodes if node.primitive is PARAMETER and node not in graph.frozen
+        ]
         self._check_parameters()
+        self.initial: list[Array] = [node.attrs["value"] for node in self._parameters]
         self._marked = list(dict.fromkeys(n for n in loss.walk() if n.primitive is in_training))
-        self._stored = [node for node in self._marked if node.attrs["role"] == "statistic"]
-        self.layout = Layout([node.attrs["value"] for node in self._parameters])
-        self.start = self.layout.join([node.attrs["value"] for node in self._parameters])
+        self._stored = {
+            node: placeholder(node.outputs[0].type)
+            for node in self._marked
+            if node.attrs["role"] == "statistic"
+        }
         self._weights = {node: placeholder(node.outputs[0].type) for node in self._parameters}
-        self.objective = self._objective(loss, l2)
-        self.statistics = self._statistics(loss)
-        self.validation = self._validation()
+        self._epoch, weights = placeholder(_EPOCH), list(self._weights.values())
+        shared = (*weights, self._epoch, *self._stored.values())
+        training = [*self._in_a_step(), *self._averaged(loss)]
+        judged = self._opened(goal.judged, lambda node, inputs: self._stored.get(node))
+        # As one function, so that the validation rows get the training rows' bo.rows values.
+        whole = settled(
+            Function((*shared, *goal.inputs), (*training, *judged)), goal.inputs, freeze
+        )
+        whole = hoisted(whole, weights) if sparse else whole
+        tables = tables_of(whole, weights, shared) if sparse else set()
+        self.layout = Layout(self.initial, tables, one_vector=not sparse)
+        self._dense = [weights[i] for i in self.layout.dense]
+        order = [] if goal.order is None else [goal.order]
+        self.training, live = self._parted(whole, whole.results[: len(training)], order)
+        self.forward = self._closed(live, [self._epoch], live.results[:1])
+        self.objective = self._objective(live)
+        self.statistics = self._closed(live, [], live.results[2:])
+        self.held_out, live = self._parted(whole, whole.results[len(training) :], [])
+        self.validation = self._closed(live, list(self._stored.values()), live.results)
 
     def _check_parameters(self) -> None:
         if not self._parameters:
             raise GraphError(
-                "The loss depends on no trainable parameter. Use nn layers or bo.Parameter, or "
-                "pass train_constants=True to train an imported model's weights."
+                "The loss depends on no trainable parameter. Use nn layers or bo.Parameter. To "
+                "train an imported model's weights, name some of graph.parameters as trainable=, "
+                "or pass train_constants=True for all."
             )
         for node in self._parameters:
             if node.attrs["dtype"] not in FLOAT:
@@ -101,74 +110,84 @@ class Model:
                     "Write 0.0 for 0, or give it a float dtype."
                 )
 
-    def _opened(self, function: Function, replace: Replace) -> list[Value]:
-        """The results of `function`, with placeholders for weights and `replace` for marks."""
+    def _opened(self, values: Sequence[Value], replace: Replace) -> list[Value]:
+        """`values`, with placeholders for the weights and `replace` for the marks."""
 
         def either(node: Node, inputs: Sequence[Value]) -> Value | None:
             return replace(node, inputs) if node in self._marked else self._weights.get(node)
 
-        return inline(function, function.params, _rules(either))
+        return inline(Function(self._goal.inputs, tuple(values)), self._goal.inputs, rules(either))
 
-    def _closed(self, shared: Sequence[Value], results: Sequence[Value]) -> Function:
-        params = (*self._weights.values(), *shared, *self._measures.params)
-        return simplify(Function(params, tuple(results)))
-
-    def _objective(self, loss: Function, l2: float) -> Function:
-        """From the weights and the epoch, to the loss and the weights' pooled gradients."""
-        epoch, weights = placeholder(_EPOCH), list(self._weights.values())
-
+    def _in_a_step(self) -> list[Value]:
         def replace(node: Node, inputs: Sequence[Value]) -> Value:
             if node in self._stored:
                 return rows.mean(inputs[1])
             x, rate = inputs[0], node.attrs["rate"]
-            key = (self._marked.index(node), epoch, loss.params[-1])
-            kept = random_uniform(key, F.shape(x), seed=self._seed) >= rate
-            return F.where(kept, x / (1 - rate), 0)
+            key = (self._marked.index(node), self._epoch, self._goal.number)
+            kept = random_uniform(key, fn.shape(x), seed=self._seed) >= rate
+            return fn.where(kept, x / (1 - rate), 0)
 
-        (y,) = self._opened(loss, replace)
-        if l2:
-            y = y + l2 / 2 * sum(F.cast(F.sum(w * w), y.dtype) for w in weights)
-        function = self._closed([epoch], [y, *pooled_grad(y, weights)])
-        if all(not value.node.inputs for value in function.results[1:]):
+        return self._opened([self._goal.loss, self._goal.weight], replace)
+
+    def _averaged(self, loss: Function) -> list[Value]:
+        found: dict[Node, Value] = {}
+
+        def replace(node: Node, inputs: Sequence[Value]) -> Value:
+            if node not in self._stored:
+                return inputs[0]
+            found[node] = rows.mean(inputs[1])
+            return found[node]
+
+        self._opened(loss.results, replace)
+        return [found[node] for node in self._stored]
+
+    def _parted(
+        self, whole: Function, results: Sequence[Value], first: Sequence[Value]
+    ) -> tuple[Preparation, Function]:
+        """The cached columns start with `first`, and then the ids of each lookup."""
+        nodes = [self._parameters[i] for i in self.layout.tables]
+        names = {self._weights[node]: self._graph.names.get(node, "a table") for node in nodes}
+        numbers = {table: number for number, table in enumerate(names)}
+        function, read = lifted(whole.returning(results), names)
+        both = parted(function, self._goal.inputs, [*first, *(ids for _, ids in read)])
+        lookups = []
+        for column, (table, _) in enumerate(read, len(first)):
+            array = nodes[numbers[table]].attrs["value"]
+            lookups.append(Lookup(numbers[table], column, array.shape[1:], array.dtype))
+        return Preparation(both.frozen, tuple(lookups)), both.live
+
+    def _closed(
+        self, live: Function, shared: Sequence[Value], results: Sequence[Value]
+    ) -> Function:
+        return simplify(Function((*self._dense, *shared, *_per_row(live)), tuple(results)))
+
+    def _objective(self, live: Function) -> Function:
+        (loss, weight, *_), lookups, columns = live.results, self.training.lookups, _per_row(live)
+        looked_up = columns[len(columns) - len(lookups) :]
+        y = loss if weight.type.shared else loss * fn.cast(weight, loss.dtype)
+        gradients = pooled_grad(y, [*self._dense, *looked_up])
+        ids = [columns[lookup.column] for lookup in lookups]
+        function = self._closed(live, [self._epoch], [loss, weight, *gradients, *ids])
+        if all(not value.node.inputs for value in function.results[2 : 2 + len(gradients)]):
             raise GraphError(
                 "No gradient reaches a parameter from the loss, as with argmax, a comparison or "
                 "bo.stop_gradient. Train on an output that changes smoothly."
             )
         return function
 
-    def _statistics(self, loss: Function) -> Function:
-        """From the weights, to the values whose means over the rows batch normalisation stores."""
-        found: dict[Node, Value] = {}
-
-        def replace(node: Node, inputs: Sequence[Value]) -> Value:
-            if node not in self._stored:
-                return inputs[0]
-            found[node] = inputs[1]
-            return rows.mean(inputs[1])
-
-        self._opened(loss, replace)
-        return self._closed([], [found[node] for node in self._stored])
-
-    def _validation(self) -> Function:
-        """From the weights and the stored statistics, to the loss and the metrics."""
-        stored = {node: placeholder(node.outputs[0].type) for node in self._stored}
-        results = self._opened(self._measures, lambda node, inputs: stored.get(node))
-        return self._closed(list(stored.values()), results)
-
-    def trained(self, weights: Array, statistics: Sequence[Array]) -> Graph:
-        arrays: Mapping[Node, Array] = dict(
-            zip(
-                [*self._parameters, *self._stored],
-                [*self.layout.split(weights), *statistics],
-                strict=True,
-            )
-        )
+    def trained(self, slots: Sequence[Slot], statistics: Sequence[Array]) -> Signature:
+        weights = self.layout.arrays(slots, self.initial)
+        arrays = dict(zip([*self._parameters, *self._stored], [*weights, *statistics], strict=True))
 
         def replace(node: Node, inputs: Sequence[Value]) -> Value | None:
             if node not in arrays:
                 return None
             if node.primitive is PARAMETER:
-                return Parameter(arrays[node])
+                return Parameter(arrays[node], node.attrs["dtype"], self._graph.names.get(node))
             return in_training(constant(arrays[node]), inputs[1], **node.attrs)
 
-        return _rebuilt(self.graph, replace)
+        return rebuilt(self._graph.signature, replace)
+
+
+def _per_row(function: Function) -> list[Value]:
+    return [param for param in function.params if not param.type.shared]

@@ -1,112 +1,149 @@
-"""The training rows: decoded once, cached as blocks of bytes, and reduced by Spark jobs."""
+"""The training rows: prepared once, cached as blocks of bytes, and reduced by Spark jobs."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import pickle
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
+import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from bigops.core.aggregator import Together
-from bigops.core.errors import GraphError
-from bigops.core.function import Function, ancestors, inline, substitute
-from bigops.core.leaves import constant
+from bigops.core.aggregator import Merging
+from bigops.core.errors import BigOpsError
+from bigops.core.function import Function
 from bigops.core.types import Array
-from bigops.driver.passes import Driver
-from bigops.driver.summaries import Summary
 from bigops.planner.settings import Settings
-from bigops.primitives.dataset import over_rows, reduces_rows
 from bigops.spark.dataset import only
-from bigops.spark.fold import fold
+from bigops.spark.fold import BRANCHES, fold
 from bigops.spark.session import own_errors
-from bigops.spark.shipping import portable, ship
+from bigops.spark.shipping import portable
 from bigops.spark.sources import Source
-from bigops.training import tasks
-from bigops.transforms.simplify import simplify
+from bigops.spark.worker import job_for
+from bigops.training import rounds, tasks
+from bigops.training.blocks import Block
+from bigops.training.model import Preparation
+from bigops.training.rounds import Round
+from bigops.training.slots import OTHER_IDS
 
-# With more partitions, executors merge their results first, so the driver gets no more than this.
-_MOST_RESULTS: Final = 16
+_PAGE_BYTES: Final = 32 << 20  # Of ids, collected at a time.
 
 
-@dataclass(frozen=True)
 class PackedRows:
-    """A dataset for the driver. Functions take any shared arguments first, then the columns."""
+    """The frozen part's results on a DataFrame, cached until `close`.
 
-    blocks: DataFrame
-    count: int
-    partitions: int
-    settings: Settings
+    Each block has a position. Neighbouring positions lie far apart in the DataFrame, so a round
+    draws on all of it.
+    """
+
+    def __init__(
+        self,
+        df: DataFrame,
+        sources: Sequence[Source | None],
+        preparation: Preparation,
+        settings: Settings,
+        block_rows: int,
+    ) -> None:
+        self.spark, self.settings, self.lookups = df.sparkSession, settings, preparation.lookups
+        frozen = preparation.frozen
+        fed = {p: source for p, source in zip(frozen.params, sources, strict=True) if source}
+        readers = [source.reader for source in fed.values()]
+        job = job_for(self.spark, Function(tuple(fed), frozen.results), readers, settings)
+        # Spark shares a cache between equal plans, and another fit must not drop this one.
+        task = functools.partial(tasks.pack, job, self.lookups, block_rows, uuid.uuid4())
+        made = only(df, list(fed.values())).mapInArrow(portable(self.spark, task), tasks.BLOCK)
+        self._blocks = self._cache = made.persist()
+        self._sizes: list[int] = []
+        self._id_bytes: list[int] = []
+        self.count, self.partitions = 0, 1
+        self.rounds: list[Round] = []
+
+    def close(self) -> None:
+        self._cache.unpersist()
+
+    def survey(self) -> None:
+        """Fill the cache, count the rows, and give each block its position."""
+        listing = self._cache.select("partition", "number", "rows", F.length("ids"))
+        with own_errors():
+            listed = np.array(sorted(listing.collect()), np.int64).reshape(-1, 4)
+        if not (count := len(listed)):
+            return
+        counts, stride = np.bincount(listed[:, 0]), rounds.stride(count)
+        order = np.argsort(np.arange(count) * stride % count)
+        self._sizes, self._id_bytes = listed[order, 2:].T.tolist()
+        self.count, self.partitions = sum(self._sizes), len(counts)
+        firsts = ", ".join(map(str, np.cumsum(counts) - counts))
+        position = F.expr(f"(get(array({firsts}), partition) + number) * {stride} % {count}")
+        self._blocks = self._cache.withColumn("position", position)
+
+    @property
+    def blocks(self) -> int:
+        return len(self._sizes)
+
+    def plan(self, row_bytes: Sequence[int], replicas: int | None = None, fewest: int = 1) -> None:
+        """Cut the blocks into rounds. With `replicas`, also deal them into that many partitions."""
+        read = self._ids(0, self.blocks)
+        self.rounds = rounds.planned(
+            self._sizes, read, row_bytes, replicas or self.partitions, fewest
+        )
+        if replicas and max(replicas, self.partitions, len(self.rounds)) > 1:
+            self._deal(replicas)
+
+    def _deal(self, replicas: int) -> None:
+        # Spark has no other way to name a partition than by a key that hashes to it.
+        keys = f"filter(sequence(0, {40 * replicas}), k -> pmod(hash(k), {replicas}) = replica)"
+        dealt = (
+            self._blocks.withColumn("replica", F.col("position") % replicas)
+            .repartition(replicas, F.expr(f"get({keys}, 0)"))
+            .sortWithinPartitions("position")
+        )
+        first, self._cache = self._cache, dealt.persist()
+        try:
+            with own_errors():
+                self._cache.count()
+        finally:
+            first.unpersist()
+        self._blocks, self.partitions = self._cache, replicas
+
+    def _between(self, start: int, stop: int) -> DataFrame:
+        if stop - start == self.blocks:
+            return self._blocks
+        return self._blocks.where(F.col("position").between(start, stop - 1))
+
+    def _ids(self, start: int, stop: int) -> list[dict[int, Array]]:
+        """For each of these blocks, the ids that it reads of each table."""
+        found: dict[int, dict[int, Array]] = {}
+        if self.lookups:
+            pages = np.cumsum(self._id_bytes[start:stop]) // _PAGE_BYTES
+            bounds = [start, *(np.flatnonzero(np.diff(pages)) + start + 1).tolist(), stop]
+            for page in itertools.pairwise(bounds):
+                with own_errors():
+                    cells = self._between(*page).select("position", "ids").collect()
+                found.update((position, pickle.loads(ids)) for position, ids in cells)
+        return [found.get(position, {}) for position in range(start, stop)]
 
     def run(
-        self, task: Callable[..., Sequence[Summary]], function: Function, again: bool = True
-    ) -> list[Summary]:
-        """One job: ``task(program, blocks)`` on each partition, with its summaries merged.
+        self,
+        part: Round,
+        task: Callable[[Sequence[Array]], Callable[[Iterable[Block]], Iterator[Any]]],
+        combine: Callable[[Any, Any], Any],
+    ) -> Any:
+        """One job: the items of ``task(ids)(blocks)`` on each partition, combined. None if none."""
 
-        What is shipped stays on the executors, so a function that never runs `again` goes inline.
-        """
-        spark = self.blocks.sparkSession
-        sent = ship(spark, function) if again else function
-        job = functools.partial(tasks.run, task, sent, self.settings)
-        found = self.blocks.select("block").mapInArrow(portable(spark, job), tasks.RESULT)
-        if self.partitions > _MOST_RESULTS:
-            found = found.repartition(_MOST_RESULTS, "partition").sortWithinPartitions("partition")
-            found = found.mapInArrow(portable(spark, tasks.merge_results), tasks.RESULT)
-        with own_errors():
-            return tasks.merged(pickle.loads(row.summaries) for row in found.collect())
+        def attempt() -> Any:
+            blocks = self._between(part.start, part.stop).select("block")
+            read = functools.partial(tasks.on_blocks, task(part.ids))
+            return fold(blocks, Merging(combine), read, tree=self.partitions > BRANCHES)
 
-    def summarise(
-        self, function: Function, kinds: Sequence[str], shared: Sequence[Array] = ()
-    ) -> list[Summary]:
-        """Reduce each result over the rows, after the passes that ``bo.rows`` values in it need."""
-        if any(map(reduces_rows, function.nodes)):
-            columns = function.params[len(shared) :]
-            results = inline(function, [*map(constant, shared), *columns])
-            function, shared = Driver(self).resolve(Function(columns, tuple(results))), ()
-        task = functools.partial(tasks.summarise, kinds, shared)
-        return self.run(task, function, again=bool(shared))
-
-    def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
-        read = functools.partial(tasks.results, tasks.Program(function, self.settings.on_error))
-        return fold(self.blocks.select("block"), aggregator, read)
-
-    def cached(self) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def settled(self, function: Function) -> Function:
-        """`function`, with the ``bo.rows`` values that need no shared argument computed once."""
-        shared = {param.node for param in function.params if param.type.shared}
-        columns = function.params[len(shared) :]
-        while fixed := tuple(
-            node.outputs[0]
-            for node in function.nodes
-            if node.primitive is over_rows and shared.isdisjoint(ancestors(node.inputs))
-        ):
-            known = Driver(self).resolve(Function(columns, fixed)).results
-            function = simplify(substitute(function, dict(zip(fixed, known, strict=True))))
-        return function
-
-
-@contextmanager
-def packed(
-    df: DataFrame, sources: Sequence[Source | None], settings: Settings
-) -> Iterator[PackedRows]:
-    """The rows of `df` as PackedRows, cached until the block ends."""
-    if df.isStreaming:
-        raise GraphError("A stream cannot be trained on. Pass a static DataFrame.")
-    readers = [source.reader if source else None for source in sources]
-    # Spark shares a cache between equal plans, and another fit must not drop this one.
-    task = functools.partial(tasks.pack, readers, settings.on_error, uuid.uuid4())
-    fed = only(df, [source for source in sources if source])
-    blocks = fed.mapInArrow(portable(df.sparkSession, task), tasks.BLOCK).persist()
-    try:
-        with own_errors():
-            ((count, last),) = blocks.agg(F.sum("rows"), F.max("partition")).collect()
-        yield PackedRows(blocks, count or 0, (last or 0) + 1, settings)
-    finally:
-        blocks.unpersist()
+        try:
+            return attempt()
+        except BigOpsError as error:
+            if OTHER_IDS not in str(error):
+                raise
+        # A lost cache was computed again, and a shuffle before it put the rows in another order.
+        part.ids = rounds.union(self._ids(part.start, part.stop), len(part.ids))
+        return attempt()

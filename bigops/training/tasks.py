@@ -5,58 +5,33 @@ A task depends on its partition and its arguments alone, so a retry gives the sa
 
 from __future__ import annotations
 
-import functools
-import itertools
+import copy
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 
-from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, placed
-from bigops.core.function import Function, rewrite
+from bigops.core.aggregator import Aggregator, Rows
+from bigops.core.columns import Column, Pieces, expand, pieces
+from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array
-from bigops.driver.summaries import Summary
-from bigops.optim import Optimizer
-from bigops.planner.settings import Settings
-from bigops.primitives.dataset import within_batch
-from bigops.primitives.pooled import total_of_rows
-from bigops.spark.codec import Reader
-from bigops.spark.shipping import Shipment
-from bigops.spark.worker import task_options, widest_row
-from bigops.training.model import Layout
+from bigops.optim import Elementwise, Optimizer
+from bigops.spark.worker import Job, task_options
+from bigops.training.blocks import Block, gathered
+from bigops.training.measures import Gradient
+from bigops.training.slots import Slot
+from bigops.training.sums import Sums, distinct
+from bigops.training.tables import Lookup
 
-BLOCK: Final = "partition int, rows long, block binary"
-RESULT: Final = "partition int, summaries binary"
-_TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at a time.
-_SHUFFLE_BYTES: Final = 128 << 20  # Minibatches are drawn from this much of a partition at a time.
-
-
-@dataclass(frozen=True)
-class Block:
-    """Some rows, as the interpreter's columns."""
-
-    size: int
-    columns: Sequence[Column]
-
-    def cut(self, size: int) -> Iterator[Block]:
-        for start in range(0, self.size, size):
-            stop = min(start + size, self.size)
-            yield Block(stop - start, [_sliced(column, start, stop) for column in self.columns])
-
-
-def _sliced(column: Column, start: int, stop: int) -> Column:
-    if not isinstance(column, Pieces):
-        return column if len(column) == 1 else column[start:stop]
-    parts = []
-    for rows, data in column.parts:
-        low, high = np.searchsorted(rows, (start, stop))
-        parts.append((rows[low:high] - start, expand(data, len(rows))[low:high]))
-    return merge(parts, stop - start)
+BLOCK: Final = "partition int, number long, rows long, ids binary, block binary"
+_BLOCK_BYTES: Final = 8 << 20
+_SHUFFLE_BYTES: Final = 128 << 20  # Minibatches are drawn from this much of a replica at a time.
+_MOST_SPEED_UP: Final = 2  # Of a replica's learning rate. More would risk divergence.
 
 
 def _partition() -> int:
@@ -64,137 +39,144 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
-def _record(**fields: Any) -> pa.RecordBatch:
-    partition = pa.array([_partition()], pa.int32())
-    return pa.RecordBatch.from_pydict(
-        {"partition": partition, **{k: [v] for k, v in fields.items()}}
-    )
+def job_results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
+    for batch, columns in job.results(record.columns for record in batches):
+        yield columns, batch.size
 
 
 def pack(
-    readers: Sequence[Reader | None], on_error: str, _: object, batches: Iterator[pa.RecordBatch]
+    job: Job, lookups: Sequence[Lookup], most: int, _: object, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    for record in batches:
-        if record.num_rows:
-            batch, arrays = Batch.of(record.num_rows, on_error), iter(record.columns)
-            block = Block(batch.size, [r(next(arrays), batch) if r else NULL for r in readers])
-            yield _record(rows=batch.size, block=pickle.dumps(block, protocol=5))
+    """Blocks of the job's results, each with the ids that it reads of each table."""
+    made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
+    blocks = (part for block in gathered(made, _BLOCK_BYTES, most) for part in block.cut(most))
+    for number, block in enumerate(blocks):
+        read: dict[int, list[Array]] = {}
+        for lookup in lookups:
+            found = pieces(block.columns[lookup.column], block.size)
+            read.setdefault(lookup.number, []).extend(data.ravel() for _, data in found)
+        ids = {table: distinct(np.concatenate(parts)) for table, parts in read.items() if parts}
+        cells = [pickle.dumps(item, protocol=5) for item in (ids, block)]
+        arrays = [
+            pa.array([_partition()], pa.int32()),
+            [number],
+            [block.size],
+            *([c] for c in cells),
+        ]
+        yield pa.RecordBatch.from_arrays(arrays, ["partition", "number", "rows", "ids", "block"])
+
+
+def on_blocks(
+    task: Callable[[Iterable[Block]], Iterator[Any]], batches: Iterator[pa.RecordBatch]
+) -> Iterator[Any]:
+    return task(pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
 
 
 @dataclass(frozen=True)
-class Program:
-    """A function, and what its bad rows do."""
+class LiveCall:
+    """How to run a live function on a block. As a Job, it runs on the back ends of scoring."""
 
-    function: Function
-    on_error: str
+    code: Job | Function
+    lookups: Sequence[Lookup]
+    on_error: str = "raise"
+    threads: int | None = None
 
-    def __call__(self, shared: Sequence[Array], block: Block) -> list[Column]:
-        args = [*(array[None] for array in shared), *block.columns]
-        return Batch.of(block.size, self.on_error).run(self.function, args)
+    def opened(self) -> Callable[[Sequence[Array], Sequence[Slot], Block], list[Column]]:
+        """A function of the shared arguments, the tables and a block."""
+        task_options(threads=self.threads)
+        function = self.code if isinstance(self.code, Function) else self.code.program().function
 
+        def call(shared: Sequence[Array], tables: Sequence[Slot], block: Block) -> list[Column]:
+            rows = [_looked_up(k, tables[k.number], block.columns[k.column]) for k in self.lookups]
+            args = [*(array[None] for array in shared), *block.columns, *rows]
+            return Batch.of(block.size, self.on_error).run(function, args)
 
-def run(
-    task: Callable[..., Sequence[Summary]],
-    sent: Shipment | Function,
-    settings: Settings,
-    batches: Iterator[pa.RecordBatch],
-) -> Iterator[pa.RecordBatch]:
-    task_options(threads=settings.threads)
-    blocks = (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
-    function = sent if isinstance(sent, Function) else sent.open()
-    summaries = task(Program(function, settings.on_error), blocks)
-    yield _record(summaries=pickle.dumps(summaries))
+        return call
 
 
-def results(program: Program, batches: Iterator[pa.RecordBatch]) -> Iterator[Any]:
-    blocks = (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
-    return ((program((), block), block.size) for block in blocks)
-
-
-def merged(parts: Iterable[Sequence[Summary]]) -> list[Summary]:
-    return list(functools.reduce(lambda a, b: list(map(Summary.merged, a, b)), parts))
-
-
-def merge_results(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    parts = (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch["summaries"])
-    if first := next(parts, None):
-        yield _record(summaries=pickle.dumps(merged(itertools.chain([first], parts))))
-
-
-def summarise(
-    kinds: Sequence[str], shared: Sequence[Array], program: Program, blocks: Iterable[Block]
-) -> list[Summary]:
-    summaries = [Summary(kind) for kind in kinds]
-    # Judged by the loss alone, since a pooled gradient takes its size once and not for each row.
-    first = program.function.returning(program.function.results[:1])
-    size = max(1, _TILE_BYTES // widest_row(first))
-    for tile in (tile for block in blocks for tile in block.cut(size)):
-        results = zip(summaries, program(shared, tile), strict=True)
-        summaries = [summary.with_rows(column, tile.size) for summary, column in results]
-    return summaries
+def _looked_up(lookup: Lookup, table: Slot, ids: Column) -> Column:
+    if isinstance(ids, Pieces):
+        parts: Any = ((rows, _looked_up(lookup, table, data)) for rows, data in ids.parts)
+        return Pieces(tuple(parts))
+    found: Array = table.weights.take(table.at(ids), axis=0)
+    return found.reshape(*ids.shape, *lookup.shape).astype(lookup.dtype, copy=False)
 
 
 @dataclass(frozen=True)
-class Epoch:
-    """Minibatch steps over one partition.
+class Sweep:
+    """Reduces a live function's results at fixed weights, `most` rows at a time."""
 
-    Gives the loss's sum, and then the weights and the optimiser's state, weighted by row count.
+    call: LiveCall
+    aggregator: Aggregator[Rows, Any, Any]
+    most: int
+    shared: Sequence[Array]
+    tables: Sequence[Slot]
+
+    def __call__(self, blocks: Iterable[Block]) -> Iterator[Any]:
+        call = self.call.opened()
+        tiles = (tile for block in blocks for tile in block.cut(self.most))
+        with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
+            yield self.aggregator.over((call(self.shared, self.tables, t), t.size) for t in tiles)
+
+
+def paced(optimizer: Optimizer, epoch: float, replicas: int = 1) -> Optimizer:
+    """The optimiser with its learning rate at this time, which is larger among several replicas."""
+    if not isinstance(optimizer, Elementwise):
+        return optimizer
+    rate = optimizer._rate(epoch) * min(replicas**0.5, _MOST_SPEED_UP)
+    return optimizer if rate == optimizer.learning_rate else replace(optimizer, learning_rate=rate)
+
+
+@dataclass(frozen=True)
+class Descent:
+    """The minibatch steps of one replica in one round. A block's first column is its rows' order.
+
+    It gives the loss's total, and then what each slot returns, or nothing if no row had a loss.
+
+    start, pace: the epochs done before this round, and how many more each row here makes.
     """
 
-    number: int
-    seed: int
-    batch_size: int
+    call: LiveCall
+    gradient: Gradient
     optimizer: Optimizer
-    layout: Layout
-    arrays: Sequence[Array]
+    slots: Sequence[Slot]
+    batch_size: int
+    l2: float = 0.0
+    seed: Sequence[int] = (0,)
+    epoch: int = 0
+    start: float = 0.0
+    pace: float = 0.0
+    replicas: int = 1
 
-    def __call__(self, program: Program, blocks: Iterable[Block]) -> list[Summary]:
-        program = Program(rewrite(program.function, lambda: within_batch), program.on_error)
-        weights, *state = (array.copy() for array in self.arrays)
-        rng = np.random.default_rng([self.seed % 2**64, self.number, _partition()])
-        count, loss, epoch = 0, 0.0, np.array(self.number)
-        for batch in (b for window in _windows(blocks) for b in self._batches(window, rng)):
-            losses, *gradients = program([*self.layout.split(weights), epoch], batch)
-            if rows := sum(len(rows) for rows, _ in pieces(losses, batch.size)):
-                count, loss = count + rows, loss + float(_total(losses, batch.size))  # type: ignore[arg-type]
-                gradient = self.layout.join([_total(g, batch.size) for g in gradients])
-                with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
-                    self.optimizer.step(weights, gradient / rows, state)
-        totals = [loss, *(array * array.dtype.type(count) for array in (weights, *state))]
-        return [Summary("sum", count, total) for total in totals]
+    def __call__(self, blocks: Iterable[Block]) -> Iterator[list[Sums]]:
+        call, layout, slots = self.call.opened(), self.gradient.layout, copy.deepcopy(self.slots)
+        tables, epoch = slots[len(layout.vectors) :], np.array(self.epoch)
+        changed = [None if slot.ids is None else np.zeros(len(slot.ids), bool) for slot in slots]
+        totals, seen = np.zeros(3), 0
+        for batch in self._batches(blocks):
+            optimizer = paced(self.optimizer, self.start + seen * self.pace, self.replicas)
+            seen += batch.size
+            with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
+                results = call([*layout.split(slots), epoch], tables, batch)
+                slope = self.gradient.of(results, batch.size)
+                totals += slope.loss
+                for slot, g, marks in zip(slots, slope.gradients, changed, strict=True):
+                    if slope.loss.weight:
+                        penalty = slot.step(optimizer, g, slope.loss.rows, self.l2)
+                        totals[0] += penalty * slope.loss.weight
+                        if marks is not None:
+                            marks[slot.at(g.ids)] = True
+        if totals[2]:
+            ids = (
+                s.ids if s.ids is None else s.ids[m] for s, m in zip(slots, changed, strict=True)
+            )
+            returned = (slot.returned(rows) for slot, rows in zip(slots, ids, strict=True))
+            yield [Sums([totals]), *(part for parts in returned for part in parts)]
 
-    def _batches(self, window: Sequence[Block], rng: np.random.Generator) -> Iterator[Block]:
-        size = sum(block.size for block in window)
-        places = np.split(rng.permutation(size), np.cumsum([block.size for block in window])[:-1])
-        columns = zip(*(block.columns for block in window), strict=True)
-        shuffled = Block(size, [_scattered(parts, places, size) for parts in columns])
-        # Equal batches: a last one of a few rows would end the epoch on its noisiest step.
-        return shuffled.cut(-(-size // -(-size // self.batch_size)))
-
-
-def _scattered(columns: Sequence[Column], places: Sequence[Array], size: int) -> Column:
-    """The column that has the rows of each of `columns` at the matching `places`."""
-    parts = []
-    for column, where in zip(columns, places, strict=True):
-        for rows, data in placed(column, where):
-            order = np.argsort(rows)  # A piece's rows ascend.
-            parts.append((rows[order], expand(data, len(rows))[order]))
-    return merge(parts, size)
-
-
-def _windows(blocks: Iterable[Block]) -> Iterator[list[Block]]:
-    window: list[Block] = []
-    held = 0
-    for block in blocks:
-        window.append(block)
-        held += sum(data.nbytes for c in block.columns for _, data in pieces(c, block.size))
-        if held >= _SHUFFLE_BYTES:
-            yield window
-            window, held = [], 0
-    if window:
-        yield window
-
-
-def _total(column: Column, size: int) -> Array | None:
-    totals = [total_of_rows(data, len(rows)) for rows, data in pieces(column, size)]
-    return functools.reduce(np.add, totals) if totals else None
+    def _batches(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        rng = np.random.default_rng([*self.seed, _partition()])
+        for window in gathered(blocks, _SHUFFLE_BYTES):
+            keys: Any = window.columns[0]
+            # Sorted by content first, so that the rows' order in the DataFrame does not matter.
+            order = np.argsort(expand(keys, window.size))[rng.permutation(window.size)]
+            yield from window.reordered(order).cut(self.batch_size)

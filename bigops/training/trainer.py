@@ -2,185 +2,226 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from bigops import functional as F
+from bigops.core.aggregator import Together
 from bigops.core.errors import BigOpsError
-from bigops.core.function import Function
-from bigops.core.types import FLOAT, Array
-from bigops.driver.summaries import Summary
+from bigops.core.function import rewrite
+from bigops.core.types import Array
 from bigops.optim import LBFGS, Optimizer
-from bigops.training.history import Progress
-from bigops.training.model import Model
+from bigops.primitives.dataset import within_batch
+from bigops.training.checkpoints import Progress
+from bigops.training.measures import Gradient, Slope, Total
+from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
-from bigops.training.tasks import Epoch
+from bigops.training.slots import Slot, penalised
+from bigops.training.sums import add_all
+from bigops.training.sweeping import Snapshot, live_call
+from bigops.training.tasks import Descent, paced
 
 
-def _mean(summary: Summary, what: str) -> Any:
-    if not summary.count:
-        raise BigOpsError(f"Every {what} row has a null loss: its features or label are null.")
-    return summary.total / summary.count
+@dataclass(frozen=True)
+class Validation:
+    """The held-out rows, what reduces their judged values, and the history's name for each part."""
 
-
-def _warn_of_skipped(counted: int, rows: PackedRows, what: str) -> None:
-    if 0 < counted < rows.count:
-        warnings.warn(
-            f"fit skips {rows.count - counted:,} of the {rows.count:,} {what} rows, whose loss is "
-            "null: a feature or the label is null, or the row is bad. Fill or drop them first.",
-            stacklevel=2,
-        )
+    rows: PackedRows
+    judge: Together
+    names: Sequence[str]
 
 
 @dataclass
 class Trainer:
     """Moves `progress` on, and calls `report` after each epoch.
 
-    columns: the name of the column behind each of the model's inputs.
-    measures: the history's name for each of the model's validation results.
+    accelerated: whether the work is enough to pay for the back ends.
+    not_finite: finds a column of the training or the validation rows that holds NaN or infinity.
     """
 
-    model: Model
+    learner: Learner
     rows: PackedRows
-    validation: PackedRows | None
-    columns: Sequence[str | None]
-    measures: Sequence[str]
-    patience: int | None
+    validation: Validation | None
     progress: Progress
+    l2: float
+    patience: int | None
+    accelerated: bool
     report: Callable[[Progress], None]
+    not_finite: Callable[[str], str | None]
+    _warned: set[str] = field(default_factory=set)
 
-    @cached_property
-    def _objective(self) -> Function:
-        return self.rows.settled(self.model.objective)
+    @property
+    def _gradient(self) -> Gradient:
+        return Gradient(self.learner.layout, self.rows.lookups)
 
-    @cached_property
-    def _validation(self) -> Function:
-        assert self.validation
-        return self.validation.settled(self.model.validation)
+    def _epochs_left(self, epochs: int) -> bool:
+        patient = self.patience is None or self._epochs_since_best() < self.patience
+        return patient and self.progress.history.epochs < epochs
 
-    def descend(self, optimizer: Optimizer, epochs: int, batch_size: int | None, seed: int) -> None:
-        progress = self.progress
-        while (epoch := progress.history.epochs) < epochs and not self._out_of_patience():
-            if batch_size is None:
-                loss, gradient = self._gradient(progress.weights, epoch)
-                with np.errstate(all="ignore"):
-                    optimizer.step(progress.weights, gradient, progress.state)
-            else:
-                arrays = [progress.weights, *progress.state]
-                task = Epoch(epoch, seed, batch_size, optimizer, self.model.layout, arrays)
-                sums = self.rows.run(task, self._objective)
-                _warn_of_skipped(sums[0].count, self.rows, "training")
-                loss, *means = (_mean(s, "training") for s in sums)
-                for array, mean in zip(arrays, means, strict=True):
-                    array[...] = mean
-            self._check_finite(loss, progress.weights)
+    def step_exactly(self, optimizer: Optimizer, epochs: int) -> None:
+        slots = self.progress.slots
+        while self._epochs_left(epochs):
+            epoch = self.progress.history.epochs
+            loss, slope = self._slope(slots, epoch)
+            with np.errstate(all="ignore"):
+                for slot, gradient in zip(slots, slope.gradients, strict=True):
+                    loss += slot.step(paced(optimizer, epoch), gradient, slope.loss.weight, self.l2)
+            self._check_finite(loss, [slot.weights for slot in slots])
             self._end_epoch(loss)
 
-    def minimise(self, optimizer: LBFGS, epochs: int, resumable: bool) -> None:
-        """SciPy keeps its state to itself, so a resumed run feeds it the same answers again.
+    def descend(self, optimizer: Optimizer, epochs: int, batch_size: int, seed: int) -> None:
+        rows, slots = self.rows, self.progress.slots
+        objective = rewrite(self.learner.objective, lambda: within_batch)
+        call = live_call(rows, objective, self.accelerated)
+        shares = {"replicas": rows.partitions, "pace": rows.partitions / rows.count}
 
-        The progress's state is the starting point, and then each loss with its gradient.
-        """
+        def task(epoch: int, done: int, ids: Sequence[Array]) -> Descent:
+            read = [*[None] * len(self.learner.layout.vectors), *ids]
+            lent = [slot.lent(wanted) for slot, wanted in zip(slots, read, strict=True)]
+            timing: Any = {"epoch": epoch, "start": epoch + done / rows.count, **shares}
+            key = (seed % 2**64, epoch, done)
+            return Descent(
+                call, self._gradient, optimizer, lent, batch_size, self.l2, key, **timing
+            )
+
+        while self._epochs_left(epochs):
+            epoch, done, totals = self.progress.history.epochs, 0, np.zeros(3)
+            for i in np.random.default_rng([seed % 2**64, epoch]).permutation(len(rows.rounds)):
+                found = rows.run(rows.rounds[i], functools.partial(task, epoch, done), add_all)
+                done += rows.rounds[i].rows
+                if found:
+                    totals += found[0].arrays[0]
+                    self._check_finite(totals[0], [part.arrays[1] for part in found[1::2]])
+                    for slot, *sums in zip(slots, found[1::2], found[2::2], strict=True):
+                        slot.average(*sums)
+            self._end_epoch(self._mean(Total(totals[0], totals[1], int(totals[2])), "training"))
+
+    def minimise(self, optimizer: LBFGS, epochs: int, resumable: bool) -> None:
+        """SciPy keeps its state to itself, so a resumed run feeds it the same answers again."""
         import scipy.optimize
 
         progress, done = self.progress, self.progress.history.epochs
-        answers, iteration = iter(progress.state[1:]), 0
+        if not progress.answers:
+            progress.answers.append(np.concatenate([s.weights for s in progress.slots], axis=None))
+        answers, iteration = iter(progress.answers[1:]), 0
 
-        def evaluate(weights: Array) -> tuple[float, Array]:
+        def slots_at(point: Array) -> list[Slot]:
+            ends = np.cumsum([slot.weights.size for slot in progress.slots])
+            return [
+                Slot(part.reshape(slot.weights.shape).astype(slot.weights.dtype), ids=slot.ids)
+                for slot, part in zip(progress.slots, np.split(point, ends[:-1]), strict=True)
+            ]
+
+        def evaluate(point: Array) -> tuple[float, Array]:
             answer = next(answers, None)
             if answer is None:
-                answer = np.append(*self._gradient(weights, epoch=0))
-                self._check_finite(answer[0], answer)
+                answer = self._answer(slots_at(point))
                 if resumable:
-                    progress.state.append(answer)
+                    progress.answers.append(answer)
             return answer[0], answer[1:].copy()
 
         def after_iteration(intermediate_result: Any) -> None:
             nonlocal iteration
             if (iteration := iteration + 1) > done:
-                progress.weights[...] = intermediate_result.x
+                progress.slots = slots_at(intermediate_result.x)
                 self._end_epoch(intermediate_result.fun)
-                if self._out_of_patience():
+                if not self._epochs_left(epochs):
                     raise StopIteration
 
-        if done < epochs and not self._out_of_patience():
+        if self._epochs_left(epochs):
             limits = {"maxiter": epochs, "ftol": optimizer.tolerance, "gtol": optimizer.tolerance}
             scipy.optimize.minimize(
                 evaluate,
-                progress.state[0].astype(np.float64),
+                progress.answers[0].astype(np.float64),
                 method="L-BFGS-B",
                 jac=True,
                 callback=after_iteration,
                 options={"maxcor": optimizer.memory, **limits},
             )
 
-    def statistics(self, weights: Array) -> list[Array]:
-        """What batch normalisation stores, over all training rows."""
-        function = self.model.statistics
-        if not function.results:
-            return []
-        kinds = ["sum"] * len(function.results)
-        found = self.rows.summarise(function, kinds, self.model.layout.split(weights))
-        pairs = zip(found, function.results, strict=True)
-        return [np.asarray(_mean(summary, "training"), value.dtype) for summary, value in pairs]
+    def _answer(self, slots: Sequence[Slot]) -> Array:
+        """The loss, and then the gradient of all that the slots hold, as one vector."""
+        loss, slope = self._slope(slots, epoch=0)
+        parts = []
+        for slot, sums in zip(slots, slope.gradients, strict=True):
+            whole = np.zeros(slot.weights.shape)
+            whole[slot.at(sums.ids)] = sums.arrays[0]
+            gradient, penalty = penalised(slot.weights, whole / slope.loss.weight, self.l2)
+            loss += penalty
+            parts.append(gradient)
+        self._check_finite(loss, parts)
+        return np.concatenate([[loss], *parts], axis=None)
 
-    def _gradient(self, weights: Array, epoch: int) -> tuple[float, Array]:
-        """The mean loss over all rows, and its exact gradient."""
-        layout, function = self.model.layout, self._objective
-        shared = [*layout.split(weights), np.array(epoch)]
-        losses, *sums = self.rows.summarise(function, ["sum"] * len(function.results), shared)
-        _warn_of_skipped(losses.count, self.rows, "training")
-        return _mean(losses, "training"), layout.join([s.total for s in sums]) / losses.count
+    def _snapshot(self, rows: PackedRows, slots: Sequence[Slot]) -> Snapshot:
+        return Snapshot(rows, self.learner, slots, self.accelerated)
+
+    def statistics(self, slots: Sequence[Slot]) -> list[Array]:
+        """What batch normalisation stores, over all training rows."""
+        function = self.learner.statistics
+        return self._snapshot(self.rows, slots).dataset_values(function) if function.results else []
+
+    def _slope(self, slots: Sequence[Slot], epoch: int) -> tuple[float, Slope]:
+        """The mean loss over all rows, and the sums for its exact gradient."""
+        snapshot = self._snapshot(self.rows, slots)
+        slope = snapshot.reduce(self.learner.objective, self._gradient, np.array(epoch))
+        return self._mean(slope.loss, "training"), slope
+
+    def _mean(self, total: Total, what: str) -> float:
+        if not total.rows:
+            raise BigOpsError(f"Every {what} row has a null loss: its features or label are null.")
+        if not total.weight:
+            raise BigOpsError(f"Every {what} row that has a loss has the weight 0.")
+        count = (
+            self.validation.rows if self.validation and what != "training" else self.rows
+        ).count
+        if total.rows < count and what not in self._warned:
+            self._warned.add(what)
+            warnings.warn(
+                f"fit skips {count - total.rows:,} of the {count:,} {what} rows, whose loss is "
+                "null: a feature, label or weight is null, or the row is bad. Fill or drop them.",
+                stacklevel=2,
+            )
+        return total.sum / total.weight
 
     def _end_epoch(self, loss: float) -> None:
         progress, found = self.progress, {"loss": loss}
-        if self.validation:
-            shared = [
-                *self.model.layout.split(progress.weights),
-                *self.statistics(progress.weights),
-            ]
-            sums = self.validation.summarise(self._validation, ["sum"] * len(self.measures), shared)
-            _warn_of_skipped(sums[0].count, self.validation, "validation")
-            found.update(zip(self.measures, (_mean(s, "validation") for s in sums), strict=True))
+        if held_out := self.validation:
+            snapshot = self._snapshot(held_out.rows, progress.slots)
+            statistics = self.statistics(progress.slots)
+            results = snapshot.reduce(self.learner.validation, held_out.judge, *statistics)
+            for name, result in zip(held_out.names, results, strict=True):
+                is_mean = isinstance(result, Total)
+                found[name] = self._mean(result, "validation") if is_mean else result
             if not math.isfinite(found["validation_loss"]):
                 raise BigOpsError(
-                    f"The validation loss is {found['validation_loss']}: "
-                    f"{self._cause(self.validation)}"
+                    f"The validation loss is {found['validation_loss']}: {self._cause('validation')}"
                 )
         for name, value in found.items():
             progress.history.setdefault(name, []).append(float(value))
         if not self._epochs_since_best():
-            progress.best = progress.weights.copy()
+            progress.best = [Slot(slot.weights.copy(), ids=slot.ids) for slot in progress.slots]
         self.report(progress)
 
     def _epochs_since_best(self) -> int:
         losses = self.progress.history.get("validation_loss" if self.validation else "loss") or [0]
         return len(losses) - 1 - int(np.argmin(losses))
 
-    def _out_of_patience(self) -> bool:
-        return self.patience is not None and self._epochs_since_best() >= self.patience
-
-    def _check_finite(self, loss: float, numbers: Array) -> None:
-        if not (math.isfinite(loss) and np.isfinite(numbers).all()):
+    def _check_finite(self, loss: float, arrays: Sequence[Array]) -> None:
+        if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays)):
             what = "The gradient is NaN or infinite"
             if not math.isfinite(loss):
                 what = f"The loss is {'NaN' if math.isnan(loss) else 'infinite'}"
             epoch = self.progress.history.epochs + 1
-            raise BigOpsError(f"{what} in epoch {epoch}: {self._cause(self.rows)}")
+            raise BigOpsError(f"{what} in epoch {epoch}: {self._cause('training')}")
 
-    def _cause(self, rows: PackedRows) -> str:
-        params = self.model.objective.params[-len(self.columns) :]
-        floats = {n: p for n, p in zip(self.columns, params, strict=True) if n and p.dtype in FLOAT}
-        broken = Function(params, tuple(F.any(~F.isfinite(p)) for p in floats.values()))
-        found = rows.summarise(broken, ["any"] * len(floats)) if floats else []
-        if names := [name for name, summary in zip(floats, found, strict=True) if summary.total]:
-            return f"the column {names[0]!r} holds NaN or infinity. Drop or fill those rows."
+    def _cause(self, what: str) -> str:
+        if name := self.not_finite(what):
+            return f"the column {name!r} holds NaN or infinity. Drop or fill those rows."
         return (
             "the data is finite, so the steps diverged or the graph computes something like "
             "log(0). Lower the learning rate, scale the features, or guard that value with bo.cond."

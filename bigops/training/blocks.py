@@ -1,0 +1,79 @@
+"""Rows as the interpreter's columns, and the ways to cut, join and shuffle them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigops.core.columns import Column, Pieces, expand, merge, pieces, placed
+from bigops.core.types import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    size: int
+    columns: Sequence[Column]
+
+    @staticmethod
+    def joined(blocks: Sequence[Block]) -> Block:
+        ends = np.cumsum([block.size for block in blocks]).tolist()
+        rows = [np.arange(end - block.size, end) for block, end in zip(blocks, ends, strict=True)]
+
+        def join(parts: Sequence[Column]) -> Column:
+            found = (piece for p, at in zip(parts, rows, strict=True) for piece in placed(p, at))
+            return merge(found, ends[-1])
+
+        return Block(ends[-1], list(map(join, zip(*(b.columns for b in blocks), strict=True))))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(data.nbytes for c in self.columns for _, data in pieces(c, self.size))
+
+    def cut(self, most: int) -> Iterator[Block]:
+        """Parts of about equal size: a last minibatch of a few rows would be the noisiest step."""
+        size = -(-self.size // -(-self.size // most))
+        for start in range(0, self.size, size):
+            stop = min(start + size, self.size)
+            yield Block(stop - start, [_sliced(column, start, stop) for column in self.columns])
+
+    def reordered(self, order: Array) -> Block:
+        """The block whose row i is row ``order[i]`` of this one."""
+        new_place = np.empty_like(order)
+        new_place[order] = np.arange(self.size)
+
+        def moved(column: Column) -> Column:
+            if not isinstance(column, Pieces):
+                return column if len(column) == 1 else column.take(order, axis=0)
+            parts = []
+            for rows, data in placed(column, new_place):
+                ascending = np.argsort(rows)
+                parts.append((rows[ascending], expand(data, len(rows))[ascending]))
+            return Pieces(tuple(parts))
+
+        return Block(self.size, list(map(moved, self.columns)))
+
+
+def _sliced(column: Column, start: int, stop: int) -> Column:
+    if not isinstance(column, Pieces):
+        return column if len(column) == 1 else column[start:stop]
+    parts = []
+    for rows, data in column.parts:
+        low, high = rows.searchsorted((start, stop))
+        parts.append((rows[low:high] - start, expand(data, len(rows))[low:high]))
+    return merge(parts, stop - start)
+
+
+def gathered(blocks: Iterable[Block], nbytes: int, rows: float = np.inf) -> Iterator[Block]:
+    """The blocks joined, until they have that many bytes or rows."""
+    held: list[Block] = []
+    weight = size = 0
+    for block in blocks:
+        held.append(block)
+        weight, size = weight + block.nbytes, size + block.size
+        if weight >= nbytes or size >= rows:
+            whole, held, weight, size = Block.joined(held), [], 0, 0
+            yield whole
+    if held:
+        yield Block.joined(held)

@@ -1,0 +1,132 @@
+"""What a run has reached, and the file that it resumes from."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+import numpy as np
+
+from bigops import storage
+from bigops.core.errors import ModelError
+from bigops.core.types import Array
+from bigops.training.history import History
+from bigops.training.slots import Layout, Slot
+
+VERSION: Final = 2
+
+
+@dataclass
+class Progress:
+    """All that the remaining epochs depend on.
+
+    best: the weights of the epoch with the lowest monitored loss.
+    answers: for LBFGS, the starting point and then each loss with its gradient.
+    """
+
+    slots: list[Slot]
+    best: list[Slot]
+    history: History = field(default_factory=History)
+    answers: list[Array] = field(default_factory=list)
+
+
+class Checkpoint:
+    """One ``.npz`` file, replaced whole. `settings` are what a run must share to resume from it."""
+
+    def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
+        self.path = storage.joined(path, "checkpoint.npz") if storage.is_folder(path) else path
+        self.settings = json.loads(json.dumps(settings))
+
+    def save(self, progress: Progress) -> None:
+        header = {"version": VERSION, "settings": self.settings, "history": progress.history}
+        arrays: dict[str, Any] = {f"answer_{i}": a for i, a in enumerate(progress.answers)}
+        for i, (slot, best) in enumerate(zip(progress.slots, progress.best, strict=True)):
+            parts = {"weights": slot.weights, "best": best.weights, "ids": slot.ids}
+            parts |= {"lead": slot.lead, **{f"state_{k}": a for k, a in enumerate(slot.state)}}
+            arrays |= {f"{i}_{name}": array for name, array in parts.items() if array is not None}
+        with storage.replacing(self.path) as scratch, scratch.open("wb") as file:
+            np.savez(file, header=json.dumps(header), **arrays)
+
+    def load(self, layout: Layout, start: Progress) -> Progress:
+        """What the file holds, or `start` if there is no file yet."""
+        if not storage.exists(self.path):
+            return start
+        try:
+            return _checked(self._read(layout), start)
+        except ModelError as error:
+            problem = str(error)
+        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            problem = f"it is damaged, or not a bigops checkpoint ({type(error).__name__})."
+        raise ModelError(
+            f"Cannot resume from {self.path}: {problem} Delete it to start again, or choose "
+            "another path."
+        )
+
+    def _read(self, layout: Layout) -> Progress:
+        with (
+            storage.fetched(self.path) as local,
+            local.open("rb") as file,
+            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
+        ):
+            if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.zip.infolist()):
+                raise ModelError("it is compressed, which a checkpoint never is.")
+            header = json.loads(str(archive["header"]))
+            if header["version"] > VERSION:
+                raise ModelError(f"a newer bigops wrote it, in format {header['version']}.")
+            settings = dict(header["settings"])
+            for name, value in self.settings.items():
+                if (saved := settings.get(name)) != value:
+                    raise ModelError(f"it was made with {name} {saved}, and this run has {value}.")
+            history = History(header["history"])
+            if header["version"] == 1:
+                replays = settings["the optimizer"].startswith("LBFGS")
+                return _of_version_1(_numbered(archive, "arr_"), layout, history, replays)
+            slots, best = [], []
+            for i in range(len(layout.dtypes)):
+                ids, state = archive.get(f"{i}_ids"), _numbered(archive, f"{i}_state_")
+                slots.append(Slot(archive[f"{i}_weights"], state, ids, archive.get(f"{i}_lead")))
+                best.append(Slot(archive[f"{i}_best"], ids=ids))
+            return Progress(slots, best, history, _numbered(archive, "answer_"))
+
+
+def _numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
+    return [archive[f"{prefix}{i}"] for i in range(sum(n.startswith(prefix) for n in archive))]
+
+
+def _of_version_1(
+    arrays: Sequence[Array], layout: Layout, history: History, replays: bool
+) -> Progress:
+    """There, all parameters lie in one vector, as does each array of state but Adam's count."""
+    weights, best, *state = arrays
+    shapes = [shape for shape, _ in layout.types]
+    spans = np.split(np.arange(len(weights)), np.cumsum([math.prod(s) for s in shapes])[:-1])
+    every = [np.arange(shapes[i][0]) for i in layout.tables]
+
+    def slots_of(vector: Array) -> list[Slot]:
+        parts = [vector[span].reshape(shape) for span, shape in zip(spans, shapes, strict=True)]
+        return layout.slots(parts, every)
+
+    slots = slots_of(weights)
+    if replays:
+        order = np.concatenate([spans[i] for i in (*layout.dense, *layout.tables)])
+        answers = [np.append(answer[0], answer[1:][order]) for answer in state[1:]]
+        return Progress(slots, slots_of(best), history, [state[0][order], *answers])
+    for array in state:
+        parts = slots_of(array) if array.shape == weights.shape else [Slot(array)] * len(slots)
+        for slot, part in zip(slots, parts, strict=True):
+            slot.state.append(part.weights.copy())
+    return Progress(slots, slots_of(best), history)
+
+
+def _checked(saved: Progress, start: Progress) -> Progress:
+    for old, new in zip(saved.slots, start.slots, strict=True):
+        if len(old.state) != len(new.state) or (old.ids is None) != (new.ids is None):
+            raise ModelError("it was made with another graph.")
+        if old.ids is not None and new.ids is not None and not np.isin(new.ids, old.ids).all():
+            raise ModelError("it was made on rows that read other rows of an embedding.")
+    return saved

@@ -1,0 +1,98 @@
+"""Passes over the cached rows at fixed weights."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Final
+
+from bigops.core.aggregator import Aggregator, Rows
+from bigops.core.errors import BigOpsError
+from bigops.core.function import Function, inline
+from bigops.core.leaves import constant, constant_value
+from bigops.core.types import Array
+from bigops.driver.passes import Driver
+from bigops.primitives.dataset import reduces_rows
+from bigops.spark.worker import job_for, widest_row
+from bigops.training.model import Learner
+from bigops.training.rows import PackedRows
+from bigops.training.slots import Slot
+from bigops.training.sums import places
+from bigops.training.tasks import LiveCall, Sweep
+
+_TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at a time.
+
+
+def live_call(rows: PackedRows, function: Function, accelerated: bool) -> LiveCall:
+    """A function that is not `accelerated` travels with each task, and is not kept there."""
+    settings = rows.settings
+    code = job_for(rows.spark, function, (), settings) if accelerated else function
+    return LiveCall(code, rows.lookups, settings.on_error, settings.threads)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The rows as the weights in `slots` see them. It is a dataset for the driver."""
+
+    rows: PackedRows
+    learner: Learner
+    slots: Sequence[Slot]
+    accelerated: bool
+
+    def reduce(
+        self, function: Function, aggregator: Aggregator[Rows, Any, Any], *further: Array
+    ) -> Any:
+        """Reduce a live function's results, after the passes that its ``bo.rows`` values need."""
+        shared = [*self.learner.layout.split(self.slots), *further]
+        if not any(map(reduces_rows, function.nodes)):
+            return self._swept(function, aggregator, shared, self.accelerated)
+        return self.aggregate(self._resolved(function, shared), aggregator)
+
+    def dataset_values(self, function: Function) -> list[Array]:
+        """The results of a live function that all rows share."""
+        results = self._resolved(function, self.learner.layout.split(self.slots)).results
+        arrays = [array for array in map(constant_value, results) if array is not None]
+        if len(arrays) < len(results):
+            raise BigOpsError("Batch normalisation has no statistics: its input is always null.")
+        return arrays
+
+    def _resolved(self, function: Function, shared: Sequence[Array]) -> Function:
+        columns = function.params[len(shared) :]
+        results = inline(function, [*map(constant, shared), *columns])
+        return Driver(self).resolve(Function(columns, tuple(results)))
+
+    def aggregate(self, function: Function, aggregator: Aggregator[Rows, Any, Any]) -> Any:
+        return self._swept(function, aggregator, (), accelerated=False)
+
+    def cached(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def _swept(
+        self,
+        function: Function,
+        aggregator: Aggregator[Rows, Any, Any],
+        shared: Sequence[Array],
+        accelerated: bool,
+    ) -> Any:
+        call = live_call(self.rows, function, accelerated)
+        # Judged by the first result, since a pooled gradient takes its size once for all rows.
+        most = max(1, _TILE_BYTES // widest_row(function.returning(function.results[:1])))
+
+        def task(ids: Sequence[Array]) -> Sweep:
+            tables = [self._table(number, rows) for number, rows in enumerate(ids)]
+            return Sweep(call, aggregator, most, shared, tables)
+
+        states = (self.rows.run(part, task, aggregator.merge) for part in self.rows.rounds)
+        return aggregator.finish(functools.reduce(aggregator.merge, states))
+
+    def _table(self, number: int, ids: Array) -> Slot:
+        """These rows of a table. Validation may read some that training never does."""
+        layout = self.learner.layout
+        table = layout.table(number, self.learner.initial, ids)
+        held = self.slots[len(layout.vectors) + number]
+        assert held.ids is not None
+        at, trained = places(held.ids, ids)
+        table.weights[trained] = held.weights[at[trained]]
+        return table
