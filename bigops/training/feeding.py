@@ -12,7 +12,6 @@ from pyspark.sql import functions as F
 
 from bigops import functional as fn
 from bigops.core.aggregator import Aggregator, Rows, Together
-from bigops.core.errors import GraphError
 from bigops.core.function import Function, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
@@ -71,7 +70,7 @@ class Feed:
         positions = []
         for metric in () if metrics is None else (loss, *metrics):
             if metric == "log_loss":
-                metric = "binary_cross_entropy" if binary else "cross_entropy"  # noqa: PLW2901
+                metric = "binary_cross_entropy" if binary else "cross_entropy"
             if metric == "auc":
                 parts.append(AreaUnderCurve())
                 read = [*ranked(prediction, target, binary), weight]

@@ -77,7 +77,7 @@ class Parted:
 def parted(function: Function, inputs: Sequence[Value], extra: Sequence[Value]) -> Parted:
     """In `live`, the columns take the place of `inputs`. The first columns are those of `extra`."""
     changing = set(function.params) - set(inputs)
-    stored = _worth_storing(function, _frontier(function, changing))
+    stored = _worth_storing(function, _frontier(function, changing), dependents(function, inputs))
     frozen = simplify(Function(tuple(inputs), (*extra, *stored)))
     # Equal values have become one, and are stored once.
     results = (*frozen.results[: len(extra)], *dict.fromkeys(frozen.results[len(extra) :]))
@@ -97,7 +97,9 @@ def parted(function: Function, inputs: Sequence[Value], extra: Sequence[Value]) 
     return Parted(frozen.returning(results), live)
 
 
-def _worth_storing(function: Function, frontier: Sequence[Value]) -> list[Value]:
+def _worth_storing(function: Function, frontier: Sequence[Value], own: set[Value]) -> list[Value]:
+    """`own` are the values that come from a row. Constants stay where they are."""
+
     def nbytes(value: Value) -> int:
         return 0 if value.type.shared else elements(value) * numpy_dtype(value.dtype).itemsize
 
@@ -112,7 +114,7 @@ def _worth_storing(function: Function, frontier: Sequence[Value]) -> list[Value]
                 remade.add(value)
     found, waiting = dict[Value, None](), list(frontier)
     for value in waiting:
-        if value not in found and not value.type.shared:
+        if value not in found and value in own:
             found[value] = None
             waiting += value.node.inputs if value in remade else ()
     return [value for value in found if value not in remade]

@@ -1,4 +1,4 @@
-"""Classes, and the weights of rows and classes. What they need of the data takes one Spark query."""
+"""Classes, and the weights of rows and classes. One Spark query finds what they need."""
 
 from __future__ import annotations
 

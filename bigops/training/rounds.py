@@ -65,7 +65,7 @@ def stride(count: int) -> int:
 
 @dataclass
 class Round:
-    """The blocks from the position `start` up to `stop`, and the ids that they read of each table."""
+    """The blocks from the position `start` up to `stop`, and the ids they read of each table."""
 
     start: int
     stop: int

@@ -197,10 +197,8 @@ class Trainer:
             for name, result in zip(held_out.names, results, strict=True):
                 is_mean = isinstance(result, Total)
                 found[name] = self._mean(result, "validation") if is_mean else result
-            if not math.isfinite(found["validation_loss"]):
-                raise BigOpsError(
-                    f"The validation loss is {found['validation_loss']}: {self._cause('validation')}"
-                )
+            if not math.isfinite(judged := found["validation_loss"]):
+                raise BigOpsError(f"The validation loss is {judged}: {self._cause('validation')}")
         for name, value in found.items():
             progress.history.setdefault(name, []).append(float(value))
         if not self._epochs_since_best():

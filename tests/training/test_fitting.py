@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from pyspark.sql import functions as F
-from sklearn.datasets import load_digits
 
 import bigops as bo
 from bigops import nn
@@ -52,15 +51,30 @@ def test_a_step_is_exact_over_uneven_partitions(spark, sizes):
     assert slope(graph) == 0
 
 
-@pytest.mark.parametrize(("batch_size", "expected"), [(1000, 28 / 15), (1, (2 * 1.68 + 3.6) / 3)])
-def test_minibatch_results_are_averaged_by_row_count(spark, batch_size, expected):
-    # One row at a time, the first partition gets to 1.68 in either order, and the last to 3.6.
-    trained = bo.fit(line(), points(spark), optimizer=SGD(0.1), epochs=1, batch_size=batch_size)
-    assert slope(trained) == pytest.approx(expected)
+def test_a_minibatch_of_all_rows_is_the_exact_step_over_uneven_partitions(spark):
+    trained = bo.fit(line(), points(spark), optimizer=SGD(0.1), epochs=1, batch_size=1000)
+    assert slope(trained) == pytest.approx(28 / 15)
+
+
+def test_one_replica_gives_the_same_bits_on_any_partitioning_and_order(spark):
+    options = {"optimizer": Adam(0.1), "epochs": 1, "batch_size": 4}
+    whole = bo.fit(line(), points(spark, [40]), **options)
+    shuffled = bo.fit(line(), points(spark, [40]).repartition(5), **options)
+    assert (slope(shuffled), shuffled.history) == (slope(whole), whole.history)
+
+
+def test_replicas_run_side_by_side_and_come_as_far_as_one(spark):
+    def far(**options):
+        df = spark.range(0, 2048, 1, 2).selectExpr("1D x", "10D label")
+        return slope(bo.fit(line(), df, optimizer=SGD(1e-3), epochs=1, batch_size=8, **options))
+
+    alone = 10 * (1 - 0.998**256)
+    assert far() == pytest.approx(alone)
+    assert 1.01 * alone < far(replicas=2) < 1.25 * alone  # Their plain mean has 0.56 times that.
 
 
 def test_one_hidden_layer_reaches_96_percent_on_held_out_digits(spark):
-    digits = load_digits()
+    digits = pytest.importorskip("sklearn.datasets").load_digits()
     order = np.random.default_rng(0).permutation(len(digits.data))
     train, test = order[:1400], order[1400:]
     x = bo.Input("pixels", "float32", 64)
@@ -172,12 +186,93 @@ def test_training_stops_with_the_cause_and_leaves_nothing_cached(spark, change, 
         ({"optimizer": Adam}, "is not one"),
         ({"optimizer": LBFGS(), "batch_size": 8}, "exact gradient"),
         ({"train_constants": ["head"]}, "train_constants is True or False"),
+        ({"trainable": True}, "trainable is a list of names"),
+        ({"trainable": ["head.*"]}, r"no weight matches 'head.*'.*\['parameter'\]"),
+        ({"replicas": 2}, "Pass batch_size"),
+        ({"epochs": True}, "positive integer"),
+        ({"seed": "1"}, "seed is an integer"),
+        ({"l2": "0.1"}, "l2 is a number"),
+        ({"missing": "zero"}, "Use one of: null, nan"),
+        ({"loss": "auc"}, "is a metric"),
+        ({"class_weight": [1, 2]}, "dictionary by label"),
+        ({"class_weight": {2: 1.0}}, r"the classes are \[0, 1\]"),
+        ({"classes": ["a", "b", "c"]}, "tells 2 classes apart"),
         ({"metrics": ["mae"]}, "Pass validation"),
     ],
 )
 def test_bad_options_are_refused(spark, options, message):
     with pytest.raises(bo.GraphError, match=message):
         bo.fit(**{"graph": line(), "df": points(spark), **options})
+
+
+def test_weights_count_like_repeated_rows_and_auc_matches_counting_pairs(spark):
+    rng = np.random.default_rng(0)
+    x, weight = rng.normal(size=60).round(1), rng.integers(0, 4, 60)
+    yes = rng.random(60) < 1 / (1 + np.exp(-x))
+    df = table(spark, x=x, weight=weight, label=np.where(yes, "yes", "no"))
+    options = {"optimizer": SGD(1.0), "epochs": 1, "metrics": ["auc", "log_loss"], "validation": df}
+    given = {"weight": "weight", "class_weight": "balanced"}
+    trained = bo.fit(line(), df, "binary_cross_entropy", **options, **given)
+    counted = weight / np.where(yes, yes.mean(), 1 - yes.mean())
+    assert slope(trained) == pytest.approx(np.average((yes - 0.5) * x, weights=counted))
+    assert trained.classes == ["no", "yes"]
+    z, positive = np.repeat(slope(trained) * x, weight), np.repeat(yes, weight)
+    wins = (np.sign(z[positive, None] - z[~positive]) + 1) / 2
+    assert trained.history["validation_auc"] == [pytest.approx(wins.mean())]
+    log_loss = np.mean(np.logaddexp(0, z) - z * positive)
+    assert trained.history["validation_log_loss"] == [pytest.approx(log_loss)]
+
+
+def test_string_labels_are_numbered_and_saved_with_the_graph(spark, tmp_path):
+    graph = bo.Graph([X], {"logits": bo.Parameter(np.zeros(3)) * X})
+    df = spark.sql("VALUES (1D, 'owl'), (1D, 'cat'), (1D, 'owl'), (1D, 'dog') AS t(x, label)")
+    trained = bo.fit(graph, df, "cross_entropy", optimizer=SGD(12.0), epochs=1)
+    np.testing.assert_allclose(trained.parameters["parameter"], [-1, -1, 2])
+    trained.save(tmp_path / "model")
+    again = bo.load(tmp_path / "model")
+    assert again.metadata["logits"] == {"labels": ["cat", "dog", "owl"]}
+    with pytest.raises(bo.BadRowError, match=r"not one of \['cat', 'dog', 'owl'\]"):
+        bo.fit(again, df.withColumn("label", F.lit("elk")), "cross_entropy")
+    with pytest.raises(bo.GraphError, match=r"3 classes apart, but the label column has 2"):
+        bo.fit(graph, df.where("label < 'o'"), "cross_entropy")
+
+
+def test_only_the_head_of_an_imported_model_is_tuned_and_the_rest_runs_once(spark, tmp_path):
+    from onnx import helper, numpy_helper
+
+    weights = {"body.weight": np.float32([[2, 0]]), "head.weight": np.float32([[0], [0]])}
+    nodes = [("MatMul", ["x", "body.weight"], ["h"]), ("MatMul", ["h", "head.weight"], ["y"])]
+    x, y = ([helper.make_tensor_value_info(name, 1, ["n", 1])] for name in "xy")
+    stored = [numpy_helper.from_array(array, name) for name, array in weights.items()]
+    model = helper.make_graph([helper.make_node(*node) for node in nodes], "model", x, y, stored)
+    imported = bo.import_onnx(helper.make_model(model, opset_imports=[helper.make_opsetid("", 17)]))
+
+    def counted(rows):
+        with open(tmp_path / "rows", "ab") as file:
+            file.write(bytes(len(rows)))
+        return rows
+
+    seen = bo.cast(bo.numpy_function(counted, "float64")(X), "float32")
+    graph = bo.Graph([X], {"y": imported(seen[None])})
+    trained = bo.fit(graph, points(spark, [1]), optimizer=SGD(1 / 16), epochs=2, trainable="head")
+    found = {name: array.tolist() for name, array in trained.parameters.items()}
+    assert found == {"body.weight": [[2, 0]], "head.weight": [[0.75], [0]]}
+    assert (tmp_path / "rows").stat().st_size == 1
+
+
+def test_validation_rows_get_the_dataset_values_of_the_training_rows(spark):
+    graph = bo.Graph([X], {"y": bo.Parameter(1.0) * (X - bo.rows.mean(X))})
+    held_out = spark.sql("SELECT 12D x, 10D label")
+    trained = bo.fit(graph, points(spark, [3]), optimizer=SGD(0), epochs=1, validation=held_out)
+    assert trained.history["validation_loss"] == [0]
+
+
+def test_missing_features_may_be_nan_while_a_null_label_is_skipped(spark):
+    graph = bo.Graph([X], {"y": bo.Parameter(0.0) * bo.where(bo.isnan(X), 1, X)})
+    df = spark.sql("VALUES (NULL, 4D), (1D, NULL) AS t(x, label)")
+    with pytest.warns(UserWarning, match="skips 1 of the 2"):
+        trained = bo.fit(graph, df, optimizer=SGD(0.5), epochs=1, missing="nan")
+    assert trained.transform(df).first().y == 4
 
 
 def test_lbfgs_resumes_to_the_same_result(spark, tmp_path):
@@ -220,7 +315,8 @@ noisy_fit(spark, kill_worker_once, checkpoint=folder)
 
 
 def noisy_fit(spark, on_worker=np.asarray, **options):
-    x = bo.numpy_function(on_worker, "float64")(X)[None] / 40
+    moving = bo.stop_gradient(X + 0 * bo.Parameter(0.0))  # A frozen value is computed only once.
+    x = bo.numpy_function(on_worker, "float64")(moving)[None] / 40
     layers = nn.Linear(1, 8, seed=0), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1, seed=1)
     graph = bo.Graph([X], {"y": nn.Sequential(*layers)(x)})
     df = points(spark, (25, 15))
@@ -256,7 +352,7 @@ def test_an_epochs_results_are_no_larger_than_the_weights_and_their_state(spark)
     settings = spark.sparkContext._jsc.sc().conf()
     settings.set("spark.driver.maxResultSize", "3500k")
     try:
-        trained = bo.fit(graph, df, label="x", epochs=1, batch_size=5)
+        trained = bo.fit(graph, df, label="x", epochs=1, batch_size=5, replicas=4)
     finally:
         settings.remove("spark.driver.maxResultSize")
     assert trained.history.epochs == 1

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 from scipy import special
-from sklearn import metrics
 
 import bigops as bo
 from bigops.training.losses import measured
+
+metrics = pytest.importorskip("sklearn.metrics")
 
 SCORES, TARGETS = np.random.default_rng(0).normal(size=(2, 20, 3)) * 2
 CLASSES, FLAGS = TARGETS.argmax(1), (TARGETS[:, 0] > 0).astype(float)
