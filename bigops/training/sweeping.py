@@ -26,10 +26,9 @@ _TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at
 
 
 def live_call(rows: PackedRows, function: Function, accelerated: bool) -> LiveCall:
-    """A function that is not `accelerated` travels with each task, and is not kept there."""
-    settings = rows.settings
-    code = job_for(rows.spark, function, (), settings) if accelerated else function
-    return LiveCall(code, rows.lookups, settings.on_error, settings.threads)
+    """For a function that runs in each epoch, and so is sent to the executors once."""
+    job = job_for(rows.spark, function, (), rows.settings)
+    return LiveCall(job, rows.lookups, job.on_error, job.threads, accelerated)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,8 @@ class Snapshot:
         """Reduce a live function's results, after the passes that its ``bo.rows`` values need."""
         shared = [*self.learner.layout.split(self.slots), *further]
         if not any(map(reduces_rows, function.nodes)):
-            return self._swept(function, aggregator, shared, self.accelerated)
+            call = live_call(self.rows, function, self.accelerated)
+            return self._swept(function, call, aggregator, shared)
         return self.aggregate(self._resolved(function, shared), aggregator)
 
     def dataset_values(self, function: Function) -> list[Array]:
@@ -64,7 +64,9 @@ class Snapshot:
         return Driver(self).resolve(Function(columns, tuple(results)))
 
     def aggregate(self, function: Function, aggregator: Aggregator[Rows, Any, Any]) -> Any:
-        return self._swept(function, aggregator, (), accelerated=False)
+        settings = self.rows.settings
+        call = LiveCall(function, self.rows.lookups, settings.on_error, settings.threads)
+        return self._swept(function, call, aggregator, ())
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()
@@ -72,11 +74,10 @@ class Snapshot:
     def _swept(
         self,
         function: Function,
+        call: LiveCall,
         aggregator: Aggregator[Rows, Any, Any],
         shared: Sequence[Array],
-        accelerated: bool,
     ) -> Any:
-        call = live_call(self.rows, function, accelerated)
         # Judged by the first result, since a pooled gradient takes its size once for all rows.
         most = max(1, _TILE_BYTES // widest_row(function.returning(function.results[:1])))
 

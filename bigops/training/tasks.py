@@ -74,17 +74,26 @@ def on_blocks(
 
 @dataclass(frozen=True)
 class LiveCall:
-    """How to run a live function on a block. As a Job, it runs on the back ends of scoring."""
+    """How to run a live function on a block.
+
+    code: a Job stays on the executors, while a Function travels with each task.
+    accelerated: whether a Job runs on the back ends of scoring, or on the interpreter alone.
+    """
 
     code: Job | Function
     lookups: Sequence[Lookup]
     on_error: str = "raise"
     threads: int | None = None
+    accelerated: bool = False
 
     def opened(self) -> Callable[[Sequence[Array], Sequence[Slot], Block], list[Column]]:
         """A function of the shared arguments, the tables and a block."""
         task_options(threads=self.threads)
-        function = self.code if isinstance(self.code, Function) else self.code.program().function
+        if isinstance(self.code, Function):
+            function = self.code
+        else:
+            job = self.code
+            function = job.program().function if self.accelerated else job.shipment.open()
 
         def call(shared: Sequence[Array], tables: Sequence[Slot], block: Block) -> list[Column]:
             rows = [_looked_up(k, tables[k.number], block.columns[k.column]) for k in self.lookups]

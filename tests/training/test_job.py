@@ -35,5 +35,5 @@ def test_the_recommender_job_goes_from_raw_columns_to_a_file_that_bigops_run_sco
     assert result.output == "epoch 1: held-out AUC 1.0000\n"
     (tmp_path / "new.csv").write_text("user,item,price\nu6,4,1\nu6,3,1\nnobody,99,1\n")
     CliRunner().invoke(main, ["run", model, str(tmp_path / "new.csv"), scores])
-    found = {row.item: row.score for row in spark.read.parquet(scores).collect()}
+    found = {int(row.item): row.score for row in spark.read.parquet(scores).collect()}
     assert found[4] > 0.9 > found[99] > 0.1 > found[3]
