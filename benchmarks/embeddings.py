@@ -1,6 +1,6 @@
 """Training models with embeddings, on Spark's default 1 GB driver.
 
-clicks: time to equal held-out AUC for a wide-and-deep model, against PyTorch under TorchDistributor.
+clicks: time to equal held-out AUC for a wide-and-deep model, beside PyTorch on TorchDistributor.
 tables: an epoch's time with a table of 200,000 rows and with one of 2,000,000, on the same ids.
 partitions: the validation loss after four epochs, on one partition and on sixteen.
 

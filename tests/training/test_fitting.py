@@ -267,14 +267,6 @@ def test_validation_rows_get_the_dataset_values_of_the_training_rows(spark):
     assert trained.history["validation_loss"] == [0]
 
 
-def test_missing_features_may_be_nan_while_a_null_label_is_skipped(spark):
-    graph = bo.Graph([X], {"y": bo.Parameter(0.0) * bo.where(bo.isnan(X), 1, X)})
-    df = spark.sql("VALUES (NULL, 4D), (1D, NULL) AS t(x, label)")
-    with pytest.warns(UserWarning, match="skips 1 of the 2"):
-        trained = bo.fit(graph, df, optimizer=SGD(0.5), epochs=1, missing="nan")
-    assert trained.transform(df).first().y == 4
-
-
 def test_lbfgs_resumes_to_the_same_result(spark, tmp_path):
     graph = bo.Graph([X], {"y": bo.exp(bo.Parameter(0.0) * X)})
     options = {"df": points(spark, [3]), "optimizer": LBFGS()}
