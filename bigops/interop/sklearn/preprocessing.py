@@ -18,7 +18,7 @@ from bigops.interop.classical.encoders import interpolated
 from bigops.interop.classical.linear import linear, monomials, squared_distances
 from bigops.interop.classical.terms import normalised
 from bigops.interop.sklearn.columns import Columns, as_frame
-from bigops.interop.sklearn.frames import Frame, dense, joined, named
+from bigops.interop.sklearn.frames import Frame, dense, named
 
 NORMS: Final = {"l1": 1, "l2": 2, "max": math.inf}
 _TAIL: Final = 1e-7  # Of QuantileTransformer's normal distribution, which is cut off there.
@@ -169,35 +169,7 @@ def _function(step: Any, frame: Frame) -> Frame:
     return as_frame(step.func(Columns(frame), **(step.kw_args or {})))
 
 
-def _indicate(step: Any, frame: Frame) -> Frame:
-    sought, flags = step.missing_values, []
-    for i in step.features_.tolist():
-        feature, kind = frame.features[i], frame.dtypes[i]
-        if isinstance(sought, str):
-            flag = fn.fill_null(ft.text(feature) == sought, False)
-        elif ft.is_text(feature) or (kind is not None and kind.kind == "O"):
-            flag = fn.is_null(ft.text(feature))
-        else:
-            x = ft.number(feature, frame.precision())
-            flag = fn.isnan(x) if ft.is_missing(sought) else x == float(sought)
-        flags.append(ft.Computed(flag))
-    return Frame.of(flags, bool)
-
-
-def _impute(step: Any, frame: Frame) -> Frame:
-    fills, dtype = step.statistics_.tolist(), frame.precision(np.zeros(0, step._fit_dtype))
-    keep = getattr(step, "keep_empty_features", False)
-    kept = [i for i, fill in enumerate(fills) if keep or not ft.is_missing(fill)]
-    columns = frame.take(kept).features
-    filled = ft.imputed(columns, dtype, [fills[i] for i in kept], step.missing_values)
-    result = Frame.of(filled, object if step._fit_dtype.kind == "O" else dtype, frame.sparse)
-    if not step.add_indicator:
-        return result
-    kinds = [np.dtype(object if isinstance(fill, str) else dtype) for fill in fills]
-    return joined([result, _indicate(step.indicator_, replace(frame, dtypes=kinds))], frame.sparse)
-
-
-SELECTORS: Final = (
+_SELECTORS: Final = (
     "VarianceThreshold SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe "
     "GenericUnivariateSelect SelectFromModel SequentialFeatureSelector RFE RFECV"
 )
@@ -212,9 +184,7 @@ RULES: Final[dict[str, Callable[[Any, Frame], Frame]]] = {
     "QuantileTransformer": _quantiles,
     "PolynomialFeatures": _polynomial,
     "FunctionTransformer": _function,
-    "SimpleImputer": _impute,
-    "MissingIndicator": _indicate,
-    **named(SELECTORS, _select),
+    **named(_SELECTORS, _select),
     **named("PCA IncrementalPCA TruncatedSVD GaussianRandomProjection", _project),
     **named("KMeans MiniBatchKMeans", _distances),
 }

@@ -17,7 +17,15 @@ from bigops.interop.classical.features import each
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.importers import comes_from
 from bigops.interop.problems import FAILED, Problems
-from bigops.interop.sklearn import categories, models, preprocessing, text, trees, wrappers
+from bigops.interop.sklearn import (
+    categories,
+    imputers,
+    models,
+    preprocessing,
+    text,
+    trees,
+    wrappers,
+)
 from bigops.interop.sklearn.columns import Columns, as_frame
 from bigops.interop.sklearn.frames import Frame
 
@@ -27,6 +35,7 @@ _METHODS: Final = {"transform", "predict", "predict_proba", "decision_function"}
 _TRANSFORMERS: Final[dict[str, Callable[..., Frame]]] = {
     **preprocessing.RULES,
     **categories.RULES,
+    **imputers.RULES,
     **text.RULES,
 }
 _PREDICTORS: Final[dict[str, Callable[..., Answers]]] = {**models.RULES, **trees.RULES}

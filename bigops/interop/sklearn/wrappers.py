@@ -19,6 +19,7 @@ from bigops.interop.classical.answers import (
     as_labels,
     best,
     classify,
+    decide,
     shares,
     two_classes,
 )
@@ -26,6 +27,7 @@ from bigops.interop.classical.encoders import interpolated
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn.columns import Columns, as_frame
 from bigops.interop.sklearn.frames import Frame, joined, named
+from bigops.interop.sklearn.imputers import iterative
 from bigops.interop.sklearn.preprocessing import in_place
 
 if TYPE_CHECKING:
@@ -221,6 +223,20 @@ def _each(reader: StepReader, step: Any, frame: Any) -> list[Any]:
     return [reader.predict("estimator", one, frame) for one in _fitted(step, "estimators_")]
 
 
+def _adaptive(reader: StepReader, step: Any, frame: Any) -> Any:
+    if getattr(step, "algorithm", None) == "SAMME.R":
+        raise ModelError("algorithm='SAMME.R' is not supported, only 'SAMME'")
+    if _failed(found := _each(reader, step, frame)):
+        return FAILED
+    labels, weights = as_labels(step.classes_), step.estimator_weights_[: len(found)]
+    others = len(labels) - 1
+    ballots = [fn.where(answers.prediction == labels, 1.0, -1 / others) for answers in found]
+    score = _mean(ballots, weights)
+    if others == 1:
+        return decide(labels, score[1] - score[0], fn.softmax(score))
+    return decide(labels, score, fn.softmax(score / others))
+
+
 def _one_against_the_rest(reader: StepReader, step: Any, frame: Any) -> Any:
     if _failed(found := _each(reader, step, frame)):
         return FAILED
@@ -266,6 +282,7 @@ TRANSFORMERS: Final[dict[str, Callable[..., Any]]] = {
     "Pipeline": lambda reader, step, frame: _through(reader, step.steps, frame),
     "ColumnTransformer": _by_column,
     "FeatureUnion": _union,
+    "IterativeImputer": iterative,
     "FrozenEstimator": _inner("estimator", predicts=False),
     **named(_SEARCHES, _inner("best_estimator_", predicts=False)),
 }
@@ -279,6 +296,7 @@ PREDICTORS: Final[dict[str, Callable[..., Any]]] = {
     **named("StackingClassifier StackingRegressor", _stack),
     **named("BaggingClassifier BaggingRegressor", _bagged),
     **named("FixedThresholdClassifier TunedThresholdClassifierCV", _thresholded),
+    "AdaBoostClassifier": _adaptive,
     "CalibratedClassifierCV": _calibrate,
     "OneVsRestClassifier": _one_against_the_rest,
     "MultiOutputRegressor": _several_targets,

@@ -8,10 +8,11 @@ import onnxruntime
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import KernelPCA
 from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier, VotingClassifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest
-from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
@@ -125,7 +126,7 @@ def test_a_model_without_names_takes_a_vector_or_is_given_names():
 
 def test_one_error_lists_every_step_and_option():
     columns = make_column_transformer(
-        (make_pipeline(KNNImputer(), StandardScaler()), NUMBERS),
+        (make_pipeline(KernelPCA(2), StandardScaler()), NUMBERS),
         (CountVectorizer(tokenizer=list, token_pattern=None, preprocessor=str), "city"),
     )
     members = [
@@ -137,7 +138,7 @@ def test_one_error_lists_every_step_and_option():
     with pytest.raises(bo.ModelError) as caught:
         bo.import_model(model)
     for part in (
-        "KNNImputer at 'columntransformer__pipeline__knnimputer': unsupported step",
+        "KernelPCA at 'columntransformer__pipeline__kernelpca': unsupported step",
         "preprocessor=",
         "tokenizer=",
         "KNeighborsClassifier at 'votingclassifier__near'",

@@ -77,6 +77,7 @@ CLASSIFIERS = [
     ensemble.ExtraTreesClassifier(min_samples_leaf=3, class_weight="balanced", **FEW),
     ensemble.GradientBoostingClassifier(**FEW),
     ensemble.HistGradientBoostingClassifier(max_iter=5),
+    ensemble.AdaBoostClassifier(**FEW),
     ensemble.BaggingClassifier(max_features=0.7, **FEW),
     ensemble.VotingClassifier([("a", LOGISTIC), ("b", FOREST), ("c", "drop")], weights=[1, 2, 3]),
     ensemble.VotingClassifier([("a", LOGISTIC), ("b", FOREST)], voting="soft", weights=[3, 1]),

@@ -7,6 +7,7 @@ from sklearn import decomposition, feature_selection, impute
 from sklearn import preprocessing as pre
 from sklearn.cluster import KMeans
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import Lasso
@@ -37,6 +38,7 @@ TAKE_HOLES = [
     impute.SimpleImputer(add_indicator=True),
     impute.SimpleImputer(strategy="constant", fill_value=-1),
     impute.MissingIndicator(features="all"),
+    impute.IterativeImputer(max_iter=3, min_value=1, add_indicator=True),
     feature_selection.VarianceThreshold(2),
 ]
 NEED_NUMBERS = [
@@ -161,6 +163,15 @@ def test_nested_column_transformers_with_a_remainder(output):
     )
     model = make_pipeline(make_pipeline(first), second).set_output(transform=output)
     agree(fitted(model, train), rows)
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance"])
+def test_imputing_from_neighbours(weights):
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((60, 4)) < 0.3, np.nan, rng.normal(size=(60, 4)))
+    X[:, 1], X[-1] = np.nan, np.nan
+    imputer = impute.KNNImputer(n_neighbors=3, weights=weights, add_indicator=True)
+    agree(fitted(imputer, X[:40]), X[30:], 1e-6)
 
 
 def test_a_column_without_any_value_is_dropped_by_the_imputer():
