@@ -63,7 +63,7 @@ def compare(found: Mapping[str, Any], expected: Mapping[str, Any]) -> None:
         theirs = theirs.reshape(ours.shape)
         same = _same(np.ma.getdata(ours), theirs) & ~np.ma.getmaskarray(ours)
         wrong = ~same.all(axis=tuple(range(1, same.ndim)))
-        if name == "prediction" and np.ndim(found.get("probability")) == 2:
+        if name == "prediction" and np.ndim(found.get("probability", ())) == 2:
             top = np.sort(np.ma.getdata(found["probability"]))[:, -2:]
             wrong &= np.ptp(top, axis=1) > _TOLERANCE
         if wrong.any():

@@ -229,8 +229,8 @@ def each(
                 results[i] = Computed(fn.cast(formula(fn, number(feature, dtype), *own), dtype))
                 continue
             with np.errstate(all="ignore"):
-                x = np.append(feature.values, feature.rest).astype(dtype)
-                table = np.asarray(formula(np, x, *own), dtype).astype(np.float64)
+                cases = np.append(feature.values, feature.rest).astype(dtype)
+                table = np.asarray(formula(np, cases, *own), dtype).astype(np.float64)
             results[i] = Coded(feature.code, feature.at, table[:-1], float(table[-1]))
     return [results[i] for i in range(len(found))]
 

@@ -45,7 +45,7 @@ def linear(features: Sequence[Feature], weights: Any, bias: Any = 0.0) -> Value:
     bias = np.broadcast_to(bias, weights.shape[1:]).astype(np.float64)
     kept = np.flatnonzero(weights.reshape(len(weights), -1).any(1))
     weights, found = weights[kept], []
-    for i, feature in enumerate(numeric(features[at], "float64") for at in kept):
+    for i, feature in enumerate(numeric(features[at], "float64") for at in kept.tolist()):
         # What float32 rounds away is part of the model's answer, so such a scaler stays.
         while (
             isinstance(feature, Computed) and feature.origin and feature.origin.dtype == "float64"

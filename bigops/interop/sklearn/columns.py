@@ -263,7 +263,7 @@ def _finite(x: Columns, nan: float = 0.0, posinf: Any = None, neginf: Any = None
     return y.fillna(nan)
 
 
-_FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
+_FUNCTIONS: Final[dict[str, Any]] = {
     "clip": lambda x, a_min=None, a_max=None: x.clip(a_min, a_max),
     "where": lambda *three: _elementwise(lambda c, x, y: fn.where(c != 0, x, y), np.where, three),
     "nan_to_num": _finite,

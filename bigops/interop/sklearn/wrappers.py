@@ -57,7 +57,8 @@ def _through(reader: StepReader, steps: Sequence[tuple[str, Any]], frame: Any) -
 
 
 def _pipeline(reader: StepReader, step: Any, frame: Any) -> Any:
-    return reader.predict(*step.steps[-1], _through(reader, step.steps[:-1], frame))
+    *before, (name, last) = step.steps
+    return reader.predict(name, last, _through(reader, before, frame))
 
 
 def _side_by_side(step: Any, parts: dict[str, Any], sparse: bool | None = None) -> Any:

@@ -104,7 +104,8 @@ def _columns_of(example: Any) -> StageColumns:
         return StageColumns()
     if not hasattr(example, "sparkSession"):
         raise ModelError("The example of a Spark ML model is a Spark DataFrame.")
-    types, sizes = dict(example.dtypes), {}
+    types = dict(example.dtypes)
+    sizes: dict[str, int] = {}
     if "vector" in types.values():
         for row in example.head(_CHECKED_ROWS):
             sizes |= {k: len(row[k]) for k in types if types[k] == "vector" and row[k] is not None}
