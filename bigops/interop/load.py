@@ -69,6 +69,12 @@ def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
 
     example: rows as the model takes them. The graph is checked against the model's own answers on
         them. PyTorch needs them, and keeps its own inputs and outputs.
+
+    >>> import bigops as bo
+    >>> from sklearn.linear_model import LinearRegression  # doctest: +SKIP
+    >>> model = LinearRegression().fit([[0.0], [1.0]], [1.0, 3.0])  # doctest: +SKIP
+    >>> bo.import_model(model)  # doctest: +SKIP
+    Graph(features: float64[1] -> prediction: float64[])
     """
     if isinstance(model, Graph):
         return model

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Final
 
@@ -37,76 +38,78 @@ _ACCENTS: Final[dict[str, Callable[[str], str]]] = {
 }
 
 
-def _count_type(
-    x: TensorType,
-    *,
-    vocabulary: Array,
-    unit: str,
-    pattern: str,
-    lowercase: bool,
-    accents: str,
-    stop_words: Array,
-    ngrams: tuple[int, int],
-    shortest: int = 0,
-    buckets: int = 0,
-) -> tuple[TensorType, TensorType]:
+@dataclass(frozen=True)
+class _Terms:
+    """The attributes of a `count_terms` node.
+
+    unit: a "word" matches the pattern, and a "gap" is what lies between matches. "char" takes
+        n-grams of characters, and "char_wb" those within a word and the spaces around it.
+    shortest: the fewest characters of a word.
+    buckets: if not 0, a term's hash gives its position, in place of the vocabulary.
+    """
+
+    vocabulary: Array
+    unit: str
+    pattern: str
+    lowercase: bool
+    accents: str
+    stop_words: Array
+    ngrams: tuple[int, int]
+    shortest: int = 0
+    buckets: int = 0
+
+    def check(self) -> None:
+        check_choice("unit", self.unit, _UNITS)
+        check_choice("accents", self.accents, tuple(_ACCENTS))
+        for words in (self.vocabulary, self.stop_words):
+            if not isinstance(words, np.ndarray) or (words.dtype, words.ndim) != (object, 1):
+                raise GraphError("the vocabulary and the stop words are lists of strings.")
+        if not 1 <= self.ngrams[0] <= self.ngrams[1] <= MAX_NGRAM:
+            raise GraphError(f"n-grams have 1 to {MAX_NGRAM} items, but got {self.ngrams}.")
+        if not 0 <= self.buckets < 2**31:
+            raise GraphError(f"the number of buckets must fit an int32, but got {self.buckets}.")
+        try:
+            re.compile(self.pattern)
+        except re.error as error:
+            raise GraphError(f"cannot read the pattern {self.pattern!r}: {error}.") from None
+
+    def counter(self) -> Callable[[str], Counter[Any]]:
+        """A function from a text to the count of each term, by its position."""
+        place: Callable[[str], Any] = {t: i for i, t in enumerate(self.vocabulary.tolist())}.get
+        if self.buckets:
+            place = lru_cache(_REMEMBERED)(lambda term: _murmur(term) % self.buckets)
+        stop, pattern = frozenset(self.stop_words.tolist()), re.compile(self.pattern)
+        sizes, plain = range(self.ngrams[0], self.ngrams[1] + 1), _ACCENTS[self.accents]
+
+        def terms(text: str) -> Iterable[str]:
+            if self.unit == "char":
+                return _runs(_SPACES.sub(" ", text), sizes)
+            if self.unit == "char_wb":
+                # A word that is shorter than the smallest n-gram counts as one.
+                padded = (f" {word} " for word in text.split())
+                return (t for w in padded for t in ([w] if len(w) < sizes[0] else _runs(w, sizes)))
+            words = pattern.findall(text) if self.unit == "word" else _java_split(pattern, text)
+            if stop or self.shortest:
+                words = [word for word in words if word not in stop and len(word) >= self.shortest]
+            return words if sizes[-1] == 1 else map(" ".join, _runs(words, sizes))
+
+        def count(text: str) -> Counter[Any]:
+            counts = Counter(map(place, terms(plain(text.lower() if self.lowercase else text))))
+            del counts[None]
+            return counts
+
+        return count
+
+
+def _count_type(x: TensorType, **attrs: Any) -> tuple[TensorType, TensorType]:
     if (x.dtype, x.shape) != ("string", ()):
         raise GraphError(f"takes one string, but got {x}.")
-    check_choice("unit", unit, _UNITS)
-    check_choice("accents", accents, tuple(_ACCENTS))
-    for words in (vocabulary, stop_words):
-        if not isinstance(words, np.ndarray) or (words.dtype, words.ndim) != (object, 1):
-            raise GraphError("the vocabulary and the stop words are lists of strings.")
-    if not 1 <= ngrams[0] <= ngrams[1] <= MAX_NGRAM:
-        raise GraphError(f"n-grams have 1 to {MAX_NGRAM} items, but got the range {ngrams}.")
-    if not 0 <= buckets < 2**31:
-        raise GraphError(f"the number of buckets must fit an int32, but got {buckets}.")
-    try:
-        re.compile(pattern)
-    except re.error as error:
-        raise GraphError(f"cannot read the pattern {pattern!r}: {error}.") from None
+    _Terms(**attrs).check()
     return TensorType("int64", (None,)), TensorType("int64", (None,))
 
 
 def _runs(items: Sequence[str], sizes: range) -> Iterable[Any]:
     return (items[i : i + n] for n in sizes for i in range(len(items) - n + 1))
-
-
-def _counter(
-    *,
-    vocabulary: Array,
-    unit: str,
-    pattern: str,
-    lowercase: bool,
-    accents: str,
-    stop_words: Array,
-    ngrams: tuple[int, int],
-    shortest: int = 0,
-    buckets: int = 0,
-) -> Callable[[str], Counter[Any]]:
-    places = {term: i for i, term in enumerate(vocabulary.tolist())}
-    place = lru_cache(_REMEMBERED)(lambda term: _murmur(term) % buckets) if buckets else places.get
-    stop, compiled = frozenset(stop_words.tolist()), re.compile(pattern)
-    sizes, plain = range(ngrams[0], ngrams[1] + 1), _ACCENTS[accents]
-
-    def terms(text: str) -> Iterable[str]:
-        if unit == "char":
-            return _runs(_SPACES.sub(" ", text), sizes)
-        if unit == "char_wb":
-            # A word that is shorter than the smallest n-gram counts as one.
-            padded = (f" {word} " for word in text.split())
-            return (t for w in padded for t in ([w] if len(w) < sizes[0] else _runs(w, sizes)))
-        words = compiled.findall(text) if unit == "word" else _java_split(compiled, text)
-        if stop or shortest:
-            words = [word for word in words if word not in stop and len(word) >= shortest]
-        return words if sizes[-1] == 1 else map(" ".join, _runs(words, sizes))
-
-    def count(text: str) -> Counter[Any]:
-        counts = Counter(map(place, terms(plain(text.lower() if lowercase else text))))
-        del counts[None]
-        return counts
-
-    return count
 
 
 def _murmur(term: str) -> int:
@@ -145,7 +148,6 @@ def _count(texts: Array, *, prepared: Any, **_: Any) -> tuple[Column, Column]:
 
 
 # The distinct terms of a text that are in the vocabulary, by position, and how often each occurs.
-# A "word" matches the pattern, and a "gap" is what lies between matches. "char" takes n-grams of
-# characters, and "char_wb" those within a word and the spaces around it. With `buckets`, a term's
-# hash gives its position.
-count_terms: Final = Primitive("count_terms", _count_type, _count, flat, prepare=_counter)
+count_terms: Final = Primitive(
+    "count_terms", _count_type, _count, flat, prepare=lambda **attrs: _Terms(**attrs).counter()
+)
