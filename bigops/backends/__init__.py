@@ -9,6 +9,7 @@ from bigops.backends import fused, onnx
 from bigops.backends.fused import forest_shap
 from bigops.backends.onnx import check_device, gpu_index
 from bigops.core.function import Function
+from bigops.transforms.composites import expanded
 from bigops.transforms.regions import Backend, Options, partition
 
 __all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
@@ -27,5 +28,7 @@ def accelerate(function: Function, options: Options) -> Function:
     """
     check_device(options.device)
     for backend in BACKENDS:
+        # An imported operator stays whole only for a back end that takes it so.
+        function = expanded(function, lambda node: backend.accepts(node, options))  # noqa: B023
         function = partition(function, backend, options)
-    return function
+    return expanded(function)

@@ -6,22 +6,24 @@ import os
 import uuid
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any, Final
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from bigops import storage
 from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported, Wire
 from bigops.backends.onnx.model import Model
-from bigops.backends.onnx.table import lower
+from bigops.backends.onnx.table import NULL_MESSAGE, lower
 from bigops.backends.onnx.tensors import Tensor, row_by_row, stacked
 from bigops.core.errors import ModelError
-from bigops.core.function import Function
+from bigops.core.function import Function, ancestors
 from bigops.core.ir import Value
-from bigops.core.leaves import Input
+from bigops.core.leaves import NULL_CONSTANT, Input, constant_value
 from bigops.core.signature import Signature
-from bigops.formats.saved import replacing
+from bigops.core.types import FLOAT, numpy_dtype
+from bigops.primitives import nulls, shapes
 from bigops.transforms.simplify import simplify
 
 _MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
@@ -41,6 +43,7 @@ def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
             'input and output. Rename it with graph.select({"old name": "new name"}).'
         )
     function = simplify(Function(graph.inputs, tuple(value for _, value in outputs)))
+    _check_nulls(function)
     try:
         try:
             builder = _lowered(function, graph.inputs, names, together=True)
@@ -59,7 +62,44 @@ def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
             "so the exported model computes that in float32.",
             stacklevel=3,
         )
-    _write(Model(builder), Path(path))
+    if builder.makes_nulls:
+        warnings.warn(f"The exported model fails on some rows. {NULL_MESSAGE}", stacklevel=3)
+    if imputed := _imputers(function):
+        warnings.warn(
+            f"An ONNX tensor is never null, so the exported model leaves out {imputed} "
+            "bo.fill_null. Fill those inputs before calling it, or pass NaN and replace that: "
+            "bo.where(bo.isnan(x), value, x).",
+            stacklevel=3,
+        )
+    _write(Model(builder), os.fspath(path))
+
+
+def _imputers(function: Function) -> int:
+    """How many fills are lost. One with NaN is not, since that is what an ONNX caller passes."""
+
+    def is_nan(fill: Value) -> bool:
+        while fill.node.primitive is shapes.broadcast_to:
+            fill = fill.node.inputs[0]
+        array = constant_value(fill)
+        return array is not None and fill.dtype in FLOAT and bool(np.isnan(array).all())
+
+    return sum(
+        node.primitive is nulls.fill_null and not is_nan(node.inputs[1]) for node in function.walk()
+    )
+
+
+def _check_nulls(function: Function) -> None:
+    """A null that the graph makes is exported as NaN, which a later look at nulls would miss."""
+    nodes = list(function.walk())
+    looked_at = [n.inputs[0] for n in nodes if n.primitive in (nulls.is_null, nulls.fill_null)]
+    before = ancestors(looked_at)
+    if any(n.primitive is NULL_CONSTANT for n in nodes) and any(
+        n.primitive is NULL_CONSTANT or n.primitive.retrace for n in before
+    ):
+        raise ModelError(
+            "Cannot export a graph that looks at nulls of its own making, since an ONNX tensor "
+            "cannot be null. Give these rows a value, such as NaN."
+        )
 
 
 def _flattened(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:
@@ -91,8 +131,15 @@ def _lowered(
 
     builder.scope.inputs = [declared(builder.wire(x.dtype), x.name, x) for x in inputs]
     args = [stacked(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
+    # Of an input that only is_null reads, nothing is read either.
+    read = {v for n in function.nodes if n.primitive is not nulls.is_null for v in n.inputs}
+    needed = [x in read or x in set(function.results) for x in inputs]
+    needed[0] |= not any(needed)  # Some input must tell the number of rows.
+    count = args[needed.index(True)].wire.size(0)
+    for i, x in enumerate(inputs):
+        if not needed[i]:
+            args[i] = Tensor(_optional(args[i].wire, x), x.shape)
     results = results_of(*args) if together else row_by_row(results_of, *args)
-    count = args[0].wire.size(0)
     builder.scope.outputs = [
         declared(result.for_rows(count).wire.op("Identity"), name, value)
         for result, name, value in zip(results, names[len(args) :], function.results, strict=True)
@@ -100,24 +147,33 @@ def _lowered(
     return builder
 
 
-def _write(model: Model, path: Path) -> None:
+def _optional(wire: Wire, like: Value) -> Wire:
+    """An input that has an initializer may be left out. This one's has no rows."""
+    wire.array = np.empty((0, *(size or 0 for size in like.shape)), numpy_dtype(like.dtype))
+    wire.dims = [None, *like.shape]
+    return wire
+
+
+def _write(model: Model, path: str) -> None:
     weights = {t.name: t for t in model.proto.graph.initializer if t.name in model.weights}
     if sum(array.nbytes for array in model.weights.values()) > _MOST_INLINE:
         _write_weights(model, weights, path)
     else:
         for name, tensor in weights.items():
             tensor.CopyFrom(numpy_helper.from_array(model.weights[name], name))
-    with replacing(path) as scratch:
+    with storage.replacing(path) as scratch:
         scratch.write_bytes(model.proto.SerializeToString())
 
 
-def _write_weights(model: Model, tensors: Mapping[str, onnx.TensorProto], path: Path) -> None:
+def _write_weights(model: Model, tensors: Mapping[str, onnx.TensorProto], path: str) -> None:
     # A new name, so that an earlier model at `path` keeps its weights until this one replaces it.
-    location = f"{path.name}.{uuid.uuid4().hex[:8]}.data"
-    with replacing(path.with_name(location)) as scratch, scratch.open("wb") as file:
+    location = f"{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.data"
+    beside = path.removesuffix(os.path.basename(path)) + location
+    with storage.replacing(beside) as scratch, scratch.open("wb") as file:
         for name, array in model.weights.items():
             offset = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
-            array.astype(array.dtype.newbyteorder("<"), copy=False).tofile(file)
+            bits = array.view(f"u{array.itemsize}")  # bfloat16 has no byte order of its own.
+            bits.astype(bits.dtype.newbyteorder("<"), copy=False).tofile(file)
             del tensors[name].external_data[:]
             for key, value in {
                 "location": location,

@@ -1,7 +1,7 @@
 """Random tensors that are a pure function of a seed, the row's key and each element's position.
 
-So a row gets the same values in any partition, on any engine and after any retry. A key is an
-integer, boolean or string tensor, or a tuple of them. Without one, all rows get the same values.
+So a row gets the same values in any partition, on any engine and after any retry. A key is a
+tensor, best an id, or a tuple of tensors. Without one, all rows get the same values.
 The bits are SplitMix64's, in wrapping int64 arithmetic, which is not fit for cryptography.
 """
 
@@ -16,12 +16,13 @@ from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value, constant
-from bigops.core.types import BOOL, FLOAT, INTEGER, NUMBER, TensorType, as_dtype, same_dtype
+from bigops.core.types import FLOAT, INTEGER, NUMBER, TensorType, as_dtype, same_dtype
 from bigops.functional import arithmetic as a
 from bigops.functional import statistics
 from bigops.functional.control import while_loop
 from bigops.functional.manipulation import Sizes, _sizes, reshape, shape
 from bigops.functional.text import string_hash
+from bigops.primitives.checksum import checksum
 from bigops.primitives.indexing import positions
 
 __all__ = ["random_normal", "random_uniform", "truncated_normal"]
@@ -63,8 +64,11 @@ def _word(key: Value) -> Value:
     if key.dtype == "string":
         high, low = (a.cast(string_hash(key, seed), "int64") for seed in (1, 2))
         key = (high << 32) + low
-    elif key.dtype not in BOOL + INTEGER:
-        raise GraphError(f"a key holds integers or strings, but got {key.type}. Use an id column.")
+    elif key.dtype == "bytes":
+        key = checksum(key)
+    elif key.dtype in FLOAT:  # Floats that differ by 2**-30 give other integers.
+        scaled = a.fmod(a.cast(key, "float64") * 2.0**30, 2.0**61 - 2.0**8)
+        key = a.cast(a.where(a.isnan(scaled), -1, scaled), "int64")
     key = a.cast(key, "int64", wrap=True)
     return statistics.sum(_bits(_mixed(key), _counters(shape(key)))) if key.ndim else key
 
@@ -105,7 +109,15 @@ def random_uniform(
     seed: int = 0,
     dtype: Any = "float32",
 ) -> Value:
-    """Floats or integers from `low` up to `high`, which is left out."""
+    """Floats or integers from `low` up to `high`, which is left out.
+
+    The same `key` and `seed` give the same numbers, wherever and whenever the row runs.
+
+    >>> import bigops as bo
+    >>> dice = bo.evaluate(bo.random_uniform(42, (100,), 1, 7, dtype="int64"))
+    >>> sorted(set(dice.tolist()))
+    [1, 2, 3, 4, 5, 6]
+    """
     dtype = same_dtype(TensorType(as_dtype(dtype)), among=NUMBER)
     if not 0 < high - low < (math.inf if dtype in FLOAT else 2**63):
         raise GraphError(f"the bounds must be finite and ascending, but got {low} and {high}.")
@@ -128,7 +140,12 @@ def random_normal(
     seed: int = 0,
     dtype: Any = "float32",
 ) -> Value:
-    """Normally distributed floats."""
+    """Normally distributed floats. `key` and `seed` are as in `random_uniform`.
+
+    >>> import bigops as bo
+    >>> round(float(bo.evaluate(bo.mean(bo.random_normal("ann", (1000,), mean=5)))))
+    5
+    """
     return _scaled(_normal(_bits(_state(seed, key), _counters(shape))), mean, stddev, dtype)
 
 
@@ -141,7 +158,12 @@ def truncated_normal(
     seed: int = 0,
     dtype: Any = "float32",
 ) -> Value:
-    """Normally distributed floats, each drawn again until it is within two standard deviations."""
+    """Normally distributed floats, each drawn again until it is within two standard deviations.
+
+    >>> import bigops as bo
+    >>> bool(bo.evaluate(bo.max(bo.abs(bo.truncated_normal(42, (1000,))))) <= 2)
+    True
+    """
     start = _bits(_state(seed, key), _counters(shape))
     drawn, _ = while_loop(
         lambda x, _: statistics.any(abs(x) > 2),

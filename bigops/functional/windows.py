@@ -16,6 +16,7 @@ import numpy as np
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value, as_values
+from bigops.core.options import check_flags
 from bigops.functional.manipulation import expand_dims, pad, squeeze
 from bigops.primitives import indexing, windows
 from bigops.primitives.windows import SAME, Ints, Window
@@ -89,6 +90,10 @@ def conv_transpose(
 
     `pads` are cut from the result, and may be negative. `output_padding` lengthens it at the end.
     SAME padding multiplies each size by its stride.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.conv_transpose([[1.0, 2.0]], [[[1.0, 10.0]]], strides=2)).tolist()
+    [[1.0, 10.0, 2.0, 20.0]]
     """
     x, w = as_values(x, w)
     rank = w.ndim - 2
@@ -118,6 +123,7 @@ def _pool_attrs(
 ) -> dict[str, Any]:
     if not np.ndim(kernel):
         raise GraphError(f"Give the kernel a size for each spatial axis, as ({kernel}, {kernel}).")
+    check_flags(ceil_mode=ceil)
     sizes = _each(kernel, 1)
     attrs = _attrs(x, sizes, sizes if strides is None else strides, pads, dilations)
     # As in ONNX, named padding decides the number of windows by itself.
@@ -136,6 +142,10 @@ def max_pool(
     """The largest element of each window. `strides` default to `kernel`.
 
     With `ceil_mode`, a last window may hang over the end.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.max_pool([[1.0, 3, 2, 0]], (2,))).tolist()
+    [[3.0, 2.0]]
     """
     x = as_value(x)
     attrs = _pool_attrs(x, kernel, strides, pads, dilations, ceil_mode)
@@ -152,9 +162,15 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = False,
 ) -> Value:
-    """The mean of each window, as `max_pool`. Padding counts as zeros with `count_include_pad`."""
+    """The mean of each window, as `max_pool`. Padding counts as zeros with `count_include_pad`.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.avg_pool([[1.0, 3, 2, 0]], (2,))).tolist()
+    [[2.0, 1.0]]
+    """
     x = as_value(x)
     attrs = _pool_attrs(x, kernel, strides, pads, dilations, ceil_mode)
+    check_flags(count_include_pad=count_include_pad)
     counted = bool(count_include_pad)
     return _apply(windows.avg_pool, len(kernel), x, count_include_pad=counted, **attrs)
 
@@ -172,6 +188,10 @@ def patches(
     """Every window over the last ``len(kernel)`` axes, as ``[..., *kernel, *window counts]``.
 
     Padding holds ``"zero"``, or with ``fill="lowest"`` the dtype's lowest value.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.patches([1, 2, 3, 4], (2,))).tolist()
+    [[1, 2, 3], [2, 3, 4]]
     """
     x = as_value(x)
     return windows.patches(

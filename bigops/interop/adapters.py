@@ -35,7 +35,8 @@ class SourceNode:
     """One node of a model being imported, with its attributes as Python and NumPy values.
 
     It notes what the adapters read, so that nothing which changes the result is ignored.
-    `known` gives the array behind an input that is constant, and ``None`` otherwise.
+    `known` gives the array behind an input that is constant, and ``None`` otherwise. `key`
+    tells this node, row and iteration from any other, for random numbers.
     """
 
     op: str
@@ -47,6 +48,7 @@ class SourceNode:
     output_count: int = 1
     read: set[str] = field(default_factory=set)
     consumed: set[int] = field(default_factory=set)
+    key: Sequence[Any] = ()
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         self.read.add(name)

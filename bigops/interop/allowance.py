@@ -46,3 +46,5 @@ class Allowance:
             for attr in node.attrs.values():
                 if isinstance(attr, np.ndarray):
                     self.spend(attr.shape, attr.dtype)
+                    if attr.dtype == object:
+                        self.spend([sum(map(len, attr.flat))], np.uint8)

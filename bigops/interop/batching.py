@@ -10,6 +10,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Shape
 from bigops.primitives import shapes
+from bigops.transforms.grad import as_view
 
 MAX_BATCH: Final = 1 << 16
 
@@ -39,4 +40,4 @@ def with_batch(row: Value, axis: int, size: int) -> Value:
 def without_batch(value: Value, axis: int, size: int) -> Value:
     if value.node.primitive is shapes.expand_dims and value.node.attrs["axes"] == (axis,):
         return value.node.inputs[0]
-    return bo.squeeze(value, axis) if size == 1 else bo.take(value, 0, axis)
+    return as_view(bo.squeeze(value, axis) if size == 1 else bo.take(value, 0, axis))

@@ -23,6 +23,10 @@ class Registry:
             for table in tables
             for op, rules in table.items()
         }
+        self._built_in = {rule for rules in self._rules.values() for rule in rules.values()}
+
+    def is_built_in(self, rule: Rule) -> bool:
+        return rule in self._built_in
 
     def __contains__(self, op: object) -> bool:
         return op in self._rules

@@ -29,8 +29,11 @@ from bigops.core.types import (
     show_shape,
 )
 from bigops.primitives.elementwise import align, flat
+from bigops.primitives.growing import appended
+from bigops.primitives.summing import wide_sum
 
 Size = int | Value
+_LONG: Final = 16  # Joining a tensor to one this many times as long may be a step of a loop.
 
 
 def batched(axes: Sequence[int]) -> tuple[int, ...]:
@@ -131,7 +134,9 @@ broadcast_to: Final = Primitive(
 def _sum_to(x: Array, like: Array) -> Array:
     _, lifted = align(x, like)
     axes = tuple(i for i in range(1, x.ndim) if lifted.shape[i] != x.shape[i])
-    return (x.sum(axes, x.dtype) if axes else x).reshape(len(x), *like.shape[1:])
+    return (wide_sum(x, axes).astype(x.dtype, copy=False) if axes else x).reshape(
+        len(x), *like.shape[1:]
+    )
 
 
 # Undoes broadcasting: sums `x` down to the shape of `like`, whose sizes may be ragged.
@@ -209,12 +214,14 @@ def _concat_gradient(g: Value, out: Value, *parts: Value, axis: int) -> list[Val
     return gradients
 
 
-concat: Final = Primitive(
-    "concat",
-    _concat_type,
-    lambda *parts, axis: np.concatenate(expand_all(*parts), axis + 1),
-    _concat_gradient,
-)
+def _concat(*parts: Array, axis: int) -> Array:
+    arrays = expand_all(*parts)
+    if len(arrays) == 2 and arrays[0].shape[axis + 1] >= _LONG * arrays[1].shape[axis + 1] > 0:
+        return appended(arrays[0], arrays[1], axis + 1)
+    return np.concatenate(arrays, axis + 1)
+
+
+concat: Final = Primitive("concat", _concat_type, _concat, _concat_gradient)
 
 
 def _dim_type(x: TensorType, *, axis: int) -> TensorType:

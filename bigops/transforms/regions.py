@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import Column, Piece, Pieces, groups, merge, placed, take
+from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, placed, take
 from bigops.core.function import Function, bodies, close_over, copy
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import Array
+from bigops.primitives.composite import composite
+from bigops.transforms.sizes import coarse, row_bytes
+
+_INTERPRETED_BYTES: Final = 64 << 20  # The most for one value of the rows that are handed back.
+
+
+@dataclass(frozen=True)
+class Rejected:
+    """A runner's answer when some rows are bad: to try again with this many `rows` at a time."""
+
+    rows: int
+
+    def __bool__(self) -> bool:
+        return False
+
 
 # Maps a region's arrays to its results, like a kernel. It returns None to have the interpreter
 # run these rows: when one of them is bad, or the job is too small to be worth compiling.
-Runner = Callable[..., Sequence[Array] | None]
+Runner = Callable[..., Sequence[Array] | Rejected | None]
 
 
 @dataclass(frozen=True)
@@ -43,26 +59,51 @@ class Backend:
     runner: Callable[[Function, Options], Runner]
 
 
-def _run_region(batch: Batch, *args: Column, body: Function, run: Runner, **_: str) -> Any:
-    if batch.meter and body.depth:  # Only the interpreter counts the rows of each branch.
-        return batch.run(body, args)
-    if Pieces not in map(type, args):
-        return run(*args) or batch.run(body, args)
+def _run_region(
+    batch: Batch, *args: Column, body: Function, run: Runner, prepared: dict[Any, int], **_: str
+) -> Any:
+    if batch.meter and any(node.primitive.name in ("switch", "while") for node in body.nodes):
+        return batch.run(body, args)  # Only the interpreter counts the rows of each branch.
     parts: list[list[Piece]] = [[] for _ in body.results]
     left = np.ones(batch.size, bool)
-
-    def keep(rows: Array, results: Sequence[Column]) -> None:
-        left[rows] = False
-        for part, result in zip(parts, results, strict=True):
-            part += placed(result, rows)
-
-    for rows, arrays in groups(args, batch.size):
-        if results := run(*arrays):
-            keep(rows, results)
-    # A row with a null may still have some of the results.
-    if len(rest := np.flatnonzero(left)):
-        keep(rest, batch.subset(rest).run(body, [take(arg, rest) for arg in args]))
+    tries = list(groups(args, batch.size))
+    while tries:
+        rows, arrays = tries.pop()
+        results = run(*arrays)
+        if isinstance(results, Rejected):
+            slices = _slices(len(rows), results.rows)
+            tries += [(rows[some], [pick(array, some) for array in arrays]) for some in slices]
+        elif results and len(rows) == batch.size:
+            return results
+        elif results:
+            left[rows] = False
+            for part, result in zip(parts, results, strict=True):
+                part += placed(result, rows)
+    # The interpreter gets the rest, and the rows with a null, which may have some of the results.
+    rest = np.flatnonzero(left)
+    most = _most_rows(body, args, prepared) if len(rest) > 1 else 1
+    if len(rest) == batch.size <= most:
+        return batch.run(body, args)
+    for some in _slices(len(rest), most):
+        done = batch.subset(rest[some]).run(body, [take(arg, rest[some]) for arg in args])
+        for part, result in zip(parts, done, strict=True):
+            part += placed(result, rest[some])
     return [merge(part, batch.size) for part in parts]
+
+
+def _slices(count: int, most: int) -> list[Array]:
+    return [np.arange(start, min(start + most, count)) for start in range(0, count, most)]
+
+
+def _most_rows(body: Function, args: Sequence[Column], known: dict[Any, int]) -> int:
+    """How many rows the interpreter may take at once, if all were as large as the largest."""
+    shapes = [
+        max((data.shape[1:] for _, data in pieces(arg, 1)), key=math.prod, default=param.shape)
+        for param, arg in zip(body.params, args, strict=True)
+    ]
+    if (key := coarse(shapes)) not in known:
+        known[key] = max(1, _INTERPRETED_BYTES // row_bytes(body, shapes))
+    return known[key]
 
 
 region: Final = Primitive(
@@ -71,6 +112,7 @@ region: Final = Primitive(
     evaluate=_run_region,
     pure=False,
     sets_level=True,
+    prepare=lambda **_: {},
 )
 
 
@@ -107,7 +149,7 @@ def partition(function: Function, backend: Backend, options: Options) -> Functio
 def _descend(
     node: Node, inputs: list[Value], backend: Backend, options: Options
 ) -> Sequence[Value]:
-    if node.primitive is region or not node.primitive.retrace or not bodies(node):
+    if node.primitive in (region, composite) or not node.primitive.retrace or not bodies(node):
         return copy(node, inputs)
 
     def cut(attr: Any) -> Any:

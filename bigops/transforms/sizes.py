@@ -17,6 +17,7 @@ from bigops.core.types import TEXT, Array, Shape, TensorType, numpy_dtype
 from bigops.primitives import indexing, shapes
 
 Sizes = tuple[int, ...]
+Found = tuple[list[Sizes], bool]  # The shapes of a node's results, and whether they are exact.
 
 _MOST_TRACKED: Final = 8  # Elements of a value that may be part of the arithmetic on shapes.
 # Guesses at an axis that the data decides: the tokens of a text, and the side of a decoded image.
@@ -48,19 +49,24 @@ class RealShapes:
 
     An axis that depends on the data is guessed, and so is a ``None`` in `shapes`.
 
-    misfit: whether some node cannot take the shapes that reach it.
+    misfit: whether some node cannot take the shapes that reach it, none of which is a guess.
     """
 
     def __init__(self, function: Function, shapes: Sequence[Shape]) -> None:
         self.misfit = False
         self._shapes: dict[Value, Sizes] = {}
         self._known: dict[Value, Array] = {}
+        self._guesses: set[Value] = set()
         self._held: list[Value] = []
         self._batch = Batch.of(1, "null")
         for param, shape in zip(function.params, shapes, strict=True):
             self._shapes[param] = _guessed(shape, _USUAL)
         with np.errstate(all="ignore"):
             self._follow(function, held=True)
+
+    def is_exact(self, value: Value) -> bool:
+        """Whether the shape of `value` follows from those of the parameters."""
+        return value not in self._guesses
 
     def elements(self, value: Value) -> int:
         return math.prod(self._shapes[value])
@@ -76,55 +82,77 @@ class RealShapes:
             self._held += [*function.params, *(v for node in function.nodes for v in node.outputs)]
         for node in function.nodes:
             if inner := bodies(node):
-                found = self._through(node, inner, held and node.primitive.name != "region")
+                found, exact = self._through(node, inner, held and node.primitive.name != "region")
             else:
-                found = self._results(node)
+                found, exact = self._results(node)
                 self._compute(node, found)
             self._shapes.update(zip(node.outputs, found, strict=True))
+            # A size that is computed from a guess is one too.
+            sized = not self._guesses.isdisjoint(node.inputs)
+            for value in node.outputs:
+                if (sized and value in self._known) or not (exact or value.type.static):
+                    self._guesses.add(value)
 
-    def _through(self, node: Node, inner: Sequence[Function], held: bool) -> list[Sizes]:
+    def _through(self, node: Node, inner: Sequence[Function], held: bool) -> Found:
         """The largest results of a node's bodies. Their parameters are its last operands."""
+        once, misfit = len(inner) == 1, self.misfit  # Otherwise it is a branch or a loop.
         for body in inner:
             for param, arg in zip(body.params[::-1], node.inputs[::-1], strict=False):
                 self._shapes[param] = self._shapes[arg]
+                if arg in self._guesses:
+                    self._guesses.add(param)
                 if arg in self._known and node.primitive.name != "while":
                     self._known[param] = self._known[arg]
             self._follow(body, held)
+        self.misfit = self.misfit if once else misfit
         ranks = [value.ndim for value in node.outputs]
-        giving = [body for body in inner if [value.ndim for value in body.results] == ranks]
+        giving = [body.results for body in inner if [v.ndim for v in body.results] == ranks]
         if not giving:
-            return [_guessed(value.shape, _USUAL) for value in node.outputs]
-        for output, result in zip(node.outputs, giving[0].results, strict=True):
-            if len(inner) == 1 and result in self._known:
+            return [_guessed(value.shape, _USUAL) for value in node.outputs], False
+        for output, result in zip(node.outputs, giving[0], strict=True):
+            if once and result in self._known:
                 self._known[output] = self._known[result]
-        return [
+        largest = [
             tuple(map(max, zip(*(self._shapes[value] for value in results), strict=True)))
-            for results in zip(*(body.results for body in giving), strict=True)
+            for results in zip(*giving, strict=True)
         ]
+        return largest, once and self._guesses.isdisjoint(giving[0])
 
-    def _results(self, node: Node) -> list[Sizes]:
+    def _results(self, node: Node) -> Found:
         found: list[Any] = [value.shape for value in node.outputs]
         if all(value.type.static for value in (*node.inputs, *node.outputs)):
-            return found
+            return found, True
         types = [TensorType(value.dtype, self._shapes[value]) for value in node.inputs]
-        attrs, uniform = node.attrs, node.primitive.uniform
+        attrs: Any = node.attrs
+        exact, uniform = self._guesses.isdisjoint(node.inputs), node.primitive.uniform
         if uniform and all(value in self._known for value in node.inputs[uniform]):
             given = (int(self._known[value].flat[0]) for value in node.inputs[uniform])
             if node.primitive is indexing.iota:
-                return [(max(next(given), 0),)]
+                return [(max(next(given), 0),)], exact
             if node.primitive in (shapes.reshape, shapes.broadcast_to):
                 target = tuple(next(given) if size is None else size for size in attrs["shape"])
-                types, attrs = types[:1], {"shape": target}  # type: ignore[assignment]
+                if not exact and min(target, default=0) >= 0:
+                    return [target], self._guesses.isdisjoint(node.inputs[1:])
+                types, attrs = types[:1], {"shape": target}
         try:
             found = [result.shape for result in node.primitive.infer(types, attrs)]
         except GraphError:
-            self.misfit = True
+            self.misfit |= exact
         if node.primitive is shapes.ensure_shape:
-            return [self._shapes[node.inputs[0]]]
+            return [self._shapes[node.inputs[0]]], exact
         if not any(None in shape for shape in found):
-            return found
-        decodes = any(value.dtype == "bytes" for value in node.inputs)
-        return [_guessed(shape, _DECODED if decodes else _USUAL) for shape in found]
+            return found, exact
+        return [self._guess(node, shape) for shape in found], False
+
+    def _guess(self, node: Node, shape: Shape) -> Sizes:
+        """A ragged axis that the first operand has too, such as a length, is taken to be that."""
+        for x in node.inputs[:1]:
+            sizes = zip(x.shape, self._shapes[x], strict=True)
+            ragged = {axis: real for axis, (size, real) in enumerate(sizes) if size is None}
+            if x.ndim > 1:
+                shape = tuple(ragged.get(i) if n is None else n for i, n in enumerate(shape))
+        decodes = node.primitive.row_bytes and len(shape) > 2
+        return _guessed(shape, _DECODED if decodes else _USUAL)
 
     def _compute(self, node: Node, found: Sequence[Sizes]) -> None:
         """Note the results of a node that works on a few numbers known from the shapes alone."""

@@ -2,6 +2,7 @@
 
 # Each of these adds its rules to the table.
 from bigops.backends.onnx import (  # noqa: F401
+    composite,
     control,
     elementwise,
     lookups,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 import sys
 import threading
 import warnings
@@ -11,21 +13,30 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final
 
 from bigops.backends.onnx.builder import Builder, Unsupported
+from bigops.backends.onnx.composite import OPERATORS
 from bigops.backends.onnx.table import RULES, Site, lower_node
 from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function, ancestors
 from bigops.core.ir import Node, Value
-from bigops.core.types import TEXT, Array, numpy_dtype
-from bigops.transforms.regions import Backend, Options
+from bigops.core.types import TEXT, Array, Shape
+from bigops.primitives.composite import composite
+from bigops.transforms.regions import Backend, Options, Rejected
+from bigops.transforms.sizes import RealShapes, coarse
 
 if TYPE_CHECKING:
     from bigops.backends.onnx.session import Session
 
-_HEAVY: Final = {"matmul": "a matrix product", "conv": "a convolution"}
+_HEAVY: Final = {
+    "matmul": "a matrix product",
+    "conv": "a convolution",
+    "conv_transpose": "a convolution",
+    "opaque": "an operator that only ONNX Runtime has",
+}
+_WINDOWS: Final = ("avg_pool", "conv", "max_pool")
 # These have an ONNX form for export, but run better in NumPy or numba.
 _LEFT_ALONE: Final = frozenset(
-    "argwhere erfc fft opaque parameter position_in scatter sum_to tree_ensemble".split()
+    "argwhere erfc fft parameter position_in scatter sum_to tree_ensemble".split()
 )
 
 # Rough seconds, which decide only when a session starts: once the interpreter has spent as long.
@@ -39,15 +50,16 @@ _PER_PRODUCT: Final = 2e-11
 
 _CACHE_BYTES: Final = 1 << 20  # For the widest value of a tile: about a core's L2 cache.
 _MOST_BYTES: Final = 1 << 26
+_KEPT_SHAPES: Final = 1024
 
 
 def _accepts(node: Node, options: Options) -> bool:
     primitive, values = node.primitive, (*node.inputs, *node.outputs)
-    if primitive.name not in RULES or primitive.name in _LEFT_ALONE or primitive.evaluate:
+    if primitive.name not in RULES or primitive.name in _LEFT_ALONE:
         return False
     if any(value.dtype in (*TEXT, "bfloat16") or 0 in value.shape for value in values):
         return False
-    if primitive.uniform and not all(map(_from_shapes, node.inputs[primitive.uniform])):
+    if (uniform := _uniform_operands(node)) is None or not all(map(_from_shapes, uniform)):
         return False
     builder = Builder()
     operands = [
@@ -61,6 +73,19 @@ def _accepts(node: Node, options: Options) -> bool:
     return True
 
 
+def _uniform_operands(node: Node) -> Sequence[Value] | None:
+    """The operands that rows must agree on to run together, or None if they never can."""
+    if node.primitive is composite and node.attrs["op"] in OPERATORS:
+        axes = [axis for _, axis in node.attrs["inputs"]]
+    elif node.primitive.name == "opaque" and node.attrs.get("axes"):
+        axes = node.attrs["axes"][0]
+    elif node.primitive.name == "opaque" or node.primitive.evaluate:
+        return None
+    else:
+        return node.inputs[node.primitive.uniform or slice(0)]
+    return [value for value, axis in zip(node.inputs, axes, strict=False) if axis is None]
+
+
 def _from_shapes(size: Value) -> bool:
     """Whether rows of one shape agree on `size`."""
     nodes = ancestors([size], lambda value: value.type.shared or value.node.primitive.name == "dim")
@@ -68,13 +93,14 @@ def _from_shapes(size: Value) -> bool:
 
 
 def _reason(nodes: Sequence[Node], options: Options) -> str | None:
-    found = {_HEAVY[node.primitive.name] for node in nodes if node.primitive.name in _HEAVY}
+    inner = (n for node in nodes if node.primitive is composite for n in node.attrs["body"].walk())
+    found = {_HEAVY[n.primitive.name] for n in (*nodes, *inner) if n.primitive.name in _HEAVY}
     return f"it holds {' and '.join(sorted(found))}" if found else None
 
 
 @dataclass(frozen=True)
 class Cost:
-    """Estimates for a region, with each ragged axis taken to be as long as the longest given."""
+    """Estimates for a region, whose parameters have certain shapes."""
 
     row_seconds: float  # In the interpreter.
     row_bytes: int  # Of the widest value.
@@ -82,27 +108,23 @@ class Cost:
     largest_factor: int  # The bytes of the largest weight that every tile reads whole.
 
     @staticmethod
-    def of(function: Function, ragged: int) -> Cost:
-        def count(value: Value) -> int:
-            return math.prod(ragged if size is None else size for size in value.shape)
-
-        def nbytes(value: Value) -> int:
-            return count(value) * numpy_dtype(value.dtype).itemsize
-
+    def of(function: Function, shapes: Sequence[Shape]) -> Cost:
+        real = RealShapes(function, shapes)
         made = [value for node in function.nodes for value in node.outputs]
-        widths = [nbytes(value) for value in made if not value.type.shared]
+        widths = [real.nbytes(value) for value in made if not value.type.shared]
         # An operand needs no room in the cache, but is copied where it is not contiguous.
-        widths += [nbytes(value) // 8 for value in function.params if not value.type.shared]
-        heavy = [node for node in function.nodes if node.primitive.name in _HEAVY]
+        widths += [real.nbytes(value) // 8 for value in function.params if not value.type.shared]
+        heavy = [node for node in function.nodes if _reason([node], Options())]
         # Exact for a matrix product, and near enough for the others.
         products = sum(
-            math.sqrt(math.prod(map(count, (*node.inputs[:2], node.outputs[0])))) for node in heavy
+            math.sqrt(math.prod(map(real.elements, (*node.inputs[:2], node.outputs[0]))))
+            for node in heavy
         )
-        factors = [nbytes(value) for node in heavy for value in node.inputs if value.type.shared]
+        factors = [real.nbytes(v) for node in heavy for v in node.inputs if v.type.shared]
         return Cost(
             sum(widths) * _PER_BYTE + products * _PER_PRODUCT,
             max([1, *widths]),
-            sum(nbytes(value) for value in made if value.type.shared),
+            sum(real.nbytes(value) for value in made if value.type.shared),
             max(factors, default=0),
         )
 
@@ -117,59 +139,74 @@ class Cost:
 class Region:
     """The Runner of one region. With `eager`, it starts its session however small the job."""
 
-    _all_seconds = 0.0  # What all regions have left to the interpreter.
-
     def __init__(self, function: Function, options: Options, eager: bool = False) -> None:
         self._function, self._options = function, options
-        self._eager = eager or options.device != "cpu"
+        self._must_start = eager or options.device != "cpu"
+        # Rounding to whole numbers, as in a quantised model, turns a difference in a float's last
+        # bit into a visible one. So all rows then go the same way, whatever ran before.
+        self._rounds = any(node.primitive.name == "round" for node in function.walk())
+        self._eager = self._must_start or self._rounds or function.depth > 1
         self._session: Session | None = None
         self._lock, self._failed, self._seconds = threading.Lock(), False, 0.0
-        self._costs: dict[int, Cost] = {}
+        self._costs: dict[tuple[Shape, ...], Cost] = {}
+        self._ragged = not all(param.type.static for param in function.params)
+        self._misfit = functools.lru_cache(_KEPT_SHAPES)(
+            lambda shapes: RealShapes(function, shapes).misfit
+        )
 
-    def __call__(self, *arrays: Array) -> Sequence[Array] | None:
+    @functools.cached_property
+    def _checks_windows(self) -> bool:
+        """Whether ragged windows are checked here. In the model, that would undo its layouts."""
+        nodes = self._function.nodes
+        images = [node.inputs[0] for node in nodes if node.primitive.name in _WINDOWS]
+        if all(image.type.static for image in images):
+            return False
+        real = RealShapes(self._function, [param.shape for param in self._function.params])
+        return all(map(real.is_exact, images))
+
+    def __call__(self, *arrays: Array) -> Sequence[Array] | Rejected | None:
         if self._failed or not all(array.size for array in arrays):
             return None
-        cost = self._cost(arrays)
-        if not self._session and (self._eager or self._is_worthwhile(cost, arrays)):
-            self._start()
-        if not self._session:
+        shapes = tuple(array.shape[1:] for array in arrays)
+        key = coarse(shapes) if self._ragged else ()
+        cost = self._costs.get(key) or self._costs.setdefault(key, Cost.of(self._function, shapes))
+        count = max(map(len, arrays), default=1)
+        if not (self._session or self._eager or self._is_worthwhile(cost, count)):
             return None
-        return self._session.run(arrays, cost.tile(self._session.threads, self._options.device))
+        session = self._session_for([len(array) > 1 or count == 1 for array in arrays], count)
+        if not session or (self._checks_windows and self._misfit(shapes)):
+            return None
+        tile = cost.tile(session.threads, self._options.device)
+        found = session.run(arrays, tile)
+        if found is None and count > 1 and (count > tile or self._rounds):
+            return Rejected(tile if count > tile else 1)
+        return found
 
-    def _cost(self, arrays: Sequence[Array]) -> Cost:
-        sizes = (
-            found
-            for param, array in zip(self._function.params, arrays, strict=True)
-            for size, found in zip(param.shape, array.shape[1:], strict=True)
-            if size is None
-        )
-        longest = max(sizes, default=1)
-        spare = max(longest.bit_length() - 3, 0)  # Few distinct keys: three significant bits.
-        ragged = longest >> spare << spare
-        if ragged not in self._costs:
-            self._costs[ragged] = Cost.of(self._function, ragged)
-        return self._costs[ragged]
-
-    def _is_worthwhile(self, cost: Cost, arrays: Sequence[Array]) -> bool:
+    def _is_worthwhile(self, cost: Cost, count: int) -> bool:
         nodes = len(self._function.nodes)
-        seconds = max(map(len, arrays), default=1) * cost.row_seconds + nodes * _PER_NODE
-        self._seconds += seconds
-        Region._all_seconds += seconds
-        imported = f"{__package__}.session" in sys.modules
+        self._seconds += count * cost.row_seconds + nodes * _PER_NODE
         to_start = _TO_START + nodes * _TO_START_NODE + cost.weight_bytes * _TO_START_BYTE
-        return self._seconds > to_start and (imported or Region._all_seconds > _TO_IMPORT)
+        return self._seconds > to_start + _TO_IMPORT * ("onnxruntime" not in sys.modules)
 
-    def _start(self) -> None:
+    def _session_for(self, varies: list[bool], count: int) -> Session | None:
+        """One that computes once what all rows share, such as what comes from their shapes."""
+        session = self._session
+        if session and (count == 1 or all(map(operator.le, varies, session.varies))):
+            return session
+        self._start([*map(operator.or_, varies, session.varies)] if session else varies, session)
+        return None if self._failed else self._session_for(varies, count)
+
+    def _start(self, varies: list[bool], replaced: Session | None) -> None:
         from bigops.backends.onnx.session import RUNTIME_ERRORS, Session
 
         with self._lock:
-            if self._session or self._failed:
+            if self._session is not replaced or self._failed:
                 return
             try:
-                self._session = Session(self._function, self._options)
+                self._session = Session(self._function, self._options, varies, self._checks_windows)
             except (*RUNTIME_ERRORS, Unsupported) as error:
                 problem = f"ONNX Runtime cannot run a region on {self._options.device}: {error}"
-                if self._eager:
+                if self._must_start:
                     raise BigOpsError(problem) from error
                 self._failed = True
                 warnings.warn(f"{problem} NumPy runs it instead.", RuntimeWarning, stacklevel=2)

@@ -148,6 +148,14 @@ class Scope:
         return max((inner.depth + 1 for op in self.operators for inner in op.scopes), default=0)
 
 
+@dataclass(frozen=True)
+class Quirks:
+    """The faults to work around. By default all, for an ONNX Runtime that is not known."""
+
+    erf_loses_nan: bool = True
+    saturates: bool = True  # In products of uint8 and int8.
+
+
 def ints(*values: int) -> Array:
     return np.array(values, np.int64)
 
@@ -156,18 +164,30 @@ class Builder:
     """Collects the nodes of one model.
 
     `portable` is for a model that will run without bigops. Any other may also fail on rare rows
-    that are not bad, since the interpreter then runs them. `erf_loses_nan` is for an ONNX Runtime
-    that may be old enough to give 1 for the Erf of NaN.
+    that are not bad, since the interpreter then runs them. With `windows_fit`, the caller
+    checks that each window of a convolution or pooling fits its input.
     """
 
     def __init__(
-        self, portable: bool = False, prefix: str = "_", erf_loses_nan: bool = True
+        self,
+        portable: bool = False,
+        prefix: str = "_",
+        quirks: Quirks | None = None,
+        windows_fit: bool = False,
     ) -> None:
-        self.portable, self.erf_loses_nan, self.scope = portable, erf_loses_nan, Scope()
+        self.portable, self.scope = portable, Scope()
+        self._top = self.scope
+        self.quirks, self.windows_fit = quirks or Quirks(), windows_fit
+        self.makes_nulls = False  # Whether the model fails on a row that would be null.
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
         self.narrowed: set[str] = set()  # Operators that compute float64 in float32.
         self._names: Iterator[str] = (f"{prefix}{i}" for i in itertools.count())
         self._constants: dict[Hashable, Wire] = {}
+
+    @property
+    def is_at_top(self) -> bool:
+        """Whether new nodes are outside every branch and loop."""
+        return self.scope is self._top
 
     def wire(self, dtype: str) -> Wire:
         return Wire(self, next(self._names), dtype)

@@ -132,7 +132,7 @@ def _atan2(y: Wire, x: Wire) -> Wire:
 
 def _erf(x: Wire) -> Wire:
     found = x.op("Erf")
-    return isnan(x).where(x, found) if x.builder.erf_loses_nan else found
+    return isnan(x).where(x, found) if x.builder.quirks.erf_loses_nan else found
 
 
 @functools.cache

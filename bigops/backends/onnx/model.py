@@ -40,7 +40,7 @@ class Model:
         )
 
     def _graph(self, scope: Scope) -> onnx.GraphProto:
-        self._needed.update(dict.fromkeys(scope.outputs))
+        self._needed.update(dict.fromkeys((*scope.inputs, *scope.outputs)))
         nodes = [
             self._node(operator)
             for operator in reversed(scope.operators)

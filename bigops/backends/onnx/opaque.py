@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from bigops.backends.onnx.builder import OPSET, Builder, Unsupported, Wire
+from bigops.backends.onnx.composite import on_batch
 from bigops.backends.onnx.table import Site, lowers
 from bigops.backends.onnx.tensors import Tensor, row_by_row
-from bigops.primitives.opaque import Results
+from bigops.primitives.opaque import Axes, Results
 
 
 @lowers("opaque")
 def _opaque(
-    site: Site, *operands: Tensor, op: str, model: bytes, results: Results
+    site: Site, *operands: Tensor, op: str, model: bytes, results: Results, axes: Axes | None = None
 ) -> Sequence[Tensor]:
     import onnx.version_converter
 
     proto = onnx.ModelProto.FromString(model)
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     domain = proto.graph.node[0].domain
-    if not domain and opsets[""] < OPSET:
+    if not domain and opsets[""] < OPSET and onnx.defs.has(op):
         try:
             proto = onnx.version_converter.convert_version(proto, OPSET)
         except (RuntimeError, onnx.version_converter.ConvertError):
@@ -29,10 +31,13 @@ def _opaque(
                 "Import a model of a later opset."
             ) from None
     site.builder.opsets[domain] = max(opsets[domain], site.builder.opsets.get(domain, 0))
+    dtypes = [dtype for dtype, _ in results]
+    mixed = axes and any(x.varies for x, at in zip(operands, axes[0], strict=True) if at is None)
+    if axes and not (mixed and site.builder.portable):
+        return on_batch(site, operands, *axes, partial(_inlined, site.builder, proto.graph, dtypes))
 
     def on_one_row(*args: Tensor) -> list[Tensor]:
-        dtypes = [dtype for dtype, _ in results]
-        wires = _inlined(site.builder, proto.graph, [x.wire for x in args], dtypes)
+        wires = _inlined(site.builder, proto.graph, dtypes, [x.wire for x in args])
         return [Tensor(wire, shape) for wire, (_, shape) in zip(wires, results, strict=True)]
 
     if any(None in shape for _, shape in results):  # Its rows may then differ in shape.
@@ -40,7 +45,7 @@ def _opaque(
     return row_by_row(on_one_row, *operands)
 
 
-def _inlined(builder: Builder, graph: Any, args: Sequence[Wire], dtypes: list[str]) -> list[Wire]:
+def _inlined(builder: Builder, graph: Any, dtypes: list[str], args: Sequence[Wire]) -> list[Wire]:
     from onnx import helper, numpy_helper
 
     wires = {t.name: builder.constant(numpy_helper.to_array(t)) for t in graph.initializer}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Final
@@ -14,6 +13,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 from bigops.backends.onnx.builder import Builder
 from bigops.backends.onnx.devices import CUDA, gpu_index, no_gpu
 from bigops.backends.onnx.model import Model
+from bigops.backends.onnx.quirks import quirks_here
 from bigops.backends.onnx.table import lower
 from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.columns import expand
@@ -29,25 +29,34 @@ RUNTIME_ERRORS: Final = (
     errors.NotImplemented,
     errors.RuntimeException,
 )
-_CPU: Final = "CPUExecutionProvider"
 _SILENT: Final = 4  # A bad row is an error to ONNX Runtime, and the interpreter reports it.
 
 
 class Session:
-    """Runs a function on rows of one shape. Several threads may call it at once."""
+    """Runs a function on rows of one shape. Several threads may call it at once.
 
-    def __init__(self, function: Function, options: Options) -> None:
-        builder, self._on_gpu = Builder(erf_loses_nan=_erf_loses_nan()), options.device != "cpu"
+    varies: for each parameter, whether rows may differ in it.
+    """
+
+    def __init__(
+        self, function: Function, options: Options, varies: Sequence[bool], windows_fit: bool
+    ) -> None:
+        builder, self._on_gpu = (
+            Builder(quirks=quirks_here(), windows_fit=windows_fit),
+            options.device != "cpu",
+        )
         self.threads = options.threads or _cores()
-        self._args = []
-        for param in function.params:
-            wire, shared = builder.wire(param.dtype), param.type.shared
+        self.varies, self._args = varies, []
+        for param, differs in zip(function.params, varies, strict=True):
+            wire, shared = builder.wire(param.dtype), param.type.shared or not differs
             arg = Tensor(wire, param.shape) if shared else stacked(wire, param.shape)
             wire.dims = ["rows"] * arg.lead + list(param.shape)
             self._args.append(arg)
         self._results = [x.stacked() for x in lower(builder, function, self._args)]
         builder.scope.inputs = [arg.wire for arg in self._args]
-        builder.scope.outputs = [x.wire.op("Identity") for x in self._results]
+        builder.scope.outputs = outputs = []
+        for wire in (x.wire for x in self._results):  # An output is a node's, and is named once.
+            outputs.append(wire if wire.source and wire not in outputs else wire.op("Identity"))
         self._session = self._start(Model(builder), options.device)
 
     def _start(self, model: Model, device: str) -> Any:
@@ -62,7 +71,7 @@ class Session:
         settings.add_external_initializers(list(model.weights), self._weights)
         # TensorFloat-32 would round the operands of products to 10 bits.
         gpu = (CUDA, {"device_id": gpu_index(device), "use_tf32": 0})
-        providers = [*[gpu] * self._on_gpu, _CPU]
+        providers = [*[gpu] * self._on_gpu, "CPUExecutionProvider"]
         session = ort.InferenceSession(model.proto.SerializeToString(), settings, providers)
         session.disable_fallback()
         if self._on_gpu and CUDA not in session.get_providers():
@@ -105,18 +114,6 @@ class Session:
                 raise BigOpsError(f"The GPU failed: {error}") from error
             return None
         return found
-
-
-@functools.cache
-def _erf_loses_nan() -> bool:
-    """Which kernel ONNX Runtime uses depends on its version and on the processor, so ask it."""
-    builder = Builder()
-    builder.scope.inputs = [x := builder.wire("float32")]
-    builder.scope.outputs = [x.op("Erf")]
-    settings = ort.SessionOptions()
-    settings.intra_op_num_threads = 1
-    session = ort.InferenceSession(Model(builder).proto.SerializeToString(), settings, [_CPU])
-    return not np.isnan(session.run(None, {x.name: np.full(17, np.nan, np.float32)})[0]).all()
 
 
 def _cores() -> int:

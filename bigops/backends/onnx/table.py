@@ -11,7 +11,7 @@ from bigops.backends.onnx.tensors import Tensor
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import placeholder
-from bigops.core.types import Array, Shape, TensorType
+from bigops.core.types import FLOAT, TEXT, Array, Shape, TensorType
 
 Rule = Callable[..., Tensor | Sequence[Tensor]]
 _Rule = TypeVar("_Rule", bound=Rule)
@@ -19,6 +19,10 @@ _Rule = TypeVar("_Rule", bound=Rule)
 # By primitive name: ``(site, *operands, **attributes) -> results``. A rule gets its results' wires
 # and layouts right, and their shapes are then taken from the node.
 RULES: Final[dict[str, Rule]] = {}
+NULL_MESSAGE: Final = (
+    "A row would be null, and an ONNX tensor cannot be. "
+    "Give such rows a value, as with default= of bo.rows."
+)
 _MOVES: Final = frozenset(
     """broadcast_to concat constant dim ensure_shape expand_dims parameter permute reshape slice
     squeeze""".split()
@@ -112,4 +116,16 @@ def refuse(name: str, reason: str) -> None:
 
 refuse("over_rows", "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.")
 refuse("numpy_function", "it runs Python code. Write it with bo functions instead.")
-refuse("null", "an ONNX tensor cannot be null. Give these rows a value, such as NaN.")
+
+
+@lowers("null")
+def _null(site: Site, *, dtype: str, shape: Shape, **_: Any) -> Tensor:
+    """NaN for floats. Otherwise it fails, which in a branch it does only if some row takes that."""
+    builder, blank = site.builder, float("nan") if dtype in FLOAT else "" if dtype in TEXT else 0
+    if dtype not in FLOAT:
+        if builder.is_at_top:
+            raise Unsupported(f"an ONNX tensor cannot be null, and {dtype} has no NaN.")
+        builder.makes_nulls = True
+        builder.fail_if(builder.constant(True), NULL_MESSAGE)
+    sizes = builder.vector(*(size or 0 for size in shape))
+    return Tensor(builder.constant(blank, dtype).op("Expand", sizes), shape)

@@ -128,7 +128,8 @@ def _native(window: Window, x: Tensor) -> dict[str, Any] | None:
         if size is None:
             least = window.spans[axis] - sum(window.padding(axis, 0))
             short = x.builder.vector(x.size(2 + axis)) < least
-            x.builder.fail_if(short, "The window does not fit the input.")
+            if not x.builder.windows_fit:
+                x.builder.fail_if(short, "The window does not fit the input.")
         else:  # Opsets disagree on ceil_mode, so its overhang becomes padding.
             reach = (window.count(axis, size) - 1) * window.strides[axis] + window.spans[axis]
             pads[window.rank + axis] = max(pads[window.rank + axis], reach - size - pads[axis])

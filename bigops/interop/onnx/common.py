@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 from bigops import functional as bo
@@ -65,13 +62,6 @@ def accepting(*kinds: type) -> Callable[[Any], Any]:
 def known(items: Sequence[Any]) -> bool:
     """Whether all of these entries are numbers, the same for every row."""
     return not any(isinstance(item, Value) for item in items)
-
-
-def product(sizes: Sequence[Any]) -> Any:
-    """The product of sizes, without a node for each factor that is known."""
-    ragged = [size for size in sizes if isinstance(size, Value)]
-    fixed = math.prod(size for size in sizes if not isinstance(size, Value))
-    return reduce(operator.mul, ragged if ragged and fixed == 1 else [*ragged, fixed])
 
 
 def axis_mask(axes: Sequence[Any], rank: int) -> Value:

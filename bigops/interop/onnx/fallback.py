@@ -16,6 +16,8 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import Shape, numpy_dtype
 from bigops.interop.onnx.model import domain_of
 from bigops.interop.onnx.tensors import TYPE_CODES, declared_shape, dtype_of
+from bigops.interop.onnx.whole import Form
+from bigops.primitives.composite import NEW_AXIS, BatchAxis
 from bigops.primitives.opaque import opaque, session
 
 _MOST_EMBEDDED: Final = 1024  # Elements of a constant that goes into the node's own model.
@@ -78,10 +80,20 @@ def definition(
 
 
 def make_opaque(
-    node: NodeProto, inputs: Sequence[Value | None], opset: int, declared: Mapping[str, TypeProto]
+    node: NodeProto,
+    inputs: Sequence[Value | None],
+    opset: int,
+    declared: Mapping[str, TypeProto],
+    form: Form | None,
 ) -> list[Value | None]:
-    """`node` as an opaque node. `declared` has the types that the file gives its tensors."""
-    model, operands = _single_node_model(node, inputs, opset)
+    """`node` as an opaque node. `declared` has the types that the file gives its tensors.
+
+    With a `form`, rows run together. ONNX Runtime then sees the same ranks, so none may be new.
+    """
+    form = form if form and form.fits and NEW_AXIS not in form.outputs else None
+    batched = {f"x{i}": axis for i, (_, axis) in enumerate(form.inputs if form else ())}
+    model, named = _single_node_model(node, inputs, opset, batched)
+    operands = list(named.values())
     data = model.SerializeToString()
     runner = session(data)
     try:
@@ -101,16 +113,42 @@ def make_opaque(
             shape = tuple(size if isinstance(size, int) else None for size in found.shape)
         if shape is None:
             shape = _rank_only(declared.get(name, TypeProto()), runner, operands, i)
+        if node.op_type == "Tokenizer":  # It has no shape inference.
+            shape = (*operands[0].shape, None)
         results.append((dtype_of(code), shape))
-    made = iter(opaque.bind(*operands, op=node.op_type, model=data, results=tuple(results)))
+    attrs: dict[str, Any] = {"model": data, "results": tuple(results)}
+    if form:
+        outputs = [axis for axis, name in zip(form.outputs, node.output, strict=False) if name]
+        attrs = _batched(model, results, [batched[name] for name in named], outputs)
+    made = iter(opaque.bind(*operands, op=node.op_type, **attrs))
     return [next(made) if name else None for name in node.output]
 
 
+def _batched(
+    model: ModelProto,
+    results: Sequence[tuple[str, Shape]],
+    inputs: Sequence[BatchAxis],
+    outputs: Sequence[int],
+) -> dict[str, Any]:
+    """The attributes of an opaque node whose operands and results have these batch axes."""
+    for info, axis in zip(model.graph.input, inputs, strict=True):
+        if axis is not None:
+            info.type.tensor_type.shape.dim[axis].dim_param = "rows"
+    sized = zip(results, outputs, strict=True)
+    return {
+        "model": model.SerializeToString(),
+        "results": tuple((dtype, (*s[:at], 1, *s[at + 1 :])) for (dtype, s), at in sized),
+        "axes": (tuple(inputs), tuple(outputs)),
+    }
+
+
 def _single_node_model(
-    node: NodeProto, inputs: Sequence[Value | None], opset: int
-) -> tuple[ModelProto, list[Value]]:
+    node: NodeProto, inputs: Sequence[Value | None], opset: int, batched: Mapping[str, BatchAxis]
+) -> tuple[ModelProto, dict[str, Value]]:
     given = {f"x{i}": value for i, value in enumerate(inputs) if value is not None}
-    arrays = {name: constant_value(value) for name, value in given.items()}
+    arrays = {
+        name: constant_value(value) for name, value in given.items() if batched.get(name) is None
+    }
     embedded = {n: a for n, a in arrays.items() if a is not None and a.size <= _MOST_EMBEDDED}
     if given and len(embedded) == len(given):
         del embedded[next(iter(given))]  # A kernel learns the rows from its operands.
@@ -132,7 +170,7 @@ def _single_node_model(
     versions = {"": 17, single.domain: _runnable_version(single.domain, node.op_type, opset)}
     opsets = [helper.make_opsetid(*entry) for entry in versions.items()]
     model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
-    return model, list(operands.values())
+    return model, operands
 
 
 def _runnable_version(domain: str, op: str, opset: int) -> int:

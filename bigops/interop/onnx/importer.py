@@ -10,7 +10,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,8 @@ from bigops.core.types import Shape
 from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.onnx.ml_maps import map_input, map_keys
-from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, walk
+from bigops.interop.onnx.casts import never_dropped
+from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, reads, walk
 from bigops.interop.onnx.sequences import Items, Stacked
 from bigops.interop.onnx.tensors import (
     Carried,
@@ -176,6 +177,9 @@ def _build(model: ModelProto, translator: Translator, batch_axis: int | None) ->
         fed = translator.problems.attempt(f"Input {info.name!r}", partial(feed, info))
         row, scope.values[info.name] = (FAILED, FAILED) if fed is FAILED else fed
         rows.append(row)
+    read = set().union(*map(reads, model.graph.node))
+    key = tuple(value for name, value in scope.values.items() if name in read)
+    scope = replace(scope, key=key, shown=never_dropped(model.graph))
     outputs, metadata = {}, {}
     for info, found in zip(model.graph.output, translator.graph(model.graph, scope), strict=True):
         if found is not FAILED:

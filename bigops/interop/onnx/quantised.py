@@ -8,11 +8,15 @@ import ml_dtypes
 
 from bigops import functional as bo
 from bigops.core.errors import ModelError
-from bigops.core.ir import Value
+from bigops.core.ir import Value, next_serial
+from bigops.core.leaves import constant_value
 from bigops.core.types import DTYPES, FLOAT, INTEGER, normalise_axis
 from bigops.interop.adapters import Rule, attribute
+from bigops.interop.folding import settle
+from bigops.interop.onnx.casts import whole_numbers
 from bigops.interop.onnx.common import accepting, along, element_type
 from bigops.interop.onnx.tensors import CARRIERS, Carried, type_name, unsupported_type
+from bigops.interop.onnx.whole import Form, kept_whole, lead
 from bigops.interop.onnx.windows import CONVOLUTION, conv
 from bigops.primitives.indexing import positions
 
@@ -43,11 +47,10 @@ def _cast(x: Tensor, *, to: str) -> Tensor:
     if "string" in (to, x.dtype) and {to, x.dtype} & {"bool", *FLOAT} and to not in FLOAT:
         raise ModelError("bigops writes floats and booleans as other text than ONNX Runtime does")
     if to in (*INTEGER, *CARRIERS) and value.dtype != "string":
-        # A float that no int64 holds is a bad row. Integers keep their low bits.
-        whole = bo.cast(value, "int64") if value.dtype in FLOAT or to in CARRIERS else value
-        if to in INTEGER:
+        whole = whole_numbers(value, to) if value.dtype in FLOAT else value
+        if to in INTEGER:  # Integers keep their low bits.
             return bo.cast(whole, to, wrap=True)
-        low, high = _limits(to)
+        (low, high), whole = _limits(to), bo.cast(whole, "int64", wrap=True)
         return _as_type((whole - low) % (high - low + 1) + low, to)
     if to not in DTYPES:
         raise unsupported_type(to)
@@ -126,6 +129,21 @@ def _integer_matmul(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) 
     return _int32(_centred(a, a_zero, dtype, -2) @ _centred(b, b_zero, dtype, -1))
 
 
+def _integer_product(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) -> Value:
+    """ONNX Runtime takes one `a_zero` for a batch, so each row's is taken off afterwards."""
+    one_zero = a_zero is None or set(a_zero.shape) <= {1}
+    fixed = all(x is None or constant_value(x) is not None for x in (b, b_zero))
+    if not (one_zero and fixed and a.dtype == "uint8" and b.ndim == 2 <= a.ndim):
+        return _integer_matmul(a, b, a_zero, b_zero)
+    batch, mark = lead(a, axis=-2), next_serial()
+    form = Form("MatMulInteger", [(a, batch), (b, None), (None, None), (b_zero, None)], [batch])
+    (y,) = kept_whole(form, settle([_integer_matmul(a, b, None, b_zero)], mark), mark)
+    if a_zero is None:
+        return y
+    sums = bo.cast(bo.sum(_centred(b, b_zero, "int16", -1), 0), "int32", wrap=True)
+    return y - bo.cast(bo.reshape(a_zero, ()), "int32") * sums
+
+
 def _integer_conv(
     x: Value, w: Value, x_zero: Any = None, w_zero: Any = None, **geometry: Any
 ) -> Value:
@@ -168,7 +186,7 @@ RULES: Final = {
     "ConvInteger": Rule(_integer_conv, **CONVOLUTION),
     "DequantizeLinear": Rule(_dequantize, output=element_type("output_dtype"), **_GRANULARITY),
     "DynamicQuantizeLinear": Rule(_dynamic_quantize),
-    "MatMulInteger": Rule(_integer_matmul),
+    "MatMulInteger": Rule(_integer_product),
     "QLinearConv": Rule(_quantized_conv, **CONVOLUTION),
     "QLinearMatMul": Rule(_quantized_matmul),
     "QuantizeLinear": Rule(

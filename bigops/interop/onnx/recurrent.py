@@ -138,7 +138,9 @@ class _Cell:
             return kept, [bo.where(live, after[0], 0)]
 
         last, (y,) = iterate(step, init, bo.shape(x)[0])
-        return [y, *last]
+        if lengths is not None:  # As in ONNX Runtime, an empty sequence ends in zeros.
+            last = [bo.where((lengths > 0)[:, None], state, 0) for state in last]
+        return [bo.reshape(y, [bo.shape(x)[0], *bo.shape(init[0])]), *last]
 
 
 def _reversed(lengths: Value | None, x: Value) -> Value:

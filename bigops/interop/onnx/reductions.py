@@ -12,8 +12,9 @@ from bigops import functional as bo
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axes, normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.onnx.common import along, axis_mask, known, listed, product, single
+from bigops.interop.onnx.common import along, axis_mask, known, listed, single
 from bigops.interop.onnx.shapes import squeeze
+from bigops.interop.sizes import product
 from bigops.primitives.indexing import positions
 
 # Takes a tensor, `axis` and `keepdims`.

@@ -12,8 +12,10 @@ from bigops.interop.onnx import (
     fourier,
     indexing,
     linear,
+    media,
     ml,
     quantised,
+    random,
     recurrent,
     reductions,
     resize,
@@ -25,8 +27,8 @@ from bigops.interop.onnx.model import domain_of
 from bigops.interop.registry import Registry
 
 _FAMILIES: Final = (
-    *(control, elementwise, fourier, indexing, linear, quantised, recurrent),
-    *(reductions, resize, sequences, shapes, windows),
+    *(control, elementwise, fourier, indexing, linear, media, quantised, random),
+    *(recurrent, reductions, resize, sequences, shapes, windows),
 )
 
 

@@ -21,11 +21,10 @@ from bigops.interop.onnx.common import (
     known,
     listed,
     output_count,
-    product,
     shape_vector,
 )
-from bigops.interop.onnx.sizes import solved
 from bigops.interop.onnx.tensors import as_constant, check_size
+from bigops.interop.sizes import product, solved
 from bigops.primitives.indexing import positions, window
 
 _MOST_LISTED: Final = 4096  # A longer range is computed when the graph runs.

@@ -8,7 +8,6 @@ from onnx import defs
 
 from bigops.interop.onnx.fallback import has_definition, runtime_operators
 from bigops.interop.onnx.registry import RULES, operation_for, qualified
-from bigops.primitives.opaque import RANDOM
 
 _HEAD: Final = """\
 # ONNX operators
@@ -25,8 +24,6 @@ _PUBLIC: Final = {"functional": "bo", "nn": "nn", "ops": "ops"}
 def _way(schema: Any) -> str:
     if qualified(schema.domain, schema.name) in RULES:
         return "rule"
-    if schema.name in RANDOM:
-        return "refused: random"
     if has_definition(schema):
         return "definition"
     return "opaque" if (schema.domain, schema.name) in runtime_operators() else "refused"

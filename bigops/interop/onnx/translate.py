@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,9 @@ from bigops.core.types import is_float
 from bigops.interop.adapters import SourceNode
 from bigops.interop.allowance import Allowance
 from bigops.interop.folding import settle
-from bigops.interop.onnx import fallback
+from bigops.interop.onnx import casts, fallback
+from bigops.interop.onnx.forms import FORMS
+from bigops.interop.onnx.halves import Halves
 from bigops.interop.onnx.model import (
     MAX_NODES,
     domain_of,
@@ -39,6 +42,7 @@ from bigops.interop.onnx.tensors import (
     as_constant,
     unsupported_type,
 )
+from bigops.interop.onnx.whole import Form, kept_whole
 from bigops.interop.problems import FAILED, MALFORMED, Problems
 
 
@@ -55,6 +59,8 @@ class Scope:
     attributes: Mapping[str, AttributeProto] = field(default_factory=dict)  # The caller's.
     declared: Mapping[str, TypeProto] = field(default_factory=dict)
     caller: str = ""
+    key: tuple[Any, ...] = ()  # The row's inputs, and the state of the loops around the nodes.
+    shown: frozenset[str] = frozenset()  # The tensors that no later node can drop.
 
 
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
@@ -70,7 +76,7 @@ class Translator:
         self.problems = Problems()
         self.opaque: dict[str, str] = {}  # The operator of each node that ONNX Runtime runs.
         self.metadata: dict[Value, Mapping[str, Any]] = {}
-        self._budget = 2 * MAX_NODES
+        self._budget, self._halves, self._numbers = 2 * MAX_NODES, Halves(), itertools.count()
 
     def graph(self, graph: GraphProto, scope: Scope) -> list[Any]:
         """The outputs of `graph`, whose inputs are in `scope`. Its tensors are added there."""
@@ -91,7 +97,8 @@ class Translator:
         if len(args) != len(graph.input):
             raise ModelError(f"its subgraph takes {len(graph.input)} inputs, not {len(args)}")
         params = {info.name: arg for info, arg in zip(graph.input, args, strict=True)}
-        results = self.graph(graph, replace(scope, values=ChainMap(params, scope.values)))
+        values, key = ChainMap(params, scope.values), (*scope.key, *args)
+        results = self.graph(graph, replace(scope, values=values, key=key, shown=frozenset()))
         if any(result is FAILED for result in results):
             raise _Blocked
         return results
@@ -122,6 +129,8 @@ class Translator:
         except _Blocked:
             self._check_names(node, scope)
             return FAILED
+        if node.op_type == "Cast" and node.output[0] in scope.shown:
+            results[0] = casts.checked(results[0], inputs[0])
         self._allowance.count([r for r in results if isinstance(r, Value)], mark)
         for i, result in enumerate(results):
             if isinstance(result, WithMetadata):
@@ -176,28 +185,36 @@ class Translator:
         for way in ways:
             try:
                 if way:
-                    return way(node, inputs, opset, scope)
+                    return self._halves.apply(schema, inputs, partial(way, node, opset, scope))
             except Refusal:
                 raise
             except MALFORMED as error:
                 errors.append(error)
         raise errors[0] if errors else ModelError("unsupported operator")
 
-    def _by_rule(
-        self, rule: Any, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
-    ) -> list[Any]:
+    def _source(self, node: NodeProto, opset: int, scope: Scope, inputs: list[Any]) -> SourceNode:
         count = max((i + 1 for i, name in enumerate(node.output) if name), default=0)
         attributes = {attr.name: self._attribute(attr, scope) for attr in node.attribute}
-        found = rule(
-            SourceNode(node.op_type, node.name, attributes, inputs, constant_value, opset, count)
+        key = (next(self._numbers), *scope.key)
+        return SourceNode(
+            node.op_type, node.name, attributes, inputs, constant_value, opset, count, key=key
         )
-        results = list(found) if isinstance(found, tuple | list) else [found]
+
+    def _by_rule(
+        self, rule: Any, node: NodeProto, opset: int, scope: Scope, inputs: list[Any]
+    ) -> list[Any]:
+        source, mark = self._source(node, opset, scope, inputs), next_serial()
+        found, count = rule(source), source.output_count
+        results = list(found[:count]) if isinstance(found, tuple | list) else [found][:count]
         if len(results) < count:
             raise ModelError(f"it has {count} outputs, but its rule gives {len(results)}")
-        return results[:count]
+        # A rule of the user's own may mean something else than the operator does.
+        if RULES.is_built_in(rule) and (form := _form(node, source)):
+            return list(kept_whole(form, settle(results, mark), mark))
+        return results
 
     def _by_definition(
-        self, schema: Any, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
+        self, schema: Any, node: NodeProto, opset: int, scope: Scope, inputs: list[Any]
     ) -> list[Any]:
         if unknown := sorted({attr.name for attr in node.attribute} - schema.attributes.keys()):
             raise ModelError(f"it has the unknown attributes {unknown}")
@@ -214,9 +231,10 @@ class Translator:
         return results
 
     def _by_runtime(
-        self, node: NodeProto, inputs: list[Any], opset: int, scope: Scope
+        self, node: NodeProto, opset: int, scope: Scope, inputs: list[Any]
     ) -> list[Any]:
-        results = fallback.make_opaque(node, inputs, opset, scope.declared)
+        form = _form(node, self._source(node, opset, scope, inputs))
+        results = fallback.make_opaque(node, inputs, opset, scope.declared, form)
         self.opaque[f"{label(node)}{list(node.output)}{scope.caller}"] = operator_name(node)
         return results
 
@@ -227,7 +245,8 @@ class Translator:
             raise ModelError("it has more inputs or outputs than its function")
         values = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         attributes = {attr.name: attr for attr in (*function.attribute_proto, *node.attribute)}
-        inner = Scope(values, {**scope.opsets, **opsets_of(function)}, attributes, {}, scope.caller)
+        opsets = {**scope.opsets, **opsets_of(function)}
+        inner = Scope(values, opsets, attributes, {}, scope.caller, scope.key)
         wanted = [
             out if name else "" for name, out in zip(node.output, function.output, strict=False)
         ]
@@ -243,6 +262,12 @@ class Translator:
         if attr.type == AttributeProto.STRINGS:
             return [text.decode() for text in value]
         return value.decode() if attr.type == AttributeProto.STRING else value
+
+
+def _form(node: NodeProto, source: SourceNode) -> Form | None:
+    former = FORMS.get(qualified(node.domain, node.op_type))
+    plain = all(value is None or isinstance(value, Value) for value in source.inputs)
+    return former(source) if former and plain else None
 
 
 def _in(function: FunctionProto) -> str:

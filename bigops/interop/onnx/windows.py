@@ -13,8 +13,9 @@ from bigops.core.ir import Value
 from bigops.core.types import compatible
 from bigops.functional import windows
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx.common import along, output_count, product
+from bigops.interop.onnx.common import along, output_count
 from bigops.interop.onnx.tensors import Refusal
+from bigops.interop.sizes import product
 from bigops.primitives.indexing import positions
 
 

@@ -115,8 +115,8 @@ def test_operands_may_be_shared_repeated_or_strided():
 def test_wide_rows_run_a_few_at_a_time():
     x = bo.Input("x", "float32", (None, 64))
     function = Function((x,), (network(bo, x),))
-    assert Cost.of(function, 1).tile(1, "cpu") >= 256
-    assert Cost.of(function, 100_000).tile(1, "cpu") == 1
+    assert Cost.of(function, [(1, 64)]).tile(1, "cpu") >= 256
+    assert Cost.of(function, [(100_000, 64)]).tile(1, "cpu") == 1
 
 
 @no_gpu

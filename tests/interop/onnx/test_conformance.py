@@ -27,7 +27,12 @@ def assert_same(found, expected, case):
         assert found.tolist() == expected.tolist()
         return
     assert found.dtype == expected.dtype
-    if expected.dtype.kind == "f":
+    if expected.dtype.name == "bfloat16":  # The tolerance of onnx's own runner.
+        rtol = max(case.rtol, 2**-6)
+        np.testing.assert_allclose(found.astype("f"), expected.astype("f"), rtol, case.atol)
+    elif "bernoulli" in case.name:  # The case holds one draw of NumPy's generator.
+        assert set(found.flat) <= {0, 1}
+    elif expected.dtype.kind == "f":
         np.testing.assert_allclose(found, expected, rtol=case.rtol, atol=case.atol)
     else:
         np.testing.assert_array_equal(found, expected)

@@ -6,15 +6,18 @@ two lengths are usually read from different tensors, so each is traced back to w
 
 from __future__ import annotations
 
+import math
+import operator
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import reduce
 from typing import Any, Final
 
 from bigops import functional as bo
 from bigops.core.ir import Value
 from bigops.interop.folding import entries, is_size
-from bigops.interop.onnx.common import product
 from bigops.primitives import elementwise, indexing, reductions, shapes
+from bigops.primitives.composite import composite
 from bigops.primitives.matmul import matmul
 
 Axis = tuple[Value, int]
@@ -24,10 +27,23 @@ _DROP_AXES: Final = (shapes.squeeze, reductions.mean, reductions.total, reductio
 _MOST_FACTORS: Final = 64
 
 
+def product(sizes: Sequence[Any]) -> Any:
+    """The product of sizes, without a node for each factor that is known."""
+    ragged = [size for size in sizes if isinstance(size, Value)]
+    fixed = math.prod(size for size in sizes if not isinstance(size, Value))
+    return reduce(operator.mul, ragged if ragged and fixed == 1 else [*ragged, fixed])
+
+
 def _sources(value: Value, axis: int) -> list[Axis]:
     """The operands' axes that broadcast to this one, or none if it arises in this node."""
     primitive, inputs, attrs = value.node.primitive, value.node.inputs, value.node.attrs
     back = axis - value.ndim
+    if primitive is composite:
+        body = attrs["body"]
+        args = dict(zip(body.params, inputs, strict=True))
+        result = dict(zip(value.node.outputs, body.results, strict=True))[value]
+        inner = _origins(result, axis).values()
+        return [(args[x], at) for x, at in inner] if all(x in args for x, _ in inner) else []
     if primitive is matmul and min(x.ndim for x in inputs) > 1 and back >= -2:
         return [(inputs[back], inputs[back].ndim + back)]
     if primitive.elementwise or (primitive is matmul and back < -2 and inputs[1].ndim > 1):

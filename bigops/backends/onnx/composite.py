@@ -1,0 +1,120 @@
+"""Imported operators that were kept whole, run by ONNX Runtime on all the rows at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.onnx.builder import Wire, ints
+from bigops.backends.onnx.elementwise import isnan
+from bigops.backends.onnx.table import Site, lower, lowers
+from bigops.backends.onnx.tensors import Tensor, row_count, stacked
+from bigops.core.function import Function
+from bigops.core.types import FLOAT
+from bigops.primitives.composite import NEW_AXIS, BatchAxis
+
+# A saved graph may name any operator. For one that is not here, the definition is lowered.
+OPERATORS: Final = frozenset(
+    """BatchNormalization DepthToSpace DequantizeLinear DynamicQuantizeLinear Elu GatherElements
+    Gelu GlobalAveragePool GRU HardSigmoid HardSwish InstanceNormalization LayerNormalization
+    LeakyRelu LSTM MatMulInteger Pad PRelu QLinearConv QLinearMatMul QuantizeLinear Resize RNN
+    ScatterElements Selu TopK""".split()
+)
+# ONNX Runtime's kernels for these drop NaN, so the interpreter gets the rows that hold one.
+_LOSE_NAN: Final = frozenset("DynamicQuantizeLinear GRU LSTM RNN TopK".split())
+# The positions of an integer product's weights, and of their zero point.
+_WEIGHTS: Final = {"MatMulInteger": (1, 3), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
+
+
+def on_batch(
+    site: Site,
+    operands: Sequence[Tensor],
+    axes: Sequence[BatchAxis],
+    result_axes: Sequence[int],
+    apply: Callable[[list[Wire]], Sequence[Wire]],
+) -> list[Tensor]:
+    """Give `apply` the operands with the rows on their batch axes, and take its results' off."""
+    pairs = list(zip(operands, axes, strict=True))
+    count = row_count(*(x for x, axis in pairs if axis is not None))
+    made = apply([x.uniform() if axis is None else _merged(x, axis, count) for x, axis in pairs])
+    results = zip(made, result_axes, site.node.outputs, strict=False)
+    if count is None:
+        return [Tensor(y.squeeze(0) if at == NEW_AXIS else y, v.shape) for y, at, v in results]
+    return [_split(y, at, value.shape) for y, at, value in results]
+
+
+def _merged(x: Tensor, axis: int, count: Wire | None) -> Wire:
+    if count is None:
+        return x.wire.unsqueeze(0) if axis == NEW_AXIS else x.wire
+    x = x if x.varies else x.for_rows(count)
+    if axis in (0, NEW_AXIS):
+        return (x.along() if axis == 0 else x.stacked()).wire
+    order = [*range(1, axis + 1), 0, *range(axis + 1, x.ndim)]
+    return x.stacked().wire.squeeze(axis + 1).transpose(order)
+
+
+def _split(y: Wire, axis: int, shape: Any) -> Tensor:
+    if axis in (0, NEW_AXIS):
+        return Tensor(y, shape, varies=True, lead=int(axis == NEW_AXIS))
+    order = [axis, *range(axis), *range(axis + 1, len(shape))]
+    return stacked(y.transpose(order).unsqueeze(axis + 1), shape)
+
+
+@lowers("composite")
+def _composite(
+    site: Site,
+    *operands: Tensor,
+    body: Function,
+    op: str,
+    attributes: tuple[tuple[str, Any], ...],
+    inputs: tuple[tuple[int, BatchAxis], ...],
+    outputs: tuple[int, ...],
+) -> Sequence[Tensor]:
+    builder, given, axes = site.builder, operands[: len(inputs)], [axis for _, axis in inputs]
+    mixed = any(x.varies for x, axis in zip(given, axes, strict=True) if axis is None)
+    # An exported model has no interpreter to hand rows to. The loop of an LSTM is too slow for it.
+    inexact = op in _LOSE_NAN and not body.depth
+    if op not in OPERATORS or (builder.portable and (mixed or inexact)):
+        return lower(builder, body, operands)
+
+    def apply(wires: list[Wire]) -> Sequence[Wire]:
+        placed = dict(zip((position for position, _ in inputs), wires, strict=True))
+        if op in _LOSE_NAN and wires[0].dtype in FLOAT and not builder.portable:
+            builder.fail_if(isnan(wires[0].op("ReduceSum", keepdims=0)), f"{op} would drop NaN.")
+        if op == "DynamicQuantizeLinear":
+            return _quantised_by_row(wires[0], given[0].ndim + (axes[0] == NEW_AXIS))
+        if op in _WEIGHTS and builder.quirks.saturates:
+            _without_saturation(placed, *_WEIGHTS[op])
+        dtypes = [value.dtype for value in site.node.outputs]
+        return builder.add(
+            op, [*map(placed.get, range(max(placed) + 1))], dtypes, **dict(attributes)
+        )
+
+    return on_batch(site, given, axes, outputs, apply)
+
+
+def _quantised_by_row(x: Wire, rank: int) -> list[Wire]:
+    """ONNX's own operator would give all the rows one scale."""
+    low, high = (
+        (x.op(f"Reduce{kind}", ints(*range(1, rank)), keepdims=0) if rank > 1 else x).op(kind, 0)
+        for kind in ("Min", "Max")
+    )
+    scale = high.equals(low).where(1, (high - low) / 255)
+    zero = (-low / scale).op("Clip", 0, 255).op("Round").cast("uint8")
+    return [*x.builder.add("QuantizeLinear", [x, scale, zero], ["uint8"], axis=0), scale, zero]
+
+
+def _without_saturation(inputs: dict[int, Wire], weights: int, zero: int) -> None:
+    """Two products of a uint8 and an int8 may be added in 16 bits. Those of two uint8 are not."""
+    builder, array = inputs[weights].builder, inputs[weights].array
+    small = array is not None and max(-int(array.min(initial=0)), int(array.max(initial=0))) <= 64
+    if inputs[weights].dtype == "int8" and not small:
+        for position in (weights, zero):
+            signed = inputs.get(position) or builder.constant(0, "int8")
+            inputs[position] = (
+                (signed.cast("int32") + 128).cast("uint8")
+                if signed.array is None
+                else builder.constant(np.asarray(signed.array.view(np.uint8) ^ np.uint8(128)))
+            )

@@ -1,0 +1,22 @@
+"""Replacing the operators that an import kept whole by their definitions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from bigops.core.function import Function, inline, rewrite
+from bigops.core.ir import Node, Value
+from bigops.primitives.composite import composite
+
+
+def expanded(function: Function, keep: Callable[[Node], bool] = lambda node: False) -> Function:
+    """`function` without composite nodes, in branches and loops too, but for those to `keep`."""
+    if not any(node.primitive is composite and not keep(node) for node in function.walk()):
+        return function
+
+    def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        if node.primitive is not composite or keep(node):
+            return None
+        return inline(node.attrs["body"], inputs, lambda: rule)
+
+    return rewrite(function, lambda: rule)
