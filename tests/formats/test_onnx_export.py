@@ -7,10 +7,13 @@ import pytest
 from onnx import helper
 
 import bigops as bo
-from bigops.interop import onnx_export
+from bigops.backends.onnx.session import RUNTIME_ERRORS
+from bigops.core.leaves import null
+from bigops.formats import onnx_export
 from bigops.primitives.opaque import opaque
 from bigops.primitives.trees import tree_ensemble
 from tests.backends.onnx.compare import check, exported, graph_of, normal, session_of
+from tests.storage.remote import mounted
 
 
 def test_names_and_types_are_kept():
@@ -19,10 +22,9 @@ def test_names_and_types_are_kept():
     session = session_of(graph)
     assert [(v.name, v.type, v.shape) for v in session.get_inputs()] == [
         ("_0", "tensor(float)", ["rows", "_0_0", 2]),
-        ("a b.c", "tensor(string)", ["rows"]),
     ]
     assert [v.name for v in session.get_outputs()] == ["_1", "t.1", "t.k"]
-    found = session.run(None, {"_0": np.eye(2, dtype="f")[:, None], "a b.c": ["", ""]})
+    found = session.run(None, {"_0": np.eye(2, dtype="f")[:, None], "a b.c": np.array(["", ""])})
     assert [y.tolist() for y in found[1:]] == [[0, 1], [7, 7]]
 
 
@@ -59,7 +61,7 @@ def test_shapes_that_depend_on_the_data():
 
 
 def test_nothing_is_null_in_an_exported_model():
-    check(lambda x: [bo.is_null(x), bo.fill_null(x, 3)], normal(3, 2))
+    check(lambda x: [bo.is_null(x), bo.fill_null(x, np.nan)], normal(3, 2))
 
 
 @pytest.mark.parametrize("shape", [(2,), (1, 2), (3, 2)])
@@ -133,3 +135,44 @@ def test_a_refusal_says_why_and_keeps_the_earlier_file(outputs, advice, tmp_path
 
 def test_the_deepest_nesting_still_loads():
     check(lambda x: nested(x, 30), np.arange(-1.0, 33))
+
+
+def test_a_lost_imputer_is_announced_but_a_fill_with_nan_is_not(tmp_path, recwarn):
+    x = bo.Input("x", "float64", (2,))
+    bo.Graph([x], {"y": bo.fill_null(x, np.nan)}).export_onnx(tmp_path / "model.onnx")
+    assert not recwarn
+    with pytest.warns(UserWarning, match="fill_null"):
+        bo.Graph([x], {"y": bo.fill_null(x, 3)}).export_onnx(tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("build", [lambda x: x + 1, lambda x: bo.sum(bo.arange(x + 1)) // 2 + 1])
+def test_an_input_that_is_never_read_is_optional(build):
+    label, x = bo.Input("label", "string", (None, 2)), bo.Input("x", "int64")
+    session = session_of(bo.Graph([label, x], {"y": build(x), "null": bo.is_null(label)}))
+    assert [value.name for value in session.get_inputs()] == ["x"]
+    for extra in ({}, {"label": np.full((2, 3, 2), "a", object)}):
+        found = session.run(None, {"x": np.array([0, 3]), **extra})
+        assert [y.tolist() for y in found] == [[1, 4], [False, False]]
+
+
+def test_a_null_of_the_graphs_own_is_nan_or_else_an_error():
+    def or_null(x):
+        return bo.cond(x > 0, lambda: x, lambda: null(x.type))
+
+    arrays = [np.array([2.0, -1.0])]
+    np.testing.assert_array_equal(exported(graph_of(or_null, arrays), arrays)[0], [2, np.nan])
+    with pytest.raises(bo.ModelError, match="nulls of its own"):
+        session_of(graph_of(lambda x: bo.is_null(or_null(x)), arrays))
+    with pytest.warns(UserWarning, match="would be null"):
+        session = session_of(graph_of(or_null, [np.array([1])]))
+    assert session.run(None, {"x0": np.array([4])})[0].tolist() == [4]
+    with pytest.raises(RUNTIME_ERRORS, match="would be null"):
+        session.run(None, {"x0": np.array([4, 0])})
+
+
+def test_a_model_and_its_weights_go_to_any_path_that_spark_reaches(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_export, "_MOST_INLINE", 1000)
+    x, w, uri = normal(3, 100), normal(100, 101), f"{mounted(spark, tmp_path)}/model.onnx"
+    graph_of(lambda x: x @ w, [x]).export_onnx(uri)
+    assert {".data", ".onnx"} <= {file.suffix for file in tmp_path.iterdir()}
+    np.testing.assert_allclose(bo.import_onnx(uri).run({"x0": x})["y0"], x @ w, atol=1e-4)

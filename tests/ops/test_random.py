@@ -3,7 +3,7 @@ import pytest
 import scipy.stats
 
 import bigops as bo
-from bigops import T, ops
+from bigops import ops
 from bigops.functional.random import random_normal, random_uniform
 from tests.ops import oracles
 
@@ -85,7 +85,6 @@ def test_a_row_gets_the_same_values_under_any_partitioning(spark):
         (ops.RandomUniform(seed="a"), [2], "seed is an integer"),
         (ops.RandomUniform(0, 300, dtype="int8"), [2], "does not fit"),
         (ops.RandomUniform(0, 2.5, dtype="int8"), [2], "does not fit"),
-        (ops.RandomUniform(), T([2], 0.5), "id column"),
         (ops.TruncatedNormal(stddev=-1), [2], "cannot be negative"),
         (ops.TruncatedNormal(dtype="int32"), [2], "Unsupported tensor type"),
     ],

@@ -19,6 +19,11 @@ _Rule = TypeVar("_Rule", bound=Rule)
 # By primitive name: ``(site, *operands, **attributes) -> results``. A rule gets its results' wires
 # and layouts right, and their shapes are then taken from the node.
 RULES: Final[dict[str, Rule]] = {}
+_NO_OPERATOR: Final = "ONNX has no operator for it. Compute it before or after the model."
+_REASONS: Final = {
+    "over_rows": "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.",
+    "numpy_function": "it runs Python code. Write it with bo functions instead.",
+}
 NULL_MESSAGE: Final = (
     "A row would be null, and an ONNX tensor cannot be. "
     "Give such rows a value, as with default= of bo.rows."
@@ -67,7 +72,7 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
     node = site.node
     try:
         if node.primitive.name not in RULES:
-            raise Unsupported("ONNX has no operator for it. Compute it before or after the model.")
+            raise Unsupported(_REASONS.get(node.primitive.name, _NO_OPERATOR))
         dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
         if "bytes" in dtypes:
             raise Unsupported("ONNX has no dtype for bytes. Use strings or uint8.")
@@ -103,19 +108,6 @@ def _shaped(x: Tensor, shape: Shape) -> Tensor:
 @lowers("constant", "parameter")
 def _constant(site: Site, *, value: Array, dtype: str, name: str | None = None) -> Tensor:
     return Tensor(site.builder.constant(value, dtype), value.shape)
-
-
-def refuse(name: str, reason: str) -> None:
-    """Give the reason why a primitive has no ONNX form."""
-
-    def rule(*_: Any, **__: Any) -> Tensor:
-        raise Unsupported(reason)
-
-    RULES[name] = rule
-
-
-refuse("over_rows", "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.")
-refuse("numpy_function", "it runs Python code. Write it with bo functions instead.")
 
 
 @lowers("null")

@@ -24,8 +24,8 @@ from bigops.core.leaves import Input, constant_value
 from bigops.core.types import Shape
 from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
-from bigops.interop.onnx.ml_maps import map_input, map_keys
 from bigops.interop.onnx.casts import never_dropped
+from bigops.interop.onnx.ml_maps import map_input, map_keys
 from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, reads, walk
 from bigops.interop.onnx.sequences import Items, Stacked
 from bigops.interop.onnx.tensors import (

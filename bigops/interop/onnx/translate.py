@@ -137,7 +137,9 @@ class Translator:
                 (results[i],) = settle([result.value], mark)
                 self.metadata[results[i]] = result.metadata
         tensors = [r for r in results if isinstance(r, Value) and r not in self.metadata]
+        tensors += self._halves.behind(tensors)
         settled = dict(zip(tensors, settle(tensors, mark), strict=True))
+        self._halves.rename(settled)
         return [settled.get(r, r) if isinstance(r, Value) else r for r in results]
 
     def _is_known(self, node: NodeProto, scope: Scope) -> bool:

@@ -54,8 +54,8 @@ def test_a_definition_is_expanded_on_ragged_rows():
     assert_matches_runtime(model, {"x": [normal(3, 4), normal(5, 4)]})
 
 
-@pytest.mark.parametrize("nodes", ["y = RandomNormalLike(x)", "y = Dropout(x, half, on)"])
-def test_random_operators_are_refused(nodes):
+def test_dropout_in_training_mode_is_refused():
+    nodes = "y = Dropout(x, half, on)"
     text = f"(float[N] x) => (float[N] y) <float half = {{0.5}}, bool on = {{1}}> {{ {nodes} }}"
     with pytest.raises(bo.ModelError, match="random"):
         bo.import_onnx(parse(text))

@@ -1,0 +1,34 @@
+"""What the back end does with each primitive. A new one must be added to one of these lists."""
+
+from bigops.backends.onnx.backend import _LEFT_ALONE
+from bigops.backends.onnx.table import RULES
+from bigops.core.ir import PRIMITIVES
+
+IN_REGIONS = """
+    abs acos acosh add all and any argmax argmin argsort asin asinh atan atan2 atanh avg_pool
+    broadcast_to cast ceil check composite concat constant conv conv_transpose cos cosh cumsum
+    dim divide ensure_shape equal erf exp expand_dims expm1 floor floor_divide fmod gather iota
+    isinf isnan left_shift less less_equal log log1p log_softmax matmul max max_pool maximum
+    mean min minimum multiply negative not not_equal opaque or patches permute pow prod
+    remainder reshape right_shift round sigmoid sign sin sinh slice softmax sqrt squeeze
+    stop_gradient subtract sum tan tanh trunc unpatch where xor
+"""
+IN_EXPORTS_ONLY = """
+    argwhere erfc fft fill_null is_null null parameter position_in scatter sum_to switch
+    tree_ensemble while
+"""
+NEVER = """
+    category_hash center_crop checksum count_terms decode_image detokenize find
+    fingerprint_bucket hash_buckets in_training join_text lgamma lookup_tokens map_text
+    numpy_function over_batch over_rows parse_pairs placeholder polygamma pooled_matmul
+    pooled_scatter pooled_sum region resize_image split_text string_hash substring tokenize
+    tree_shap
+"""
+
+
+def test_every_primitive_is_in_its_list():
+    lowered = set(RULES)
+    branching = {name for name in lowered if PRIMITIVES[name].evaluate and name != "composite"}
+    assert lowered - _LEFT_ALONE - branching == set(IN_REGIONS.split())
+    assert lowered & (_LEFT_ALONE | branching) == set(IN_EXPORTS_ONLY.split())
+    assert PRIMITIVES.keys() - lowered == set(NEVER.split())
