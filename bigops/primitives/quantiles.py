@@ -23,6 +23,7 @@ from bigops.primitives.grouping import Groups
 
 MOST_BUCKETS: Final = 1 << 17  # For all elements of a row together.
 _BUCKETS_PER_RANK: Final = 64  # So that each pass learns at least six more bits.
+_BUCKETS_PER_TOLERANCE: Final = 32  # The fullest bucket holds several times the average.
 _SIGN: Final = np.uint64(1 << 63)
 
 
@@ -213,7 +214,10 @@ class Selection(Compacting[Tally, Column | Narrowing]):
     def compact(self, chunks: Sequence[Tally]) -> Tally:
         check_one_shape("quantile", (shape for shape, _ in chunks))
         shape, first = chunks[0]
-        most = max(MOST_BUCKETS // (len(first) or 1), _BUCKETS_PER_RANK * 2 * len(self.of.shares))
+        most = MOST_BUCKETS // (len(first) or 1)
+        if self.of.tolerance:
+            most = int(min(most, _BUCKETS_PER_TOLERANCE / self.of.tolerance))
+        most = max(most, _BUCKETS_PER_RANK * 2 * len(self.of.shares))
         elements = zip(*(buckets for _, buckets in chunks), strict=True)
         return shape, [_counted(parts, most) for parts in elements]
 
