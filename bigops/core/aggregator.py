@@ -18,7 +18,7 @@ Chunk = TypeVar("Chunk")
 # A function's results for a batch, and how many rows the batch has.
 Rows = tuple[Sequence[Column], int]
 
-_LEAST_WEIGHT: Final = 1 << 15  # Chunks that wait longer fall out of the processor's cache.
+_LEAST_WEIGHT: Final = 1 << 16  # Chunks that wait longer fall out of the processor's cache.
 _MOST_WAITING: Final = 256
 
 

@@ -25,6 +25,11 @@ class KeyTable:
     columns: Sequence[Column]
 
 
+def key_order(keys: Sequence[Array]) -> Array:
+    """The order of a table's rows, which is the same for every partitioning."""
+    return np.lexsort([ranks(key) for key in reversed(keys)])
+
+
 @dataclass(frozen=True)
 class ByKey(Compacting[Keyed, KeyTable]):
     """Reductions that share their keys. It reads the keys, and then a column for each reduction.
@@ -68,7 +73,7 @@ class ByKey(Compacting[Keyed, KeyTable]):
             keys = [np.empty(0, numpy_dtype(key.dtype)) for key in self.keys]
             return KeyTable(keys, [reduction.column([], 0) for reduction in self.reductions])
         keys, held = self.compact(state)
-        order = np.lexsort([ranks(key) for key in reversed(keys)])
+        order = key_order(keys)
         place = np.argsort(order)
         columns = [
             reduction.column([(place[e[0]], *e[1:]) for e in entries], len(order))

@@ -16,10 +16,9 @@ from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema
 
 from bigops.core.aggregator import Rows
-from bigops.core.columns import Pieces
 from bigops.core.interpreter import Batch
 from bigops.core.types import TensorType, numpy_dtype
-from bigops.primitives.keyed import ByKey, KeyTable
+from bigops.primitives.keyed import ByKey, KeyTable, key_order
 from bigops.spark.aggregates import aggregate_of, as_column, has_aggregate
 from bigops.spark.codec import Reader, to_arrow
 from bigops.spark.schema import spark_type
@@ -109,15 +108,11 @@ def collected(table: DataFrame, part: ByKey, most: int) -> KeyTable | None:
     rows = table.limit(most + 1).collect()
     if len(rows) > most:
         return None
-    count = len(part.keys)
-    rows.sort(key=lambda row: _order(row[:count]))
-    found = [as_column([row[i] for row in rows], like) for i, like in enumerate(_types(part))]
-    keys = [
-        np.empty(0, numpy_dtype(like.dtype)) if isinstance(key, Pieces) else key
-        for key, like in zip(found, part.keys, strict=False)
-    ]
-    return KeyTable(keys, found[count:])
-
-
-def _order(key: Sequence[object]) -> list[object]:
-    return [(True, 0) if cell != cell else (False, cell) for cell in key]  # NaN is last.
+    cells = list(zip(*rows, strict=True)) or [()] * len(table.columns)
+    keys = [np.array(c, numpy_dtype(k.dtype)) for c, k in zip(cells, part.keys, strict=False)]
+    order = key_order(keys)
+    found = (
+        as_column([column[i] for i in order.tolist()], reduction.type)
+        for column, reduction in zip(cells[len(keys) :], part.reductions, strict=True)
+    )
+    return KeyTable([key[order] for key in keys], list(found))
