@@ -11,10 +11,6 @@ INSTALL := $(VENV)/bin/python -m pip install --quiet --no-deps --no-compile
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate
 
-# What differs with the versions of Spark, pandas, Arrow and NumPy.
-OLDEST_TESTS := tests/spark/test_user_cases.py tests/spark/test_engines.py \
-	tests/spark/test_udf.py tests/formats/test_saved.py
-
 .PHONY: help setup demo test test-models test-oldest lint bench jupyter lock
 
 help: ## List the targets.
@@ -32,9 +28,9 @@ test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
 test-models: setup $(VENV)/.extra-models ## Run the tests that need PyTorch or download a model.
 	$(RUN) pytest -q tests/models $(ARGS)
 
-test-oldest: ## Run a short suite on the oldest supported libraries. Needs Python 3.10 or 3.11.
+test-oldest: ## Run a few tests of each file on the oldest supported libraries. Needs Python 3.10 or 3.11.
 	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock JOBS=0 \
-		ARGS="$(OLDEST_TESTS)"
+		ARGS="-p tests.sampling $(ARGS)"
 
 lint: $(VENV)/.installed ## Check style, types and layers.
 	$(VENV)/bin/ruff check

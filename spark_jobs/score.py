@@ -1,6 +1,6 @@
 """``bigops run`` as a Spark application. It takes the same arguments and options.
 
-spark-submit --properties-file conf/spark-defaults.conf spark_jobs/score.py MODEL INPUT OUTPUT
+spark-submit --driver-memory 4g spark_jobs/score.py MODEL INPUT OUTPUT
 """
 
 from bigops.cli.commands import run

@@ -15,11 +15,12 @@ from bigops.core.errors import ModelError
 from bigops.core.function import Body, flatten, rewrite, unflatten
 from bigops.core.ir import PRIMITIVES
 from bigops.core.signature import Signature
-from bigops.core.types import BOOL, NUMBER, Array, as_array
+from bigops.core.types import BOOL, NUMBER, Array, as_array, numpy_dtype
+from bigops.formats import version1
 from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
 from bigops.storage import replacing
 
-VERSION: Final = 1
+VERSION: Final = 2
 OTHER_FORMATS: Final = (
     "bigops opens its own saved graphs, .onnx and .pb files, the files of XGBoost, LightGBM and "
     "CatBoost, pickles, and folders of TensorFlow, Spark ML, MLflow and Hugging Face. "
@@ -53,7 +54,7 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
         def stored(array: Array) -> str:
             if id(array) not in entries:
                 entries[id(array)] = name = f"arrays/{len(entries)}"
-                little = np.ascontiguousarray(array, array.dtype.newbyteorder("<"))
+                little = np.ascontiguousarray(_bits(array), f"<u{array.itemsize}")
                 archive.writestr(zipfile.ZipInfo(name), little.reshape(-1).view(np.uint8).data)
             return entries[id(array)]
 
@@ -88,6 +89,7 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
             "nodes": nodes,
             "main": encode(top),
         }
+        document["version"] = 1 if version1.holds(document) else VERSION
         try:
             text = json.dumps(document)
         except (TypeError, ValueError) as error:
@@ -95,6 +97,11 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
         check_size(len(text), len(nodes))
         check_nesting(json.loads(text))
         archive.writestr(zipfile.ZipInfo(_GRAPH), text)
+
+
+def _bits(array: Array) -> Array:
+    """The elements as unsigned integers, which have a byte order even where bfloat16 has none."""
+    return array.view(np.dtype(f"u{array.itemsize}").newbyteorder(array.dtype.byteorder))
 
 
 def read(file: str | os.PathLike[str] | IO[bytes]) -> Signature:
@@ -153,7 +160,9 @@ def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Signature:
                 return tuple(map(decode, attr))
             case {"array": name, "dtype": dtype, "shape": shape} if dtype in BOOL + NUMBER:
                 if name not in arrays:
-                    flat = np.frombuffer(archive.read(name), np.dtype(dtype).newbyteorder("<"))
+                    size = numpy_dtype(dtype).itemsize
+                    bits = np.frombuffer(archive.read(name), f"<u{size}")
+                    flat = bits.astype(f"=u{size}", copy=False).view(numpy_dtype(dtype))
                     arrays[name] = flat.reshape(shape)
                 return arrays[name]
             case {"texts": texts, "shape": shape}:
@@ -176,4 +185,9 @@ def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Signature:
     )
     effort = Effort(len(document["nodes"]))
     function = unflatten((records, decode(document["main"])), effort.check)
-    return Signature.from_parts(function, document, effort.rules)
+    graph = Signature.from_parts(function, document, effort.rules)
+    if {type(name) for name in graph.outputs} != {str}:
+        raise ValueError("its outputs have no names")
+    if len({value.name for value in graph.inputs}) < len(graph.inputs):
+        raise ValueError("its inputs' names repeat")
+    return graph

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -11,10 +12,11 @@ from pyspark.ml.param import TypeConverters
 from pyspark.ml.param import shared as has
 from pyspark.sql import DataFrame
 
-from bigops import functional as F
+from bigops import functional as fn
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Value
-from bigops.ml.stage import OPTIMIZERS, Stage, check_new, param
+from bigops.driver.passes import needs_dataset
+from bigops.ml.stage import OPTIMIZERS, GraphStage, check_new, param
 from bigops.modules import Graph
 from bigops.optim import LBFGS
 from bigops.primitives import elementwise, reductions
@@ -32,7 +34,7 @@ def _as_optimizer(given: Any) -> Any:
     return OPTIMIZERS[settings.pop("name")](**settings)
 
 
-class _Predicting(Stage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredictionCol):
+class _Predicting(GraphStage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredictionCol):
     output = param("output", "the graph's output that predicts", TypeConverters.toString)
 
     def __init__(self, graph: Any = None, **params: Any) -> None:
@@ -42,6 +44,12 @@ class _Predicting(Stage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredictionC
     def _inputs(self) -> list[str] | None:
         """The one input reads featuresCol. Several read the columns of their own names."""
         return [self.getFeaturesCol()] if len(self._graph().inputs) == 1 else None
+
+    def _changed(self, **fields: Any) -> Graph:
+        """The graph with this stage's rule for missing values, and these other `fields`."""
+        signature = self._graph()._signature
+        missing = self._given("missing") or signature.missing
+        return Graph._of(dataclasses.replace(signature, missing=missing, **fields))
 
     def _prediction(self) -> Value:
         graph = self._graph()
@@ -54,22 +62,37 @@ class _Predicting(Stage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredictionC
 class GraphModel(_Predicting, Model):
     """Adds the prediction: a double if it is one number, and else a vector.
 
-    A model fresh from `fit` has the run's `history`.
+    A model fresh from `fit` has the run's `history`. Its ``bo.rows`` values are those of the
+    training rows.
+
+    >>> import bigops as bo
+    >>> from bigops.ml import GraphModel
+    >>> x = bo.Input("x", "float64", 2)
+    >>> model = GraphModel(bo.Graph([x], {"y": bo.sum(x)}), predictionCol="total")
+    >>> model.transform(df)  # doctest: +SKIP
     """
 
     history: History | None = None
 
     def _outputs(self) -> dict[str, Value]:
-        y = F.cast(self._prediction(), "float64")
-        return {self.getPredictionCol(): F.reshape(y, () if set(y.shape) <= {1} else (-1,))}
+        y = fn.cast(self._prediction(), "float64")
+        return {self.getPredictionCol(): fn.reshape(y, () if set(y.shape) <= {1} else (-1,))}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         outputs = {name: value for name, value in self._outputs().items() if name}
         if not outputs:
             return dataset
         check_new(dataset, outputs)
-        graph = Graph(self._graph().inputs, outputs)
-        return graph.transform(dataset, self._inputs(), layout="vector")
+        graph = self._changed(outputs=outputs, metadata={})
+        if needs_dataset(graph._signature):
+            warnings.warn(
+                "This model computes its bo.rows values anew on the rows that it scores. Fit it "
+                "again, or pass model.getGraph().freeze(training_rows) to setGraph.",
+                stacklevel=3,
+            )
+        return graph.transform(
+            dataset, self._inputs(), None, self._given("engine"), layout="vector"
+        )
 
 
 class _Classifying(_Predicting, has.HasRawPredictionCol, has.HasProbabilityCol):
@@ -82,17 +105,24 @@ class _Classifying(_Predicting, has.HasRawPredictionCol, has.HasProbabilityCol):
 
 
 class GraphClassificationModel(_Classifying, GraphModel):
-    """Adds the logits and probabilities as vectors, and the class from 0 as a double."""
+    """Adds the logits and probabilities as vectors, and the class from 0 as a double.
+
+    >>> import bigops as bo
+    >>> from bigops.ml import GraphClassificationModel
+    >>> x = bo.Input("x", "float32", 4)
+    >>> model = GraphClassificationModel(bo.Graph([x], {"logits": bo.nn.Linear(4, 3)(x)}))
+    >>> model.transform(df).select("probability", "prediction")  # doctest: +SKIP
+    """
 
     def _outputs(self) -> dict[str, Value]:
         squash = elementwise.sigmoid if self._binary() else reductions.softmax
-        raw = F.cast(logits(self._prediction(), squash), "float64")
+        raw = fn.cast(logits(self._prediction(), squash), "float64")
         if self._binary():
-            raw = F.stack([-F.reshape(raw, ()), F.reshape(raw, ())])
+            raw = fn.stack([-fn.reshape(raw, ()), fn.reshape(raw, ())])
         return {
             self.getRawPredictionCol(): raw,
-            self.getProbabilityCol(): F.sigmoid(raw) if self._binary() else F.softmax(raw),
-            self.getPredictionCol(): F.cast(F.argmax(raw), "float64"),
+            self.getProbabilityCol(): fn.sigmoid(raw) if self._binary() else fn.softmax(raw),
+            self.getPredictionCol(): fn.cast(fn.argmax(raw), "float64"),
         }
 
 
@@ -110,7 +140,14 @@ class _Fitting(has.HasMaxIter, has.HasRegParam, has.HasSeed, has.HasValidationIn
 
 
 class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
-    """Trains a graph with ``bo.fit``. `maxIter` is the epochs, and `regParam` is ``l2``."""
+    """Trains a graph with ``bo.fit``. `maxIter` is the epochs, and `regParam` is ``l2``.
+
+    >>> import bigops as bo
+    >>> from bigops.ml import GraphEstimator
+    >>> x = bo.Input("x", "float32", 4)
+    >>> estimator = GraphEstimator(bo.Graph([x], {"y": bo.nn.Linear(4, 1)(x)}), maxIter=20)
+    >>> model = estimator.fit(df)  # doctest: +SKIP
+    """
 
     _model: ClassVar[type[GraphModel]] = GraphModel
 
@@ -131,7 +168,7 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
             held_out = resolve(dataset, self.getValidationIndicatorCol())[0].eqNullSafe(True)
             dataset, validation = dataset.where(~held_out), dataset.where(held_out)
         trained = fit(
-            self._graph(),
+            self._changed(),
             dataset,
             self._given("loss") or self._default_loss(),
             self.getLabelCol(),
@@ -147,13 +184,25 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
             seed=self.getSeed(),
             progress=False,
         )
-        model = self._copyValues(self._model()).setParams(graph=trained)
+        graph = trained.select(prediction_name(trained, self._given("output")))
+        if needs_dataset(graph._signature):  # A prediction must not depend on the other rows.
+            graph = graph.freeze(dataset, self._inputs())
+        else:
+            graph = trained
+        model = self._copyValues(self._model()).setParams(graph=graph)
         model.history = trained.history
         return model
 
 
 class GraphClassifier(GraphEstimator, _Classifying):
-    """Trains a graph that gives a logit for each class, or a single logit for two classes."""
+    """Trains a graph that gives a logit for each class, or a single logit for two classes.
+
+    >>> import bigops as bo
+    >>> from bigops.ml import GraphClassifier
+    >>> x = bo.Input("x", "float32", 4)
+    >>> graph = bo.Graph([x], {"logits": bo.nn.Linear(4, 3)(x)})
+    >>> model = GraphClassifier(graph, labelCol="species").fit(df)  # doctest: +SKIP
+    """
 
     _model = GraphClassificationModel
 

@@ -7,21 +7,21 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, Final, TypeVar
 
-from pyspark.ml.param import Param, Params
+from pyspark.ml.param import Param, Params, TypeConverters
 from pyspark.ml.util import (
     DefaultParamsReadable,
     DefaultParamsReader,
     DefaultParamsWritable,
     DefaultParamsWriter,
 )
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from bigops import optim
 from bigops.core.errors import GraphError, ModelError
 from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
-from bigops.spark.session import case_sensitive
+from bigops.spark.session import case_sensitive, spark_version
 from bigops.spark.sources import find_field
 
 OPTIMIZERS: Final = {"adam": optim.Adam, "lbfgs": optim.LBFGS, "sgd": optim.SGD}
@@ -29,7 +29,7 @@ VERSION: Final = 1
 _CHUNK_BYTES: Final = 8 << 20
 _GRAPH_SCHEMA: Final = "position int, data binary"
 
-_Self = TypeVar("_Self", bound="Stage")
+_Self = TypeVar("_Self", bound="GraphStage")
 
 
 def param(name: str, doc: str, converter: Callable[[Any], Any] | None = None) -> Param[Any]:
@@ -43,10 +43,18 @@ def _as_graph(given: Any) -> Graph:
     return graph
 
 
-class Stage(Params, DefaultParamsReadable[Any], DefaultParamsWritable):
+class GraphStage(Params, DefaultParamsReadable[Any], DefaultParamsWritable):
     """Takes its parameters by keyword, and has ``getName`` and ``setName`` for each."""
 
     graph = param("graph", "the graph, or the path of a model to read it from now", _as_graph)
+    engine = param("engine", "auto, catalyst, jvm, arrow or pandas", TypeConverters.toString)
+    missing = param(
+        "missing", "null or nan: what a null is to a float input", TypeConverters.toString
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(engine="auto")
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -89,10 +97,15 @@ def check_new(df: DataFrame, names: Iterable[str]) -> None:
             raise GraphError(f"The output column {name!r} already exists. Drop or rename it.")
 
 
+def _handle(spark: SparkSession) -> Any:
+    """What reads and writes a stage's metadata: the session, but before Spark 4 its context."""
+    return spark if spark_version(spark) >= (4, 0) else spark.sparkContext
+
+
 class _Writer(DefaultParamsWriter):
     """Spark writes the graph's bytes, so any file system that takes a pipeline takes them too."""
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: GraphStage) -> None:
         super().__init__(stage)
         # What cannot be saved must fail before overwrite() deletes the earlier copy.
         self._values = {
@@ -105,7 +118,7 @@ class _Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         data, spark = self._bytes.getvalue(), self.sparkSession
         noted = {"bigopsVersion": VERSION, "graphBytes": len(data)}
-        self.saveMetadata(self.instance, path, spark, noted, self._values)
+        self.saveMetadata(self.instance, path, _handle(spark), noted, self._values)
         chunks = [(i, data[i : i + _CHUNK_BYTES]) for i in range(0, len(data), _CHUNK_BYTES)]
         if chunks:
             frame = spark.createDataFrame(chunks, _GRAPH_SCHEMA)
@@ -127,7 +140,7 @@ def _plain(param: Param[Any], value: Any) -> Any:
 
 class _Reader(DefaultParamsReader[Any]):
     def load(self, path: str) -> Any:
-        metadata = self.loadMetadata(path, self.sparkSession)
+        metadata = self.loadMetadata(path, _handle(self.sparkSession))
         if metadata["class"].rpartition(".")[2] != self.cls.__name__:
             raise ModelError(f"{path} holds a {metadata['class']}, not a {self.cls.__name__}.")
         if metadata["bigopsVersion"] > VERSION:

@@ -11,25 +11,31 @@ from pyspark.ml.param.shared import HasInputCol, HasOutputCol
 from pyspark.sql import DataFrame
 
 from bigops.core.errors import GraphError
-from bigops.ml.stage import Stage, check_new, param
+from bigops.ml.stage import GraphStage, check_new, param
 
 
 def _names(given: Any) -> Any:
     return dict(given) if isinstance(given, Mapping) else TypeConverters.toListString(given)
 
 
-class GraphTransformer(Transformer, Stage, HasInputCol, HasOutputCol):
-    """``graph.transform`` as a stage. Columns have the graph's own names unless given others."""
+class GraphTransformer(Transformer, GraphStage, HasInputCol, HasOutputCol):
+    """``graph.transform`` as a stage. Columns have the graph's own names unless given others.
+
+    >>> import bigops as bo
+    >>> from bigops.ml import GraphTransformer
+    >>> x = bo.Input("x", "float64")
+    >>> stage = GraphTransformer(bo.Graph([x], {"y": 2 * x}), inputCol="price", outputCol="twice")
+    >>> stage.transform(df)  # doctest: +SKIP
+    """
 
     inputCols = param("inputCols", "a column for each input, in order or by its name", _names)
     outputCols = param("outputCols", "a column for each output, in order or by its name", _names)
-    engine = param("engine", "auto, catalyst, arrow or pandas", TypeConverters.toString)
     onError = param("onError", "raise, or null to report bad rows", TypeConverters.toString)
     layout = param("layout", "of tensors: array, packed, vector or map", TypeConverters.toString)
 
     def __init__(self, graph: Any = None, **params: Any) -> None:
         super().__init__()
-        self._setDefault(engine="auto", onError="raise", layout="array")
+        self._setDefault(onError="raise", layout="array")
         self.setParams(graph=graph, **params)
 
     def _columns(self, one: str) -> Any:
@@ -50,4 +56,6 @@ class GraphTransformer(Transformer, Stage, HasInputCol, HasOutputCol):
             outputs = dict(zip(graph.outputs, outputs, strict=True))
         check_new(dataset, outputs.values() if outputs else graph.outputs)
         options = (self.getOrDefault(name) for name in ("engine", "onError", "layout"))
-        return graph.transform(dataset, self._columns("inputCol"), outputs, *options)
+        return graph.transform(
+            dataset, self._columns("inputCol"), outputs, *options, missing=self._given("missing")
+        )

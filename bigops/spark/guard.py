@@ -4,6 +4,7 @@ This module is pickled into each task by value, so it may import the standard li
 """
 
 import importlib.util
+import os
 import pickle
 import re
 import sys
@@ -18,6 +19,7 @@ Needs = Mapping[str, tuple[str, str | None]]
 
 def guarded(needs: Needs, task: bytes, *args: Any) -> Iterator[Any]:
     """Run a pickled task. Unpickling it is what imports bigops, in a worker's first task."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Before anything loads ONNX Runtime.
     if "bigops" not in sys.modules and (faults := _faults(needs)):
         raise _error(faults)
     try:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Final
+from typing import Any, Final
 
+from pyspark.errors import UnsupportedOperationException
 from pyspark.sql import SparkSession, functions
 
 from bigops.core import errors
@@ -18,7 +19,9 @@ HAS_ARROW_UDF: Final = hasattr(functions, "arrow_udf")  # From PySpark 4.1.
 _OURS: Final = re.compile(
     r"(?:^|\] |\.)(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
 )
-_MISSING_LIBRARY: Final = re.compile(rf"^ImportError: ({guard.PREFIX}.*)", re.M)
+_MISSING_LIBRARY: Final = re.compile(
+    rf"^(?:ImportError: (?={guard.PREFIX})|[\w.]+\.MissingExtraError: )(.*)", re.M
+)
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -33,6 +36,22 @@ def spark_version(spark: SparkSession) -> tuple[int, ...]:
 def has_arrow_udf(spark: SparkSession) -> bool:
     """Both ends need Spark 4.1, and a Connect client may be newer or older than its server."""
     return hasattr(functions, "arrow_udf") and spark_version(spark) >= (4, 1)
+
+
+def check_arrow(spark: SparkSession) -> None:
+    """Spark 3.5 comes with Arrow 12, which cannot send a batch to Python on Java 21 or later."""
+    if is_connect(spark) or spark_version(spark) >= (4, 0):
+        return
+    jvm: Any = spark.sparkContext._jvm
+    if (java := int(jvm.System.getProperty("java.specification.version").split(".")[0])) < 21:
+        return
+    try:  # A vendor's Spark may have a later Arrow.
+        jvm.org.apache.arrow.memory.util.MemoryUtil.directBuffer(0, 0)
+    except UnsupportedOperationException:
+        raise errors.BigOpsError(
+            f"This graph needs Python, and Spark {spark.version} cannot send rows there on Java "
+            f"{java}. Point JAVA_HOME at Java 17, or use Spark 4."
+        ) from None
 
 
 def compiles_lambdas(spark: SparkSession) -> bool:

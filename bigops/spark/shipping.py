@@ -29,7 +29,7 @@ from pyspark.sql import SparkSession
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.spark import guard
-from bigops.spark.session import is_connect
+from bigops.spark.session import check_arrow, is_connect
 
 # What a worker may import, with the oldest supported versions.
 WORKER_LIBRARIES: Final = {
@@ -163,6 +163,7 @@ def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Ite
     sent = _sent_to(spark)
     with sent.lock:
         if not sent.has_package:
+            check_arrow(spark)
             if is_connect(spark):
                 spark.addArtifacts(_package(), pyfile=True)
             else:
@@ -192,19 +193,37 @@ def _scratch() -> Path:
 
 @functools.cache
 def _package() -> str:
-    """This package as a zip file, with its bytecode, so that workers need not compile it."""
-    root = Path(__file__).parents[1]
-    if root.parent.is_file():
-        return str(root.parent)  # It came as one, through --py-files.
+    """This package as a zip file, with its bytecode, so that workers need not compile it.
+
+    An archive that bigops came in will not do: Spark may have it already, and never puts a wheel
+    on the workers' path.
+    """
     # Spark refuses a second file of one name, and a Connect server may have many clients.
     folder = Path(tempfile.mkdtemp(prefix="bigops-", dir=_scratch()))
     path = folder / f"{folder.name}.zip"
     # PyZipFile would write beside the source, which may be read-only.
     unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552.
-    with zipfile.ZipFile(path, "w", strict_timestamps=False) as archive:
-        for source in sorted(root.rglob("*.py")):
-            name = source.relative_to(root.parent).as_posix()
-            code = importlib.machinery.SourceFileLoader(name, str(source)).get_code(name)
-            archive.write(source, name)
-            archive.writestr(f"{name}c", unchecked + marshal.dumps(code))
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, file in _files(_root(), "bigops"):
+            archive.writestr(name, data := file.read_bytes())
+            if name.endswith(".py"):
+                loader = importlib.machinery.SourceFileLoader(name, str(file))
+                on_disk = isinstance(file, Path)  # There, Python may have its bytecode already.
+                code = loader.get_code(name) if on_disk else loader.source_to_code(data, name)
+                archive.writestr(f"{name}c", unchecked + marshal.dumps(code))
     return str(path)
+
+
+def _root() -> Path | zipfile.Path:
+    """The package's folder, which may be inside a zip file or a wheel."""
+    root = Path(__file__).parents[1]
+    archive = next((parent for parent in root.parents if parent.is_file()), None)
+    return zipfile.Path(archive, f"{root.relative_to(archive).as_posix()}/") if archive else root
+
+
+def _files(folder: Path | zipfile.Path, name: str) -> Iterator[tuple[str, Path | zipfile.Path]]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _files(entry, f"{name}/{entry.name}")
+        elif entry.is_file() and not (entry.name.endswith(".pyc") or folder.name == "__pycache__"):
+            yield f"{name}/{entry.name}", entry

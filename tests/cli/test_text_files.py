@@ -137,3 +137,10 @@ def test_a_blank_line_in_the_only_column_is_a_null_row(bigops, data, options):
     rows = list(map(json.loads, Path("out.jsonl").read_text().splitlines()))
     assert [row["note"] for row in rows] == [None, 'a\n\n"b"', None, '5" nail']
     assert [row["blank"] for row in rows] == [True, False, True, False]
+
+
+def test_json_lines_that_are_not_utf8_are_found_also_on_the_oldest_spark(bigops):
+    Path("in.jsonl").write_bytes(
+        b'{"unit_price": 1, "name": "Al"}\n' * 40_000 + b'{"name": "Zo\xeb"}'
+    )
+    assert "--option encoding=" in bigops.fails("run double.bigops in.jsonl out")

@@ -89,10 +89,10 @@ class Cluster:
 
     def submit(self, job, *arguments):
         settings = [f"--conf={key}={value}" for key, value in self.settings(executors=1).items()]
-        defaults = ["--properties-file", PROJECT / "conf" / "spark-defaults.conf"]
-        command = ["spark-submit", *defaults, *settings, PROJECT / "spark_jobs" / job, *arguments]
+        env = {**self.env, "SPARK_CONF_DIR": str(PROJECT / "conf")}
+        command = ["spark-submit", *settings, PROJECT / "spark_jobs" / job, *arguments]
         done = subprocess.run(
-            command, env=self.env, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
+            command, env=env, cwd=self.folder, capture_output=True, text=True, timeout=PATIENCE
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout

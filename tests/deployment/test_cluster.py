@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import bigops as bo
+from bigops.spark.session import own_errors
 from tests.deployment.processes import PROJECT, python_without, site_packages
 
 
@@ -85,6 +86,23 @@ def test_executors_say_what_to_install(driver, tmp_path):
         driver(run_with_python, python, "arrow")
     with pytest.raises(RuntimeError, match=f"^BigOpsError: The {wanted}"):
         driver(run_with_python, python, "pass")
+
+
+def decode_with_python(spark, python):
+    content = bo.Input("content", "bytes")
+    graph = bo.Graph([content], {"y": bo.decode_image(content)})
+    context = spark.sparkContext
+    usual, context.pythonExec = context.pythonExec, python
+    try:
+        with own_errors():
+            graph.transform(spark.sql("SELECT X'00' AS content"), on_error="null").collect()
+    finally:
+        context.pythonExec = usual
+
+
+def test_executors_name_the_extra_that_a_graph_needs(driver, tmp_path):
+    with pytest.raises(RuntimeError, match=r"^BigOpsError: .*lacks the module PIL.*bigops\[images"):
+        driver(decode_with_python, python_without(tmp_path, "bigops", "PIL"))
 
 
 def call_a_module_of_the_drivers(spark, folder):

@@ -9,6 +9,7 @@ import struct
 import zipfile
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -102,6 +103,20 @@ def test_the_sample_gives_its_answers(sample):
     assert "parameter" in {name for name, _, _ in flatten(graph._function)[0]}
 
 
+def later_graph():
+    """What samples/version2.bigops holds."""
+    x = bo.Input("x", "float32", (2,))
+    y = bo.cast(bo.sum(bo.cast(bo.isnan(x), "int8")), "uint16")
+    return bo.Graph([x], {"y": y}, missing="nan", keys={"x": ["a", "b"]})
+
+
+def test_a_version_2_sample_keeps_its_rule_for_nulls_and_its_keys():
+    for graph in bo.load(SAMPLES / "version2.bigops"), read(io.BytesIO(as_bytes(later_graph()))):
+        assert (graph._signature.missing, graph._signature.keys) == ("nan", {"x": ["a", "b"]})
+        found = graph.run({"x": [[1, math.nan]]})["y"]
+        assert (found.dtype, found.tolist()) == ("uint16", [1])
+
+
 def test_a_version_1_packed_column_is_read(spark):
     df = spark.read.parquet(str(SAMPLES / "version1-packed.parquet")).orderBy("i")
     wanted = [[[1.0, 2.0], [3.0, -4.5]], None, [[0.0, math.inf], [0.25, 8.0]]]
@@ -126,6 +141,8 @@ def test_a_loaded_graph_gives_the_same_answers(seed):
         np.arange(6, dtype="uint8").reshape(2, 3).T,
         np.array([np.nan, -0.0, np.inf], "float16"),
         np.zeros((0, 3), "float32"),
+        *(np.array([1, 2**bits - 1], f"uint{bits}") for bits in (16, 32, 64)),
+        np.array([1.5, -0.0, 3e38], ml_dtypes.bfloat16),
         np.array([["\0", "\ud800"], ["", '"']], object),
         np.array([b"\0", b""], object),
     ],
@@ -193,7 +210,7 @@ def test_other_files_are_named_and_never_unpickled(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "nodes": "anything"}, "format version 2.*Upgrade bigops"),
+        ({"version": 99, "nodes": "anything"}, "format version 99.*Upgrade bigops"),
         ({"format": "other"}, "not a saved bigops graph"),
         ({"nodes": [["teleport", [], {}]]}, r"lacks: \['teleport'\].*Upgrade"),
         ({"nodes": [["numpy_function", [], {"fn": "os.system"}]]}, "never saved"),

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,13 +12,14 @@ from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuil
 
 import bigops as bo
 from bigops import nn
-from bigops.ml import GraphClassifier, GraphEstimator, GraphTransformer
+from bigops.ml import GraphClassifier, GraphEstimator, GraphModel, GraphTransformer
 
 V = bo.Input("v", "float64", 2)
 ASSEMBLER = {"inputCols": ["a", "b"], "outputCol": "features"}
 
 NEW_PROCESS = """
 import sys
+from pathlib import Path
 from pyspark.ml import PipelineModel
 from pyspark.sql import SparkSession
 
@@ -97,6 +99,25 @@ def test_an_estimator_predicts_a_double_and_holds_out_marked_rows(spark):
     assert not estimator.isSet("learningRate")
 
 
+def test_a_fitted_model_keeps_the_dataset_values_of_its_training_rows(spark, tmp_path):
+    x = bo.Input("x", "float64")
+    graph = bo.Graph([x], {"y": x - bo.rows.mean(x) + bo.Parameter(0.0)})
+    rows = "(1D, 0D, false), (3D, 0D, false), (50D, 0D, true) AS t(features, label, held)"
+    df = spark.sql(f"SELECT * FROM VALUES {rows}").coalesce(1)
+    fitted = GraphEstimator(graph, maxIter=1, learningRate=0, validationIndicatorCol="held").fit(df)
+    fitted.save(path := str(tmp_path / "model"))
+    assert GraphModel.load(path).transform(df.where("held")).first().prediction == 48
+    with pytest.warns(UserWarning, match="bo.rows values anew"):
+        GraphModel(graph).transform(df)
+
+
+def test_a_pipeline_saved_by_the_first_release_gives_its_answers(spark):
+    model = PipelineModel.load(str(Path(__file__).parent / "version1-pipeline"))
+    row = model.transform(spark.sql("SELECT -2D AS x")).first()
+    assert (row.features, row._error, row.guess) == ([-2, -4], None, 1)
+    assert row.probability[1] == pytest.approx(1 / (1 + np.exp(-2)))
+
+
 def test_misuse_is_refused_before_anything_is_written(spark, tmp_path):
     with pytest.raises(bo.GraphError, match=r"no 'epochs'\. It takes: .*maxIter"):
         GraphEstimator(epochs=3)
@@ -107,3 +128,11 @@ def test_misuse_is_refused_before_anything_is_written(spark, tmp_path):
     with pytest.raises(bo.ModelError, match="loss is Python code"):
         GraphEstimator(network(1), loss=lambda y, label: y).save(str(tmp_path / "stage"))
     assert not (tmp_path / "stage").exists()
+
+
+def test_a_stage_keeps_its_engine_and_its_rule_for_nulls_also_on_the_oldest_spark(spark, tmp_path):
+    x = bo.Input("x", "float64")
+    stage = GraphTransformer(bo.Graph([x], {"y": bo.isnan(x)}), engine="jvm", missing="nan")
+    stage.save(path := str(tmp_path / "stage"))
+    loaded = GraphTransformer.load(path)
+    assert (loaded.getEngine(), loaded.getMissing()) == ("jvm", "nan")

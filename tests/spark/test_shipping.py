@@ -1,12 +1,21 @@
 import importlib.metadata
+import os
 import pickle
+import subprocess
+import sys
 import threading
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from pyspark import cloudpickle
 
 import bigops as bo
+from bigops.spark import guard
+from bigops.spark.session import has_arrow_udf
 from bigops.spark.shipping import WORKER_LIBRARIES, ship
 from tests.spark.helpers import cells, frame
 
@@ -69,6 +78,43 @@ def test_a_function_that_cannot_travel_is_refused_on_the_driver(spark):
     graph = bo.Graph([x], {"y": bo.numpy_function(lambda x: lock and x, "float64")(x)})
     with pytest.raises(bo.GraphError, match=r"cannot be sent to the executors.*lock"):
         graph.transform(frame(spark, "x double", [1.0]))
+
+
+REPACK = """
+import shutil, sys
+sys.path.insert(0, sys.argv[1])
+from bigops.spark import shipping
+assert shipping.__file__.startswith(sys.argv[1])
+print(shutil.copy(shipping._package(), "."))
+"""
+
+
+def test_a_package_that_came_in_an_archive_is_shipped_whole_under_a_name_of_its_own(tmp_path):
+    root, wheel = Path(bo.__file__).parent, tmp_path / "bigops-0.1.0-py3-none-any.whl"
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for source in root.rglob("*.py"):
+            archive.write(source, source.relative_to(root.parent))
+        archive.writestr("bigops/core/Notes.java", b"\xff is no Python")
+        names = archive.namelist()
+    name = subprocess.check_output([sys.executable, "-c", REPACK, wheel], cwd=tmp_path, text=True)
+    shipped = tmp_path / name.strip()
+    assert shipped.suffix == ".zip" and shipped.stem not in ("bigops", wheel.stem)
+    with zipfile.ZipFile(shipped) as archive:
+        compiled = [f"{name}c" for name in names if name.endswith(".py")]
+        assert sorted(archive.namelist()) == sorted(names + compiled)
+
+
+def test_a_task_turns_telemetry_off_unless_the_user_has_chosen(monkeypatch):
+    task = cloudpickle.dumps(lambda: [os.environ["ORT_DISABLE_TELEMETRY"]])
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    assert list(guard.guarded({}, task)) == ["1"]
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "true")
+    assert list(guard.guarded({}, task)) == ["true"]
+
+
+@pytest.mark.parametrize("version", ["3.5.1-amzn-0", "4.0.0"])
+def test_a_client_asks_an_older_server_for_no_arrow_udf(version):
+    assert not has_arrow_udf(SimpleNamespace(version=version))
 
 
 def test_the_executors_are_held_to_the_declared_versions():
