@@ -21,7 +21,7 @@ from bigops.cli.origins import Categories, categories
 from bigops.core.signature import ERROR_COLUMN
 from bigops.core.types import FLOAT
 from bigops.modules import Graph
-from bigops.spark.sources import quoted
+from bigops.spark.names import quoted
 
 _MOST_LISTED: Final = 10
 _LABEL_COLUMNS: Final = 5  # A row's label is its first cell that is not blank, among so many.

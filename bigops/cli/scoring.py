@@ -25,7 +25,7 @@ from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
 from bigops.interop.load import is_hub
 from bigops.modules import Graph
-from bigops.spark.sources import column_names, free_prefix, quoted
+from bigops.spark.names import column_names, free_prefix, quoted
 from bigops.storage.hadoop import Location
 
 # Spark's 4 MiB would leave a small file of texts to one core, and give each task a few images.

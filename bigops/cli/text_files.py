@@ -23,7 +23,7 @@ from bigops.cli.errors import note
 from bigops.cli.request import Request
 from bigops.cli.rows import Rows
 from bigops.core.errors import BigOpsError
-from bigops.spark.sources import quoted
+from bigops.spark.names import quoted
 from bigops.storage.hadoop import Location
 
 _SAMPLE_BYTES: Final = 1 << 20

@@ -15,7 +15,7 @@ from pyspark.sql import types as st
 
 from bigops.cli.request import CODECS, Request, extension, format_of, spark_options
 from bigops.core.errors import BigOpsError
-from bigops.spark.sources import quoted
+from bigops.spark.names import quoted
 from bigops.storage.hadoop import Location, swapping
 
 # Spark's own defaults trim text, escape quotes as no spreadsheet does, and drop microseconds.

@@ -49,6 +49,10 @@ def shape_message(name: str, wanted: Shape, found: str) -> str:
     return f"Column {name!r}: expected shape {show_shape(wanted)}, found {found}."
 
 
+def null_element_message(name: str) -> str:
+    return f"Column {name!r}: expected a value in every element, found a null inside an array."
+
+
 def value_message(name: str, wanted: str, found: str) -> str:
     return f"Column {name!r}: expected {wanted}, found {found}, which would overflow or be rounded."
 

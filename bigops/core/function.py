@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import PRIMITIVES, Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, placeholder
 
 MAX_DEPTH: Final = 64
+
+Made = TypeVar("Made")
 
 # Given a node and its new operands, gives its new results, or None to copy the node.
 Rule = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
@@ -79,6 +81,17 @@ class Function:
             steps.append((node, list({*node.inputs, *node.outputs} - live)))
             live.update(node.inputs)
         return steps[::-1]
+
+    @cached_property
+    def _derived(self) -> dict[Hashable, Any]:
+        return {}
+
+    def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` gives, which is kept under `key` for as long as the function lives."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        made: Made = self._derived[key]
+        return made
 
     def walk(self) -> Iterator[Node]:
         """Every node, those inside branches and loops too."""

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Final, TypeVar
+from typing import Any, Final
 
 from bigops.core import tree
 from bigops.core.errors import GraphError, check_choice
-from bigops.core.function import Function, Rule, inline
+from bigops.core.function import Function, Made, Rule, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.table import Table
 
 ERROR_COLUMN: Final = "_error"
 MISSING: Final = ("null", "nan")
-
-Made = TypeVar("Made")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +28,6 @@ class Signature:
     metadata: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     missing: str | None = None
     keys: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # What each way of running has made of the graph, so that it is made once.
-    prepared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.missing is not None:
@@ -53,10 +49,7 @@ class Signature:
         return Function(self.inputs, tuple(tree.leaves(dict(self.outputs))))
 
     def once(self, key: Hashable, make: Callable[[], Made]) -> Made:
-        if key not in self.prepared:
-            self.prepared[key] = make()
-        made: Made = self.prepared[key]
-        return made
+        return self.function.once(key, make)
 
     def to_parts(self) -> tuple[Function, dict[str, Any]]:
         """One function, of the outputs and then the layers, and a description in JSON."""

@@ -24,6 +24,7 @@ _COLOURS: Final = {
     "fused": ("#fdebd3", "#b8650a"),
     "onnxruntime": ("#dcf3e6", "#1d7f4e"),
     "catalyst": ("#fbf5cc", "#857400"),
+    "jvm": ("#fde4e1", "#b3372b"),
     "driver": ("#eee3f8", "#7a45ad"),
     "": ("#f6f7f9", "#697382"),
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,14 +10,19 @@ from typing import Any
 import numpy as np
 
 from bigops.backends import accelerate
+from bigops.core import tree
 from bigops.core.aggregator import Together
 from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, present
 from bigops.core.conform import check_convertible, conform
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
-from bigops.core.interpreter import Batch
+from bigops.core.interpreter import Batch, without_bad_rows
+from bigops.core.ir import Value
+from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import INTEGER, TEXT, Array, TensorType, as_array, numpy_dtype
-from bigops.transforms.regions import Options, region
+from bigops.driver.given import given_rows
+from bigops.driver.passes import Driver, needs_dataset, per_row
+from bigops.transforms.regions import Options
 
 
 @dataclass
@@ -47,35 +52,28 @@ class MemoryDataset:
         return nullcontext()
 
 
-def shortcut(program: Function) -> Callable[[Mapping[str, Any]], list[Array] | None] | None:
-    """A direct call of a program that is one region, which can take less than setting up a Batch.
+def run_graph(
+    signature: Signature, inputs: Any, on_error: str, options: Options, missing: str | None
+) -> dict[str, Any]:
+    data, size = given_rows(signature, inputs, missing)
+    dataset = MemoryDataset(data, size, on_error, options)
 
-    The call gives None unless the arrays have the inputs' own types, and no row is bad.
-    """
-    if len(program.nodes) != 1 or (node := program.nodes[0]).primitive is not region:
-        return None
-    # By id, since comparing two values would build a node.
-    in_order = list(map(id, node.outputs)) == list(map(id, program.results))
-    if not in_order or set(node.inputs) != set(program.params):
-        return None
-    inputs: Any = node.inputs
-    wanted = [(p.name, numpy_dtype(p.dtype), p.shape) for p in inputs]
-    run, types = node.attrs["run"], [value.type for value in node.outputs]
+    def prepared() -> Function:
+        return accelerate(per_row(signature, Driver(dataset)), options)
 
-    def call(data: Mapping[str, Any]) -> list[Array] | None:
-        arrays, rows = [], 0
-        for name, dtype, shape in wanted:
-            array = data.get(name)
-            if type(array) is not np.ndarray or array.dtype != dtype or not array.ndim:
-                return None
-            if not (rows := rows or len(array)) or array.shape != (rows, *shape):
-                return None
-            arrays.append(array)
-        for result, like in zip(run(*arrays) or (), types, strict=False):
-            arrays.append(to_array(result, like, rows, arrays))
-        return arrays[len(wanted) :]
-
-    return call if wanted and not any(p.dtype in TEXT for p in inputs) else None
+    program = prepared() if needs_dataset(signature) else signature.once(options, prepared)
+    results, batch = dataset.run(program)
+    arrays = list(data.values())
+    for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):
+        arrays.append(to_array(column, value.type, size, arrays))
+    made = iter(arrays[len(data) :])
+    found = {
+        name: next(made) if isinstance(output, Value) else tree.refill(output, made)
+        for name, output in signature.outputs.items()
+    }
+    if batch.errors is not None:
+        found[ERROR_COLUMN] = np.array([batch.errors.get(i) for i in range(size)], object)
+    return found
 
 
 def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
@@ -17,6 +17,7 @@ from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
+from bigops.driver.given import given_rows
 from bigops.driver.memory import MemoryDataset
 from bigops.driver.steps import node_name
 from bigops.primitives.control import switch
@@ -149,9 +150,9 @@ def trace(signature: Signature, row: Any) -> Trace:
     if not hasattr(row, "keys"):
         raise GraphError('trace takes one row by input name, such as {"x": 1}, or a Spark Row.')
     inputs = [value for value in signature.inputs if value in function.used]
-    if absent := [value.name for value in inputs if value.name not in row]:
-        raise GraphError(f"trace needs the inputs {absent}, but got only {list(row.keys())}.")
-    reader = MemoryDataset({value.name: [row[value.name]] for value in inputs}, 1, "null")
+    every = replace(signature, outputs={str(i): value for i, value in enumerate(inputs)})
+    data, _ = given_rows(every, {name: [row[name]] for name in row.keys()})  # noqa: SIM118
+    reader = MemoryDataset(data, 1, "null")
     columns, read = reader.run(Function(tuple(inputs), tuple(inputs)))
 
     named = [(name, value, f"layer {name!r}") for name, value in signature.layers.items()]

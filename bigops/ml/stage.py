@@ -22,7 +22,7 @@ from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
 from bigops.spark.session import case_sensitive, spark_version
-from bigops.spark.sources import find_field
+from bigops.spark.names import find_field
 
 OPTIMIZERS: Final = {"adam": optim.Adam, "lbfgs": optim.LBFGS, "sgd": optim.SGD}
 VERSION: Final = 1

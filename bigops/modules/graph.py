@@ -10,18 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigops.backends import accelerate
 from bigops.core import tree, weights
 from bigops.core.errors import GraphError
 from bigops.core.function import Function, inline
-from bigops.core.interpreter import without_bad_rows
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
-from bigops.core.signature import ERROR_COLUMN, Signature
+from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import compatible
-from bigops.driver.memory import MemoryDataset, shortcut, to_array
-from bigops.driver.passes import Driver, needs_dataset, per_row
+from bigops.driver.memory import run_graph
 from bigops.driver.tracing import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
@@ -128,12 +125,11 @@ class Graph(Module):
         return f"Graph({inputs} -> {', '.join(f'{n}: {show(o)}' for n, o in self.outputs.items())})"
 
     def _repr_svg_(self) -> str:
-        """The steps as `run` and the Python workers take them. Notebooks show this."""
+        """The plan on columns of the inputs' own types. Notebooks show this."""
         from bigops.driver.drawing import Picture
-        from bigops.driver.steps import Step, steps
+        from bigops.planner.choice import outline
 
-        program = accelerate(per_row(self._signature), Options())
-        return Picture(self.inputs, self.outputs, Step("graph", steps=steps(program))).svg()
+        return Picture(self.inputs, self.outputs, outline(self._signature)).svg()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_parts, self._signature.to_parts()
@@ -150,7 +146,14 @@ class Graph(Module):
         return results.values()[0] if len(results) == 1 else results
 
     def select(self, outputs: Outputs) -> Graph:
-        """The graph with these outputs or inner layers only. A mapping also renames them."""
+        """The graph with these outputs or inner layers only. A mapping also renames them.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> graph.select({"y": "twice"})
+        Graph(x: float64[] -> twice: float64[])
+        """
         if outputs is None:
             return self
         names = [outputs] if isinstance(outputs, str) else outputs
@@ -178,42 +181,21 @@ class Graph(Module):
         on_error: str = "raise",
         device: str = "cpu",
         threads: int | None = None,
+        missing: str | None = None,
     ) -> dict[str, Any]:
         """Run on rows in memory, rows first. The given rows are the dataset.
 
-        Nulls go in as ``None`` or masked rows, and come out masked. Ragged rows go in as a list,
-        and come out as an array of arrays.
+        `inputs` is a dictionary of arrays or lists, or a pandas DataFrame. Nulls go in as ``None``
+        or masked rows, and come out masked. Ragged rows go in as a list, and come out as an array
+        of arrays. The options are those of `transform`.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> bo.Graph([x], {"y": bo.isnan(x)}).run({"x": [1, None]}, missing="nan")["y"].tolist()
+        [False, True]
         """
-        if outputs is not None:
-            return self.select(outputs).run(
-                inputs, on_error=on_error, device=device, threads=threads
-            )
-        direct = self._signature.prepared.get(("shortcut", threads, device, on_error))
-        if direct and (ready := direct(inputs)):
-            return dict(zip(self.outputs, ready, strict=True))
-        options = Options(threads, device)
-        dataset = MemoryDataset(inputs, _row_count(self, inputs), on_error, options)
-        program = self._signature.prepared.get((threads, device))
-        if program is None:
-            program = accelerate(per_row(self._signature, Driver(dataset)), options)
-            if not needs_dataset(self._signature):
-                self._signature.prepared[threads, device] = program
-                if all(isinstance(output, Value) for output in self.outputs.values()):
-                    self._signature.prepared["shortcut", threads, device, "raise"] = shortcut(
-                        program
-                    )
-        results, batch = dataset.run(program)
-        arrays = list(inputs.values())
-        for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):
-            arrays.append(to_array(column, value.type, batch.size, arrays))
-        made = iter(arrays[len(inputs) :])
-        found = {
-            name: next(made) if isinstance(output, Value) else tree.refill(output, made)
-            for name, output in self.outputs.items()
-        }
-        if batch.errors is not None:
-            found[ERROR_COLUMN] = np.array([batch.errors.get(i) for i in range(batch.size)], object)
-        return found
+        signature = self.select(outputs)._signature
+        return run_graph(signature, inputs, on_error, Options(threads, device), missing)
 
     def transform(  # type: ignore[override]
         self,
@@ -233,15 +215,27 @@ class Graph(Module):
         inputs: the column, by name or as a Column, of each input that has another name. A list of
             scalar columns is gathered into one tensor.
         outputs: picks outputs or inner layers, and renames them if it is a mapping.
-        engine: ``"auto"``, ``"catalyst"``, ``"arrow"`` or ``"pandas"``. All give the same results.
+        engine: ``"auto"``, ``"catalyst"``, ``"jvm"``, ``"arrow"`` or ``"pandas"``. All give the
+            same results.
         on_error: ``"raise"``, or ``"null"`` for null outputs and a message in ``_error``.
         layout: tensors come out as ``"array"``, ``"packed"``, ``"vector"`` or, by label, ``"map"``.
         threads: for each task. The default is ``spark.task.cpus``.
+        missing: ``"nan"`` reads a null that feeds a float input as NaN, and ``"null"`` does not.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> graph.transform(df, outputs={"y": "twice"}).columns  # doctest: +SKIP
+        ['x', 'twice']
         """
         from bigops.spark.execute import transform
+        from bigops.spark.outputs import warn_of_replaced
 
         settings = Settings(engine, on_error, layout, device, threads, missing)
-        return transform(self.select(outputs)._signature, df, inputs, settings)
+        result = transform(self.select(outputs)._signature, df, inputs, settings)
+        if outputs is None:
+            warn_of_replaced(self._signature, df, inputs)
+        return result
 
     def explain(
         self,
@@ -253,6 +247,11 @@ class Graph(Module):
         """The passes over `df`, the driver's decisions, and where each node runs and why.
 
         It takes the options of `transform`, and runs the passes that ``bo.rows`` values need.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> print(graph.explain(df))  # doctest: +SKIP
         """
         from bigops.spark.explain import explain
 
@@ -265,7 +264,15 @@ class Graph(Module):
         outputs: Outputs = None,
         **options: Unpack[SettingsByName],
     ) -> Any:
-        """Run over `df` in the Python workers, and report time by region and rows by branch."""
+        """Run the plan over `df`, and report the time of each stage and the rows of each branch.
+
+        It reads `df` once for its columns, and twice for each stage.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> print(graph.profile(df))  # doctest: +SKIP
+        """
         from bigops.spark.explain import profile
 
         return profile(self.select(outputs)._signature, df, inputs, Settings(**options))
@@ -319,9 +326,15 @@ class Graph(Module):
         filesystem: Any = None,
         **options: Unpack[SettingsByName],
     ) -> DataFrame:
-        """The columns `keep` plus the outputs, with the workers reading Parquet themselves.
+        """The columns `keep` plus the outputs, as ``spark.read.parquet`` and `transform` give them.
 
-        It takes the options of `transform`, and a pyarrow `filesystem`.
+        The workers read the files themselves where that is quicker, and plainly gives the same.
+        It takes the options of `transform`, and a pyarrow `filesystem` in place of Spark's.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> graph.transform_files(spark, "rows.parquet", keep=["id"])  # doctest: +SKIP
         """
         from bigops.spark.files import transform_files
 
@@ -331,19 +344,37 @@ class Graph(Module):
         )
 
     def udf(self, outputs: Outputs = None, **options: Unpack[SettingsByName]) -> Any:
-        """An Arrow-backed UDF of the inputs in order. Several outputs make a struct."""
+        """A UDF of the inputs in order, as Java or in Python. Several outputs make a struct.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> spark.udf.register("twice", graph.udf())  # doctest: +SKIP
+        """
         from bigops.spark.udf import graph_udf
 
         return graph_udf(self.select(outputs)._signature, Settings(**options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for ``bo.load``. An earlier file stays whole until this one is."""
+        """Write one file for ``bo.load``. An earlier file stays whole until this one is.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> graph.save(getfixture("tmp_path") / "twice.bigops")
+        """
         from bigops.formats.saved import save
 
         save(self._signature, path)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX model whose first axis is the rows."""
+        """Write an ONNX model whose first axis is the rows.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> graph = bo.Graph([x], {"y": 2 * x})
+        >>> graph.export_onnx(getfixture("tmp_path") / "twice.onnx")
+        """
         from bigops.formats.onnx_export import export_onnx
 
         export_onnx(self._signature, path)
@@ -361,16 +392,3 @@ def _argument(arg: Value, param: Input) -> Value:
         )
     sizes = zip(param.shape, value.shape, strict=True)
     return ensure_shape(value, tuple(found if size is None else size for size, found in sizes))
-
-
-def _row_count(graph: Graph, inputs: Mapping[str, Any]) -> int:
-    used = graph._function.used
-    if missing := [p.name for p in graph.inputs if p.name not in inputs and p in used]:
-        raise GraphError(f"run needs the inputs {missing}, but got only {list(inputs)}.")
-    try:
-        counts = {p.name: len(inputs[p.name]) for p in graph.inputs if p.name in inputs}
-    except TypeError:
-        raise GraphError("run takes rows first. Wrap one row in a list, or use forward.") from None
-    if len(set(counts.values())) > 1:
-        raise GraphError(f"The inputs must have the same number of rows, but have {counts}.")
-    return next(iter(counts.values()), 1)

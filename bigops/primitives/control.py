@@ -78,13 +78,17 @@ def _switch_type(
     )
 
 
+def branch_message(count: int) -> str:
+    return f"switch: index {{}} is out of range for {count} branches."
+
+
 def _switch(batch: Batch, index: Column, *args: Column, branches: tuple[Function, ...]) -> Any:
     parts: list[list[Piece]] = [[] for _ in branches[0].results]
     for rows, data in pieces(index, batch.size):
         chosen = expand(data, len(rows))
         if chosen.dtype != bool:
             found = chosen[bad := (chosen < 0) | (chosen >= len(branches))]
-            text = f"switch: index {{}} is out of range for {len(branches)} branches."
+            text = branch_message(len(branches))
             batch.fail(rows[bad], lambda i: text.format(found[i]))  # noqa: B023
         for i, branch in enumerate(branches):
             if len(mine := rows[chosen == i]):

@@ -28,6 +28,16 @@ from bigops.core.types import (
     same_dtype,
 )
 
+NEGATIVE_POWER: Final = "pow: an integer cannot be raised to the power {}. Cast to a float."
+
+
+def by_zero(name: str) -> str:
+    return f"{name}: an integer was divided by zero."
+
+
+def does_not_fit(dtype: str) -> str:
+    return f"cast: {{}} does not fit the dtype {dtype}."
+
 
 def align(*arrays: Array) -> Sequence[Array]:
     """Give arrays one rank, by adding axes after the rows, so that NumPy broadcasts per row."""
@@ -90,7 +100,7 @@ def _special(name: str, *order: int) -> Callable[[Array], Array]:
 def _division(name: str, kernel: Callable[..., Array], gradient: Any, **options: Any) -> Primitive:
     def checked(x: Array, y: Array) -> Array:
         if y.dtype.kind != "f":
-            fail_where(y == 0, f"{name}: an integer was divided by zero.")
+            fail_where(y == 0, by_zero(name))
         return kernel(x, y)
 
     return _binary(name, checked, NUMBER, gradient, can_fail=_on_integers, **options)
@@ -102,7 +112,7 @@ def _on_integers(x: TensorType, y: TensorType) -> bool:
 
 def _power(x: Array, y: Array) -> Array:
     if y.dtype.kind != "f":
-        fail_where(y < 0, "pow: an integer cannot be raised to the power {}. Cast to a float.", y)
+        fail_where(y < 0, NEGATIVE_POWER, y)
     return np.power(x, y)
 
 
@@ -243,7 +253,7 @@ def _cast(x: Array, *, dtype: str, wrap: bool = False) -> Array:
     result = x.astype(dtype, copy=False)
     if dtype in INTEGER and not wrap and not np.can_cast(x.dtype, dtype):
         whole = np.trunc(x) if x.dtype.kind == "f" else x
-        fail_where(lost(whole, result), f"cast: {{}} does not fit the dtype {dtype}.", x)
+        fail_where(lost(whole, result), does_not_fit(dtype), x)
     return result
 
 

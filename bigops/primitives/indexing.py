@@ -35,6 +35,7 @@ from bigops.primitives.shapes import (
 )
 
 Bound = int | None
+OUT_OF_RANGE: Final = "Index {} is out of range for an axis of size {}."
 _MOST_LISTED: Final = 1 << 22  # More positions are made at run time, not while a graph is built.
 
 
@@ -114,7 +115,7 @@ def _check_range(x: Array, indices: Sequence[Array], axis: int) -> None:
             bad = (wide < -size) | (wide >= size)
             raise RowFailure(
                 bad,
-                lambda i: f"Index {wide[i][bad[i]][0]} is out of range for an axis of size {size}.",  # noqa: B023
+                lambda i: OUT_OF_RANGE.format(wide[i][bad[i]][0], size),  # noqa: B023
             )
 
 

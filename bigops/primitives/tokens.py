@@ -5,7 +5,6 @@ Cells of shape S give ids of shape [*S, longest cell], padded with -1. One cell 
 
 from __future__ import annotations
 
-import weakref
 from dataclasses import dataclass
 from typing import Any, Final
 
@@ -22,6 +21,8 @@ from bigops.primitives.text import check_delimiter, hashes_of, offsets_of, to_ar
 
 MAX_BUCKETS: Final = 2**31 - 1
 MAX_COMBINATIONS: Final = 1 << 20
+_KEY: Final = r"^(-?\d{1,18}|0x[0-9a-f]{1,15})$"
+_NUMBER: Final = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 
 
 @dataclass(frozen=True)
@@ -120,22 +121,15 @@ hash_buckets: Final = Primitive(
     "hash_buckets", _buckets_type, _buckets, flat, can_fail=lambda *cells, **_: len(cells) > 1
 )
 
-_POSITIONS: Final[dict[int, dict[str, int]]] = {}
 
-
-def _positions(vocabulary: Array) -> dict[str, int]:
-    """Each word's position. It is kept while the array lives, as a batch may be far smaller."""
-    key = id(vocabulary)
-    if key not in _POSITIONS:
-        _POSITIONS[key] = {word: i for i, word in enumerate(vocabulary.tolist())}
-        weakref.finalize(vocabulary, _POSITIONS.pop, key, None)
-    return _POSITIONS[key]
+def _positions(*, vocabulary: Array, **_: Any) -> dict[str, int]:
+    return {word: i for i, word in enumerate(vocabulary.tolist())}
 
 
 def check_vocabulary(vocabulary: Array) -> None:
     if vocabulary.ndim != 1 or not len(vocabulary) or as_array(vocabulary)[1] != "string":
         raise GraphError("the vocabulary is a list of at least one string.")
-    positions = _positions(vocabulary)
+    positions = _positions(vocabulary=vocabulary)
     if len(positions) < len(vocabulary):
         repeated = next(word for i, word in enumerate(vocabulary) if positions[word] != i)
         raise GraphError(f"the vocabulary repeats {repeated!r}. List each word once.")
@@ -147,11 +141,13 @@ def _lookup_type(x: TensorType, *, vocabulary: Array, buckets: int, delimiter: s
     return _ids_type((x,), delimiter)
 
 
-def _lookup(cells: Array, *, vocabulary: Array, buckets: int, delimiter: str) -> Column:
-    tokens, positions = _tokens(cells, delimiter), _positions(vocabulary)
+def _lookup(
+    cells: Array, *, vocabulary: Array, buckets: int, delimiter: str, prepared: dict[str, int]
+) -> Column:
+    tokens = _tokens(cells, delimiter)
     encoded, counts = tokens.texts.dictionary_encode(), tokens.counts
     words = encoded.dictionary.to_numpy(zero_copy_only=False)
-    known = np.array([positions.get(word, -1) for word in words], np.int32)
+    known = np.array([prepared.get(word, -1) for word in words], np.int32)
     if buckets:
         unknown = np.flatnonzero(known < 0)
         known[unknown] = len(vocabulary) + hashes_of(encoded.dictionary.take(unknown)) % buckets
@@ -163,7 +159,7 @@ def _lookup(cells: Array, *, vocabulary: Array, buckets: int, delimiter: str) ->
 
 
 # Each token's position. Unknown ones go to hash `buckets` past the end, or with none are dropped.
-lookup_tokens: Final = Primitive("lookup_tokens", _lookup_type, _lookup, flat)
+lookup_tokens: Final = Primitive("lookup_tokens", _lookup_type, _lookup, flat, prepare=_positions)
 
 
 def _pairs_type(
@@ -195,10 +191,17 @@ def _pairs(cells: Array, size: Array, *, delimiter: str, separator: str, dtype: 
     halves = pc.split_pattern(pairs, separator)
     refuse(np.diff(halves.offsets.to_numpy()) != 2, f"is not a key, {separator!r} and a value")
     texts = pc.ascii_trim_whitespace(halves.values)
-    keys, values = (
-        texts.take(np.arange(half, len(texts), 2)).cast(kind).to_numpy()
-        for half, kind in enumerate(("int64", "float64" if dtype == "float64" else "float32"))
-    )
+    sides = [texts.take(np.arange(half, len(texts), 2)) for half in (0, 1)]
+    kinds = ("int64", "float64" if dtype == "float64" else "float32")
+    try:
+        keys, values = (side.cast(kind).to_numpy() for side, kind in zip(sides, kinds, strict=True))
+    except ValueError:
+        key, value = (
+            pc.match_substring_regex(side, form, ignore_case=True).to_numpy(zero_copy_only=False)
+            for side, form in zip(sides, (_KEY, _NUMBER), strict=True)
+        )
+        refuse(~(key & value), "does not hold an integer and a number")
+        raise
     refuse((keys < 0) | (keys >= width), f"has a key outside 0 to {width - 1}")
     dense = np.zeros(cells.size * width, dtype)
     dense[(owners * width + keys)[::-1]] = values[::-1]  # The first of a repeated key stays.

@@ -164,7 +164,7 @@ def _require(holds: Any, rule: str) -> None:
         raise GraphError(f"{rule}. The ensemble is damaged: export it again.")
 
 
-def _shortage(forest: Forest, size: int) -> str:
+def shortage(forest: Forest, size: int | str) -> str:
     return f"the trees read {forest.features} features, but a row has {size}."
 
 
@@ -174,14 +174,14 @@ def _ensemble_type(x: TensorType, **attrs: Any) -> TensorType:
     if not x.shape:
         raise GraphError(f"needs a vector of features, but got {x}.")
     if x.shape[-1] is not None and x.shape[-1] < forest.features:
-        raise GraphError(_shortage(forest, x.shape[-1]))
+        raise GraphError(shortage(forest, x.shape[-1]))
     return TensorType(x.dtype, (*x.shape[:-1], forest.width))
 
 
 def _ensemble(x: Array, **attrs: Any) -> Array:
     forest = Forest(**attrs)
     if x.shape[-1] < forest.features:
-        raise RowFailure(np.ones(1, bool), f"tree_ensemble: {_shortage(forest, x.shape[-1])}")
+        raise RowFailure(np.ones(1, bool), f"tree_ensemble: {shortage(forest, x.shape[-1])}")
     (combine, start), k = COMBINE[forest.combine], forest.values.shape[1]
     result = np.full((*x.shape[:-1], forest.width), start, x.dtype)
     scores = result.reshape(-1, forest.width)

@@ -7,35 +7,48 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, split
-from bigops.core.conform import conform, fitted_shape, shape_message
+from bigops.core.conform import conform, fitted_shape, null_element_message, shape_message
 from bigops.core.errors import GraphError
+from bigops.core.feed import Feed
 from bigops.core.interpreter import Batch
-from bigops.core.types import TEXT, Array, TensorType, numpy_dtype
-
-
-def null_element_message(name: str) -> str:
-    return f"Column {name!r}: expected a value in every element, found a null inside an array."
+from bigops.core.types import FLOAT, TEXT, Array, Shape, TensorType, numpy_dtype
 
 
 @dataclass(frozen=True)
-class Reader:
-    """Reads the column `name` as `wanted`. `packed` is the type of the tensors in a binary one."""
+class Reader(Feed):
+    """Reads a column's Arrow arrays."""
 
-    name: str
-    wanted: TensorType
-    packed: TensorType | None = None
-
-    def leading(self, array: pa.Array) -> int:
-        """Get ready to read the first rows of `array`, and say how many at most."""
-        return len(array)
+    def longest(self, array: pa.Array) -> Shape:
+        """A shape that no row of `array` exceeds, as far as that is quick to tell."""
+        shape = self.wanted.shape
+        if self.wanted.static:
+            return shape
+        if self.packed:
+            size = pc.max(pc.binary_length(array)).as_py() or 0
+            found = [size // numpy_dtype(self.packed.dtype).itemsize]
+        else:
+            found = []
+            while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+                found.append(pc.max(pc.list_value_length(array)).as_py() or 0)
+                array = array.flatten()
+        return fitted_shape(tuple(found), shape) or shape
 
     def __call__(self, array: pa.Array, batch: Batch) -> Column:
+        if self.nan and not self.wanted.ndim:
+            array = self._with_nan(array)
         if array.null_count == len(array):
             return NULL
         column = self._unpacked(array, batch) if self.packed else self._nested(array, batch)
         return conform(column, self.wanted, self.name, batch)
+
+    def _with_nan(self, array: pa.Array) -> pa.Array:
+        if not array.null_count or pa.types.is_nested(array.type):
+            return array
+        exact = pa.float32() if self.wanted.dtype == "float32" else pa.float64()
+        return array.cast(exact, safe=False).fill_null(math.nan)
 
     def _nested(self, array: pa.Array, batch: Batch) -> Column:
         """Go down the levels, keeping each row's range of items. Null rows may own any range."""
@@ -60,6 +73,8 @@ class Reader:
             sizes.append(size)
             array = array.values[offsets[0] : offsets[-1]]
             bounds = offsets[bounds] - offsets[0]
+            if self.nan:
+                array = self._with_nan(array)
             if array.null_count:
                 drop(_nulls(array), null_element_message(self.name))
         flat = _values(array)
@@ -102,6 +117,12 @@ def _values(array: pa.Array) -> Array:
         pa.types.is_primitive(array.type) and not pa.types.is_null(array.type)
     ):
         array = array.fill_null(pa.scalar(0).cast(array.type))
+    if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
+        try:
+            array.validate(full=True)
+        except pa.ArrowInvalid:  # Spark's strings may hold any bytes, and it shows them so too.
+            cells = array.cast(pa.large_binary()).to_pylist()
+            array = pa.array([(cell and cell.decode(errors="replace")) or "" for cell in cells])
     values: Array = array.to_numpy(zero_copy_only=False)
     return values
 
@@ -121,7 +142,7 @@ def _grouped(flat: Array, starts: Array, shapes: Array, live: Array) -> Column:
     return merge(parts, len(live))
 
 
-def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType) -> Reader:
+def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType, nan: bool) -> Reader:
     """The reader of a column that the driver never saw, as in a UDF."""
     element = arrow_type
     while pa.types.is_list(element) or pa.types.is_large_list(element):
@@ -145,7 +166,7 @@ def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType) -> 
             f"Unsupported tensor type {arrow_type} for the input {name!r}, which takes {wanted}. "
             "Cast the column, or use transform, which reads vectors too."
         )
-    return Reader(name, wanted)
+    return Reader(name, wanted, nan=nan and wanted.dtype in FLOAT)
 
 
 def to_arrow(column: Column, like: TensorType, size: int, arrow_type: pa.DataType) -> pa.Array:

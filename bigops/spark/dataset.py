@@ -29,12 +29,12 @@ from bigops.primitives.vocabulary import Vocabulary
 from bigops.spark import tables
 from bigops.spark.aggregates import aggregate_of, as_column, counted_vocabulary, has_aggregate
 from bigops.spark.codec import Reader
-from bigops.spark.execute import computed
+from bigops.spark.execute import computed, stays_in_jvm
 from bigops.spark.fold import fold
-from bigops.spark.placement import place, trimmed
+from bigops.spark.names import free_prefix
 from bigops.spark.schema import spark_type
 from bigops.spark.session import own_errors
-from bigops.spark.sources import Source, bind, free_prefix
+from bigops.spark.sources import Source, bind, spread
 from bigops.spark.worker import Job, job_for
 
 Part = Aggregator[Rows, Any, Any]
@@ -108,7 +108,7 @@ class SparkDataset:
         reductions = (r for p in others for r in (p.reductions if isinstance(p, ByKey) else [p]))
         if not all(map(has_aggregate, reductions)):
             return False
-        return not place(function, self.sources, replace(self.settings, layout="array")).python
+        return stays_in_jvm(self.df, function, self.sources, replace(self.settings, layout="array"))
 
     def _totals(self, function: Function, aggregator: Together) -> list[Any]:
         """The results that one row of aggregates has, and None for the others."""
@@ -134,7 +134,7 @@ class SparkDataset:
         together = Together(
             tuple(bounded.values()), tuple(aggregator.positions[i] for i in bounded)
         )
-        function, sources = trimmed(function, self.sources)
+        function, sources = spread(function, self.sources)
         job = job_for(self.df.sparkSession, function, [s.reader for s in sources], self.settings)
         read, small = functools.partial(_results, job), all(map(_is_small, together.parts))
         results = fold(only(self.df, sources), together, read, tree=not small)
@@ -177,7 +177,7 @@ class SparkDataset:
         self.df, results = tables.attached(df, columns, part, table, free_prefix(df.columns))
         types = [reduction.type for reduction in part.reductions]
         joined = (
-            Source(column, spark_type(like), Reader("a bo.rows result", like))
+            Source(column, spark_type(like), Reader.exactly("a bo.rows result", like))
             for column, like in zip(results, types, strict=True)
         )
         self.sources = [*self.sources, *joined]
@@ -210,7 +210,7 @@ class SparkDataset:
             fed = only(df, [source for source in sources if source])
             self.df = fed.withColumn("cached", F.lit(id(self))).persist()
             names = iter(fed.columns)
-            self.sources = [s and replace(s, column=F.col(next(names))) for s in sources]
+            self.sources = [s and s.moved(next(names)) for s in sources]
         try:
             yield
         finally:

@@ -10,8 +10,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
-from bigops.spark.schema import unnested
-from bigops.spark.session import HAS_ARROW_UDF
+from bigops.spark.schema import nested, unnested
+from bigops.spark.session import has_arrow_udf
 from bigops.spark.shipping import portable
 from bigops.spark.sources import Source
 from bigops.spark.worker import Job
@@ -54,28 +54,27 @@ def through_python(
     fields: st.StructType,
     engine: str,
     name: str,
-) -> tuple[DataFrame, list[Column]]:
-    """`df` with the temporary column `name`, and the job's results as columns of that frame."""
-    spark, columns = df.sparkSession, [source.column for source in sources] or [F.lit(True)]
-    results = [F.col(f"{name}.{field.name}") for field in fields]
+) -> tuple[DataFrame, list[str]]:
+    """`df` with the temporary column `name`, and the SQL of the job's results on that frame."""
+    spark, results = df.sparkSession, [f"{name}.{field.name}" for field in fields]
+    if engine == "arrow" and not has_arrow_udf(spark):
+        return _mapped(df, [s.column for s in sources] or [F.lit(True)], job, fields, name), results
+    # Spark feeds a UDF straight from a scan without generated code, which takes up to twice as
+    # long, and fails if the scan holds a vector. A computed column puts a projection between them.
+    spacer = f"isnull({sources[0].sql})" if sources else "true"
+    df = df.selectExpr("*", f"{spacer} AS {name}_spacer")
     if engine == "pandas":
-        call = _pandas_call(spark, sources, job, fields)
-        results = [_with_nan(column, f.dataType) for column, f in zip(results, fields, strict=True)]
-    elif HAS_ARROW_UDF:
-        if stored := [source.column for source in sources if source.stored]:
-            # Spark feeds a UDF straight from a scan without generated code, which takes up to
-            # twice as long. Any computed column puts a compiled projection between the two.
-            df = df.select("*", stored[0].isNull().alias(spacer := f"{name}_spacer"))
-            columns.append(F.col(spacer))
-        call = arrow_udf(spark, lambda batches: structs(job, batches, fields), fields)(*columns)
+        call = _pandas_call(spark, sources, job, fields, F.col(f"{name}_spacer"))
+        results = [_with_nan(sql, f.dataType) for sql, f in zip(results, fields, strict=True)]
     else:
-        return _mapped(df, columns, job, fields, name), results
+        udf = arrow_udf(spark, lambda batches: structs(job, batches, fields), fields)
+        call = udf(*(source.column for source in sources), f"{name}_spacer")
     return evaluated_once(df, call, name), results
 
 
 def evaluated_once(df: DataFrame, column: Column, name: str) -> DataFrame:
     """`df` plus `column`. A later filter on it is not pushed below it, to compute it again."""
-    return df.select("*", F.explode(F.array(column)).alias(name))
+    return df.select(F.explode(F.array(column)).alias(name), "*")
 
 
 def structs(
@@ -105,50 +104,66 @@ def _mapped(
 
 
 def _pandas_call(
-    spark: SparkSession, sources: Sequence[Source], job: Job, fields: st.StructType
+    spark: SparkSession, sources: Sequence[Source], job: Job, fields: st.StructType, last: Column
 ) -> Column:
     """pandas turns null into NaN and long into double, so each column crosses without its nulls."""
-    types = [to_arrow_type(source.data_type) for source in sources]
+    types = [(to_arrow_type(_as_sent(s)), to_arrow_type(s.data_type)) for s in sources]
 
     def task(batches: Iterator[Any]) -> Iterator[Any]:
         arrays = (
-            [_from_series(*each) for each in zip(b[::2], b[1::2], types, strict=False)]
-            or [pa.array(b[0])]
+            [
+                *(_from_series(*each) for each in zip(b[::2], b[1::2], types, strict=False)),
+                pa.array(b[-1]),
+            ]
             for b in batches
         )
         return (to_frame(results, fields.names) for results in job.outputs(arrays, fields))
 
     columns = [column for source in sources for column in _without_nulls(source)]
-    call: Column = pandas_udf(spark, task, fields)(*(columns or [F.lit(True)]))
+    call: Column = pandas_udf(spark, task, fields)(*columns, last)
     return call
+
+
+def _as_sent(source: Source) -> st.DataType:
+    """Strings go as bytes, since pandas fails on those that are not UTF-8."""
+    element, depth = unnested(source.data_type)
+    if source.reader.nan and not isinstance(element, st.FloatType):
+        element = st.FloatType() if source.reader.wanted.dtype == "float32" else st.DoubleType()
+    return nested(st.BinaryType() if isinstance(element, st.StringType) else element, depth)
 
 
 def _without_nulls(source: Source) -> tuple[Column, Column]:
     """A column with no nulls at any depth, and what each row really held."""
-    column, depth = source.column, unnested(source.data_type)[1]
+    kind, depth = _as_sent(source), unnested(source.data_type)[1]
+    if source.reader.found == "vector":
+        column = source.column
+        return F.coalesce(column, F.array().cast(kind)), column.isNull().cast("int")
+    sql = f"CAST({source.sql} AS {kind.simpleString()})"
+    sql = _with_nan(sql, kind) if source.reader.nan else sql
 
-    def holds_null(item: Column, depth: int) -> Column:
+    def holds_null(item: str, depth: int) -> str:
         deeper = (
-            F.exists(item, lambda inner: holds_null(inner, depth - 1)) if depth else F.lit(False)
+            f"exists({item}, n{depth} -> {holds_null(f'n{depth}', depth - 1)})"
+            if depth
+            else "false"
         )
-        return item.isNull() | deeper
+        return f"(isnull({item}) OR {deeper})"
 
-    state = F.when(column.isNull(), _NULL_ROW).when(holds_null(column, depth), _NULL_ELEMENT)
-    blank = F.array() if depth else F.lit("0" if isinstance(source.data_type, st.BinaryType) else 0)
-    return F.when(state.isNull(), column).otherwise(blank.cast(source.data_type)), state.otherwise(
-        0
-    )
+    state = f"IF(isnull({sql}), {_NULL_ROW}, IF({holds_null(sql, depth)}, {_NULL_ELEMENT}, 0))"
+    blank = "array()" if depth else "'0'" if isinstance(kind, st.BinaryType) else "0"
+    return F.expr(f"IF({state} = 0, {sql}, CAST({blank} AS {kind.simpleString()}))"), F.expr(state)
 
 
-def _from_series(values: Any, state: Any, arrow_type: pa.DataType) -> pa.Array:
-    array = pa.array(values.to_numpy(), arrow_type, from_pandas=False)
-    if not state.any():
-        return array
-    # The extra last row is an array that holds a null, for the rows that had one.
-    if pa.types.is_list(arrow_type):
-        array = pa.concat_arrays([array, pa.array([[None]], arrow_type)])
-    order = np.where(state == _NULL_ELEMENT, len(state), np.arange(len(state)))
-    return array.take(pa.array(order, mask=np.asarray(state == _NULL_ROW)))
+def _from_series(values: Any, state: Any, types: tuple[pa.DataType, pa.DataType]) -> pa.Array:
+    sent, own = types
+    array = pa.array(values.to_numpy(), sent, from_pandas=False)
+    if state.any():
+        # The extra last row is an array that holds a null, for the rows that had one.
+        if pa.types.is_list(sent):
+            array = pa.concat_arrays([array, pa.array([[None]], sent)])
+        order = np.where(state == _NULL_ELEMENT, len(state), np.arange(len(state)))
+        array = array.take(pa.array(order, mask=np.asarray(state == _NULL_ROW)))
+    return array.view(own) if "string" in str(own) else array
 
 
 def to_frame(arrays: Sequence[pa.Array], names: Sequence[str]) -> Any:
@@ -162,15 +177,15 @@ def to_frame(arrays: Sequence[pa.Array], names: Sequence[str]) -> Any:
     return pd.DataFrame(dict(zip(names, map(series, arrays), strict=True)))
 
 
-def _with_nan(column: Column, data_type: st.DataType) -> Column:
-    """Inside an array pandas returns NaN as null, and no result has a real null there."""
+def _with_nan(sql: str, data_type: st.DataType) -> str:
+    """NaN for each null element of an array of floats. pandas returns NaN so, and takes it so."""
     element, depth = unnested(data_type)
 
-    def restored(item: Column, depth: int) -> Column:
+    def restored(item: str, depth: int) -> str:
         if depth:
-            return F.transform(item, lambda inner: restored(inner, depth - 1))
-        return F.coalesce(item, F.lit(float("nan")).cast(element))
+            return f"transform({item}, e{depth} -> {restored(f'e{depth}', depth - 1)})"
+        return f"coalesce({item}, CAST('NaN' AS {element.simpleString()}))"
 
     if not depth or not isinstance(element, st.FloatType | st.DoubleType):
-        return column
-    return restored(column, depth).cast(data_type)
+        return sql
+    return f"CAST({restored(sql, depth)} AS {data_type.simpleString()})"

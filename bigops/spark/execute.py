@@ -1,22 +1,83 @@
-"""From a graph and a DataFrame to the DataFrame of its results."""
+"""From a graph and a DataFrame to the DataFrame of its results, one stage after another."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as st
 
 from bigops.core.function import Function
 from bigops.core.signature import Signature
+from bigops.planner.plan import Plan, Stage
 from bigops.planner.settings import Settings
-from bigops.spark import catalyst
-from bigops.spark.engines import through_python
+from bigops.spark import calls, java, sql
+from bigops.spark.codec import Reader
+from bigops.spark.engines import evaluated_once, through_python
+from bigops.spark.names import PREFIX, free_prefix
 from bigops.spark.outputs import attach, named_columns
-from bigops.spark.placement import place, python_engine, trimmed
-from bigops.spark.sources import Source, bind, free_prefix
+from bigops.spark.planning import Planned, planned
+from bigops.spark.sources import Source, bind
 from bigops.spark.worker import job_for, result_fields
+
+# Up to this cost, computing a result again for a filter is cheaper than preventing that.
+_CHEAP: Final = 1000
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The frame after some stages, the plan's columns on it, and the SQL of their messages."""
+
+    df: DataFrame
+    columns: Sequence[Source]
+    errors: Sequence[str]
+
+
+def staged(ready: Planned, settings: Settings) -> Iterator[Progress]:
+    """The state before the first stage, and after each."""
+    plan, state = ready.plan, Progress(ready.df, ready.sources, ())
+    yield state
+    for stage in plan.stages:
+        operands = [state.columns[i] for i in stage.operands]
+        made = result_fields(stage.function, settings.on_error, stage.packed)
+        df, results = _applied(state.df, plan, stage, operands, made, settings)
+        feeds = (plan.columns[i] for i in plan.made_by(stage))
+        columns = [
+            Source(result, field.dataType, Reader(**vars(feed)))
+            for result, field, feed in zip(results, made, feeds, strict=False)
+        ]
+        errors = [*state.errors, *results[len(columns) :]]
+        yield (state := Progress(df, [*state.columns, *columns], errors))
+
+
+def _applied(
+    df: DataFrame,
+    plan: Plan,
+    stage: Stage,
+    operands: Sequence[Source],
+    made: st.StructType,
+    settings: Settings,
+) -> tuple[DataFrame, list[str]]:
+    """`df` with temporary columns, and the SQL of each field of `made` on it."""
+    spark, name = df.sparkSession, free_prefix(df.columns)
+    if stage.in_python:
+        job = job_for(spark, stage.function, [source.reader for source in operands], settings)
+        return through_python(df, operands, job, made, stage.engine, name)
+    # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
+    # that would double the plan at each one, so all but a first and cheap one are sealed.
+    sealed = stage.cost > _CHEAP or java.follows_bigops(df, PREFIX)
+    feeds, columns = plan.feeds(stage), [source.sql for source in operands]
+    if stage.engine == "catalyst":
+        return sql.project(df, stage.function, feeds, columns, made, name, sealed)
+    call = calls.call(*calls.installed(spark, stage, feeds, settings.on_error), feeds, columns)
+    if len(made) > 1:
+        return evaluated_once(df, F.expr(call), name), [f"{name}.{field.name}" for field in made]
+    if sealed:
+        return evaluated_once(df, F.expr(call), name), [name]
+    return df.selectExpr(f"{call} AS {name}", "*"), [name]
 
 
 def computed(
@@ -26,26 +87,19 @@ def computed(
 
     The last item is the message of each bad row, unless such rows raise.
     """
-    placement, prefix = place(function, sources, settings), free_prefix(df.columns)
-    columns: dict[int, Column] = {}
-    errors: list[Column] = []
-    if positions := placement.python:
-        part, fed = trimmed(function.returning(function.results[i] for i in positions), sources)
-        job = job_for(df.sparkSession, part, [source.reader for source in fed], settings)
-        fields = result_fields(part, settings.on_error, settings.layout)
-        df, found = through_python(df, fed, job, fields, python_engine(settings), prefix)
-        columns.update(zip(positions, found, strict=False))
-        errors += found[len(positions) :]
-    if positions := placement.catalyst:
-        part = function.returning(function.results[i] for i in positions)
-        df, found = catalyst.project(df, part, sources, settings.on_error, prefix)
-        columns.update(zip(positions, found, strict=False))
-        errors += found[len(positions) :]
-    flat = [columns[i] for i in range(len(columns))]
-    error = F.coalesce(*errors) if errors else None
-    if error is not None and len(errors) > 1:  # A row that is bad on one side is bad on both.
-        flat = [F.when(error.isNull(), column) for column in flat]
-    return df, flat, error
+    ready = planned(df, function, sources, settings)
+    *_, last = staged(ready, settings)
+    results = [last.columns[i].sql for i in ready.plan.results]
+    error = f"coalesce({', '.join(last.errors)})" if last.errors else None
+    if len(last.errors) > 1:  # A row that is bad in one stage is bad in all.
+        results = [f"IF({error} IS NULL, {result}, NULL)" for result in results]
+    return last.df, list(map(F.expr, results)), F.expr(error) if error else None
+
+
+def stays_in_jvm(
+    df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
+) -> bool:
+    return not planned(df, function, sources, settings).plan.in_python
 
 
 def transform(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> DataFrame:

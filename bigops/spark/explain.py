@@ -3,74 +3,103 @@
 from __future__ import annotations
 
 import functools
-import pickle
-from collections.abc import Iterable, Iterator, Mapping
+import itertools
+import operator
+import time
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from bigops.backends import accelerate
 from bigops.core import tree
+from bigops.core.aggregator import Merging
 from bigops.core.interpreter import Meter
 from bigops.core.signature import Signature
 from bigops.driver.drawing import Picture
 from bigops.driver.steps import Step, steps
+from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
 from bigops.spark.dataset import only, resolved
-from bigops.spark.placement import place, python_engine, trimmed
+from bigops.spark.execute import Progress, staged
+from bigops.spark.fold import fold
+from bigops.spark.planning import Planned, planned
 from bigops.spark.session import own_errors
-from bigops.spark.shipping import portable
 from bigops.spark.sources import bind
 from bigops.spark.worker import Job, job_for
-from bigops.transforms.regions import Options
+
+
+def _planned(
+    graph: Signature, df: DataFrame, inputs: Any, settings: Settings
+) -> tuple[Planned, list[str]]:
+    ready = resolved(graph, df, bind(graph, df, inputs, settings.missing), settings)
+    return planned(ready.df, ready.function, ready.sources, settings), list(ready.log)
 
 
 def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> str:
-    planned = resolved(graph, df, bind(graph, df, inputs), settings)
-    placement = place(planned.function, planned.sources, settings)
-    whole = planned.function
+    ready, lines = _planned(graph, df, inputs, settings)
+    plan = ready.plan
     names = [name for name, output in graph.outputs.items() for _ in tree.leaves(output)]
-    lines = list(planned.log) or ["No pass over the data is needed before the rows are scored"]
-
-    def heading(positions: Mapping[int, str], engine: str) -> Iterable[str]:
-        return dict.fromkeys(
-            f"Output {names[i]}: {engine} engine, as {why}" for i, why in positions.items()
+    lines = lines or ["No pass over the data is needed before the rows are scored"]
+    for number, stage in enumerate(plan.stages, 1):
+        made = plan.made_by(stage)
+        outputs = dict.fromkeys(n for n, i in zip(names, plan.results, strict=True) if i in made)
+        heads = [f"Output {name}" for name in outputs] or [f"Stage {number}"]
+        lines += (f"{head}: {stage.engine} engine, as {stage.reason}" for head in heads)
+        columns = ", ".join(feed.name for feed in plan.feeds(stage)) or "none"
+        lines.append(
+            f"  Columns that {'cross to Python' if stage.in_python else 'it reads'}: {columns}"
         )
-
-    if positions := placement.catalyst:
-        lines += heading(positions, "catalyst")
-        lines += (
-            line
-            for step in steps(whole.returning(whole.results[i] for i in positions), "catalyst")
-            for line in step.lines(1)
-        )
-    if positions := placement.python:
-        function, sources = trimmed(
-            whole.returning(whole.results[i] for i in positions), planned.sources
-        )
-        lines += heading(positions, python_engine(settings))
-        lines.append(f"  Columns that cross to Python: {', '.join(s.reader.name for s in sources)}")
-        program = accelerate(function, Options(settings.threads or 1))
-        lines += (line for step in steps(program) for line in step.lines(1))
+        lines += (line for step in stage.steps(settings.threads) for line in step.lines(1))
     return "\n".join(lines)
 
 
 def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Picture:
-    planned, spark = resolved(graph, df, bind(graph, df, inputs), settings), df.sparkSession
-    function, sources = trimmed(planned.function, planned.sources)
-    job = job_for(spark, function, [source.reader for source in sources], settings)
-    task = portable(spark, functools.partial(_measure, job))
-    with own_errors():
-        rows = only(df, sources).mapInArrow(task, "profile binary").collect()
-    parts: list[Step] = [pickle.loads(row[0]) for row in rows]
-    whole = sum(parts[1:], parts[0]) if parts else Step("graph", steps=steps(function), rows=0)
+    ready, _ = _planned(graph, df, inputs, settings)
+    states = list(staged(ready, settings))
+    measured = [
+        _counted(stage, state, settings)
+        for stage, state in zip(ready.plan.stages, states, strict=False)
+    ]
+    # Java inside the query has no clock, so the query is timed with and without each stage.
+    totals = [_seconds(state) for state in states]
+    gains = [max(after - before, 0.0) for before, after in itertools.pairwise(totals)]
+    found = [
+        Step("stage", stage.engine, stage.reason, whole.steps, seconds)
+        for stage, whole, seconds in zip(ready.plan.stages, measured, gains, strict=True)
+    ]
+    read = Step("reading the columns", "spark", seconds=totals[0])
+    whole = Step(
+        "graph", steps=(read, *found), seconds=totals[0] + sum(gains), rows=measured[0].rows
+    )
     return Picture(graph.inputs, graph.outputs, whole)
 
 
-def _measure(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    meter, function = Meter(), job.program().function
+def _seconds(state: Progress) -> float:
+    query = state.df.selectExpr("true", *(source.sql for source in state.columns))
+    start = time.perf_counter()
+    with own_errors():
+        query.write.format("noop").mode("overwrite").save()
+    return time.perf_counter() - start
+
+
+def _counted(stage: Stage, state: Progress, settings: Settings) -> Step:
+    """The stage's steps with the rows of each branch, which the interpreter counts."""
+    sources = [state.columns[i] for i in stage.operands]
+    job = job_for(state.df.sparkSession, stage.function, [s.reader for s in sources], settings)
+    job = job if stage.in_python else replace(job, accelerated=False)
+    read = functools.partial(_measure, job, "numpy" if stage.in_python else stage.engine)
+    whole = fold(only(state.df, sources), Merging(operator.add), read)
+    whole = whole or Step("graph", steps=stage.steps(settings.threads), rows=0)
+    return whole if stage.in_python else _untimed(whole)
+
+
+def _untimed(step: Step) -> Step:
+    return replace(step, seconds=None, steps=tuple(map(_untimed, step.steps)))
+
+
+def _measure(job: Job, engine: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Step]:
+    meter = Meter()
     rows = sum(batch.size for batch, _ in job.results((b.columns for b in batches), meter))
-    inner = steps(function, meter=meter)
-    whole = Step("graph", steps=inner, seconds=sum(step.seconds or 0 for step in inner), rows=rows)
-    yield pa.RecordBatch.from_pydict({"profile": [pickle.dumps(whole)]})
+    yield Step("graph", steps=steps(job.function(), engine, meter), rows=rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import NUMBER
+from bigops.spark.names import column_names
 from bigops.spark.schema import tensor_metadata
 
 
@@ -52,6 +54,19 @@ def _column(
     return column.alias(
         name, metadata={**noted, **(tensor_metadata(output.type) if output.ndim else {})}
     )
+
+
+def warn_of_replaced(graph: Signature, df: DataFrame, inputs: Any) -> None:
+    """An output may update the column that it is made from. Any other is likely the true label."""
+    given = (g if isinstance(g, list | tuple) else [g] for g in column_names(graph, inputs))
+    read = {name.lower() for names in given for name in names if isinstance(name, str)}
+    unread = {name.lower() for name in df.columns} - read
+    for name in (name for name in graph.outputs if name.lower() in unread):
+        warnings.warn(
+            f"The output {name!r} replaces the column of that name. To keep both, pass "
+            f"outputs={{{name!r}: 'another name'}}.",
+            stacklevel=3,
+        )
 
 
 def attach(

@@ -16,8 +16,9 @@ from bigops.functional import reshape
 from bigops.planner.settings import Settings
 from bigops.spark.execute import transform
 from bigops.spark.modules import column_type
+from bigops.spark.names import quoted
 from bigops.spark.schema import declared_type
-from bigops.spark.sources import quoted, resolve
+from bigops.spark.sources import resolve
 
 
 def pack(

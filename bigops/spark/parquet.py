@@ -1,20 +1,18 @@
-"""A folder of Parquet files as Spark would see it, read with pyarrow alone."""
+"""Reading Parquet row groups with pyarrow, where that is plainly what Spark would read."""
 
 from __future__ import annotations
 
-import datetime
 import itertools
-import json
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Final
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from pyarrow import fs
 from pyspark.sql import types as st
@@ -23,10 +21,12 @@ from pyspark.sql.pandas.types import from_arrow_type
 from bigops.core.errors import GraphError
 
 _SPARK_SCHEMA: Final = b"org.apache.spark.sql.parquet.row.metadata"
-_NULL_PARTITION: Final = "__HIVE_DEFAULT_PARTITION__"
 _BATCH_BYTES: Final = 4 << 20
 _MOST_BATCH_ROWS: Final = 65_536
-_WIDER: Final = {pa.uint8(): pa.int16(), pa.uint16(): pa.int32(), pa.uint32(): pa.int64()}
+_PLAIN: Final = (
+    *(st.BooleanType, st.ByteType, st.ShortType, st.IntegerType, st.LongType),
+    *(st.FloatType, st.DoubleType, st.DecimalType, st.StringType, st.BinaryType),
+)
 
 
 @dataclass(frozen=True)
@@ -38,202 +38,153 @@ class RowGroup:
 
 
 @dataclass(frozen=True)
-class ParquetFolder:
-    """`partitions` holds, for each file, the values of the columns that its path names."""
+class ParquetFile:
+    """`fixed` are the values that the file's folders give to partition columns."""
 
-    filesystem: fs.FileSystem
-    groups: list[RowGroup]
-    partitions: dict[str, dict[str, Any]]
-    partition_fields: list[st.StructField]
     schema: pa.Schema
+    groups: Sequence[RowGroup]
+    fixed: Mapping[str, Any]
 
-    def fields(self) -> list[st.StructField]:
-        """Spark's view of the columns. One that Spark cannot read has the type void."""
-        noted = (self.schema.metadata or {}).get(_SPARK_SCHEMA)
-        stored = (
-            st.StructType.fromJson(json.loads(noted)).fields if noted else map(_field, self.schema)
+    def holds(self, field: st.StructField) -> bool:
+        """Whether it has the column under this very name and type."""
+        if field.name in self.fixed:
+            return True
+        places = self.schema.get_all_field_indices(field.name)
+        # Spark moves the days of a file from before its version 3, or written as they were then.
+        noted = self.schema.metadata or {}
+        moved = (
+            b"org.apache.spark.legacyDateTime" in noted
+            or noted.get(b"org.apache.spark.version", b"3") < b"3"
         )
-        named = {field.name for field in self.partition_fields}
-        return [*(field for field in stored if field.name not in named), *self.partition_fields]
-
-    def shares(self, count: int, exact: bool) -> list[Share]:
-        """The row groups in order, as at most `count` runs of about equal size."""
-        sizes = np.array([group.size + 1 for group in self.groups])
-        tasks = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)
-        runs = itertools.groupby(zip(tasks, self.groups, strict=True), key=lambda pair: pair[0])
-        return [
-            Share(self.filesystem, groups, {g.path: self.partitions[g.path] for g in groups}, exact)
-            for groups in ([group for _, group in run] for _, run in runs)
-        ]
+        kind = field.dataType
+        plain = _is_plain(kind) or (isinstance(kind, st.DateType) and not moved)
+        return (
+            plain
+            and len(places) == 1
+            and _spark_type(self.schema.field(places[0]).type).simpleString() == kind.simpleString()
+        )
 
 
 @dataclass(frozen=True)
 class Share:
-    """The row groups of one task. Unless `exact`, a file may spell a name in another case."""
+    """The row groups of one task."""
 
     filesystem: fs.FileSystem
     groups: list[RowGroup]
-    partitions: dict[str, dict[str, Any]]
-    exact: bool
+    fixed: dict[str, Mapping[str, Any]]
 
     def batches(self, wanted: pa.Schema) -> Iterator[list[pa.Array]]:
-        """The `wanted` columns. One that a file lacks is null, as in Spark."""
-        fold = str if self.exact else str.lower
+        """The `wanted` columns, and then one that only counts the rows."""
         for path, run in itertools.groupby(self.groups, key=lambda group: group.path):
-            groups, fixed = list(run), self.partitions.get(path, {})
+            groups, fixed = list(run), self.fixed[path]
             row_bytes = max(group.size // group.rows + 1 for group in groups)
             rows = min(max(1, _BATCH_BYTES // row_bytes), _MOST_BATCH_ROWS)
+            names = [name for name in dict.fromkeys(wanted.names) if name not in fixed]
             with self.filesystem.open_input_file(path) as stream:
                 # Buffered reads keep memory at one batch, however large a row group is.
                 file = pq.ParquetFile(
-                    stream,
-                    buffer_size=1 << 20,
-                    pre_buffer=False,
-                    coerce_int96_timestamp_unit="us",
-                    page_checksum_verification=True,
+                    stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
                 )
-                stored = {fold(name): name for name in file.schema_arrow.names}
-                names = {
-                    n: stored[fold(n)] for n in wanted.names if fold(n) in stored and n not in fixed
-                }
-                numbers, columns = [group.number for group in groups], list(names.values())
-                for batch in file.iter_batches(rows, numbers, columns, use_threads=False):
-                    yield [
-                        batch[names[field.name]].cast(field.type)
-                        if field.name in names
-                        else pa.repeat(pa.scalar(fixed.get(field.name), field.type), len(batch))
+                numbers = [group.number for group in groups]
+                for batch in file.iter_batches(rows, numbers, names, use_threads=False):
+                    arrays = (
+                        pa.repeat(pa.scalar(fixed[field.name], field.type), len(batch))
+                        if field.name in fixed
+                        else batch[field.name].cast(field.type)  # Only the layout can differ.
                         for field in wanted
-                    ]
+                    )
+                    yield [*arrays, pa.nulls(len(batch))]
 
 
-def open_folder(path: str, filesystem: fs.FileSystem | None = None) -> ParquetFolder:
+@dataclass(frozen=True)
+class ParquetFiles:
+    filesystem: fs.FileSystem
+    files: Mapping[str, ParquetFile]
+
+    @property
+    def size(self) -> int:
+        return sum(group.size for file in self.files.values() for group in file.groups)
+
+    def hold(self, field: st.StructField) -> bool:
+        return all(file.holds(field) for file in self.files.values())
+
+    def shares(self, count: int) -> list[Share]:
+        """The row groups in order, as at most `count` runs of about equal size."""
+        every = [group for file in self.files.values() for group in file.groups]
+        sizes = np.array([group.size + 1 for group in every])
+        tasks = (np.cumsum(sizes) - sizes / 2) * count // max(sizes.sum(), 1)
+        runs = itertools.groupby(zip(tasks, every, strict=True), key=lambda pair: pair[0])
+        return [
+            Share(self.filesystem, groups, {g.path: self.files[g.path].fixed for g in groups})
+            for groups in ([group for _, group in run] for _, run in runs)
+        ]
+
+
+def local_files(uris: Sequence[str], names: Sequence[str]) -> ParquetFiles | None:
+    """The files that Spark listed, unless they are elsewhere or a folder names a wanted column."""
+    paths = sorted(unquote(urlsplit(uri).path) for uri in uris if uri.startswith("file:"))
+    folders = {unquote(part).lower() for path in paths for part in path.split("/")[:-1]}
+    keys = {folder.partition("=")[0] for folder in folders if "=" in folder}
+    if (
+        len(paths) < len(uris)
+        or not all(map(os.path.isfile, paths))
+        or keys & set(map(str.lower, names))
+    ):
+        return None
     try:
-        if filesystem is None:
-            uri = re.sub(r"^s3[an]:", "s3:", path) if "://" in path else None
-            filesystem, path = (
-                fs.FileSystem.from_uri(uri)
-                if uri
-                else (fs.LocalFileSystem(), os.path.abspath(path))
-            )
-        files = _listed(filesystem, path)
-        if not files:
-            raise GraphError(f"There are no Parquet files at {path}. Check the path.")
-        with ThreadPoolExecutor(16) as pool:
-            footers = list(pool.map(lambda name: footer(filesystem, name), files))
+        return _opened(fs.LocalFileSystem(), {path: {} for path in paths})
+    except (OSError, pa.ArrowException):
+        return None  # Spark says what is wrong, or skips the file if it is set to.
+
+
+def listed_files(filesystem: fs.FileSystem, path: str) -> tuple[ParquetFiles, st.StructType]:
+    """The files and the schema that pyarrow finds on a file system which Spark does not have."""
+    try:
+        dataset = ds.dataset(path, format="parquet", filesystem=filesystem, partitioning="hive")
+        fragments = list(dataset.get_fragments())
+        keys = [ds.get_partition_keys(fragment.partition_expression) for fragment in fragments]
+        blank = dict.fromkeys(name for found in keys for name in found)
+        files = _opened(
+            filesystem, {f.path: blank | k for f, k in zip(fragments, keys, strict=True)}
+        )
     except (OSError, pa.ArrowException) as error:
         raise GraphError(f"Cannot read Parquet at {path}: {error}") from None
-    groups = [group for _, found in footers for group in found]
-    values, fields = _partitions([name[len(path) :] for name in files])
-    return ParquetFolder(
-        filesystem, groups, dict(zip(files, values, strict=True)), fields, footers[0][0]
+    if not fragments:
+        raise GraphError(f"There are no Parquet files at {path}. Check the path.")
+    noted = (dataset.schema.metadata or {}).get(_SPARK_SCHEMA)
+    written = {f.name: f for f in st._parse_datatype_json_string(noted)} if noted else {}  # type: ignore[attr-defined]
+    fields = (
+        written.get(f.name) or st.StructField(f.name, _spark_type(f.type)) for f in dataset.schema
     )
+    return files, st.StructType(list(fields))
 
 
-def _listed(filesystem: fs.FileSystem, path: str) -> list[str]:
-    if filesystem.get_file_info(path).is_file:
-        return [path]
-    entries = filesystem.get_file_info(fs.FileSelector(path, recursive=True))
-    hidden = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")  # As Spark: _SUCCESS, but not _key=1.
-    return sorted(
-        e.path for e in entries if e.is_file and e.size and not hidden.search(e.path[len(path) :])
-    )
-
-
-def footer(filesystem: fs.FileSystem, path: str) -> tuple[pa.Schema, list[RowGroup]]:
-    with filesystem.open_input_file(path) as stream:
-        try:
+def _opened(filesystem: fs.FileSystem, fixed: Mapping[str, Mapping[str, Any]]) -> ParquetFiles:
+    def footer(path: str) -> ParquetFile:
+        with filesystem.open_input_file(path) as stream:
             file = pq.ParquetFile(stream)
-        except pa.ArrowInvalid as error:
-            raise GraphError(
-                f"{path} is not a whole Parquet file ({error}). Move it away."
-            ) from None
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        # A dictionary-encoded group is far smaller than its values.
-        sized = (
-            RowGroup(
-                path,
-                i,
-                g.num_rows,
-                max(
-                    g.total_byte_size, 4 * sum(g.column(c).num_values for c in range(g.num_columns))
-                ),
-            )
-            for i, g in enumerate(groups)
-        )
-        return file.schema_arrow, [group for group in sized if group.rows]
+        groups = []
+        for i, group in enumerate(map(file.metadata.row_group, range(file.num_row_groups))):
+            # A dictionary-encoded group is far smaller than its values.
+            values = sum(group.column(c).num_values for c in range(group.num_columns))
+            groups.append(RowGroup(path, i, group.num_rows, max(group.total_byte_size, 4 * values)))
+        return ParquetFile(file.schema_arrow, [g for g in groups if g.rows], fixed[path])
+
+    with ThreadPoolExecutor(16) as pool:
+        return ParquetFiles(filesystem, dict(zip(fixed, pool.map(footer, fixed), strict=True)))
 
 
-def _field(field: pa.Field) -> st.StructField:
-    def spark(found: pa.DataType) -> st.DataType:
-        if pa.types.is_dictionary(found):
-            return spark(found.value_type)
-        if pa.types.is_struct(found):
-            return st.StructType(list(map(_field, found)))
-        if (
-            pa.types.is_nested(found)
-            and hasattr(found, "value_type")
-            and not pa.types.is_map(found)
-        ):
-            return st.ArrayType(spark(found.value_type))
-        if pa.types.is_fixed_size_binary(found):
-            return st.BinaryType()
-        if found == pa.uint64():
-            return st.DecimalType(20, 0)
-        return from_arrow_type(_WIDER.get(found, found), prefer_timestamp_ntz=True)
-
-    try:
-        return st.StructField(field.name, spark(field.type))
-    except TypeError:
-        return st.StructField(field.name, st.NullType())
-
-
-def _partitions(paths: Sequence[str]) -> tuple[list[dict[str, Any]], list[st.StructField]]:
-    """The ``name=value`` folders on each path, typed as Spark infers them."""
-    pairs = ((part.split("=", 1) for part in path.split("/")[:-1] if "=" in part) for path in paths)
-    values: list[dict[str, Any]] = [
-        {unquote(k): unquote(v) for k, v in found if v != _NULL_PARTITION} for found in pairs
-    ]
-    names = (
-        unquote(p.split("=", 1)[0]) for path in paths for p in path.split("/")[:-1] if "=" in p
+def _is_plain(kind: st.DataType) -> bool:
+    if isinstance(kind, st.StructType):
+        return all(_is_plain(field.dataType) for field in kind)
+    return (
+        _is_plain(kind.elementType) if isinstance(kind, st.ArrayType) else isinstance(kind, _PLAIN)
     )
-    fields = []
-    for name in dict.fromkeys(names):
-        holders = [found for found in values if name in found]
-        for data_type, parse in _PARTITION_TYPES:
-            try:
-                parsed = [parse(found[name]) for found in holders]
-            except (ValueError, OverflowError):
-                continue
-            for found, value in zip(holders, parsed, strict=True):
-                found[name] = value
-            fields.append(st.StructField(name, data_type))
-            break
-    return values, fields
 
 
-def _matching(pattern: str, parse: Any) -> Any:
-    def parser(text: str) -> Any:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(text)
-        return parse(text)
-
-    return parser
-
-
-_PARTITION_TYPES: Final = [
-    (
-        st.IntegerType(),
-        _matching(r"[-+]?\d+", lambda text: pa.scalar(int(text), pa.int32()).as_py()),
-    ),
-    (st.LongType(), _matching(r"[-+]?\d+", lambda text: pa.scalar(int(text), pa.int64()).as_py())),
-    (
-        st.DoubleType(),
-        _matching(r"[-+]?(\d+\.\d*|\.\d+|\d{1,15})([eE][-+]?\d+)?|NaN|-?Infinity", float),
-    ),
-    (st.DateType(), _matching(r"\d{4}-\d\d-\d\d", datetime.date.fromisoformat)),
-    (
-        st.TimestampType(),
-        _matching(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d)?", datetime.datetime.fromisoformat),
-    ),
-    (st.StringType(), str),
-]
+def _spark_type(found: pa.DataType) -> st.DataType:
+    """PySpark's name for an Arrow type, or void where it has none."""
+    try:
+        return from_arrow_type(found)
+    except TypeError:
+        return st.NullType()

@@ -7,7 +7,7 @@ from typing import Any, Final
 from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
-from bigops.core.types import TEXT, TensorType, as_dtype, as_shape
+from bigops.core.types import TensorType, as_dtype, as_shape
 
 METADATA_KEY: Final = "bigops"
 _METADATA_VERSION: Final = 1
@@ -32,16 +32,12 @@ SPARK_TYPES: Final[dict[str, st.DataType]] = {
 }
 
 
-def is_packed(tensor: TensorType, layout: str) -> bool:
-    return layout == "packed" and tensor.ndim > 0 and tensor.dtype not in TEXT
-
-
 def nested(element: st.DataType, depth: int) -> st.DataType:
     return st.ArrayType(nested(element, depth - 1)) if depth else element
 
 
-def spark_type(tensor: TensorType, layout: str = "array") -> st.DataType:
-    if is_packed(tensor, layout):
+def spark_type(tensor: TensorType, packed: bool = False) -> st.DataType:
+    if packed:
         return st.BinaryType()
     return nested(SPARK_TYPES[tensor.dtype], tensor.ndim)
 

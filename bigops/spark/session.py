@@ -13,8 +13,6 @@ from pyspark.sql import SparkSession, functions
 from bigops.core import errors
 from bigops.spark import guard
 
-HAS_ARROW_UDF: Final = hasattr(functions, "arrow_udf")  # From PySpark 4.1.
-
 # How a worker's error reads in a Spark error. Catalyst's failures start the same way.
 _OURS: Final = re.compile(
     r"(?:^|\] |\.)(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M

@@ -146,7 +146,7 @@ def _posted(
         return digest, b"".join(parts)
     name = f"bigops-{digest}"
     if name not in sent.files:
-        path = Path(tempfile.mkdtemp(dir=_scratch()), name)
+        path = Path(tempfile.mkdtemp(dir=scratch_folder()), name)
         with path.open("wb") as file:
             file.writelines(parts)
         if is_connect(spark):
@@ -185,7 +185,7 @@ def _needs() -> guard.Needs:
 
 
 @functools.cache
-def _scratch() -> Path:
+def scratch_folder() -> Path:
     folder = Path(tempfile.mkdtemp(prefix="bigops-"))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return folder
@@ -199,7 +199,7 @@ def _package() -> str:
     on the workers' path.
     """
     # Spark refuses a second file of one name, and a Connect server may have many clients.
-    folder = Path(tempfile.mkdtemp(prefix="bigops-", dir=_scratch()))
+    folder = Path(tempfile.mkdtemp(prefix="bigops-", dir=scratch_folder()))
     path = folder / f"{folder.name}.zip"
     # PyZipFile would write beside the source, which may be read-only.
     unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552.

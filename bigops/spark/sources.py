@@ -1,162 +1,275 @@
-"""Finding the column that feeds each input of a graph."""
+"""The column that feeds each input of a graph, and how it enters the IR."""
 
 from __future__ import annotations
 
-import functools
-import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Final
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.core.conform import check_convertible
+from bigops.core.conform import check_convertible, fitted_shape
 from bigops.core.errors import GraphError
+from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT, TensorType
+from bigops.driver.missing import null_is_nan
+from bigops.planner.binding import Binding, bound
 from bigops.spark import schema
 from bigops.spark.codec import Reader
-from bigops.spark.session import case_sensitive
+from bigops.spark.names import Finder, backticked, column_names, free_prefix, quoted
+
+_CHAR: Final = "__CHAR_VARCHAR_TYPE_STRING"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
-    """A column of scalars, nested arrays or packed tensors, and how to read it as an input."""
+    """A column, as SQL or a Column, and how to read it as an input.
 
-    column: Column
+    name: that of the top-level column, if this is one as it stands.
+    parts: the columns that it is made of: gathered scalars, or with `keys` a map's two sides.
+    """
+
+    given: Column | str
     data_type: st.DataType
     reader: Reader
-    stored: bool = False  # The column is there to be read, and is not computed.
+    name: str | None = None
+    parts: tuple[Source, ...] = ()
+    keys: tuple[Any, ...] | None = None
 
+    @property
+    def sql(self) -> str:
+        """Any source has it after `pinned`. Text costs no call to the JVM, as a Column does."""
+        assert isinstance(self.given, str)
+        return self.given
 
-def quoted(name: str) -> Column:
-    """The top-level column of exactly this name, dots and all."""
-    return F.col("`" + name.replace("`", "``") + "`")
+    @cached_property
+    def column(self) -> Column:
+        """It as one column of `data_type`, which is how Python reads it."""
+        if self.keys is not None:
+            raise GraphError(
+                f"The map {self.reader.name!r} cannot be used here. Make an array of it first."
+            )
+        if self.parts:
+            element = schema.unnested(self.data_type)[0]
+            items = F.array(*(part.column.cast(element) for part in self.parts))
+            complete = F.size(F.array_compact(items)) == len(self.parts)
+            return items if self.reader.nan else F.when(complete, items)
+        column = F.expr(self.given) if isinstance(self.given, str) else self.given
+        if self.reader.found != "vector":
+            return column
+        from pyspark.ml.functions import vector_to_array
 
+        raw = F.unwrap_udt(column)
+        dense = F.when(raw["type"] == 1, raw["values"])
+        return dense.when(raw["type"] == 0, vector_to_array(column))
 
-def free_prefix(names: Sequence[str]) -> str:
-    """A start for temporary column names that none of the user's has."""
-    prefix = "_bigops"
-    while any(name.lower().startswith(prefix) for name in names):
-        prefix += "x"
-    return prefix
-
-
-def find_field(fields: Sequence[st.StructField], name: str, exact: bool) -> st.StructField | None:
-    matches = [
-        f for f in fields if f.name == name or (not exact and f.name.lower() == name.lower())
-    ]
-    if len(matches) > 1:
-        raise GraphError(f"{len(matches)} columns are called {name!r}. Rename or drop all but one.")
-    return matches[0] if matches else None
+    def moved(self, name: str) -> Source:
+        """The source, after its `column` has been selected as `name`."""
+        found = "float64" if self.reader.found == "vector" else self.reader.found
+        return Source(backticked(name), self.data_type, replace(self.reader, found=found))
 
 
 def resolve(df: DataFrame, given: Any) -> tuple[Column, st.StructField]:
     """A name, a Column or a list of them as one column, with its field."""
-    if isinstance(given, list | tuple):
-        return _gathered(df, given)
-    if isinstance(given, str):
-        field = find_field(df.schema.fields, given, case_sensitive(df.sparkSession))
-        if field:
-            return quoted(field.name), field
-    elif not hasattr(given, "alias"):
-        raise GraphError(f"An input is fed by a column name or a Column, but got {given!r}.")
-    try:
-        column = F.col(given) if isinstance(given, str) else given
-        (field,) = df.select(column).schema.fields
-    except (AnalysisException, ValueError):
-        raise missing_column(given, df.columns) from None
-    name = given if isinstance(given, str) else field.name
-    return column, st.StructField(name, field.dataType, field.nullable, field.metadata)
+    if not isinstance(given, list | tuple):
+        column, field = Finder(df).find(given)
+        return quoted(field.name) if column is None else column, field
+    finder = Finder(df)
+    found = [finder.find(item) for item in given]
+    strings = any(isinstance(field.dataType, st.StringType) for _, field in found)
+    source = _gathered(found, TensorType("string" if strings else "float64", (len(found),)), False)
+    return source.column, st.StructField(source.reader.name, source.data_type)
 
 
-def missing_column(name: object, present: Sequence[str]) -> GraphError:
-    return GraphError(
-        f"There is no column {name!r}. The columns are {list(present)}. "
-        'Say which one feeds an input with inputs={"input name": "column name"}.'
-    )
-
-
-def _gathered(df: DataFrame, names: Sequence[Any]) -> tuple[Column, st.StructField]:
-    columns, fields = zip(*(resolve(df, name) for name in names), strict=True)
-    texts = [f.name for f in fields if isinstance(f.dataType, st.StringType)]
-    if 0 < len(texts) < len(fields):
-        raise GraphError(f"The columns {texts} hold strings, and the others do not. Cast them.")
-    # Spark's own common type of a long and a float would round the long.
-    mixed = len({field.dataType for field in fields}) > 1
-    whole = all(isinstance(f.dataType, st.IntegralType | st.BooleanType) for f in fields)
-    items = [c.cast("long" if whole else "double") if mixed and not texts else c for c in columns]
-    complete = functools.reduce(operator.and_, (column.isNotNull() for column in columns))
-    label = fields[0].name if len(fields) == 1 else f"{fields[0].name} to {fields[-1].name}"
-    column = F.when(complete, F.array(*items))
-    return column, st.StructField(label, df.select(column).schema[0].dataType)
-
-
-def reader_for(field: st.StructField, wanted: TensorType) -> Reader:
-    element, depth = schema.unnested(field.dataType)
-    found = "float64" if schema.is_vector(element) else schema.element_dtype(element, field.name)
-    packed = None
+def reader_for(field: st.StructField, wanted: TensorType, nan: bool = False) -> Reader:
+    wanted, data_type = TensorType(wanted.dtype, wanted.shape), field.dataType
+    element, depth = schema.unnested(data_type)
+    vector, packed = schema.is_vector(data_type), None
+    found = "vector" if vector else schema.element_dtype(element, field.name)
     if found == "bytes" and not depth and wanted.dtype not in TEXT:
         packed = schema.declared_type(field) or wanted
-    elif found != "void":
-        check_convertible(field.name, found, wanted.dtype)
-    return Reader(field.name, wanted, packed)
+    else:
+        check_convertible(field.name, "float64" if vector else found, wanted.dtype)
+    nan = (
+        nan and wanted.dtype in FLOAT and not (packed or vector) and bool(depth or not wanted.ndim)
+    )
+    holes = depth > 1 or (isinstance(data_type, st.ArrayType) and data_type.containsNull)
+    return Reader(field.name, wanted, packed, nan, found, depth + vector, field.nullable, holes)
 
 
 def source_for(
-    column: Column, field: st.StructField, wanted: TensorType, stored: bool = False
+    column: Column | None, field: st.StructField, wanted: TensorType, nan: bool = False
 ) -> Source:
-    reader, data_type = reader_for(field, wanted), field.dataType
-    element, depth = schema.unnested(data_type)
-    if schema.is_vector(data_type):
-        from pyspark.ml.functions import vector_to_array
+    """The source of an expression, or with none of the top-level column `field`."""
+    data_type = _plain_type(field, wanted)
+    # Spark would take ${...} in SQL for a variable, and pad what a CHAR is compared with.
+    if (
+        column is None
+        and data_type is field.dataType
+        and "${" not in field.name
+        and _CHAR not in field.metadata
+    ):
+        given: Column | str = backticked(field.name)
+    else:
+        given = _converted(quoted(field.name) if column is None else column, field, data_type)
+    plain = st.StructField(
+        field.name, data_type, field.nullable or data_type is not field.dataType, field.metadata
+    )
+    reader = reader_for(plain, wanted, nan)
+    if reader.found == "vector":
+        data_type = st.ArrayType(st.DoubleType(), False)
+    return Source(given, data_type, reader, field.name if isinstance(given, str) else None)
 
-        raw = F.unwrap_udt(column)
-        dense = F.when(raw["type"] == 1, raw["values"]).when(
-            raw["type"] == 0, vector_to_array(column)
-        )
-        return Source(dense, st.ArrayType(st.DoubleType(), False), reader)
+
+def _plain_type(field: st.StructField, wanted: TensorType) -> st.DataType:
+    """The type to read a column as, which is its own unless that has no dtype."""
+    element, depth = schema.unnested(field.dataType)
     if isinstance(element, st.NullType):
-        data_type = schema.nested(schema.SPARK_TYPES[wanted.dtype], depth or wanted.ndim)
-    elif isinstance(element, st.DecimalType) and wanted.dtype in FLOAT:
-        data_type = schema.nested(st.DoubleType(), depth)
+        return schema.nested(schema.SPARK_TYPES[wanted.dtype], depth or wanted.ndim)
+    plain: st.DataType
+    if isinstance(element, st.DecimalType) and wanted.dtype in FLOAT:
+        plain = st.DoubleType()
     elif isinstance(element, st.DecimalType) and element.scale == 0 and element.precision < 19:
-        data_type = schema.nested(st.LongType(), depth)
+        plain = st.LongType()
     elif isinstance(element, st.StringType) and element != st.StringType():
-        data_type = schema.nested(st.StringType(), depth)  # Another collation compares differently.
-    if data_type is field.dataType:
-        return Source(column, data_type, reader, stored)
-    return Source(column.cast(data_type), data_type, reader)
+        plain = st.StringType()  # Another collation compares differently.
+    elif isinstance(element, st.DateType):
+        plain = st.IntegerType()
+    elif isinstance(element, st.TimestampType | st.TimestampNTZType):
+        plain = st.DoubleType() if wanted.dtype in FLOAT else st.LongType()
+    else:
+        return field.dataType
+    return schema.nested(plain, depth)
 
 
-def column_names(graph: Signature, inputs: Mapping[str, Any] | Sequence[Any] | None) -> list[Any]:
-    """What feeds each input, or ``None`` for an input that no output needs."""
-    names = [value.name for value in graph.inputs]
-    if inputs is not None and not isinstance(inputs, Mapping):
-        listed = inputs if isinstance(inputs, list | tuple) else [inputs]
-        if len(listed) != len(names):
-            raise GraphError(f"The graph has the inputs {names}, but got {len(listed)} columns.")
-        inputs = dict(zip(names, listed, strict=True))
-    if unknown := [name for name in inputs or () if name not in names]:
-        raise GraphError(f"The graph has no input {unknown[0]!r}. Its inputs are {names}.")
-    used = graph.function.used
-    return [(inputs or {}).get(v.name, v.name) if v in used else None for v in graph.inputs]
+def _converted(column: Column, field: st.StructField, plain: st.DataType) -> Column:
+    element, depth = schema.unnested(field.dataType)
+    if not isinstance(element, st.DateType | st.TimestampType | st.TimestampNTZType):
+        return (
+            column
+            if plain is field.dataType and _CHAR not in field.metadata
+            else column.cast(plain)
+        )
+
+    def since_1970(item: Column, depth: int) -> Column:
+        if depth:
+            return F.transform(item, lambda inner: since_1970(inner, depth - 1))
+        if isinstance(element, st.DateType):
+            return F.unix_date(item)
+        if isinstance(element, st.TimestampType):
+            seconds = item.cast("decimal(20,6)")
+        else:
+            seconds = (item - F.expr("TIMESTAMP_NTZ'1970-01-01 00:00:00'")).cast("decimal(20,6)")
+        whole = isinstance(schema.unnested(plain)[0], st.LongType)
+        return F.floor(seconds).cast("long") if whole else seconds.cast("double")
+
+    return since_1970(column, depth)
+
+
+def _gathered(
+    found: Sequence[tuple[Column | None, st.StructField]], wanted: TensorType, nan: bool
+) -> Source:
+    """Several columns as one tensor, whose first axis runs over them."""
+    fields = [field for _, field in found]
+    if not fields:
+        raise GraphError("An input is fed by an empty list. Name at least one column.")
+    texts = [f.name for f in fields if isinstance(f.dataType, st.StringType)]
+    if 0 < len(texts) < len(fields):
+        raise GraphError(f"The columns {texts} hold strings, and the others do not. Cast them.")
+    label = fields[0].name if len(fields) == 1 else f"{fields[0].name} to {fields[-1].name}"
+    inner = schema.unnested(fields[0].dataType)[1]
+    each = TensorType(wanted.dtype, wanted.shape[1:] if inner else ())
+    parts = tuple(source_for(column, field, each, nan) for column, field in found)
+    types = {part.data_type for part in parts}
+    # Spark's own common type of a long and a float would round the long.
+    whole = all(isinstance(t, st.IntegralType | st.BooleanType) for t in types)
+    common = schema.nested(st.LongType() if whole else st.DoubleType(), inner)
+    data_type = st.ArrayType(parts[0].data_type if len(types) == 1 else common)
+    reader = reader_for(st.StructField(label, data_type), wanted, nan)
+    source = Source("", data_type, reader, parts=parts)
+    if inner or fitted_shape((len(parts),), wanted.shape) is None:
+        return Source(source.column, data_type, reader)  # Each row is checked for its shape.
+    return source
+
+
+def _keyed(
+    column: Column, field: st.StructField, wanted: TensorType, keys: Sequence[Any]
+) -> Source:
+    """A map as its keys and its values."""
+    kind: Any = field.dataType
+    names, values = F.map_keys(column), F.map_values(column)
+    name_type = schema.SPARK_TYPES["string" if isinstance(keys[0], str) else "int64"]
+    value_type = kind.valueType
+    if isinstance(value_type, st.StringType):
+        names = F.transform(F.map_entries(column), lambda e: F.concat_ws("=", e["key"], e["value"]))
+        values, value_type = F.transform(values, lambda value: value.isNotNull()), st.BooleanType()
+    elif isinstance(kind.keyType, st.StringType) != isinstance(keys[0], str):
+        raise GraphError(
+            f"The map {field.name!r} has keys of type {kind.keyType.simpleString()}, but the "
+            f"model knows keys such as {keys[0]!r}. Cast the column."
+        )
+    sides = [
+        (
+            names.cast(st.ArrayType(name_type)),
+            name_type,
+            "string" if isinstance(keys[0], str) else "int64",
+        ),
+        (values, value_type, wanted.dtype),
+    ]
+    parts = tuple(
+        source_for(
+            side,
+            st.StructField(field.name, st.ArrayType(element)),
+            TensorType(dtype, (None,)),
+            nan=True,
+        )
+        for side, element, dtype in sides
+    )
+    return Source(column, kind, Reader(field.name, wanted), parts=parts, keys=tuple(keys))
 
 
 def bind(
     graph: Signature, df: DataFrame, inputs: Any, missing: str | None = None
 ) -> list[Source | None]:
     """The source of each input that the outputs need. This starts no job."""
-    if not hasattr(df, "sparkSession"):
-        raise GraphError(
-            f"Expected a Spark DataFrame, not {type(df).__name__}. Use run for arrays."
-        )
-    return [
-        None
-        if given is None
-        else source_for(*resolve(df, given), value.type, isinstance(given, str))
-        for value, given in zip(graph.inputs, column_names(graph, inputs), strict=True)
-    ]
+    finder, nan = Finder(df), (missing or graph.missing) == "nan"
+
+    def source(given: Any, value: Any) -> Source:
+        if isinstance(given, list | tuple):
+            return _gathered([finder.find(item) for item in given], value.type, nan)
+        column, field = finder.find(given)
+        if isinstance(field.dataType, st.MapType) and value.name in graph.keys:
+            whole = quoted(field.name) if column is None else column
+            return _keyed(whole, field, value.type, graph.keys[value.name])
+        return source_for(column, field, value.type, nan)
+
+    pairs = zip(column_names(graph, inputs), graph.inputs, strict=True)
+    sources = [None if given is None else source(given, value) for given, value in pairs]
+    floats = (s.reader for s in sources if s and s.reader.wanted.dtype in FLOAT)
+    null_is_nan(graph, missing, any(r.nullable and r.found != "vector" for r in floats))
+    return sources
+
+
+def spread(function: Function, sources: Sequence[Source | None]) -> tuple[Function, list[Source]]:
+    """`function` with one parameter for each column that it needs, and those columns' sources."""
+    bindings = tuple(
+        s and Binding(tuple(part.reader for part in s.parts or [s]), bool(s.parts), s.keys)
+        for s in sources
+    )
+    flat = [part for s in sources if s for part in s.parts or [s]]
+    made, kept = function.once(("bound", bindings), lambda: bound(function, bindings))
+    return made, [flat[i] for i in kept]
+
+
+def pinned(df: DataFrame, sources: Sequence[Source]) -> tuple[DataFrame, list[Source]]:
+    """`df` with a temporary column for each expression, so that it has one value for each row."""
+    prefix, added, moved = free_prefix(df.columns), [], list(sources)
+    for i, source in enumerate(sources):
+        if not isinstance(source.given, str):
+            added.append(source.given.alias(name := f"{prefix}e{i}"))
+            moved[i] = replace(source, given=name)
+    return df.select("*", *added) if added else df, moved

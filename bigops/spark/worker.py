@@ -19,28 +19,20 @@ from bigops.backends import accelerate
 from bigops.core.columns import Column
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch, Meter, without_bad_rows
-from bigops.core.types import numpy_dtype
+from bigops.core.types import Shape
 from bigops.planner.settings import Settings
 from bigops.spark.codec import Reader, to_arrow
 from bigops.spark.schema import spark_type
 from bigops.spark.shipping import Shipment, ship
 from bigops.transforms.regions import Options
+from bigops.transforms.sizes import coarse, row_bytes
 
 ERROR_FIELD: Final = "error"
 BATCH_BYTES: Final = 64 << 20  # The most that one value of one batch should take.
-_RAGGED_SIZE: Final = 64  # A guess at a ragged axis, for that bound.
-_KEPT_PROGRAMS: Final = 8
+_KEPT_FUNCTIONS: Final = 8
 
 # A closure is unpickled for every task, but this lasts as long as the worker.
-_programs: Final[OrderedDict[tuple[str, Options], Program]] = OrderedDict()
-
-
-@dataclass(frozen=True)
-class Program:
-    """A function cut into regions, and how many rows to give it at a time."""
-
-    function: Function
-    most_rows: int
+_functions: Final[OrderedDict[tuple[str, Options, bool], Function]] = OrderedDict()
 
 
 @dataclass(frozen=True)
@@ -52,37 +44,38 @@ class Job:
     on_error: str = "raise"
     device: str = "cpu"
     threads: int | None = None
+    accelerated: bool = True
 
-    def program(self) -> Program:
+    def function(self) -> Function:
+        """The function, cut into regions once for each worker."""
         options = task_options(self.device, self.threads)
-        key = (self.shipment.digest, options)
-        if key not in _programs:
-            function = accelerate(self.shipment.open(), options)
-            _programs[key] = Program(function, max(1, BATCH_BYTES // widest_row(function)))
-            if len(_programs) > _KEPT_PROGRAMS:
-                _programs.popitem(last=False)
-        _programs.move_to_end(key)
-        return _programs[key]
+        key = (self.shipment.digest, options, self.accelerated)
+        if key not in _functions:
+            opened = self.shipment.open()
+            _functions[key] = accelerate(opened, options) if self.accelerated else opened
+            if len(_functions) > _KEPT_FUNCTIONS:
+                _functions.popitem(last=False)
+        _functions.move_to_end(key)
+        return _functions[key]
 
     def results(
         self, batches: Iterable[Sequence[pa.Array]], meter: Meter | None = None
     ) -> Iterator[tuple[Batch, list[Column]]]:
         """The results for each slice of the batches. Arrays past the readers only count rows."""
-        program = self.program()
+        function = self.function()
         for arrays in batches:
-            while left := len(arrays[0]):
-                fed = list(zip(self.readers, arrays, strict=False))
-                size = min(left, program.most_rows, *(read.leading(array) for read, array in fed))
-                batch = Batch.of(size, self.on_error, meter)
-                columns = [read(array[:size], batch) for read, array in fed]
-                yield batch, batch.run(program.function, columns)
-                arrays = [array[size:] for array in arrays]
+            fed = list(zip(self.readers, arrays, strict=False))
+            most = most_rows(function, [read.longest(array) for read, array in fed])
+            for start in range(0, count := len(arrays[0]), most):
+                batch = Batch.of(min(most, count - start), self.on_error, meter)
+                columns = [read(array.slice(start, batch.size), batch) for read, array in fed]
+                yield batch, batch.run(function, columns)
 
     def outputs(
         self, batches: Iterable[Sequence[pa.Array]], fields: st.StructType
     ) -> Iterator[list[pa.Array]]:
         """The arrays of `fields`, which `result_fields` made, for each slice of the batches."""
-        values, types = self.program().function.results, to_arrow_schema(fields).types
+        values, types = self.function().results, to_arrow_schema(fields).types
         for batch, columns in self.results(batches):
             results = zip(without_bad_rows(columns, batch), values, types, strict=False)
             arrays = [to_arrow(column, value.type, batch.size, t) for column, value, t in results]
@@ -101,10 +94,11 @@ def job_for(
     return Job(shipment, tuple(readers), settings.on_error, settings.device, settings.threads)
 
 
-def result_fields(function: Function, on_error: str, layout: str) -> st.StructType:
-    """The flat results as they leave Python."""
+def result_fields(function: Function, on_error: str, packed: Sequence[bool]) -> st.StructType:
+    """The flat results as they leave a stage."""
     fields = [
-        st.StructField(f"r{i}", spark_type(v.type, layout)) for i, v in enumerate(function.results)
+        st.StructField(f"r{i}", spark_type(value.type, form))
+        for i, (value, form) in enumerate(zip(function.results, packed, strict=True))
     ]
     return st.StructType(
         fields + [st.StructField(ERROR_FIELD, st.StringType())] * (on_error == "null")
@@ -131,12 +125,7 @@ def _limit_threads(threads: int) -> None:
     pa.set_cpu_count(threads)
 
 
-def widest_row(function: Function) -> int:
-    """The bytes of the largest value of one row."""
-    values = [*function.params, *(value for node in function.walk() for value in node.outputs)]
-    sizes = (
-        numpy_dtype(v.dtype).itemsize * math.prod(_RAGGED_SIZE if s is None else s for s in v.shape)
-        for v in values
-        if not v.type.shared
-    )
-    return max([1, *sizes])
+def most_rows(function: Function, shapes: Sequence[Shape]) -> int:
+    """How many rows of these shapes to run at a time."""
+    size = function.once(("row bytes", coarse(shapes)), lambda: row_bytes(function, shapes))
+    return max(1, BATCH_BYTES // size)

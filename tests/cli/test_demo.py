@@ -1,14 +1,14 @@
 import re
 
 import numpy as np
-from sklearn.datasets import load_digits
+import pytest
 
 import bigops as bo
 from bigops.cli import demo, digits
 
 
 def test_the_splits_are_scikit_learns_digits_once_each():
-    expected = np.column_stack(load_digits(return_X_y=True))
+    expected = np.column_stack(pytest.importorskip("sklearn.datasets").load_digits(return_X_y=True))
     assert sorted(np.concatenate(digits.splits()).tolist()) == sorted(expected.tolist())
 
 

@@ -1,4 +1,4 @@
-"""A graph's later runs, which may skip the interpreter, behave as its first."""
+"""A graph's later runs behave as its first."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ def graph():
     x, k = bo.Input("x", "float32", (3,)), bo.Input("k", "int64")
     made = bo.Graph([x, k], {"y": bo.maximum(x * 2, -x) + 1, "q": 12 // k + bo.argmax(x * 2)})
     made.run({"x": np.ones((1, 3), "float32"), "k": np.ones(1, "int64")})
-    assert made._signature.prepared["shortcut", None, "cpu", "raise"]
     return made
 
 

@@ -1,6 +1,6 @@
 from contextlib import contextmanager
 
-ENGINES = ["catalyst", "arrow", "pandas"]
+ENGINES = ["catalyst", "jvm", "arrow", "pandas"]
 PYTHON_ENGINES = ["arrow", "pandas"]
 
 

@@ -10,7 +10,7 @@ from tests.random_graphs import assert_same, random_case, reference
 from tests.spark.helpers import cells, configured, frame
 
 
-def check_case(spark, seed, ansi, engines=("catalyst", "auto", "arrow", "pandas")):
+def check_case(spark, seed, ansi, engines=("jvm", "catalyst", "auto", "arrow", "pandas")):
     graph, data = random_case(random.Random(seed))
     schema = ", ".join(f"{v.name} {spark_type(v.type).simpleString()}" for v in graph.inputs)
     # The filter empties one of the three partitions.

@@ -5,11 +5,10 @@ import pytest
 from pyspark.sql import functions as F
 
 import bigops as bo
-from bigops.spark.session import HAS_ARROW_UDF
 from tests.random_graphs import assert_same
 from tests.spark.helpers import cells, frame
 
-UDF_ENGINES = ["arrow", "pandas"] if HAS_ARROW_UDF else ["pandas"]
+UDF_ENGINES = ["jvm", "pandas", *["arrow"] * hasattr(F, "arrow_udf")]
 
 
 @pytest.mark.parametrize("engine", UDF_ENGINES)

@@ -8,7 +8,7 @@ from bigops import nn, ops
 from tests.spark.helpers import cells, configured, frame, physical_plan
 
 a, v = bo.Input("a", "float64"), bo.Input("v", "float64", (2,))
-MIXED = bo.Graph([a, v], {"cheap": a + 1, "dear": bo.softmax(v)})
+MIXED = bo.Graph([a, v], {"cheap": a + 1, "dear": bo.sort(bo.softmax(v))})
 
 
 @pytest.fixture(scope="module")
@@ -80,8 +80,8 @@ def test_inputs_are_names_fields_expressions_or_lists(spark):
     ]
     renamed = graph.transform(df, {"a": F.col("p") * 2}, outputs={"y": "p"})
     assert cells(renamed, "p") == [4, 6]
-    with pytest.raises(bo.GraphError, match="Unsupported tensor type date"):
-        graph.transform(df, {"a": F.current_date()}, outputs="y")
+    with pytest.raises(bo.GraphError, match="Unsupported tensor type interval"):
+        graph.transform(df, {"a": F.expr("INTERVAL 1 DAY")}, outputs="y")
 
 
 def test_layouts(stored):

@@ -9,9 +9,10 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
 from bigops.core.types import FLOAT, INTEGER, TEXT, numpy_dtype
+from bigops.primitives.elementwise import by_zero, does_not_fit
 from bigops.primitives.text import CUT_CHARACTER, NEGATIVE_BOUND
-from bigops.spark.catalyst.query import Expr, Inexpressible, Query, constant, literal, sql_type
 
 Lowering = Callable[..., Expr]
 
@@ -88,7 +89,7 @@ def _dividing(name: str, lowering: Lowering) -> Lowering:
         y = q.shared(y)
         if y.constant:
             return lowering(q, x, y)
-        message = f"{name}: an integer was divided by zero."
+        message = by_zero(name)
         zero = q("{1} = 0", "bool", x, y)
         return q.failing(lowering(q, x, q("IF({0} = 0, 1L, {0})", y.dtype, y)), zero, message)
 
@@ -187,9 +188,7 @@ def _cast(q: Query, x: Expr, *, dtype: str, wrap: bool = False) -> Expr:
         return result
     bad = q("NOT {0}", "bool", fits(q, x, dtype))
     result = wrapped(q, result, dtype)
-    return (
-        result if wrap else q.failing(result, bad, f"cast: {{}} does not fit the dtype {dtype}.", x)
-    )
+    return result if wrap else q.failing(result, bad, does_not_fit(dtype), x)
 
 
 def _substring(q: Query, x: Expr, start: Expr, length: Expr) -> Expr:

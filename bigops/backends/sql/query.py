@@ -6,6 +6,7 @@ failure is one more such condition, with a message. Integers are all held as BIG
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -42,6 +43,9 @@ def literal(value: Any, dtype: str) -> str:
     if dtype in ("string", "bytes"):  # In hexadecimal, no text can become SQL.
         data = value.encode() if dtype == "string" else value
         return f"CAST(X'{data.hex()}' AS {sql_type(dtype)})"
+    if dtype in FLOAT and value == 0 and math.copysign(1, value) < 0:
+        # Spark's optimiser takes the two zeros for one constant. It does not fold a lambda.
+        return f"transform(array({literal(0, dtype)}), z -> -z)[0]"
     if dtype in FLOAT:
         text = (
             repr(float(np.dtype(dtype).type(value)))

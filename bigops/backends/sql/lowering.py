@@ -2,57 +2,61 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final
 
-from pyspark.sql import types as st
-
-from bigops.core.conform import shape_message, value_message
+from bigops.backends.sql import scalars
+from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
+from bigops.core.conform import null_element_message, shape_message, value_message
+from bigops.core.feed import Feed
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
-from bigops.core.types import FLOAT, INTEGER, numpy_dtype
-from bigops.spark import schema
-from bigops.spark.catalyst import scalars
-from bigops.spark.catalyst.query import Expr, Inexpressible, Query, constant, literal, sql_type
-from bigops.spark.codec import null_element_message
-from bigops.spark.sources import Source
+from bigops.core.types import DTYPES, FLOAT, INTEGER, numpy_dtype
+from bigops.primitives.control import branch_message
+from bigops.primitives.indexing import OUT_OF_RANGE
 
 _MOST_CONSTANTS: Final = 1024
 
 
-def lower(
-    function: Function, sources: Sequence[Source | None], prefix: str
-) -> tuple[Query, list[Expr]]:
+def lower(function: Function, feeds: Sequence[Feed], prefix: str) -> tuple[Query, list[Expr]]:
     """The results as whole SQL values. Parameter i is read from the column ``{prefix}p{i}``."""
     q = Query(prefix)
-    args = [
-        _input(q, f"{prefix}p{i}", source)
-        if source and param in function.used
-        else Expr("NULL", param.dtype)
-        for i, (param, source) in enumerate(zip(function.params, sources, strict=True))
-    ]
+    args = [_input(q, f"{prefix}p{i}", feed) for i, feed in enumerate(feeds)]
     return q, [q.whole(result) for result in _call(q, function, args)]
 
 
-def _input(q: Query, column: str, source: Source) -> Expr:
-    name, wanted = source.reader.name, source.reader.wanted
-    element, depth = schema.unnested(source.data_type)
-    found = schema.element_dtype(element, name)
-    if source.reader.packed or depth != wanted.ndim or depth > 1 or found == "decimal":
-        raise Inexpressible(f"reading {source.data_type.simpleString()} as the input {wanted}")
+def survey(function: Function, feeds: Sequence[Feed]) -> Query | str:
+    """The size of the function's query, or else what SQL cannot express of it."""
+    try:
+        return lower(function, feeds, "_")[0]
+    except Inexpressible as error:
+        return str(error)
+
+
+def _input(q: Query, column: str, feed: Feed) -> Expr:
+    name, wanted, found, depth = feed.name, feed.wanted, feed.found, feed.depth
+    if feed.packed or depth != wanted.ndim or depth > 1 or found not in DTYPES:
+        raise Inexpressible(f"reading the column {name!r} as {wanted}")
+    sql_type(wanted.dtype)  # Refuses a dtype that SQL lacks.
     x = Expr(f"<<{column}>>" if depth else column, found, frozenset([f"{column} IS NULL"]))
-    if isinstance(source.data_type, st.ArrayType):
+    if depth and not feed.trusted:
         array = replace(x, sql=column)
-        if source.data_type.containsNull:
-            x = q.failing(x, _holds_null(q, array, element), null_element_message(name))
+        if feed.null_elements and not feed.nan:
+            x = q.failing(x, _holds_null(q, array), null_element_message(name))
         if wanted.static:
-            size, message = (
-                q("size({0})", "int64", array),
-                shape_message(name, wanted.shape, "[{}]"),
-            )
+            size = q("size({0})", "int64", array)
+            message = shape_message(name, wanted.shape, "[{}]")
             x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
+    if feed.nan:
+        filled = (
+            f"coalesce(CAST({x} AS {sql_type(wanted.dtype)}), {literal(math.nan, wanted.dtype)})"
+        )
+        return replace(
+            x, sql=filled, dtype=wanted.dtype, size=2, nulls=x.nulls if depth else frozenset()
+        )
     if found in INTEGER and found != "int64" and depth:
         wide = q.reread(Expr(f"CAST({column} AS ARRAY<BIGINT>)", found), vector=True)
         x = replace(wide, nulls=x.nulls, level=max(wide.level, x.level))
@@ -73,10 +77,11 @@ def _input(q: Query, column: str, source: Source) -> Expr:
     return q.failing(result, q("NOT {0}", "bool", kept), value_message(name, wanted.dtype, "{}"), x)
 
 
-def _holds_null(q: Query, array: Expr, element: st.DataType) -> Expr:
+def _holds_null(q: Query, array: Expr) -> Expr:
     # The compiled search is false only without nulls, which spares most rows the lambda.
     rare = {"bool": True, "string": "\0", "bytes": b"\0"}.get(array.dtype, -113)
-    sought = f"CAST({literal(rare, array.dtype)} AS {element.simpleString()})"
+    narrow = {"int8": "TINYINT", "int16": "SMALLINT", "int32": "INT"}.get(array.dtype)
+    sought = f"CAST({literal(rare, array.dtype)} AS {narrow or sql_type(array.dtype)})"
     slow = f"exists({{0}}, {q.prefix}v -> {q.prefix}v IS NULL)"
     return q(f"NOT (array_contains({{0}}, {sought}) <=> FALSE) AND {slow}", "bool", array)
 
@@ -134,7 +139,7 @@ def _switch(q: Query, node: Node, index: Expr, *args: Expr) -> list[Expr]:
     tests = [q(f"{{0}} = {literal(i, index.dtype)}", "bool", index) for i in range(len(branches))]
     if index.dtype != "bool":
         bad = q(f"{{0}} < 0 OR {{0}} >= {len(branches)}", "bool", index)
-        message = f"switch: index {{}} is out of range for {len(branches)} branches."
+        message = branch_message(len(branches))
         index = q.failing(index, bad, message, index)
     results = []
     for test, branch in zip(tests, branches, strict=True):
@@ -182,8 +187,10 @@ def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
         bad,
     )
     size = node.inputs[0].shape[0]
-    axis = "a ragged axis" if size is None else f"an axis of size {size}"
-    return q.failing(item, bad, f"Index {{}} is out of range for {axis}.", index)
+    before, between, after = OUT_OF_RANGE.split("{}")
+    length = size if size is not None else "size({1})"
+    both = q(f"concat({{0}}, '{between}', {length})", "string", index, array)
+    return q.failing(item, bad, f"{before}{{}}{after}", both)
 
 
 def _slice(q: Query, node: Node, x: Expr) -> Expr:

@@ -1,0 +1,239 @@
+"""The class of one function: reading its arguments, and handing its results to Spark."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.backends.jvm.code import Code
+from bigops.backends.jvm.data import Texts, encoded
+from bigops.backends.jvm.elementwise import mapped
+from bigops.backends.jvm.table import lower
+from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, count, dense, scalar, stored
+from bigops.core.feed import Feed
+from bigops.core.function import Function
+from bigops.core.interpreter import RAISE_ADVICE
+from bigops.core.types import FLOAT, TEXT, Shape
+
+# A method takes 255 words, and Spark's own method, which computes them, must stay short too.
+_MOST_DIRECT: Final = 60
+_BOXES: Final = {"boolean": "Boolean", "int": "Integer"} | {
+    kind: kind.title() for kind in ("byte", "short", "long", "float", "double")
+}
+_GETTERS: Final = {"UTF8String": "UTF8String", "byte[]": "Binary"}
+_CLASS: Final = """
+import java.lang.ref.SoftReference;
+import org.apache.spark.sql.catalyst.InternalRow;
+import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
+import org.apache.spark.sql.catalyst.util.ArrayData;
+import org.apache.spark.unsafe.types.UTF8String;
+
+public class NAME extends RowFunction {{
+  private static final ThreadLocal OWN = new ThreadLocal();
+
+  public NAME() {{}}
+
+  // Each thread has its own buffers, which an idle graph gives back when memory runs short.
+  public static {returns} invoke({parameters}) {{
+    SoftReference held = (SoftReference) OWN.get();
+    NAME own = held == null ? null : (NAME) held.get();
+    if (own == null) OWN.set(new SoftReference(own = new NAME(0)));
+    try {{
+      return own.run({arguments});
+    }} catch (BadRowError error) {{
+      {failure}
+    }}
+  }}
+
+  private static InternalRow with(InternalRow row, int field, Object value) {{
+    row.update(field, value);
+    return row;
+  }}
+{members}
+}}
+"""
+
+
+@dataclass(frozen=True)
+class JavaClass:
+    """A compilation unit without a package, and its data.
+
+    `arguments` says what to call it with. Each is a form and the positions of its feeds:
+    ``value`` (the column, or anything in place of its null), ``isnull``, ``struct`` (of several
+    columns), or ``types`` (the SQL type of such a struct).
+    """
+
+    name: str
+    source: str
+    data: bytes
+    arguments: tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def generate(
+    function: Function,
+    feeds: Sequence[Feed],
+    packed: Sequence[bool],
+    on_error: str,
+    nesting: Any,
+    label: str = "",
+) -> JavaClass:
+    """The class that gives the results in `nesting`, a nest of lists with None for each result.
+
+    A list is a struct. If bad rows give null, the outermost has their message as a last field.
+    Classes with another `label` get another name.
+    """
+    code, arguments = Code(), _Arguments()
+    results = lower(code, function, arguments.read(code, feeds))
+    written = [_written(code, *pair) for pair in zip(results, packed, strict=True)]
+    failure = f"throw new BadRowError(error.getMessage() + {json.dumps(RAISE_ADVICE)});"
+    if nesting is None:
+        ((returns, result),) = written
+    else:
+        blank = _blank([*nesting, *[None] * (on_error == "null")])
+        returns, result = "InternalRow", code.variable("InternalRow", blank)
+        _fill(code, result, nesting, (value for _, value in written))
+        if on_error == "null":
+            failure = (
+                f"return with({blank}, {len(nesting)}, UTF8String.fromString(error.getMessage()));"
+            )
+    parameters = ", ".join(f"{kind} a{i}" for i, kind in enumerate(arguments.types))
+    first = [f"{variable} = a{i};" for i, variable in enumerate(arguments.variables)]
+    source = _CLASS.format(
+        returns=returns,
+        parameters=parameters,
+        arguments=", ".join(f"a{i}" for i in range(len(first))),
+        failure=failure,
+        members=code.members("NAME", f"private {returns} run({parameters})", first, result),
+    )
+    data = b"".join(encoded(code.items))
+    types = repr([[value.type for value in function.results], packed, label])
+    name = f"g{hashlib.sha256(source.encode() + types.encode() + data).hexdigest()[:20]}"
+    return JavaClass(name, source.replace("NAME", name), data, tuple(arguments.forms))
+
+
+def _blank(nesting: Sequence[Any]) -> str:
+    row = f"new GenericInternalRow({len(nesting)})"
+    for i, inner in enumerate(nesting):
+        row = row if inner is None else f"with({row}, {i}, {_blank(inner)})"
+    return row
+
+
+def _fill(code: Code, row: str, nesting: Sequence[Any], values: Iterator[str]) -> None:
+    for i, inner in enumerate(nesting):
+        if inner is None:
+            code.emit(f"{row}.update({i}, {next(values)});")
+        else:
+            _fill(code, f"{row}.getStruct({i}, {len(inner)})", inner, values)
+
+
+class _Arguments:
+    """Scalars that need no check come as they are. Any other column goes through a Reader."""
+
+    def __init__(self) -> None:
+        self.forms: list[tuple[str, tuple[int, ...]]] = []
+        self.types: list[str] = []
+        self.variables: list[str] = []
+
+    def _add(self, code: Code, form: str, positions: Sequence[int], java_type: str) -> str:
+        self.forms.append((form, tuple(positions)))
+        self.types.append(java_type)
+        self.variables.append(code.variable(java_type))
+        return self.variables[-1]
+
+    def read(self, code: Code, feeds: Sequence[Feed]) -> list[RowTensor]:
+        plain = [i for i, feed in enumerate(feeds) if _is_plain(feed)]
+        found = self._checked(code, feeds, sorted(set(range(len(feeds))) - set(plain)))
+        row = self._add(code, "struct", plain, "InternalRow") if len(plain) > _MOST_DIRECT else None
+        for at, i in enumerate(plain):
+            feed = feeds[i]
+            assert feed.found
+            kind, wanted = JAVA_TYPES[feed.found], feed.wanted.dtype
+            if row:
+                value = f"{row}.get{_GETTERS.get(kind, kind.title())}({at})"
+                flag = f"{row}.isNullAt({at})"
+            else:
+                value = self._add(code, "value", [i], kind)
+                flag = f"({value} == null)"
+                if feed.nullable and feed.found not in TEXT and not feed.nan_in_place:
+                    flag = self._add(code, "isnull", [i], "boolean")
+            x = scalar(feed.found, value)
+            if wanted != feed.found:
+                x = mapped("{0} ? 1 : 0" if feed.found == "bool" else "{0}", wanted, [x])
+            if feed.nan and feed.nullable and (row or not feed.nan_in_place):
+                x = mapped(f"{flag} ? Float.NaN : {{0}}", wanted, [x])
+            nullable = feed.nullable and not feed.nan
+            found[i] = scalar(wanted, x.item, frozenset([flag] * nullable))
+        return [found[i] for i in range(len(feeds))]
+
+    def _checked(
+        self, code: Code, feeds: Sequence[Feed], positions: Sequence[int]
+    ) -> dict[int, RowTensor]:
+        if not positions:
+            return {}
+        row = self._add(code, "struct", positions, "InternalRow")
+        types = self._add(code, "types", positions, "UTF8String")
+        specs = code.data([_spec(feeds[i]) for i in positions])
+        readers, found = code.kept("Readers", f"new Readers((Object[]) {specs})"), {}
+        names = code.message(str([feeds[i].name for i in positions]))
+        code.emit(f"{readers}.expect({types}, {names}); {readers}.read({row});")
+        for at, i in enumerate(positions):
+            wanted, reader = feeds[i].wanted, f"{readers}.each[{at}]"
+            kind = JAVA_TYPES[wanted.dtype]
+            array = f"{reader}.{'blob' if wanted.dtype == 'bytes' else kind}s"
+            nulls = frozenset([f"{reader}.isNull"])
+            if not wanted.ndim:
+                found[i] = scalar(wanted.dtype, f"{array}[0]", nulls)
+                continue
+            shape = [
+                code.variable("int", f"{reader}.shape[{axis}]") if size is None else size
+                for axis, size in enumerate(wanted.shape)
+            ]
+            found[i] = dense(wanted.dtype, shape, code.variable(f"{kind}[]", array), nulls)
+        return found
+
+
+def _is_plain(feed: Feed) -> bool:
+    found, wanted = feed.found, feed.wanted.dtype
+    if found not in JAVA_TYPES or feed.depth or feed.packed or feed.wanted.ndim:
+        return False
+    return found == wanted or wanted in FLOAT or (found not in FLOAT and np.can_cast(found, wanted))
+
+
+def _spec(feed: Feed) -> list[object]:
+    def sizes(shape: Shape) -> object:
+        return np.array([-1 if size is None else size for size in shape], np.int32)
+
+    packed, dtypes = feed.packed or feed.wanted, list(JAVA_TYPES)
+    codes = np.array(
+        [dtypes.index(feed.wanted.dtype), dtypes.index(packed.dtype), feed.nan], np.int32
+    )
+    return [
+        Texts("String", [repr(feed.name)]),
+        codes,
+        sizes(feed.wanted.shape),
+        sizes(packed.shape),
+    ]
+
+
+def _written(code: Code, x: RowTensor, packed: bool) -> tuple[str, str]:
+    """The Java type of a result, and a variable that holds it or null."""
+    kind = "byte[]" if packed else "ArrayData" if x.shape else _BOXES.get(x.java_type, x.java_type)
+    result = code.variable(kind, "null")
+    with code.unless(x.nulls):
+        if packed:
+            x = stored(code, mapped("{0}", "int8", [x]) if x.dtype == "uint8" else x)
+            value = f"Writer.packed({x.array}, {count(x.shape)})"
+        elif len(x.shape) == 1:
+            value = f"Writer.flat({stored(code, x).array}, 0, {x.shape[0]})"
+        elif x.shape:
+            sizes = ", ".join(map(str, x.shape))
+            value = f"Writer.nested({stored(code, x).array}, new int[] {{{sizes}}}, 0, 0)"
+        else:
+            value = x.item if x.dtype in TEXT else f"{kind}.valueOf({x.item})"
+        code.emit(f"{result} = {value};")
+    return kind, result

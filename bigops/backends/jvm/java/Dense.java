@@ -1,0 +1,68 @@
+// A vector times a constant matrix. Zeros in the vector are passed over, as ReLUs make many.
+
+//each $T $Name: float Float, double Double
+public class $NameDense {
+  protected final int size, width;
+  private final boolean finite;
+  private $T[][] rows;
+
+  public static Object of(Object[] items) {
+    $T[] weights = ($T[]) items[0];
+    int[] shape = (int[]) items[1];
+    $NameDense dense;
+    try {
+      dense = ($NameDense) Class.forName($NameDense.class.getName() + "Vector").getConstructors()[0]
+          .newInstance(new Object[] {weights, shape});
+    } catch (ReflectiveOperationException withoutVectorApi) {
+      dense = new $NameDense(weights, shape);
+    } catch (LinkageError withoutVectorApi) {
+      dense = new $NameDense(weights, shape);
+    }
+    dense.arrange(weights);
+    return dense;
+  }
+
+  public $NameDense($T[] weights, int[] shape) {
+    size = shape[0];
+    width = shape[1];
+    $T zero = 0;
+    for ($T weight : weights) zero += weight - weight;
+    finite = zero == 0;
+  }
+
+  protected void arrange($T[] weights) {
+    rows = new $T[size][];
+    for (int i = 0; i < size; i++) rows[i] = java.util.Arrays.copyOfRange(weights, i * width, (i + 1) * width);
+  }
+
+  /** `y` has room for 16 more elements than the result, and `places` for one more than `x`. */
+  public void times($T[] x, int first, int[] places, $T[] y) {
+    int count = 0, always = finite ? 0 : 1;  // Zero times infinity is NaN.
+    for (int i = 0; i < size; i++) {
+      places[count] = i;
+      count += nonzero(x[first + i]) | always;
+    }
+    multiply(x, first, places, count, y);
+  }
+
+  // Without a branch, which would be wrong half of the time.
+  private static int nonzero(float x) { return -(Float.floatToRawIntBits(x) & Integer.MAX_VALUE) >>> 31; }
+  private static int nonzero(double x) { return (int) (-(Double.doubleToRawLongBits(x) & Long.MAX_VALUE) >>> 63); }
+
+  // HotSpot vectorises these loops, since each array starts at 0.
+  protected void multiply($T[] x, int first, int[] places, int count, $T[] y) {
+    java.util.Arrays.fill(y, 0, width, 0);
+    int n = 0;
+    for (; n + 1 < count; n += 2) {
+      $T a = x[first + places[n]], b = x[first + places[n + 1]];
+      $T[] p = rows[places[n]], q = rows[places[n + 1]];
+      for (int j = 0; j < p.length; j++) y[j] += a * p[j] + b * q[j];
+    }
+    if (n < count) {
+      $T a = x[first + places[n]];
+      $T[] p = rows[places[n]];
+      for (int j = 0; j < p.length; j++) y[j] += a * p[j];
+    }
+  }
+}
+//end

@@ -1,0 +1,85 @@
+// Dense.java on the Vector API. It is compiled only where Java has that switched on.
+
+import jdk.incubator.vector.*;
+
+//each $T $Name: float Float, double Double
+public class $NameDenseVector extends $NameDense {
+  private static final VectorSpecies V = $NameVector.SPECIES_PREFERRED;
+  private static final int LANES = V.length();
+
+  // The columns are cut into tiles of 8, 2 and 1 vectors, whose sums stay in registers.
+  private $T[][] tiles;
+
+  public $NameDenseVector($T[] weights, int[] shape) { super(weights, shape); }
+
+  private int tileWidth(int column) {
+    int vectors = (width - column + LANES - 1) / LANES;
+    return LANES * (vectors >= 8 ? 8 : vectors >= 2 ? 2 : 1);
+  }
+
+  protected void arrange($T[] weights) {
+    java.util.ArrayList made = new java.util.ArrayList();
+    for (int column = 0; column < width; column += tileWidth(column)) {
+      int across = tileWidth(column);
+      $T[] tile = new $T[size * across];
+      for (int i = 0; i < size; i++) {
+        System.arraycopy(weights, i * width + column, tile, i * across, Math.min(across, width - column));
+      }
+      made.add(tile);
+    }
+    tiles = ($T[][]) made.toArray(new $T[0][]);
+  }
+
+  protected void multiply($T[] x, int first, int[] places, int count, $T[] y) {
+    for (int t = 0, column = 0; t < tiles.length; t++) {
+      int across = tileWidth(column);
+      if (across == 8 * LANES) eight(tiles[t], x, first, places, count, y, column);
+      else if (across == 2 * LANES) two(tiles[t], x, first, places, count, y, column);
+      else one(tiles[t], x, first, places, count, y, column);
+      column += across;
+    }
+  }
+
+  private static void eight($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
+    $NameVector a0 = $NameVector.zero(V), a1 = a0, a2 = a0, a3 = a0, a4 = a0, a5 = a0, a6 = a0, a7 = a0;
+    for (int n = 0; n < count; n++) {
+      int at = places[n] * 8 * LANES;
+      $NameVector v = $NameVector.broadcast(V, x[first + places[n]]);
+      //each $k: 0, 1, 2, 3, 4, 5, 6, 7
+      a$k = $NameVector.fromArray(V, w, at + $k * LANES).fma(v, a$k);
+      //end
+    }
+    //each $k: 0, 1, 2, 3, 4, 5, 6, 7
+    a$k.intoArray(y, column + $k * LANES);
+    //end
+  }
+
+  // A narrow tile keeps the processor busy with two sums for each vector.
+  private static void two($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
+    $NameVector a0 = $NameVector.zero(V), a1 = a0, b0 = a0, b1 = a0;
+    for (int n = 0; n < count; n += 2) {
+      int p = places[n], q = n + 1 < count ? places[n + 1] : p;
+      $NameVector u = $NameVector.broadcast(V, x[first + p]);
+      a0 = $NameVector.fromArray(V, w, 2 * p * LANES).fma(u, a0);
+      a1 = $NameVector.fromArray(V, w, (2 * p + 1) * LANES).fma(u, a1);
+      if (q == p) break;
+      $NameVector v = $NameVector.broadcast(V, x[first + q]);
+      b0 = $NameVector.fromArray(V, w, 2 * q * LANES).fma(v, b0);
+      b1 = $NameVector.fromArray(V, w, (2 * q + 1) * LANES).fma(v, b1);
+    }
+    a0.add(b0).intoArray(y, column);
+    a1.add(b1).intoArray(y, column + LANES);
+  }
+
+  private static void one($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
+    $NameVector a = $NameVector.zero(V), b = a;
+    for (int n = 0; n < count; n += 2) {
+      int p = places[n], q = n + 1 < count ? places[n + 1] : p;
+      a = $NameVector.fromArray(V, w, p * LANES).fma($NameVector.broadcast(V, x[first + p]), a);
+      if (q == p) break;
+      b = $NameVector.fromArray(V, w, q * LANES).fma($NameVector.broadcast(V, x[first + q]), b);
+    }
+    a.add(b).intoArray(y, column);
+  }
+}
+//end

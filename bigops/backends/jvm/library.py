@@ -1,0 +1,45 @@
+"""The Java that all generated classes share.
+
+Java has no generics for numbers, so the files use one macro. The lines between
+``//each $T $Box: float Float, double Double`` and ``//end`` are repeated for each list of words.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from importlib import resources
+
+
+@functools.cache
+def library_sources() -> tuple[str, str]:
+    """Two compilation units without a package: the library, and its part on the Vector API."""
+    files = sorted((resources.files(__package__) / "java").iterdir(), key=lambda file: file.name)
+    plain, vector = (
+        _unit([file.read_text("utf-8") for file in files if ("Vector" in file.name) == wanted])
+        for wanted in (False, True)
+    )
+    return plain, vector
+
+
+def _unit(texts: list[str]) -> str:
+    lines = list(_expanded(iter("\n".join(texts).splitlines())))
+    imports = sorted({line for line in lines if line.startswith("import ")})
+    return "\n".join([*imports, *(line for line in lines if not line.startswith("import "))])
+
+
+def _expanded(lines: Iterator[str]) -> Iterator[str]:
+    """The lines up to the ``//end`` that closes this level."""
+    for line in lines:
+        if line.strip() == "//end":
+            return
+        if not (macro := re.fullmatch(r"\s*//each (.*?): (.*)", line)):
+            yield line
+            continue
+        body = "\n".join(_expanded(lines))
+        for words in macro[2].split(", "):
+            text = body
+            for name, word in zip(macro[1].split(), words.split(), strict=True):
+                text = text.replace(name, word)
+            yield text

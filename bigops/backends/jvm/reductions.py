@@ -1,0 +1,128 @@
+"""Reductions and scans along the axes of one row. Floats add up in double precision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+from bigops.backends.jvm.code import Code
+from bigops.backends.jvm.elementwise import mapped, narrowed
+from bigops.backends.jvm.tensors import (
+    Index,
+    RowTensor,
+    allocate,
+    cheap,
+    count,
+    misfit_if,
+    stored,
+    stretched,
+)
+from bigops.core.ir import Node, Primitive
+from bigops.core.types import FLOAT
+from bigops.primitives import reductions as r
+
+# For each, the start and the step for floats, for integers and for booleans.
+_SUM: Final = ("0", "{0} + {1}")
+_FOLDS: Final[dict[Primitive, tuple[tuple[str, str], ...]]] = {
+    r.total: (_SUM, _SUM),
+    r.mean: (_SUM,),
+    r.product: (("1", "{0} * {1}"),) * 2,
+    r.largest: (
+        ("Double.NEGATIVE_INFINITY", "Math.max({0}, (double) {1})"),
+        ("Long.MIN_VALUE", "Math.max({0}, (long) {1})"),
+        ("false", "{0} | {1}"),
+    ),
+    r.smallest: (
+        ("Double.POSITIVE_INFINITY", "Math.min({0}, (double) {1})"),
+        ("Long.MAX_VALUE", "Math.min({0}, (long) {1})"),
+        ("true", "{0} & {1}"),
+    ),
+}
+_FOLDS.update({r.some: _FOLDS[r.largest], r.every: _FOLDS[r.smallest]})
+PRIMITIVES: Final = frozenset(_FOLDS)
+
+
+def _merged(axes: Sequence[int], outer: Index, inner: Index) -> Index:
+    kept, reduced = iter(outer), iter(inner)
+    return [next(reduced if i in axes else kept) for i in range(len(outer) + len(inner))]
+
+
+def _split(x: RowTensor, axes: Sequence[int]) -> list[list[int | str]]:
+    return [[s for i, s in enumerate(x.shape) if (i in axes) == inner] for inner in (False, True)]
+
+
+def folded(code: Code, primitive: Primitive, x: RowTensor, axes: Sequence[int]) -> RowTensor:
+    kind = 0 if x.dtype in FLOAT else 2 if x.dtype == "bool" else 1
+    (start, step), (kept, reduced) = _FOLDS[primitive][kind], _split(x, axes)
+    result = allocate(code, x.dtype, kept)
+    with code.each(kept) as outer:
+        total = code.variable(("double", "long", "boolean")[kind], start)
+        with code.each(reduced) as inner:
+            code.emit(f"{total} = {step.format(total, x.at(_merged(axes, outer, inner)))};")
+        total = f"{total} / ({count(reduced)})" if primitive is r.mean else total
+        code.emit(f"{result.at(outer)} = {narrowed(x.dtype, total)};")
+    return result
+
+
+def _need_elements(code: Code, node: Node, x: RowTensor, axes: Sequence[int]) -> None:
+    for size in (x.shape[axis] for axis in axes):
+        if isinstance(size, str):
+            misfit_if(code, f"{size} == 0", node, [x], {size: 0})
+
+
+def reduce(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    if node.primitive in (r.largest, r.smallest):
+        _need_elements(code, node, x, node.attrs["axes"])
+    return folded(code, node.primitive, x, node.attrs["axes"])
+
+
+def position(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    """The first of the largest or the smallest, among which NaN wins."""
+    axes, sign = [node.attrs["axis"]], ">" if node.primitive is r.argmax else "<"
+    _need_elements(code, node, x, axes)
+    x = cheap(code, mapped("{0} ? 1 : 0", "int8", [x]) if x.dtype == "bool" else x)
+    kept, reduced = _split(x, axes)
+    result = allocate(code, "int64", kept)
+    with code.each(kept) as outer:
+        best = code.variable(x.java_type, x.at(_merged(axes, outer, ["0"])))
+        at = code.variable("int", 0)
+        with code.each(reduced) as inner:
+            item = code.variable(x.java_type, x.at(_merged(axes, outer, inner)))
+            wins = f"{item} {sign} {best} || {item} != {item} && {best} == {best}"
+            code.emit(f"if ({wins}) {{ {best} = {item}; {at} = {inner[0]}; }}")
+        code.emit(f"{result.at(outer)} = {at};")
+    return result
+
+
+def _along(code: Code, primitive: Primitive, x: RowTensor, axis: int) -> RowTensor:
+    """The reduction along an axis, repeated along it."""
+    found = folded(code, primitive, x, [axis])
+    shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
+    return stretched(code, found.viewed(shape, lambda i: [*i[:axis], *i[axis + 1 :]]), x.shape)
+
+
+def softmax(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    x, axis = cheap(code, x), node.attrs["axis"]
+    shifted = mapped("{0} - {1}", x.dtype, [x, _along(code, r.largest, x, axis)])
+    if node.primitive is r.softmax:
+        powers = stored(code, mapped("Math.exp({0})", x.dtype, [shifted]))
+        return mapped("{0} / {1}", x.dtype, [powers, _along(code, r.total, powers, axis)])
+    # The peak's own 1 stays out of the sum, where it would round the small terms away.
+    shifted = stored(code, shifted)
+    rest, peaks = (
+        _along(code, r.total, mapped(term, "float64", [shifted]), axis)
+        for term in ("{0} == 0 ? 0 : Math.exp({0})", "{0} == 0 ? 1 : 0")
+    )
+    return mapped("{0} - Math.log1p({1} + ({2} - 1))", x.dtype, [shifted, rest, peaks])
+
+
+def cumsum(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    axes, result = [node.attrs["axis"]], allocate(code, x.dtype, x.shape)
+    kept, reduced = _split(x, axes)
+    with code.each(kept) as outer:
+        total = code.variable(x.java_type, narrowed(x.dtype, "-0.0" if x.dtype in FLOAT else "0"))
+        with code.each(reduced) as inner:
+            index = _merged(axes, outer, inner)
+            step = narrowed(x.dtype, f"{total} + {x.at(index)}")
+            code.emit(f"{result.at(index)} = {total} = {step};")
+    return result

@@ -1,0 +1,124 @@
+"""The cost model: nanoseconds of one core for one row, on each engine.
+
+`benchmarks/costs.py` measures the rates. What a job pays once is spread over a million rows.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Final
+
+from bigops.backends.sql import Query
+from bigops.core.feed import Feed
+from bigops.core.function import Function, bodies
+from bigops.core.ir import Node
+from bigops.core.leaves import constant_value
+from bigops.core.types import TEXT, TensorType, numpy_dtype
+from bigops.primitives.control import switch, while_loop
+from bigops.primitives.matmul import matmul
+from bigops.primitives.trees import tree_ensemble
+
+
+@dataclass(frozen=True)
+class Rates:
+    stage: float  # For entering the engine at all.
+    node: float
+    element: float
+    transcendental: float
+    text: float
+    product: float  # One multiplication and addition of a matrix product.
+    tree: float
+
+
+JVM: Final = Rates(stage=50, node=1, element=0.4, transcendental=12, text=20, product=1, tree=7)
+PYTHON: Final = Rates(
+    stage=600, node=1, element=0.3, transcendental=2, text=80, product=0.03, tree=7
+)
+# With constant weights, by the bytes that each row has to read: the nearer the cache, the quicker.
+_JVM_WEIGHTS: Final = ((1 << 19, 0.06), (1 << 24, 0.1), (math.inf, 0.4))
+_WITHOUT_VECTOR_API: Final = 2
+_SQL_NODE: Final = 5
+_SQL_LEVEL: Final = 10
+_SQL_ELEMENT: Final = 8
+# Between the JVM and Python, in either direction.
+_CROSS_COLUMN: Final = 25
+_CROSS_TEXT: Final = 100
+_CROSS_ELEMENT: Final = 12
+_CROSS_BYTE: Final = 0.4
+_READ_ELEMENT: Final = 1
+
+_RAGGED: Final = 32  # Guesses at what only the data can tell.
+_TURNS: Final = 16
+_VIEWS: Final = frozenset("reshape expand_dims squeeze ensure_shape permute slice dim".split())
+_TRANSCENDENTAL: Final = frozenset(
+    "exp expm1 log log1p sigmoid softmax log_softmax pow atan2 sin cos tan asin acos atan "
+    "sinh cosh tanh asinh acosh atanh".split()
+)
+
+
+def elements(of: TensorType) -> int:
+    return math.prod(_RAGGED if size is None else size for size in of.shape)
+
+
+def computing(function: Function, rates: Rates, vector_api: bool = True) -> float:
+    return sum(node_cost(node, rates, vector_api) for node in function.nodes)
+
+
+def node_cost(node: Node, rates: Rates, vector_api: bool = True) -> float:
+    name = node.primitive.name
+    if inner := [computing(body, rates, vector_api) for body in bodies(node)]:
+        share = {switch: 1 / len(inner), while_loop: _TURNS}.get(node.primitive, 1)
+        return rates.node + share * sum(inner)
+    if not node.inputs or name in _VIEWS:
+        return 0
+    made = elements(node.outputs[0].type)
+    if node.primitive is tree_ensemble:
+        return rates.tree * len(node.attrs["roots"]) * made / max(node.attrs["width"], 1)
+    if node.primitive is matmul:
+        return rates.node + made * (node.inputs[0].shape[-1] or _RAGGED) * _product(
+            node, rates, vector_api
+        )
+    if name != "gather":
+        made = max(made, *(elements(value.type) for value in node.inputs))
+    text = any(value.dtype in TEXT for value in node.inputs)
+    rate = (
+        rates.text if text else rates.transcendental if name in _TRANSCENDENTAL else rates.element
+    )
+    return rates.node + made * rate
+
+
+def _product(node: Node, rates: Rates, vector_api: bool) -> float:
+    weights = constant_value(node.inputs[1])
+    if weights is None and node.inputs[1].ndim == 1:
+        weights = constant_value(node.inputs[0])
+    if rates is not JVM or weights is None or weights.ndim != 2 or weights.dtype.kind != "f":
+        return rates.product
+    rate = next(rate for most, rate in _JVM_WEIGHTS if weights.nbytes <= most)
+    return rate * weights.itemsize / 4 * (1 if vector_api else _WITHOUT_VECTOR_API)
+
+
+def in_sql(function: Function, query: Query, feeds: list[Feed]) -> float:
+    checked = sum(elements(feed.wanted) for feed in feeds if feed.depth and not feed.trusted)
+    values = (value for node in function.walk() for value in (*node.inputs, *node.outputs))
+    widest = max((elements(value.type) for value in values), default=1)
+    return (
+        _SQL_NODE * sum(bool(node.inputs) for node in function.walk())
+        + _SQL_LEVEL * max(len(query.levels) - 1, 0)
+        + _SQL_ELEMENT * query.element_operations * widest
+        + 2 * _READ_ELEMENT * checked
+    )
+
+
+def reading(feed: Feed) -> float:
+    """For the JVM to take a column, or to hand one back."""
+    return _READ_ELEMENT * elements(feed.wanted)
+
+
+def crossing(feed: Feed) -> float:
+    """For a column to pass between the JVM and Python."""
+    count = elements(feed.wanted)
+    if feed.packed:
+        return _CROSS_COLUMN + _CROSS_BYTE * count * numpy_dtype(feed.packed.dtype).itemsize
+    each = _CROSS_TEXT if feed.wanted.dtype in TEXT else _CROSS_ELEMENT * bool(feed.wanted.ndim)
+    return _CROSS_COLUMN + each * count * (1 + (feed.found == "vector"))

@@ -1,0 +1,71 @@
+"""A plan: the stages that compute a function, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bigops.backends import accelerate
+from bigops.core.feed import Feed
+from bigops.core.function import Function
+from bigops.driver.steps import Step, steps
+from bigops.transforms.regions import Options
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """What the Spark at hand can do. `no_jvm` says why it cannot run generated Java."""
+
+    no_jvm: str | None = None
+    vector_api: bool = True
+    python_engine: str = "arrow"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One function on one engine, which reads the plan's columns at the positions `operands`.
+
+    Its results become the plan's next columns, as bytes where they are `packed`.
+    """
+
+    engine: str
+    reason: str
+    function: Function
+    operands: tuple[int, ...]
+    packed: tuple[bool, ...]
+    cost: float
+
+    @property
+    def in_python(self) -> bool:
+        return self.engine in ("arrow", "pandas")
+
+    def steps(self, threads: int | None = None) -> tuple[Step, ...]:
+        if self.in_python:
+            return steps(accelerate(self.function, Options(threads or 1)))
+        return steps(self.function, self.engine)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`columns` are the sources, and then what each stage makes. `results` are places in them."""
+
+    stages: tuple[Stage, ...]
+    columns: tuple[Feed, ...]
+    results: tuple[int, ...]
+
+    @property
+    def cost(self) -> float:
+        return sum(stage.cost for stage in self.stages)
+
+    @property
+    def in_python(self) -> bool:
+        return any(stage.in_python for stage in self.stages)
+
+    def feeds(self, stage: Stage) -> list[Feed]:
+        return [self.columns[i] for i in stage.operands]
+
+    def made_by(self, stage: Stage) -> range:
+        """The places of a stage's results among the columns."""
+        later: Sequence[Stage] = self.stages[self.stages.index(stage) :]
+        first = len(self.columns) - sum(len(each.packed) for each in later)
+        return range(first, first + len(stage.packed))

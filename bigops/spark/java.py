@@ -1,0 +1,185 @@
+"""Getting generated Java into a Spark application. All use of Spark's private JVM objects is here.
+
+Janino, which Spark ships, compiles on the driver. The classes go into a jar with their data, and a
+function catalog offers each one to SQL.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import threading
+import weakref
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, Final
+
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import types as st
+from pyspark.sql.udf import UDFRegistration
+
+from bigops.backends.jvm import JavaClass, library_sources
+from bigops.core.errors import GraphError
+from bigops.spark.session import is_connect
+from bigops.spark.shipping import scratch_folder
+
+
+class JavaUnavailable(GraphError):
+    """This Spark refused generated Java."""
+
+
+@dataclass
+class _Application:
+    """What one Spark application already has. `refusal` is why it can have nothing."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    loader: Any = None
+    jars: dict[str, str] = field(default_factory=dict)
+    refusal: str | None = None
+
+
+_applications: Final[weakref.WeakKeyDictionary[Any, _Application]] = weakref.WeakKeyDictionary()
+
+
+def _application(spark: SparkSession) -> _Application:
+    return _applications.setdefault(spark.sparkContext, _Application())
+
+
+@functools.cache
+def _package() -> str:
+    """Its name changes with the library, so that two versions of bigops can share a cluster."""
+    return f"bigops_{hashlib.sha256(''.join(library_sources()).encode()).hexdigest()[:8]}"
+
+
+def refusal(spark: SparkSession) -> str | None:
+    """Why this session cannot run generated Java, as far as is known before trying."""
+    if is_connect(spark):
+        return "a Spark Connect client has no JVM to compile with"
+    return _application(spark).refusal
+
+
+def has_vector_api(spark: SparkSession) -> bool:
+    if is_connect(spark):
+        return False
+    layer = _java(spark, "java.lang.ModuleLayer")
+    return (
+        hasattr(layer, "_fqn")
+        and layer.boot().findModule("jdk.incubator.vector").isPresent() is True
+    )
+
+
+def _java(spark: SparkSession, name: str) -> Any:
+    return getattr(spark._jvm, name)
+
+
+@contextmanager
+def _trying(what: str) -> Iterator[None]:
+    try:
+        yield
+    except (Py4JError, TypeError) as error:  # py4j takes a class that it lacks for a package.
+        cause = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
+        raise JavaUnavailable(f"{what} failed with {cause.splitlines()[0][:300]}") from error
+
+
+def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> str:
+    """The function's name in SQL. It is compiled and sent once for each application."""
+    application, package = _application(spark), _package()
+    with application.lock:
+        if package not in application.jars:
+            try:
+                with _trying("setting up its library"):
+                    _install_library(spark, application)
+            except JavaUnavailable as error:
+                application.refusal = str(error)
+                raise
+        with _trying("compiling the graph"):
+            if generated.name not in application.jars:
+                files = _compiled(spark, application.loader, generated.source)
+                files[f"{package}/{generated.name}.data"] = generated.data
+                files[f"{package}/{generated.name}.result"] = result.json().encode()
+                _add_jar(spark, application, generated.name, files)
+            _share_with_session(
+                spark, [application.jars[package], application.jars[generated.name]]
+            )
+    spark.conf.set(f"spark.sql.catalog.{package}", f"{package}.Catalog")
+    return f"{package}.{generated.name}"
+
+
+def _install_library(spark: SparkSession, application: _Application) -> None:
+    # Every thread of the driver sees the loader above the session's, but only some see that one.
+    loader = spark._jsparkSession.sharedState().jarClassLoader()
+    above = loader.getParent()
+    mutable = _java(spark, "java.lang.Class").forName("org.apache.spark.util.MutableURLClassLoader")
+    application.loader = above if mutable.isInstance(above) else loader
+    plain, vector = library_sources()
+    if has_vector_api(spark):
+        imports, _, classes = vector.partition("\n")
+        plain = "\n".join([imports, plain, classes])
+    _add_jar(spark, application, _package(), _compiled(spark, application.loader, plain))
+
+
+def _compiled(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
+    compiler = _java(spark, "org.codehaus.janino.SimpleCompiler")()
+    compiler.setParentClassLoader(loader)
+    compiler.setTargetVersion(8)
+    compiler.cook(f"package {_package()};\n{source}")
+    classes = compiler.getBytecodes().items()
+    return {f"{name.replace('.', '/')}.class": bytes(code) for name, code in classes}
+
+
+def _add_jar(
+    spark: SparkSession, application: _Application, name: str, files: Mapping[str, bytes]
+) -> None:
+    path = scratch_folder() / f"{name}.jar"
+    if not path.exists():  # An earlier application of this process may have it open.
+        with zipfile.ZipFile(path, "w") as jar:
+            for entry, content in files.items():
+                jar.writestr(entry, content)
+    application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
+    spark.sparkContext._jsc.addJar(path.as_uri())
+    application.jars[name] = path.as_uri()
+
+
+def _share_with_session(spark: SparkSession, jars: list[str]) -> None:
+    """From Spark 4, the tasks of a session that has jars of its own get only those."""
+    if spark.sparkContext._jsc.sc().addedJars().size() > 1:
+        for jar in jars:
+            spark.sql(f"ADD JAR '{jar}'")
+
+
+def follows_bigops(df: DataFrame, prefix: str) -> bool:
+    """Whether the plan may hold an earlier transform, whose temporary columns start so."""
+    return is_connect(df.sparkSession) or prefix in df._jdf.queryExecution().analyzed().toString()
+
+
+def register(spark: SparkSession, name: str, function: str) -> None:
+    """Make an installed function of a struct and its type a SQL function of the struct's fields."""
+    state = spark._jsparkSession.sessionState()
+    call = state.sqlParser().parseExpression(f"{function}(0, 0)")
+    alias = _application(spark).loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
+    arguments = spark.sparkContext._gateway.new_array(_java(spark, "java.lang.Object"), 1)
+    arguments[0] = call
+    state.functionRegistry().createOrReplaceTempFunction(
+        name, alias.newInstance(arguments), "java_udf"
+    )
+
+
+@functools.cache
+def extend_registration(kind: type, registering: Callable[[SparkSession, str, Any], None]) -> None:
+    """Have ``spark.udf.register`` hand objects of this kind to `registering`.
+
+    PySpark itself would rebuild them as Python UDFs, and it has no other hook.
+    """
+    original = UDFRegistration.register
+
+    @functools.wraps(original)
+    def extended(self: UDFRegistration, name: str, f: Any, returnType: Any = None) -> Any:
+        if not isinstance(f, kind) or returnType is not None:
+            return original(self, name, f, returnType)
+        registering(self.sparkSession, name, f)
+        return f
+
+    UDFRegistration.register = extended  # type: ignore[method-assign]

@@ -1,0 +1,55 @@
+"""The plan of a function on one DataFrame, with its Java compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame, SparkSession
+
+from bigops.core.errors import GraphError
+from bigops.core.function import Function
+from bigops.planner.choice import choose
+from bigops.planner.plan import Cluster, Plan
+from bigops.planner.settings import Settings
+from bigops.spark import calls, java
+from bigops.spark.session import has_arrow_udf
+from bigops.spark.sources import Source, pinned, spread
+
+
+@dataclass(frozen=True)
+class Planned:
+    """`sources` are the plan's first columns, each of which is SQL on `df`."""
+
+    plan: Plan
+    df: DataFrame
+    sources: Sequence[Source]
+
+
+def cluster_of(spark: SparkSession) -> Cluster:
+    engine = "arrow" if has_arrow_udf(spark) else "pandas"
+    return Cluster(java.refusal(spark), java.has_vector_api(spark), engine)
+
+
+def planned(
+    df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
+) -> Planned:
+    function, flat = spread(function, sources)
+    spark, feeds = df.sparkSession, tuple(source.reader for source in flat)
+
+    def on(cluster: Cluster) -> Plan:
+        key = ("plan", feeds, settings, cluster)
+        return function.once(key, lambda: choose(function, feeds, settings, cluster))
+
+    plan = on(cluster := cluster_of(spark))
+    try:
+        for stage in plan.stages:
+            if stage.engine == "jvm":
+                calls.installed(spark, stage, plan.feeds(stage), settings.on_error)
+    except java.JavaUnavailable as error:
+        if settings.engine == "jvm":
+            raise GraphError(
+                f'The JVM engine cannot be used: {error}. Use engine="auto".'
+            ) from None
+        plan = on(replace(cluster, no_jvm=str(error)))
+    return Planned(plan, *pinned(df, flat))
