@@ -20,9 +20,12 @@ class TableKeyError(BigOpsError, KeyError):
 
 
 class Table:
-    """Tensors or Tables under the keys 1, 2, ... and under names. Iterating gives the values.
+    """Several tensors or Tables, under the keys 1, 2, ... and under names, as in BigDL.
 
-    >>> table = T("a", T("b", "c"), weight=0.5)
+    A module takes its inputs as one. Iterating gives the values. On Spark it is a struct column.
+
+    >>> import bigops as bo
+    >>> table = bo.Table({1: "a", 2: bo.T("b", "c"), "weight": 0.5})
     >>> table[1], table[2][2], table["weight"], len(table)
     ('a', 'c', 0.5, 3)
     >>> table.flatten()
@@ -91,7 +94,7 @@ class Table:
     get_or_else = get
 
     def insert(self, *position_and_value: Any) -> Table:
-        """``insert(v)`` appends to the run 1..n. ``insert(i, v)`` shifts the run's rest up."""
+        """``insert(v)`` appends `v`. ``insert(i, v)`` puts it at key i, and moves later ones up."""
         *position, value = position_and_value
         end = self._run() + 1
         (index,) = map(_checked, position or (end,))
@@ -101,7 +104,7 @@ class Table:
         return self
 
     def remove(self, index: int | None = None) -> Any:
-        """Take out the last or the given entry, shifting the run down. ``None`` if absent."""
+        """Take out and return the last or the given entry, and move later ones down."""
         run = self._run()
         index = run if index is None else index
         removed = self._entries.pop(index, None)
@@ -111,7 +114,7 @@ class Table:
         return removed
 
     def delete(self, key: Key) -> Table:
-        """Drop an entry and leave a hole."""
+        """Drop an entry. The others keep their keys."""
         self._entries.pop(key, None)
         return self
 
@@ -123,11 +126,11 @@ class Table:
         return self
 
     def flatten(self) -> Table:
-        """The leaves, depth first."""
+        """A Table of all the entries of this one and of the Tables inside it, in order."""
         return Table(x for v in self for x in (v.flatten() if isinstance(v, Table) else [v]))
 
     def inverse_flatten(self, like: Table) -> Table:
-        """These leaves, nested as `like` is."""
+        """The inverse of `flatten`: these entries, nested as those of `like` are."""
         if len(self) != len(like.flatten()):
             raise GraphError(
                 f"Cannot nest {len(self)} entries like a Table of {len(like.flatten())} leaves."
@@ -173,7 +176,12 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def T(*values: Any, **named: Any) -> Table:
-    """A Table with `values` under the keys 1, 2, ... and `named` under their names."""
+    """A Table with `values` under the keys 1, 2, ... and `named` under their names.
+
+    >>> import bigops as bo
+    >>> bo.T(10, 20, scale=2).items()
+    [(1, 10), (2, 20), ('scale', 2)]
+    """
     return Table({**dict(enumerate(values, 1)), **named})
 
 

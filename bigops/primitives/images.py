@@ -15,6 +15,7 @@ from bigops.core.ir import Primitive
 from bigops.core.types import BOOL, NUMBER, Array, Shape, TensorType, same_dtype
 from bigops.primitives.elementwise import flat
 from bigops.primitives.extras import extra
+from bigops.primitives.jpeg import as_tensorflow
 
 MAX_PIXELS: Final = 80_000_000
 METHODS: Final = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # By number.
@@ -86,7 +87,10 @@ def _decode_type(
     max_pixels: int,
     size: Size | None,
     method: str,
+    dct: str | None = None,
 ) -> TensorType:
+    if dct is not None:
+        check_choice("dct", dct, ("fast", "accurate"))
     if (content.dtype, content.ndim) not in (("bytes", 0), ("uint8", 1)):
         raise GraphError(f"takes the bytes of one file, but got {content}.")
     if mode is not None:
@@ -142,6 +146,7 @@ def _decode(
     upright: bool,
     size: Size | None,
     method: str,
+    dct: str | None = None,
     **_: Any,
 ) -> tuple[Column]:
     turn = extra("PIL.ImageOps").exif_transpose
@@ -149,6 +154,8 @@ def _decode(
     def decoded(file: bytes) -> Array:
         image = prepared(file)
         try:
+            if dct and image.format in ("JPEG", "MPO"):
+                image = as_tensorflow(image, grey=mode == "L", fast=dct == "fast")
             image.load()
             if upright:
                 turn(image, in_place=True)
@@ -175,7 +182,8 @@ def _decoded_bytes(
     return np.array([pixels(file) for file in files]) * _CHANNELS[mode or "RGBA"]
 
 
-# With a `size`, each image is also resized before the next is decoded.
+# With a `size`, each image is also resized before the next is decoded. With a `dct`, a JPEG gets
+# the pixels that TensorFlow gives it by that method.
 decode_image: Final = Primitive(
     "decode_image",
     _decode_type,

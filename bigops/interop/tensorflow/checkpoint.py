@@ -5,19 +5,22 @@ from __future__ import annotations
 import io
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from pathlib import Path
-from typing import BinaryIO, Final
+from typing import Any, BinaryIO, Final
 
 import numpy as np
 
 from bigops.core.errors import ModelError
-from bigops.core.types import Array
+from bigops.core.types import Array, numpy_dtype
+from bigops.interop.allowance import Allowance
 from bigops.interop.tensorflow import protos
 
 _MAGIC: Final = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER: Final = 48
+# On one axis: where a part starts, and its length, or -1 for the whole axis.
+Extent = tuple[int, int]
 
 
 def open_inside(folder: Path, name: str) -> BinaryIO:
@@ -113,21 +116,41 @@ def _ordered(number: int) -> bytes:
     return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")
 
 
-def _slice_key(name: str, spec: str) -> bytes:
-    """Where one part of a partitioned variable is. `spec` reads like ``"10 4 0,5:-"``."""
+def _slice_key(name: str, extents: Sequence[Extent]) -> bytes:
+    """Where one part of a variable is."""
+    numbers = b"".join(_ordered(number) for extent in extents for number in extent)
+    return b"\0%b\0\1\1%c%b" % (name.encode(), len(extents), numbers)
+
+
+def _extents(spec: str) -> list[Extent]:
+    """From the like of ``"10 4 0,5:-"``, where the whole shape comes first."""
     try:
-        axes = spec.split()[-1].split(":")
-        extents = [int(n) for axis in axes for n in ("0,-1" if axis == "-" else axis).split(",")]
-        return b"\0%b\0\1\1%c%b" % (name.encode(), len(axes), b"".join(map(_ordered, extents)))
-    except (ValueError, IndexError, OverflowError):
+        axes = ("0,-1" if axis == "-" else axis for axis in spec.split()[-1].split(":"))
+        return [(int(start), int(length)) for start, length in (axis.split(",") for axis in axes)]
+    except (ValueError, IndexError):
         raise ModelError(f"{spec!r} is not a slice of a variable.") from None
+
+
+def _box(extents: Sequence[Extent], shape: Sequence[int]) -> list[range]:
+    box = [
+        range(size) if length < 0 else range(start, start + length)
+        for (start, length), size in zip(extents, shape, strict=True)
+    ]
+    if any(axis.start < 0 or axis.stop > size for axis, size in zip(box, shape, strict=True)):
+        raise _damaged("the checkpoint")
+    return box
+
+
+def _within(part: Sequence[range], box: Sequence[range]) -> tuple[slice, ...]:
+    return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
 
 
 class Checkpoint:
     """The tensors under ``variables/`` in a SavedModel's folder, each read when asked for."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, allowance: Allowance) -> None:
+        self.folder, self._allowance = folder, allowance
+        self._opened: set[str] = set()
 
     @cached_property
     def _index(self) -> dict[bytes, bytes]:
@@ -141,19 +164,48 @@ class Checkpoint:
         return {key: entry for at in handles for key, entry in _block(table, io.BytesIO(at))}
 
     def read(self, name: str, part: str = "") -> Array:
-        """A tensor, or the `part` of it that was saved on its own."""
-        key = _slice_key(name, part) if part else name.encode()
+        """A tensor, or a `part` of it. It may have been saved in other parts, in any shards."""
+        entry = self._entry(name, name.encode())
+        shape = protos.fixed_shape(entry.shape)
+        wanted = _box(_extents(part) if part else [(0, -1)] * len(shape), shape)
+        if not entry.slices:
+            return self._data(entry)[(*_within(wanted, list(map(range, shape))), ...)]
+        pieces = []
+        for saved in entry.slices:
+            extents = [(e.start, e.length if e.HasField("length") else -1) for e in saved.extent]
+            box = _box(extents, shape)
+            pairs = zip(box, wanted, strict=True)
+            shared = [range(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs]
+            if all(shared):
+                data = self._data(self._entry(name, _slice_key(name, extents)))
+                pieces.append((shared, data.reshape(list(map(len, box)))[_within(shared, box)]))
+        if sum(np.size(data) for _, data in pieces) != math.prod(map(len, wanted)):
+            raise _damaged(f"the tensor {name!r}")
+        whole = np.zeros(list(map(len, wanted)), numpy_dtype(protos.to_dtype(entry.dtype)))
+        for shared, data in pieces:
+            whole[_within(shared, wanted)] = data
+        whole.flags.writeable = False  # Saves a copy.
+        return whole
+
+    def _entry(self, name: str, key: bytes) -> Any:
         if key not in self._index:
             raise ModelError(f"the checkpoint has no tensor {name!r}. Export the model again.")
+        return protos.parse("BundleEntry", self._index[key])
+
+    def _data(self, entry: Any) -> Array:
         header = protos.parse("BundleHeader", self._index.get(b"", b""))
-        entry = protos.parse("BundleEntry", self._index[key])
         if header.endianness:
             raise ModelError("the checkpoint is big-endian. Export it on a little-endian machine.")
         dtype, shape = protos.to_dtype(entry.dtype), protos.fixed_shape(entry.shape)
         shard = f"variables/variables.data-{entry.shard:05d}-of-{header.num_shards:05d}"
         with open_inside(self.folder, shard) as stream:
-            if not 0 <= entry.offset <= entry.offset + entry.size <= stream.seek(0, io.SEEK_END):
+            size = stream.seek(0, io.SEEK_END)
+            if not 0 <= entry.offset <= entry.offset + entry.size <= size:
                 raise _damaged(shard)
+            if shard not in self._opened:
+                self._opened.add(shard)
+                self._allowance.add_file(size)
+            self._allowance.spend([entry.size], np.uint8)  # Many entries may name the same bytes.
             stream.seek(entry.offset)
             data = stream.read(entry.size)
         if dtype == "string":

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Final
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
@@ -13,6 +14,7 @@ from bigops.core.types import normalise_axis
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute, choice
 from bigops.interop.folding import entries
 from bigops.interop.tensorflow import protos
+from bigops.primitives import elementwise, shapes
 
 # Attributes that only repeat the number or the types of a node's inputs, so need no adapter.
 INFERRED: Final = """
@@ -22,6 +24,7 @@ INFERRED: Final = """
 """.split()
 INT32, INT64, FLOAT32 = 3, 9, 1
 _MOST_OUTPUTS: Final = 1 << 14
+_CLIPS: Final = {elementwise.maximum: max, elementwise.minimum: min}
 _LAYOUTS: Final = {"NHWC": True, "NDHWC": True, "NCHW": False, "NCDHW": False}
 
 channels_last: Final = choice("data_format", _LAYOUTS, "NHWC")
@@ -82,13 +85,44 @@ def number(scalar: Value) -> Any:
 
 def sizes(vector: Value) -> list[Any]:
     """Integers where they are known, and int64 scalars elsewhere."""
-    return [bo.cast(n, "int64") if isinstance(n, Value) else n for n in entries(vector)]
+    found = map(_pinned, entries(vector))
+    return [_wide(n, depth=4) if isinstance(n, Value) else n for n in found]
+
+
+def _wide(size: Value, depth: int) -> Value:
+    """TensorFlow's sizes are int32. Undoing that cast shows which axes they are the sizes of."""
+    primitive, operands = size.node.primitive, size.node.inputs
+    if primitive is elementwise.cast and operands[0].node.primitive is shapes.dim:
+        return operands[0]
+    if primitive is elementwise.multiply and depth and size.dtype == "int32":
+        return _wide(operands[0], depth - 1) * _wide(operands[1], depth - 1)
+    known = constant_value(size)
+    return fn.cast(size, "int64") if known is None else fn.asarray(known, "int64")
+
+
+def _pinned(size: Any) -> Any:
+    """The number that a size must be, if it is clipped to that from both sides.
+
+    That is how a ragged tensor's count of rows, and so the batch axis, passes through a bincount.
+    """
+    low, high = _bounds(size, depth=4) if isinstance(size, Value) else (size, size)
+    return low if low == high else size
+
+
+def _bounds(x: Value, depth: int) -> tuple[float, float]:
+    if (known := constant_value(x)) is not None and not known.ndim:
+        return known.item(), known.item()
+    primitive, operands = x.node.primitive, x.node.inputs
+    if depth and (pick := _CLIPS.get(primitive)):
+        (a, b), (c, d) = (_bounds(operand, depth - 1) for operand in operands)
+        return pick(a, c), pick(b, d)
+    return -math.inf, math.inf
 
 
 def or_else(size: Any, rest: Any) -> Any:
     """`size`, where -1 stands for `rest`."""
     if isinstance(size, Value):
-        return bo.where(size == -1, rest, size)
+        return fn.where(size == -1, rest, size)
     return rest if size == -1 else size
 
 
@@ -105,7 +139,7 @@ def along(x: Value, axis: int, key: Any) -> Value:
 
 def expect(x: Value, holds: Any, problem: str) -> Value:
     """`x` in the rows where all of `holds` is true. What is known to hold costs nothing."""
-    return x if holds is True else bo.check(x, holds, problem)
+    return x if holds is True else fn.check(x, holds, problem)
 
 
 def not_negative(indices: Value) -> Value:
@@ -117,8 +151,8 @@ def not_negative(indices: Value) -> Value:
 
 def owners(ends: Value, count: Any) -> Value:
     """For each of `count` items, which of the runs that stop at `ends` it is in."""
-    return bo.sum(bo.arange(count)[:, None] >= bo.cast(ends, "int64"), 1)
+    return fn.searchsorted(fn.cast(ends, "int64"), fn.arange(count), "right")
 
 
 def zero(dtype: str) -> Value:
-    return bo.asarray("" if dtype == "string" else 0, dtype)
+    return fn.asarray({"string": "", "bytes": b""}.get(dtype, 0), dtype)

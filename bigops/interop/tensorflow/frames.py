@@ -14,22 +14,24 @@ from typing import Final
 
 from bigops.core.errors import ModelError
 from bigops.interop.tensorflow import protos
-from bigops.interop.tensorflow.graphs import Body, Node, Tensor, check_depth, in_order
+from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, NodeDef, check_depth, in_order
 
 OPERATORS: Final = ("Enter", "Exit", "LoopCond", "Merge", "NextIteration", "Switch", "_SwitchN")
 # The sides of Switches that a tensor is alive on, as (predicate, side).
-Guards = frozenset[tuple[Tensor, int]]
+Guards = frozenset[tuple[Endpoint, int]]
 
 
-def _is(node: Node | None, op: str) -> bool:
+def _is(node: NodeDef | None, op: str) -> bool:
     return node is not None and node.op in (op, f"Ref{op}")
 
 
-def _alias(node: Node, tensors: Sequence[Tensor], after: Sequence[str] = ()) -> Node:
-    return Node(node.name, "IdentityN", tuple(tensors), tuple(after))
+def _alias(node: NodeDef, tensors: Sequence[Endpoint], after: Sequence[str] = ()) -> NodeDef:
+    return NodeDef(node.name, "IdentityN", tuple(tensors), tuple(after))
 
 
-def origin(tensor: Tensor, nodes: Mapping[str, Node], params: Sequence[Tensor] = ()) -> Tensor:
+def origin(
+    tensor: Endpoint, nodes: Mapping[str, NodeDef], params: Sequence[Endpoint] = ()
+) -> Endpoint:
     """The tensor that this one is a copy of. `nodes` have no cycle."""
     while tensor not in params and (node := nodes.get(tensor.node)):
         if node.op not in ("Identity", "IdentityN") or tensor.slot >= len(node.inputs):
@@ -38,38 +40,40 @@ def origin(tensor: Tensor, nodes: Mapping[str, Node], params: Sequence[Tensor] =
     return tensor
 
 
-def structured(body: Body) -> Body:
+def structured(body: FunctionDef) -> FunctionDef:
     """`body` with only the nodes that it needs, in order, and without version 1 control flow."""
     return _Loops(body.nodes).cut(body.params, body.results, body.targets)
 
 
 class _Loops:
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, NodeDef]) -> None:
         self.nodes, self.depth = dict(nodes), 0
-        self.switches: dict[str, list[Node]] = defaultdict(list)  # By their predicate.
+        self.switches: dict[str, list[NodeDef]] = defaultdict(list)  # By their predicate.
         for node in nodes.values():
             if _is(node, "Switch") and len(node.inputs) > 1:
                 self.switches[node.inputs[1].node].append(node)
 
     def cut(
-        self, params: Sequence[Tensor], results: Sequence[Tensor], targets: Sequence[str] = ()
-    ) -> Body:
+        self, params: Sequence[Endpoint], results: Sequence[Endpoint], targets: Sequence[str] = ()
+    ) -> FunctionDef:
         given = {param.node for param in params if param.node not in self.nodes}
         roots = [*(tensor.node for tensor in results if tensor not in params), *targets]
         nodes = in_order(roots, lambda n: None if n in given else self.lookup(n), set(params))
-        return Body(tuple(params), _Branches(nodes).rewrite(), tuple(results), tuple(targets))
+        return FunctionDef(
+            tuple(params), _Branches(nodes).rewrite(), tuple(results), tuple(targets)
+        )
 
-    def named(self, name: str) -> Node:
+    def named(self, name: str) -> NodeDef:
         if name not in self.nodes:
             raise ModelError(f"it refers to the node {name!r}, which is not there.")
         return self.nodes[name]
 
-    def source(self, node: Node, position: int, op: str) -> Node:
+    def source(self, node: NodeDef, position: int, op: str) -> NodeDef:
         if position >= len(node.inputs) or not _is(found := self.named(node.sources[position]), op):
             raise ModelError(f"{node} is in a loop, so its input {position} must be a {op}.")
         return found
 
-    def lookup(self, name: str) -> Node:
+    def lookup(self, name: str) -> NodeDef:
         """A node, with any loop behind it made into a While."""
         node = self.named(name)
         if not _is(node, "Exit"):
@@ -81,9 +85,9 @@ class _Loops:
             self.depth += 1
             self.nodes[loop] = self.loop(loop, test)
             self.depth -= 1
-        return _alias(node, [Tensor(loop, self.switches[test.name].index(switch))])
+        return _alias(node, [Endpoint(loop, self.switches[test.name].index(switch))])
 
-    def loop(self, name: str, test: Node) -> Node:
+    def loop(self, name: str, test: NodeDef) -> NodeDef:
         switches = self.switches[test.name]
         merges = [self.source(switch, 0, "Merge") for switch in switches]
         enters, updates = [], []
@@ -95,7 +99,7 @@ class _Loops:
         copies |= {node.name: _alias(node, node.inputs[:1] * 2) for node in switches}
         state, constants = {merge.name for merge in merges}, {}
 
-        def inside(name: str) -> Node | None:
+        def inside(name: str) -> NodeDef | None:
             if name in state:
                 return None
             if _is(node := copies.get(name) or self.lookup(name), "Enter"):
@@ -107,16 +111,16 @@ class _Loops:
         entered = [*enters, *constants.values()]
         if any(len(enter.inputs) != 1 for enter in entered):
             raise ModelError(f"each Enter in the loop of {test} must have one input.")
-        params = tuple(Tensor(node.name) for node in (*merges, *constants.values()))
-        after = tuple(Tensor(node.name) for node in (*updates, *constants.values()))
-        return Node(
+        params = tuple(Endpoint(node.name) for node in (*merges, *constants.values()))
+        after = tuple(Endpoint(node.name) for node in (*updates, *constants.values()))
+        return NodeDef(
             name,
             "While",
             tuple(enter.inputs[0] for enter in entered),
             tuple(source for enter in entered for source in enter.after),
             bodies=(
-                Body(params, _Branches(going).rewrite(), (Tensor(test.name),)),
-                Body(params, _Branches(stepping).rewrite(), after),
+                FunctionDef(params, _Branches(going).rewrite(), (Endpoint(test.name),)),
+                FunctionDef(params, _Branches(stepping).rewrite(), after),
             ),
         )
 
@@ -124,35 +128,35 @@ class _Loops:
 class _Branches:
     """Works out which Switches each node lies behind, and closes the innermost branches first."""
 
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
+    def __init__(self, nodes: Mapping[str, NodeDef]) -> None:
         self.nodes = dict(nodes)
         self.guards: dict[str, Guards] = {}
-        self.predicates: dict[str, Tensor] = {}  # By Switch.
+        self.predicates: dict[str, Endpoint] = {}  # By Switch.
 
-    def rewrite(self) -> dict[str, Node]:
+    def rewrite(self) -> dict[str, NodeDef]:
         if not any(_is(node, "Merge") for node in self.nodes.values()):
             return self.nodes
         for merges in self.groups():
             self.close(merges)
         return in_order(self.nodes, self.nodes.get)
 
-    def alive_on(self, tensor: Tensor) -> Guards:
+    def alive_on(self, tensor: Endpoint) -> Guards:
         guards = self.guards.get(tensor.node, frozenset())
         predicate = self.predicates.get(tensor.node)
         return guards if predicate is None else guards | {(predicate, tensor.slot)}
 
-    def groups(self) -> Iterator[list[Node]]:
+    def groups(self) -> Iterator[list[NodeDef]]:
         """Merges wait until nothing else can go on, so that those of one cond come together."""
         order = TopologicalSorter({name: node.sources for name, node in self.nodes.items()})
         order.prepare()
-        waiting: dict[tuple[Tensor, int, Guards], list[Node]] = defaultdict(list)
+        waiting: dict[tuple[Endpoint, int, Guards], list[NodeDef]] = defaultdict(list)
         while order.is_active():
             if not (ready := order.get_ready()):
                 merges = waiting.pop(max(waiting, key=lambda key: len(key[2])))
                 yield merges
                 order.done(*(merge.name for merge in merges))
             for name in ready:
-                node = self.nodes.get(name, Node(name, "Argument"))
+                node = self.nodes.get(name, NodeDef(name, "Argument"))
                 if _is(node, "Merge") and len(node.inputs) == 1:
                     node = self.nodes[name] = _alias(node, node.inputs, node.after)
                 guards = self.note_guards(node)
@@ -161,7 +165,7 @@ class _Branches:
                 else:
                     order.done(name)
 
-    def note_guards(self, node: Node) -> Guards:
+    def note_guards(self, node: NodeDef) -> Guards:
         guards: Guards = frozenset().union(
             *map(self.alive_on, node.inputs), *(self.guards.get(n, ()) for n in node.after)
         )
@@ -174,7 +178,7 @@ class _Branches:
         self.guards[node.name] = guards
         return guards
 
-    def sides(self, merge: Node) -> tuple[Tensor, list[int]]:
+    def sides(self, merge: NodeDef) -> tuple[Endpoint, list[int]]:
         """The predicate that chooses among a Merge's inputs, and the input for each side."""
         alive = [dict(sorted(self.alive_on(tensor))) for tensor in merge.inputs]
         for predicate in alive[0] if alive else ():
@@ -183,7 +187,7 @@ class _Branches:
                 return predicate, [sides.index(side) for side in range(len(sides))]
         raise ModelError(f"the inputs of {merge} are not the sides of one Switch.")
 
-    def close(self, merges: Sequence[Node]) -> None:
+    def close(self, merges: Sequence[NodeDef]) -> None:
         predicate, positions = self.sides(merges[0])
         name, branches = f"{merges[0].name} cond", []
         for side in range(len(positions)):
@@ -192,20 +196,22 @@ class _Branches:
             nodes = self.behind(results, predicate, side)
             for i in chosen:  # A Merge's second output says which input it passed on.
                 nodes[f"{name} {i}"] = _number(f"{name} {i}", i)
-                results.append(Tensor(f"{name} {i}"))
-            branches.append(Body((), nodes, tuple(results)))
+                results.append(Endpoint(f"{name} {i}"))
+            branches.append(FunctionDef((), nodes, tuple(results)))
         edges = [(node, b.nodes) for b in branches for node in b.nodes.values()]
         params = {t: None for node, own in edges for t in node.inputs if t.node not in own}
         after = {n: None for node, own in edges for n in node.after if n not in own}
         bodies = tuple(replace(branch, params=tuple(params)) for branch in branches)
-        self.nodes[name] = Node(name, "Case", (predicate, *params), tuple(after), bodies=bodies)
+        self.nodes[name] = NodeDef(name, "Case", (predicate, *params), tuple(after), bodies=bodies)
         self.guards[name] = self.guards[merges[0].name]
         for i, merge in enumerate(merges):
-            outputs = [Tensor(name, i), Tensor(name, len(merges) + i)]
+            outputs = [Endpoint(name, i), Endpoint(name, len(merges) + i)]
             self.nodes[merge.name] = _alias(merge, outputs, merge.after)
 
-    def behind(self, results: Sequence[Tensor], predicate: Tensor, side: int) -> dict[str, Node]:
-        def inside(name: str) -> Node | None:
+    def behind(
+        self, results: Sequence[Endpoint], predicate: Endpoint, side: int
+    ) -> dict[str, NodeDef]:
+        def inside(name: str) -> NodeDef | None:
             if self.predicates.get(name) == predicate:
                 switch = self.nodes[name]
                 return _alias(switch, switch.inputs[:1] * (side + 1), switch.after)
@@ -214,6 +220,6 @@ class _Branches:
         return in_order((tensor.node for tensor in results), inside)
 
 
-def _number(name: str, number: int) -> Node:
+def _number(name: str, number: int) -> NodeDef:
     value = protos.message("Attr")(tensor={"dtype": 3, "ints": [number]})
-    return Node(name, "Const", attrs={"value": value})
+    return NodeDef(name, "Const", attrs={"value": value})

@@ -8,27 +8,31 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, Final
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.interop.adapters import Rule
+from bigops.interop.allowance import Allowance
 from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
 from bigops.interop.tensorflow import protos
 from bigops.interop.tensorflow.frames import structured
-from bigops.interop.tensorflow.graphs import Body, Tensor, tensor_named
-from bigops.interop.tensorflow.model import Model, Port, port, read_model
-from bigops.interop.tensorflow.plans import Plan, Planner
+from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, tensor_named
+from bigops.interop.tensorflow.model import ParsedModel, Port, port, read_model
+from bigops.interop.tensorflow.operators import chance
+from bigops.interop.tensorflow.plans import FunctionPlan, Planner
 from bigops.interop.tensorflow.registry import RULES
-from bigops.interop.tensorflow.state import OPERATORS, State
-from bigops.interop.tensorflow.translate import Scope, Translator
+from bigops.interop.tensorflow.state import OPERATORS, Resources
+from bigops.interop.tensorflow.translate import FunctionScope, Translator
 from bigops.modules import Graph
+from bigops.storage import fetched
 
 MAX_ITERATIONS: Final = 100_000
 Inputs = str | Sequence[str] | Mapping[str, Input] | None
@@ -54,9 +58,14 @@ def import_tensorflow(
     signature: the SavedModel's signature, if not ``"serving_default"`` or the only one.
     batch_axis: the model's axis that becomes the rows. With ``None`` a whole tensor is one row.
     max_iterations: a row that takes more trips through one loop is bad.
+
+    >>> import bigops as bo
+    >>> graph = bo.import_tensorflow("exported/")  # doctest: +SKIP
+    >>> graph.run({"pixels": [[0.0, 0.5, 1.0]]})  # doctest: +SKIP
     """
-    importer = _Importer(_read(path, signature), batch_axis, max_iterations)
-    graph: Graph = importer.attempt(inputs, outputs)
+    with fetched(path) as local:
+        importer = _Importer(_read(local, path, signature), batch_axis, max_iterations)
+        graph: Graph = importer.attempt(inputs, outputs)
     if importer.problems:
         raise importer.problems.error(path, "bigops.interop.tensorflow.register")
     return graph
@@ -71,8 +80,9 @@ def describe(
     batch_axis: int | None = 0,
 ) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
-    importer = _Importer(model := _read(path, signature), batch_axis)
-    importer.attempt(inputs, outputs)
+    with fetched(path) as local:
+        importer = _Importer(model := _read(local, path, signature), batch_axis)
+        importer.attempt(inputs, outputs)
     functions = (node for function in model.functions.values() for node in function.node)
     ops = [*(node.op for node in model.nodes.values()), *(protos.text(n.op) for n in functions)]
     return Description(
@@ -87,9 +97,9 @@ def describe(
     )
 
 
-def _read(path: str | os.PathLike[str], signature: str | None) -> Model:
+def _read(local: Path, path: object, signature: str | None) -> ParsedModel:
     try:
-        return read_model(path, signature)
+        return read_model(local, signature)
     except ModelError as error:
         raise ModelError(f"Cannot import {path}: {error}") from None
 
@@ -103,30 +113,42 @@ def _names(given: Inputs) -> list[str]:
 
 class _Importer:
     def __init__(
-        self, model: Model, axis: int | None, max_iterations: int = MAX_ITERATIONS
+        self, model: ParsedModel, axis: int | None, max_iterations: int = MAX_ITERATIONS
     ) -> None:
         self.model, self.inputs, self.outputs = model, model.inputs, model.outputs
         self.axis, self.batch = axis, 1
         self.found: dict[str, str] = {}  # The outputs' types, which a GraphDef does not declare.
         self.planner = Planner(model.functions, {*RULES, *OPERATORS})
-        rules = {**State(model.folder, self._set_up).rules, **RULES}
-        self.translator = Translator(rules, max_iterations)
-        self.problems = self.translator.problems
+        self.max_iterations, self.allowance = max_iterations, Allowance(model.size)
+        self.resources = Resources(model.folder, self._set_up, self.allowance)
 
     def attempt(self, inputs: Inputs, outputs: Outputs) -> Any:
-        return self.problems.attempt("The model", partial(self._build, inputs, outputs))
+        """The graph, unless there are `problems`."""
+        binary: set[Hashable] = set()
+        # A frozen graph's weights are constants. Elsewhere they are variables.
+        weights = () if self.model.has_signature else self.model.nodes
+        while True:
+            self.translator = Translator(
+                self.resources.rules, self.max_iterations, self.allowance, weights
+            )
+            self.problems = self.translator.problems
+            self.translator.binary.keys |= binary
+            graph = self.problems.attempt("The model", partial(self._build, inputs, outputs))
+            if self.translator.binary.keys == binary:
+                return graph
+            binary = self.translator.binary.keys
 
     def _plan(
-        self, params: Sequence[Tensor], results: Sequence[Tensor], targets: Sequence[str] = ()
-    ) -> Plan:
-        body = Body(tuple(params), self.model.nodes, tuple(results), tuple(targets))
+        self, params: Sequence[Endpoint], results: Sequence[Endpoint], targets: Sequence[str] = ()
+    ) -> FunctionPlan:
+        body = FunctionDef(tuple(params), self.model.nodes, tuple(results), tuple(targets))
         return self.planner.plan(structured(body), range(len(results)))
 
     def _set_up(self, rules: Mapping[str, Rule]) -> list[str]:
-        translator, feeds = Translator({**RULES, **rules}, MAX_ITERATIONS), self.model.feeds
+        translator, feeds = Translator(rules, MAX_ITERATIONS, self.allowance), self.model.feeds
         for target in self.model.setup:
             plan = self._plan(list(feeds), [], [target])
-            translator.run(plan, [constant(file) for file in feeds.values()], Scope())
+            translator.run(plan, [constant(file) for file in feeds.values()], FunctionScope())
         return list(translator.problems)
 
     def _port(self, name: str, declared: Mapping[str, Port]) -> Port:
@@ -160,8 +182,13 @@ class _Importer:
         graph = self._graph(list(rows.values()), plan, args)
         return graph.select(wanted) if graph and inner else graph
 
-    def _graph(self, rows: Sequence[Input], plan: Plan, args: Sequence[Any]) -> Graph | None:
-        scope = Scope()
+    def _graph(
+        self, rows: Sequence[Input], plan: FunctionPlan, args: Sequence[Any]
+    ) -> Graph | None:
+        scope = FunctionScope()
+        if not plan.ops.isdisjoint(chance.RULES):
+            given = tuple(row for row in rows if row is not FAILED) or None
+            self.translator.chance.key = [fn.random_uniform(given, (), 0, 2**62, dtype="int64")]
         results = dict(zip(self.outputs, self.translator.run(plan, args, scope), strict=True))
         for name, value in results.items():
             if isinstance(value, Value):
@@ -171,7 +198,7 @@ class _Importer:
         if self.problems:
             return None
         if scope.checks:  # A failed assertion has made its row bad, so this needs no message.
-            results = {name: bo.check(value, scope.passed(), "") for name, value in results.items()}
+            results = {name: fn.check(value, scope.passed(), "") for name, value in results.items()}
         layers = {
             name: self._row(value)
             for name, value in scope.layers.items()
@@ -197,7 +224,11 @@ class _Importer:
                 f"its rank is not declared. Give one row's type: inputs={{{name!r}: bo.Input(...)}}"
             )
         shape = [size for i, size in enumerate(found.shape) if i != self._axis_in(found)]
-        return Input(name, protos.to_dtype(found.dtype), shape)
+        binary = self.translator.binary
+        if name in binary.keys:
+            return Input(name, "bytes", shape)
+        binary.source(name, row := Input(name, protos.to_dtype(found.dtype), shape))
+        return row
 
     def _axis_in(self, found: Port) -> int | None:
         """An input's batch axis, if it has one."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
@@ -39,13 +39,13 @@ class TensorList:
         return not isinstance(self.items, Value) and not self.items
 
     def holding(self, tensor: Value) -> TensorList:
-        return replace(self, length=bo.shape(tensor)[0], items=tensor)
+        return replace(self, dtype=tensor.dtype, length=fn.shape(tensor)[0], items=tensor)
 
     def zeros(self, count: Sequence[Size], like: Sequence[Size | None] | None) -> Value:
         """A size that is still unknown is 0, until an element is written."""
         if like is None and (like := self.element) is None:
             raise ModelError("a tensor list is read before the shape of its elements is known")
-        return bo.full([*count, *(0 if size is None else size for size in like)], zero(self.dtype))
+        return fn.full([*count, *(0 if size is None else size for size in like)], zero(self.dtype))
 
     def stacked(self, like: Sequence[Size | None] | None = None) -> Value:
         """All the elements as one tensor. They have the sizes `like` if none was written."""
@@ -53,8 +53,8 @@ class TensorList:
             return self.items
         if not self.items:
             return self.zeros([self.length], like)
-        gap = self.zeros([], bo.shape(next(iter(self.items.values()))))
-        return bo.stack([self.items.get(i, gap) for i in range(self.known_length or 0)])
+        gap = self.zeros([], fn.shape(next(iter(self.items.values()))))
+        return fn.stack([self.items.get(i, gap) for i in range(self.known_length or 0)])
 
     @property
     def known_length(self) -> int | None:
@@ -67,14 +67,14 @@ def _declared(shape: Value) -> Sequence[Size | None] | None:
     if not shape.ndim:
         return None
     return [
-        bo.maximum(size, 0) if isinstance(size, Value) else None if size < 0 else size
+        fn.maximum(size, 0) if isinstance(size, Value) else None if size < 0 else size
         for size in entries(shape)
     ]
 
 
 def _size(length: Value) -> Size:
     known = constant_value(length)
-    return bo.cast(length, "int64") if known is None else int(known)
+    return fn.cast(length, "int64") if known is None else int(known)
 
 
 def _resize(old: TensorList, length: Size, like: Sequence[Size] | None = None) -> TensorList:
@@ -84,9 +84,9 @@ def _resize(old: TensorList, length: Size, like: Sequence[Size] | None = None) -
     if not isinstance(old.items, Value) and (count := new.known_length) is not None:
         return replace(new, items={i: item for i, item in old.items.items() if i < count})
     extra = length - old.length
-    extra = bo.maximum(extra, 0) if isinstance(extra, Value) else max(extra, 0)
+    extra = fn.maximum(extra, 0) if isinstance(extra, Value) else max(extra, 0)
     tensor = old.stacked(like)
-    return old.holding(bo.concat([tensor, old.zeros([extra], bo.shape(tensor)[1:])])[:length])
+    return old.holding(fn.concat([tensor, old.zeros([extra], fn.shape(tensor)[1:])])[:length])
 
 
 def _room_for(old: TensorList, sizes: Sequence[Size]) -> Value:
@@ -94,13 +94,13 @@ def _room_for(old: TensorList, sizes: Sequence[Size]) -> Value:
     tensor = old.stacked(sizes)
     if tensor.ndim != len(sizes) + 1:
         raise ModelError("the elements of a tensor list must have one rank")
-    for axis, (have, want) in enumerate(zip(bo.shape(tensor)[1:], sizes, strict=True), 1):
+    for axis, (have, want) in enumerate(zip(fn.shape(tensor)[1:], sizes, strict=True), 1):
         if isinstance(have, Value) or isinstance(want, Value) or have != want:
             message = "The elements of a tensor list must have one shape."
-            missing = bo.check(want - have, bo.equal(have, 0) | bo.equal(have, want), message)
+            missing = fn.check(want - have, fn.equal(have, 0) | fn.equal(have, want), message)
             widths = [(0, missing if i == axis else 0) for i in range(tensor.ndim)]
-            tensor = bo.pad(tensor, widths, zero(old.dtype))
-    return bo.ensure_shape(tensor, (tensor.shape[0], *_fixed(sizes)))
+            tensor = fn.pad(tensor, widths, zero(old.dtype))
+    return fn.ensure_shape(tensor, (tensor.shape[0], *_fixed(sizes)))
 
 
 def _fixed(sizes: Sequence[Size]) -> Shape:
@@ -109,19 +109,19 @@ def _fixed(sizes: Sequence[Size]) -> Shape:
 
 def _write(old: TensorList, index: Value, items: Value, grow: bool = False) -> TensorList:
     """One element at a scalar `index`, or several at a vector of them."""
-    known = constant_value(index)
+    old, known = replace(old, dtype=items.dtype), constant_value(index)  # Strings may be bytes.
     if grow or old.grows:
         if known is not None and not isinstance(old.length, Value):
             old = _resize(old, max(old.length, int(known.max(initial=-1)) + 1))
         else:
-            ends = bo.concat([bo.reshape(bo.cast(index, "int64") + 1, -1), bo.stack([old.length])])
-            old = _resize(old, bo.max(ends))
+            ends = fn.concat([fn.reshape(fn.cast(index, "int64") + 1, -1), fn.stack([old.length])])
+            old = _resize(old, fn.max(ends))
     if known is not None and not isinstance(old.items, Value):
         if not known.ndim and 0 <= known < (old.known_length or 0):
             return replace(old, items={**old.items, int(known): items})
         if known.ndim and known.tolist() == list(range(old.known_length or -1)) != []:
             return old.holding(items)
-    tensor = _room_for(old, bo.shape(items)[index.ndim :])
+    tensor = _room_for(old, fn.shape(items)[index.ndim :])
     return old.holding(scatter(tensor, items, not_negative(index), axis=0, mode="set"))
 
 
@@ -132,7 +132,7 @@ def _read(source: TensorList, index: Value, shape: Value | None = None) -> Value
             return source.items[int(known)]
         if int(known) in source.items:
             return source.items[int(known)]
-    return bo.take(_stack(source, shape), not_negative(index))
+    return fn.take(_stack(source, shape), not_negative(index))
 
 
 def _stack(source: TensorList, shape: Value | None = None) -> Value:
@@ -143,24 +143,24 @@ def _push(old: TensorList, item: Value) -> TensorList:
     count = old.known_length
     if not isinstance(old.items, Value) and count is not None and count < _MOST_APART:
         return replace(old, length=count + 1, items={**old.items, count: item})
-    return old.holding(bo.concat([_room_for(old, bo.shape(item)), item[None]]))
+    return old.holding(fn.concat([_room_for(old, fn.shape(item)), item[None]]))
 
 
 def _pop(old: TensorList, shape: Value) -> tuple[TensorList, Value]:
-    return _resize(old, old.length - 1), _read(old, bo.asarray(old.length - 1), shape)
+    return _resize(old, old.length - 1), _read(old, fn.asarray(old.length - 1), shape)
 
 
 def _concat(source: TensorList) -> tuple[Value, Value]:
     if not isinstance(source.items, Value) and len(source.items) == (source.known_length or -1):
         parts = [item for _, item in sorted(source.items.items())]
-        return bo.concat(parts), bo.stack([bo.shape(part)[0] for part in parts])
-    count, each, *rest = bo.shape(tensor := source.stacked())
-    return bo.reshape(tensor, [count * each, *rest]), bo.full([count], each, "int64")
+        return fn.concat(parts), fn.stack([fn.shape(part)[0] for part in parts])
+    count, each, *rest = fn.shape(tensor := source.stacked())
+    return fn.reshape(tensor, [count * each, *rest]), fn.full([count], each, "int64")
 
 
 def _scatter(items: Value, index: Value, shape: Value, count: Value | None = None) -> TensorList:
     length = 0 if count is None else number(count)
-    length = bo.cast(bo.maximum(length, 0), "int64") if isinstance(length, Value) else length
+    length = fn.cast(fn.maximum(length, 0), "int64") if isinstance(length, Value) else length
     start = TensorList(items.dtype, length if isinstance(length, Value) else max(length, 0))
     return _write(start, index, items, grow=True)
 
@@ -177,7 +177,7 @@ def _list_rule(operation: Callable[..., Any], **fields: Any) -> Rule:
 
 
 def _length(source: TensorList) -> Value:
-    return bo.asarray(source.length, "int32")
+    return fn.asarray(source.length, "int32")
 
 
 _DTYPE: Final = dtype_of("element_dtype")

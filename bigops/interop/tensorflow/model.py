@@ -12,12 +12,13 @@ from bigops.core.errors import ModelError
 from bigops.core.types import Shape, show_shape
 from bigops.interop.tensorflow import protos
 from bigops.interop.tensorflow.checkpoint import open_inside
-from bigops.interop.tensorflow.graphs import Node, Tensor, read_nodes, tensor_named
+from bigops.interop.tensorflow.graphs import Endpoint, NodeDef, read_nodes, tensor_named
 from bigops.interop.tensorflow.plans import IDLE
 from bigops.interop.tensorflow.state import FILLS_TABLE
 
 MAX_BYTES: Final = 2**31 - 1  # No protobuf message is larger.
 _INIT: Final = "__saved_model_init_op"
+_ASSETS: Final = "saved_model_assets"
 _NOT_OUTPUTS: Final = (
     *IDLE,
     *FILLS_TABLE,
@@ -32,7 +33,7 @@ _NOT_OUTPUTS: Final = (
 class Port:
     """An input or an output, with the dtype code and the shape that the file declares, if any."""
 
-    tensor: Tensor
+    tensor: Endpoint
     dtype: int = 0
     shape: Shape | None = None
 
@@ -42,21 +43,22 @@ class Port:
 
 
 @dataclass(frozen=True)
-class Model:
+class ParsedModel:
     """`setup` are the nodes that fill variables and tables, given the file names in `feeds`."""
 
     format: str
+    size: int
     folder: Path
-    nodes: Mapping[str, Node]
+    nodes: Mapping[str, NodeDef]
     functions: Mapping[str, Any]
     inputs: Mapping[str, Port]
     outputs: Mapping[str, Port]
     setup: tuple[str, ...]
-    feeds: Mapping[Tensor, str] = field(default_factory=dict)
+    feeds: Mapping[Endpoint, str] = field(default_factory=dict)
     has_signature: bool = False
 
 
-def read_model(path: str | os.PathLike[str], signature: str | None) -> Model:
+def read_model(path: str | os.PathLike[str], signature: str | None) -> ParsedModel:
     file = Path(path)
     saved = file.is_dir() or file.name == "saved_model.pb"
     folder = file if file.is_dir() else file.parent
@@ -68,17 +70,21 @@ def read_model(path: str | os.PathLike[str], signature: str | None) -> Model:
             raise ModelError("it is over 2 GiB, which no graph is.")
         data = stream.read()
     if saved:
-        return _saved_model(folder, protos.parse("SavedModel", data), signature)
+        return _saved_model(folder, data, signature)
     if signature is not None:
         raise ModelError("only a SavedModel has signatures. Name the inputs and outputs instead.")
     nodes, functions = _graph(protos.parse("GraphDef", data))
-    inputs = {name: port(Tensor(name), nodes) for name, n in nodes.items() if n.op == "Placeholder"}
-    outputs = {name: port(Tensor(name), nodes) for name in _ends(nodes)}
+    inputs = {
+        name: port(Endpoint(name), nodes) for name, n in nodes.items() if n.op == "Placeholder"
+    }
+    outputs = {name: port(Endpoint(name), nodes) for name in _ends(nodes)}
     setup = [name for name, n in nodes.items() if n.op in FILLS_TABLE or name == "init_all_tables"]
-    return Model("TensorFlow GraphDef", folder, nodes, functions, inputs, outputs, tuple(setup))
+    return ParsedModel(
+        "TensorFlow GraphDef", len(data), folder, nodes, functions, inputs, outputs, tuple(setup)
+    )
 
 
-def port(tensor: Tensor, nodes: Mapping[str, Node]) -> Port:
+def port(tensor: Endpoint, nodes: Mapping[str, NodeDef]) -> Port:
     if (node := nodes.get(tensor.node)) is None:
         raise ModelError(f"it has no node {tensor.node!r}. See its names with `bigops inspect`.")
     if not node.op.startswith("Placeholder"):
@@ -89,14 +95,14 @@ def port(tensor: Tensor, nodes: Mapping[str, Node]) -> Port:
     )
 
 
-def _graph(graph: Any) -> tuple[dict[str, Node], dict[str, Any]]:
+def _graph(graph: Any) -> tuple[dict[str, NodeDef], dict[str, Any]]:
     functions = {protos.text(f.signature.name): f for f in graph.library.function}
     if not graph.node or not all(node.name and node.op for node in graph.node):
         raise ModelError("it holds no TensorFlow graph. Give a GraphDef or a SavedModel's folder.")
     return read_nodes(graph.node, functions), functions
 
 
-def _ends(nodes: Mapping[str, Node]) -> list[str]:
+def _ends(nodes: Mapping[str, NodeDef]) -> list[str]:
     """The nodes that nothing reads, less the unused ends that version 1's cond leaves behind."""
     read = {source for node in nodes.values() for source in node.sources}
     switches = {name for name, node in nodes.items() if node.op == "Switch"}
@@ -119,7 +125,8 @@ def _ports(infos: Any) -> dict[str, Port]:
     }
 
 
-def _saved_model(folder: Path, saved: Any, wanted: str | None) -> Model:
+def _saved_model(folder: Path, data: bytes, wanted: str | None) -> ParsedModel:
+    saved = protos.parse("SavedModel", data)
     if not saved.meta_graph:
         raise ModelError("its saved_model.pb holds no graph. Export the model again.")
     meta = max(saved.meta_graph, key=lambda m: ("serve" in m.info.tags, -len(m.info.tags)))
@@ -137,10 +144,14 @@ def _saved_model(folder: Path, saved: Any, wanted: str | None) -> Model:
             f"it has no signature {name!r}. Pass one of {list(signatures)} as signature=, "
             "or export the model with one."
         )
-    feeds = {asset.tensor.name: f"assets/{protos.text(asset.filename)}" for asset in meta.asset}
+    # Version 1 lists its assets in a collection.
+    older = collections[_ASSETS].any_list.value if _ASSETS in collections else ()
+    assets = [*(protos.parse("Asset", packed.value) for packed in older), *meta.asset]
+    feeds = {asset.tensor.name: f"assets/{protos.text(asset.filename)}" for asset in assets}
     feeds[meta.saver.filename_tensor_name] = "variables/variables"
-    return Model(
+    return ParsedModel(
         "TensorFlow SavedModel",
+        len(data),
         folder,
         nodes,
         functions,

@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 from bigops.core.errors import ModelError
 from bigops.interop.tensorflow import frames
-from bigops.interop.tensorflow.graphs import Body, Node, check_depth, read_function
+from bigops.interop.tensorflow.graphs import FunctionDef, NodeDef, check_depth, read_function
 
 MAX_NODES: Final = 1_000_000
 _PASSES: Final = 3  # A loop's body is imported again until the types of its state settle.
@@ -24,28 +25,34 @@ Slots = frozenset[int]
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedNode:
     """A node, the inputs that it needs, and the plans of its functions.
 
     A While has its condition, its body, and that body cut down to what the condition reads.
     """
 
-    node: Node
+    node: NodeDef
     needs: Collection[int]
-    plans: tuple[Plan, ...] = ()
+    plans: tuple[FunctionPlan, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class FunctionPlan:
     """How to get the results `wanted`. `used` are the parameters that this takes."""
 
-    body: Body
-    steps: tuple[Step, ...]
+    body: FunctionDef
+    steps: tuple[PlannedNode, ...]
     wanted: Slots
     used: Slots
     has_effects: bool
     size: int  # Nodes, with those of every call counted.
     depth: int
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        """Its operators, with those of every call."""
+        inner = (plan.ops for step in self.steps for plan in step.plans)
+        return frozenset(step.node.op for step in self.steps).union(*inner)
 
 
 class Planner:
@@ -54,11 +61,11 @@ class Planner:
     def __init__(self, functions: Mapping[str, Any], pure: Collection[str]) -> None:
         self._functions = functions
         self._pure = {*pure, *IDLE, *frames.OPERATORS, "RefSwitch", "Placeholder"} - {"Assert"}
-        self._bodies: dict[str, Body] = {}
-        self._plans: dict[tuple[Body, Slots], Plan] = {}
-        self._open: list[Body | str] = []
+        self._bodies: dict[str, FunctionDef] = {}
+        self._plans: dict[tuple[FunctionDef, Slots], FunctionPlan] = {}
+        self._open: list[FunctionDef | str] = []
 
-    def plan(self, function: Body | str, wanted: Collection[int]) -> Plan:
+    def plan(self, function: FunctionDef | str, wanted: Collection[int]) -> FunctionPlan:
         if function in self._open:
             raise ModelError(f"the function {function!r} calls itself, which is a cycle.")
         body = self._body(function) if isinstance(function, str) else function
@@ -71,7 +78,7 @@ class Planner:
                 self._open.pop()
         return self._plans[key]
 
-    def _body(self, name: str) -> Body:
+    def _body(self, name: str) -> FunctionDef:
         if name not in self._functions:
             raise ModelError(f"it calls the function {name!r}, which is not in its library.")
         if name not in self._bodies:
@@ -79,7 +86,7 @@ class Planner:
             self._bodies[name] = frames.structured(body)
         return self._bodies[name]
 
-    def _plan(self, body: Body, wanted: Slots) -> Plan:
+    def _plan(self, body: FunctionDef, wanted: Slots) -> FunctionPlan:
         if max(wanted, default=-1) >= len(body.results):
             raise ModelError(f"it reads result {max(wanted)} of a function that has fewer.")
         params, read = set(body.params), {body.results[i] for i in wanted}
@@ -110,16 +117,16 @@ class Planner:
         if (size := sum(map(_size, steps))) > MAX_NODES:
             raise ModelError(f"its functions expand to more than {MAX_NODES} nodes.")
         used = frozenset(i for i, param in enumerate(body.params) if param in read)
-        return Plan(body, tuple(reversed(steps)), wanted, used, has_effects, size, depth)
+        return FunctionPlan(body, tuple(reversed(steps)), wanted, used, has_effects, size, depth)
 
-    def _step(self, node: Node, slots: Slots) -> Step:
+    def _step(self, node: NodeDef, slots: Slots) -> PlannedNode:
         everything = range(len(node.inputs))
         if node.op == "IdentityN":
-            return Step(node, slots.intersection(everything))
+            return PlannedNode(node, slots.intersection(everything))
         if node.op in ("Assert", "Print"):  # The other inputs only make up a message.
-            return Step(node, everything[:1])
+            return PlannedNode(node, everything[:1])
         if not node.kind:
-            return Step(node, everything)
+            return PlannedNode(node, everything)
         if not node.bodies or len(node.bodies) != _BODY_COUNTS.get(node.kind, len(node.bodies)):
             raise ModelError(f"{node} does not name its functions.")
         first = int(node.kind in ("If", "Case"))
@@ -137,16 +144,16 @@ class Planner:
             raise ModelError(f"the inputs of {node} do not match its function's.")
         if max(needs, default=-1) >= len(node.inputs):
             raise ModelError(f"it reads output {max(needs)} of {node}, which has fewer.")
-        return Step(node, needs, plans)
+        return PlannedNode(node, needs, plans)
 
-    def _loop(self, body: Body | str, state: Slots) -> Plan:
+    def _loop(self, body: FunctionDef | str, state: Slots) -> FunctionPlan:
         """The body for `state`, and for whatever other state that depends on."""
         while not (plan := self.plan(body, state)).used <= state:
             state |= plan.used
         return plan
 
 
-def _size(step: Step) -> int:
+def _size(step: PlannedNode) -> int:
     if step.node.kind == "While":
         return 1 + _PASSES * sum(plan.size for plan in step.plans[:2])
     return 1 + sum(plan.size for plan in step.plans)

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any, Final
 
 import numpy as np
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from bigops.core.errors import ModelError
 from bigops.core.types import Array, Shape, numpy_dtype
+from bigops.interop.allowance import Allowance
+from bigops.primitives.messages import declare
 
-# Each field is name:number:type, with * if it repeats. On the wire a map is a list of entries.
 _MESSAGES: Final = {
     "Dim": "size:1:int64",
     "Shape": "dim:2:Dim* unknown_rank:3:bool",
     "Tensor": """dtype:1:int32 shape:2:Shape content:4:bytes floats:5:float* doubles:6:double*
-        ints:7:int32* strings:8:bytes* longs:10:int64* bools:11:bool* halves:13:int32*""",
+        ints:7:int32* strings:8:bytes* longs:10:int64* bools:11:bool* halves:13:int32*
+        words:16:uint32* unsigned:17:uint64*""",
     "Name": "name:1:string",
     "List": "s:2:bytes* i:3:int64* f:4:float* b:5:bool* type:6:int32* shape:7:Shape* "
     "tensor:8:Tensor* func:9:Name*",
@@ -35,7 +37,9 @@ _MESSAGES: Final = {
     "Signature": "inputs:1:InfoEntry* outputs:2:InfoEntry*",
     "SignatureEntry": "key:1:string value:2:Signature",
     "Names": "value:1:string*",
-    "Collection": "node_list:1:Names",
+    "Collection": "node_list:1:Names any_list:5:Packed",
+    "Packed": "value:1:Any*",
+    "Any": "type:1:string value:2:bytes",
     "CollectionEntry": "key:1:string value:2:Collection",
     "MetaInfo": "tags:4:string*",
     "Saver": "filename_tensor_name:1:string restore_op_name:3:string",
@@ -45,7 +49,9 @@ _MESSAGES: Final = {
     "SavedModel": "schema_version:1:int64 meta_graph:2:MetaGraph*",
     "BundleHeader": "num_shards:1:int32 endianness:2:int32",
     "BundleEntry": "dtype:1:int32 shape:2:Shape shard:3:int32 offset:4:int64 size:5:int64 "
-    "crc:6:fixed32",
+    "crc:6:fixed32 slices:7:Slice*",
+    "Slice": "extent:1:Extent*",
+    "Extent": "start:1:int64 length:2:int64",
 }
 
 # By TensorFlow's code: the dtype, and the field of a Tensor that lists its values.
@@ -59,7 +65,11 @@ _TYPES: Final = {
     7: ("string", "strings"),
     9: ("int64", "longs"),
     10: ("bool", "bools"),
+    14: ("bfloat16", "halves"),
+    17: ("uint16", "ints"),
     19: ("float16", "halves"),
+    22: ("uint32", "words"),
+    23: ("uint64", "unsigned"),
 }
 DTYPES: Final = {code: dtype for code, (dtype, _) in _TYPES.items()}
 _OTHERS: Final = {
@@ -67,41 +77,16 @@ _OTHERS: Final = {
     11: "qint8",
     12: "quint8",
     13: "qint32",
-    14: "bfloat16",
-    17: "uint16",
     18: "complex128",
     20: "resource",
     21: "variant",
-    22: "uint32",
-    23: "uint64",
 }
-# A constant may list a few values and leave the last one to repeat, so its size needs a limit.
-MAX_REPEATED: Final = 1 << 27
-
-
-def _declare() -> descriptor_pool.DescriptorPool:
-    field = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(name="bigops_tensorflow.proto")
-    for name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=name)
-        for label, number, kind in (spec.split(":") for spec in fields.split()):
-            added = message.field.add(name=label, number=int(number))
-            added.label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
-            if (kind := kind.rstrip("*")) in _MESSAGES:
-                added.type, added.type_name = field.TYPE_MESSAGE, f".{kind}"
-            else:
-                added.type = field.Type.Value(f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
-
-
-_POOL: Final = _declare()
+_CLASSES: Final = declare(_MESSAGES)
 
 
 def message(kind: str) -> Any:
     """The class of one of the messages above."""
-    return message_factory.GetMessageClass(_POOL.FindMessageTypeByName(kind))
+    return _CLASSES[kind]
 
 
 def parse(kind: str, data: bytes) -> Any:
@@ -144,11 +129,13 @@ def fixed_shape(shape: Any) -> tuple[int, ...]:
     return sizes
 
 
-def to_strings(items: Any) -> Array:
+def to_strings(items: Iterable[bytes]) -> Array:
+    """TensorFlow's strings are bytes. They stay so unless all of them are UTF-8."""
+    listed = list(items)
     try:
-        return np.array([item.decode() for item in items], object)
+        return np.array([item.decode() for item in listed], object)
     except UnicodeDecodeError:
-        raise ModelError("a stored string is not UTF-8") from None
+        return np.array(listed, object)
 
 
 def from_bytes(content: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -158,22 +145,22 @@ def from_bytes(content: bytes, dtype: str, shape: tuple[int, ...]) -> Array:
     return np.frombuffer(content, numpy_dtype(dtype)).reshape(shape)
 
 
-def to_array(tensor: Any) -> Array:
+def to_array(tensor: Any, allowance: Allowance) -> Array:
     dtype, shape = to_dtype(tensor.dtype), fixed_shape(tensor.shape)
     if content := tensor.content:
         return from_bytes(content, dtype, shape)
     listed, count = getattr(tensor, _TYPES[tensor.dtype % 100][1]), math.prod(shape)
-    if len(listed) > count or count - len(listed) > MAX_REPEATED:
-        raise ModelError(
-            f"{len(listed)} values cannot fill the shape {list(shape)}: "
-            f"at most {MAX_REPEATED} may be repeats"
-        )
+    if len(listed) > count:
+        raise ModelError(f"{len(listed)} values cannot fill the shape {list(shape)}")
+    allowance.spend(shape, numpy_dtype(dtype))  # The last value listed repeats.
     if dtype == "string":
         values = to_strings(listed or [b""])
-    elif dtype == "float16":
-        values = np.array(listed or [0]).astype(np.uint16).view(np.float16)
+    elif _TYPES[tensor.dtype % 100][1] == "halves":
+        values = np.array(listed or [0]).astype(np.uint16).view(numpy_dtype(dtype))
     else:
-        values = np.array(listed or [0]).astype(dtype)
+        values = np.array(listed or [0], np.uint64 if dtype == "uint64" else None).astype(dtype)
     if len(values) == 1:
         return np.broadcast_to(values[0, ...], shape)
-    return np.pad(values, (0, count - len(values)), "edge").reshape(shape)
+    whole = np.pad(values, (0, count - len(values)), "edge").reshape(shape)
+    whole.flags.writeable = False  # Saves a copy.
+    return whole

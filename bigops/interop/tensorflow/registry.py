@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from bigops import ops
-from bigops.core.errors import ModelError
 from bigops.interop.adapters import Rule
+from bigops.interop.registry import Registry
 from bigops.interop.tensorflow import frames, graphs, lists, plans, state
-from bigops.interop.tensorflow.operators import arithmetic, images, indexing, shapes, text
+from bigops.interop.tensorflow.operators import (
+    arithmetic,
+    chance,
+    encoded,
+    images,
+    indexing,
+    shapes,
+    sparse,
+    text,
+)
 
-RULES: Final[dict[str, Rule]] = {
-    op: rule
-    for family in (arithmetic, shapes, indexing, images, text, lists)
-    for op, rule in family.RULES.items()
-}
+_FAMILIES: Final = (arithmetic, shapes, indexing, images, text, sparse, encoded, chance, lists)
+RULES: Final = Registry("TensorFlow", *(family.RULES for family in _FAMILIES))
+_CONTROL: Final = {"If": ops.If, "Case": ops.Case, "While": ops.While}
 
 
 def register(op: str, rule: Rule, outputs: Sequence[str] | None = None) -> None:
@@ -24,9 +30,7 @@ def register(op: str, rule: Rule, outputs: Sequence[str] | None = None) -> None:
 
     If it has several outputs, give their names in order: TensorFlow's functions refer to them so.
     """
-    if not isinstance(rule, Rule):
-        raise ModelError(f"register takes a Rule, but got {rule!r}. Wrap it: Rule(function, ...).")
-    RULES[op] = rule
+    RULES.register(op, rule)
     if outputs is not None:
         graphs.OUTPUTS[op] = tuple(outputs)
 
@@ -44,11 +48,8 @@ def operation_for(op: str) -> Callable[..., Any]:
     'Maximum'
     """
     if op in graphs.CONTROL and (kind := graphs.CONTROL[op][0]) != "Call":
-        return {"If": ops.If, "Case": ops.Case, "While": ops.While}[kind]
-    if op not in RULES:
-        raise ModelError(f"No rule imports the TensorFlow operator {op!r}. Add one with register.")
-    operation: Callable[..., Any] = inspect.unwrap(RULES[op].operation)
-    return operation
+        return _CONTROL[kind]
+    return RULES.operation_for(op)
 
 
 def tensorflow_name(operation: Any) -> str:
@@ -57,7 +58,5 @@ def tensorflow_name(operation: Any) -> str:
     >>> tensorflow_name(ops.Maximum)
     'Maximum'
     """
-    for op in (*RULES, "If", "Case", "While"):
-        if operation_for(op) in (operation, type(operation)):
-            return op
-    raise ModelError(f"No TensorFlow operator is imported as {operation!r}.")
+    control = (op for op, kind in _CONTROL.items() if kind in (operation, type(operation)))
+    return next(control, None) or RULES.name_of(operation)

@@ -2,10 +2,12 @@
 
 import random
 import shutil
+import tracemalloc
 
 import pytest
 
 from bigops.core.errors import ModelError
+from bigops.interop import allowance
 from bigops.interop.tensorflow import import_tensorflow, protos
 from bigops.interop.tensorflow.checkpoint import checksum
 from bigops.interop.tensorflow.graphs import MAX_DEPTH
@@ -94,7 +96,7 @@ def _constant(shape, **values):
         ([node("y", "If", "x")], "does not name its functions"),
         ([call("y", "gone", "x")], "not in its library"),
         ([_constant([3], content=b"abcd")], "4 bytes do not make"),
-        ([_constant([1 << 20, 1 << 20], floats=[1, 2])], "may be repeats"),
+        ([_constant([1 << 20, 1 << 20], floats=[1, 2])], "past the limit"),
         ([node("y", "Unpack", "x", num=1 << 40)], "num="),
         (
             [const("a", 0), const("b", 1e15), const("c", 1), node("y", "Range", *"abc")],
@@ -104,6 +106,55 @@ def _constant(shape, **values):
 )
 def test_a_senseless_graph(write, nodes, message):
     refused(write([placeholder("x"), *nodes]), message, ["x"], ["y"])
+
+
+def _sum_of(makers):
+    nodes = [made for i in range(64) for made in makers(f"c{i}")]
+    return [*nodes, node("y", "AddN", *(f"c{i}" for i in range(64)))]
+
+
+def _repeated(name, **values):
+    return [{**_constant([1 << 22], **values), "name": name}]
+
+
+def _ranges(name):
+    bounds = [const(f"{name}{i}", n, "int64") for i, n in enumerate((0, 1 << 22, 1))]
+    return [*bounds, node(name, "Range", *(bound["name"] for bound in bounds))]
+
+
+def _table(size):
+    longs = {"key_dtype": {"type": 9}, "value_dtype": {"type": 9}}
+    nodes = [const("size", [size], "int64"), const("one", 1, "int64")]
+    nodes += [node("keys", "Fill", "size", "one"), node("table", "HashTableV2", **longs)]
+    nodes += [node("fill", "InitializeTableV2", "table", "keys", "keys")]
+    return [*nodes, node("y", "LookupTableFindV2", "table", "one", "one")]
+
+
+def _doubled_text(times):
+    nodes = [node("s0", "Const", value={"tensor": {"dtype": 7, "strings": [b"ab"]}})]
+    nodes += [node(f"s{i + 1}", "StringJoin", f"s{i}", f"s{i}") for i in range(times)]
+    return [*nodes, node("y", "Identity", f"s{times}")]
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        _sum_of(lambda name: _repeated(name, floats=[1, 2])),
+        _sum_of(lambda name: _repeated(name, floats=[1])),
+        _sum_of(_ranges),
+        _table(1 << 30),
+        _doubled_text(40),
+    ],
+    ids=["padded", "one value", "ranges", "a table", "text"],
+)
+def test_a_tiny_file_cannot_allocate_more_than_its_allowance(write, nodes, monkeypatch):
+    monkeypatch.setattr(allowance, "FREE_BYTES", 40 << 20)
+    tracemalloc.start()
+    try:
+        refused(write([placeholder("x"), *nodes]), "past the limit", ["x"], ["y"])
+        assert tracemalloc.get_traced_memory()[1] < 500 << 20
+    finally:
+        tracemalloc.stop()
 
 
 def _chain(depth, calls=1):

@@ -28,7 +28,7 @@ HIDDEN = X @ np.float32([[1, 2, 0], [0, 1, 1]])
 
 @pytest.fixture
 def scratch_rules():
-    before = [(table, dict(table)) for table in (registry.RULES, graphs.OUTPUTS)]
+    before = [(table, dict(table)) for table in (registry.RULES._rules, graphs.OUTPUTS)]
     yield
     for table, entries in before:
         table.clear()
@@ -68,6 +68,14 @@ def test_the_batch_may_be_on_another_axis_or_on_none(write, axis, shape):
     nodes = [placeholder("x", shape), const("axis", 0, "int32"), node("y", "Cumsum", "x", "axis")]
     graph = tf.import_tensorflow(write(nodes), batch_axis=axis)
     np.testing.assert_array_equal(graph.run({"x": X})["y"], X.cumsum(1))
+
+
+def test_a_batch_axis_that_a_reshape_works_out_is_dropped(write):
+    nodes = [placeholder("x", (None, None, 2)), node("s", "Shape", "x"), const("i", [1], "int32")]
+    nodes += [node("n", "Gather", "s", "i"), const("free", [-1], "int32"), const("w", [2], "int32")]
+    nodes += [const("axis", 0, "int32"), node("to", "ConcatV2", "free", "n", "w", "axis")]
+    graph = bo.load(write([*nodes, node("y", "Reshape", "x", "to")]))
+    assert graph.outputs["y"].shape == (None, 2)
 
 
 def test_an_imported_graph_is_a_branch_and_has_tensorflows_gradient_at_a_tie(write):

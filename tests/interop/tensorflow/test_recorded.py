@@ -14,8 +14,9 @@ with zipfile.ZipFile(ARCHIVE) as _archive:
     NAMES = sorted({name.split("/")[0] for name in _archive.namelist()})
 
 
-def array(entry):
-    return np.array(entry["flat"], entry["dtype"]).reshape(entry["shape"])
+def array(entry, binary=False):
+    flat = [t.encode(errors="surrogateescape") for t in entry["flat"]] if binary else entry["flat"]
+    return np.array(flat, entry["dtype"]).reshape(entry["shape"])
 
 
 def load(folder):
@@ -26,14 +27,17 @@ def load(folder):
         graph = import_tensorflow(folder / "model.pb", inputs, outputs)
     else:
         graph = bo.load(folder / "saved_model")
-    return graph, {n: [array(row["inputs"][n]).tolist() for row in rows] for n in inputs}, rows
+    binary = {value.name for value in graph.inputs if value.dtype == "bytes"}
+    feeds = {n: [array(row["inputs"][n], n in binary).tolist() for row in rows] for n in inputs}
+    return graph, feeds, rows
 
 
 def compare(graph, found, rows):
     for i, row in enumerate(rows):
         assert (found["_error"][i] is None) == bool(row["outputs"]), found["_error"][i]
         for name, entry in (row["outputs"] or {}).items():
-            expected, actual = array(entry), np.asarray(found[name][i])
+            expected = array(entry)
+            actual = np.asarray(found[name][i], object if expected.dtype == object else None)
             assert graph.outputs[name].dtype == entry["dtype"].replace("O", "string"), name
             actual = actual[None] if actual.ndim < expected.ndim else actual
             assert actual.shape == expected.shape, name
@@ -43,13 +47,22 @@ def compare(graph, found, rows):
                 assert actual.tolist() == expected.tolist(), name
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [n for n in NAMES if not n.startswith("chance")])
 def test_each_row_gets_tensorflows_answer(recorded, name):
     graph, feeds, rows = load(recorded / name)
-    compare(graph, graph.run(feeds, on_error="null"), rows)
+    compare(graph, found := graph.run(feeds, on_error="null"), rows)
+    if "keras" in name:  # Every output of a Keras model has a batch axis to lose.
+        for output, entry in rows[0]["outputs"].items():
+            assert list(np.shape(found[output][0])) == entry["shape"][1:], output
 
 
-@pytest.mark.parametrize("name", ["text-keras3", "tabular-keras3", "nested_loops-frozen_v1"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("text-keras3", "tabular-keras3", "nested_loops-frozen_v1", "wrapped_pictures-saved"),
+        *("lookups-keras3", "splitting-frozen", "writing-frozen"),
+    ],
+)
 def test_an_imported_graph_can_be_saved(recorded, name, tmp_path):
     graph, feeds, rows = load(recorded / name)
     graph.save(tmp_path / "saved")

@@ -10,7 +10,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops import nn, ops
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
@@ -18,8 +18,9 @@ from bigops.core.types import FLOAT, INTEGER, normalise_axis
 from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed, flag
 from bigops.interop.tensorflow.fields import INT64, along, dtype_of, number
-from bigops.interop.tensorflow.protos import MAX_REPEATED
+from bigops.primitives.indexing import positions
 
+_LONGEST_RANGE: Final = 1 << 27
 _SAME_NAME: Final = """
     Ceil Digamma Erf Erfc Exp Expm1 Floor FloorDiv FloorMod Greater GreaterEqual Inv IsFinite IsInf
     IsNan Less LessEqual Lgamma LogicalAnd LogicalNot LogicalOr Mod Pow Rint Round Sign
@@ -33,8 +34,8 @@ _LOWER_CASE: Final = """
 def _add(x: Value, y: Value) -> Value:
     if x.dtype != "string":
         return x + y
-    shape = bo.shape(x == y)
-    return bo.join_text(bo.stack([bo.broadcast_to(part, shape) for part in (x, y)], -1), "")
+    shape = fn.shape(x == y)
+    return fn.join_text(fn.stack([fn.broadcast_to(part, shape) for part in (x, y)], -1), "")
 
 
 def _divide(x: Value, y: Value) -> Value:
@@ -42,27 +43,33 @@ def _divide(x: Value, y: Value) -> Value:
 
 
 def _shift(direction: Callable[[Value, Value], Value], x: Value, by: Value) -> Value:
-    return direction(x, bo.clip(by, 0, int(x.dtype.lstrip("uint")) - 1))
+    return direction(x, fn.clip(by, 0, int(x.dtype.lstrip("uint")) - 1))
 
 
 def _cast(x: Value, dtype: str, truncate: bool) -> Value:
-    return bo.cast(x, dtype, wrap=x.dtype in INTEGER and dtype in INTEGER)
+    return fn.cast(x, dtype, wrap=x.dtype in INTEGER and dtype in INTEGER)
+
+
+def _bitcast(x: Value, dtype: str) -> Value:
+    if not {x.dtype, dtype} <= {*INTEGER} or x.dtype.lstrip("u") != dtype.lstrip("u"):
+        raise ModelError("only integers of one width can be bitcast")
+    return fn.cast(x, dtype, wrap=True)
 
 
 def _select(condition: Value, x: Value, y: Value) -> Value:
     """A vector of conditions picks along the first axis, and not the last."""
-    return bo.where(bo.expand_dims(condition, range(condition.ndim, x.ndim)), x, y)
+    return fn.where(fn.expand_dims(condition, range(condition.ndim, x.ndim)), x, y)
 
 
 def _mean(x: Value, axis: Any, keepdims: bool) -> Value:
     if x.dtype in FLOAT:
-        return bo.mean(x, axis, keepdims=keepdims)
-    return _divide(*(bo.sum(part, axis, keepdims=keepdims) for part in (x, bo.ones_like(x))))
+        return fn.mean(x, axis, keepdims=keepdims)
+    return _divide(*(fn.sum(part, axis, keepdims=keepdims) for part in (x, fn.ones_like(x))))
 
 
 def _norm(x: Value, axis: Any, keepdims: bool) -> Value:
-    total = bo.sum(x * x, axis, keepdims=keepdims)
-    return bo.sqrt(total if x.dtype in FLOAT else bo.cast(total, "float64"))
+    total = fn.sum(x * x, axis, keepdims=keepdims)
+    return fn.sqrt(total if x.dtype in FLOAT else fn.cast(total, "float64"))
 
 
 def _extreme(largest: bool, x: Value, axis: Any, keepdims: bool) -> Value:
@@ -70,8 +77,8 @@ def _extreme(largest: bool, x: Value, axis: Any, keepdims: bool) -> Value:
     for each in axis:
         if not x.shape[each]:
             widths = [(0, int(i == each)) for i in range(x.ndim)]
-            x = bo.pad(x, widths, limit(x.dtype, highest=not largest))
-    return (bo.max if largest else bo.min)(x, axis, keepdims=keepdims)
+            x = fn.pad(x, widths, limit(x.dtype, highest=not largest))
+    return (fn.max if largest else fn.min)(x, axis, keepdims=keepdims)
 
 
 def limit(dtype: str, highest: bool) -> Any:
@@ -91,39 +98,22 @@ def _reduction(reducer: Callable[..., Value]) -> Rule:
 
 def _position(finder: Callable[..., Value]) -> Rule:
     def operation(x: Value, axis: int, dtype: str) -> Value:
-        return bo.cast(finder(x, axis), dtype, wrap=True)
+        return fn.cast(finder(x, axis), dtype, wrap=True)
 
     operation.__wrapped__ = finder  # type: ignore[attr-defined]
     return Rule(operation, axis=constant_input(1), dtype=dtype_of("output_type", INT64))
 
 
-def _running_product(x: Value, axis: int) -> Value:
-    """Each round doubles the stretch that an element covers."""
-
-    def spread(reach: Any, x: Value) -> tuple[Any, Value]:
-        at = bo.expand_dims(bo.arange(size) - reach, range(1, x.ndim - axis))
-        earlier = bo.take(x, bo.maximum(bo.arange(size) - reach, 0), axis)
-        return 2 * reach, bo.ensure_shape(bo.where(at >= 0, x * earlier, x), x.shape)
-
-    size, reach = bo.shape(x)[axis], 1
-    if isinstance(size, Value):
-        found: Value = bo.while_loop(lambda reach, x: reach < size, spread, (1, x))[1]
-        return found
-    while reach < size:
-        reach, x = spread(reach, x)
-    return x
-
-
 def _scan(running: Callable[[Value, int], Value], start: int) -> Rule:
     def operation(x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
         axis = normalise_axis(axis, x.ndim)
-        x = bo.flip(x, axis) if reverse else x
+        x = fn.flip(x, axis) if reverse else x
         if exclusive:
             x = along(
-                bo.pad(x, [(int(i == axis), 0) for i in range(x.ndim)], start), axis, slice(-1)
+                fn.pad(x, [(int(i == axis), 0) for i in range(x.ndim)], start), axis, slice(-1)
             )
         found = _cast(running(x, axis), x.dtype, False)
-        return bo.flip(found, axis) if reverse else found
+        return fn.flip(found, axis) if reverse else found
 
     return Rule(
         operation, axis=constant_input(1), exclusive=flag("exclusive"), reverse=flag("reverse")
@@ -131,49 +121,43 @@ def _scan(running: Callable[[Value, int], Value], start: int) -> Rule:
 
 
 def _mixed_product(x: Value, y: Value, dtype: str, **flips: bool) -> Value:
-    return ops.BatchMatMul(**flips).build(bo.cast(x, dtype), bo.cast(y, dtype))
-
-
-def _linspace(start: Value, stop: Value, count: Value) -> Value:
-    steps = bo.cast(bo.arange(number(count)), start.dtype)
-    last = bo.cast(bo.maximum(count - 1, 1), start.dtype)
-    return bo.where(steps == last, stop, start + (stop - start) / last * steps)
+    return ops.BatchMatMul(**flips).build(fn.cast(x, dtype), fn.cast(y, dtype))
 
 
 def _range(start: Value, stop: Value, step: Value) -> Value:
     bounds = [number(bound) for bound in (start, stop, step)]
     if any(isinstance(bound, Value) for bound in bounds):
-        leads = (step != 0) & (bo.sign(stop - start) != -bo.sign(step))
-        return bo.arange(start, stop, bo.check(step, leads, "Range: the step misses the limit."))
+        leads = (step != 0) & (fn.sign(stop - start) != -fn.sign(step))
+        return fn.arange(start, stop, fn.check(step, leads, "Range: the step misses the limit."))
     count = math.ceil((bounds[1] - bounds[0]) / bounds[2])
-    if not 0 <= count <= MAX_REPEATED:
-        raise ModelError(f"a range of {count} elements is not from 0 to {MAX_REPEATED}")
-    return bo.asarray(np.arange(count), start.dtype) * step + start
+    if not 0 <= count <= _LONGEST_RANGE:
+        raise ModelError(f"a range of {count} elements is not from 0 to {_LONGEST_RANGE}")
+    return fn.cast(positions(count), start.dtype, wrap=True) * step + start
 
 
 def _check_numerics(x: Value, message: str) -> Value:
-    return bo.check(x, bo.isfinite(x), f"{message}: a tensor holds NaN or an infinity.")
+    return fn.check(x, fn.isfinite(x), f"{message}: a tensor holds NaN or an infinity.")
 
 
 def _assert(condition: Value, name: str) -> Value:
-    return bo.check(True, condition, f"The model's assertion {name!r} failed.")
+    return fn.check(True, condition, f"The model's assertion {name!r} failed.")
 
 
 def _fake_quantise(x: Value, low: Any, high: Any, bits: int, narrow: bool) -> Value:
     """The range is nudged so that it holds 0 exactly. Halves round up."""
-    low, high = bo.asarray(low, x.dtype), bo.asarray(high, x.dtype)
+    low, high = fn.asarray(low, x.dtype), fn.asarray(high, x.dtype)
     first, last = int(narrow), 2**bits - 1
     scale = (high - low) / (last - first)
-    origin = bo.floor(bo.clip(first - low / scale, first, last) + 0.5)
+    origin = fn.floor(fn.clip(first - low / scale, first, last) + 0.5)
     least, most = (first - origin) * scale, (last - origin) * scale
-    steps = bo.floor((bo.clip(x, least, most) - least) * ((last - first) / (high - low)) + 0.5)
-    return bo.where((low == 0) & (high == 0), 0, steps * scale + least)
+    steps = fn.floor((fn.clip(x, least, most) - least) * ((last - first) / (high - low)) + 0.5)
+    return fn.where((low == 0) & (high == 0), 0, steps * scale + least)
 
 
 def _sparse_cross_entropy(logits: Value, labels: Value) -> Any:
-    hot = bo.one_hot(labels, bo.shape(logits)[-1], "bool")
-    hot = bo.check(hot, bo.any(hot, -1), "A label is not one of the classes.")
-    return ops.CrossEntropy().build(logits, bo.cast(hot, logits.dtype))
+    hot = fn.one_hot(labels, fn.shape(logits)[-1], "bool")
+    hot = fn.check(hot, fn.any(hot, -1), "A label is not one of the classes.")
+    return ops.CrossEntropy().build(logits, fn.cast(hot, logits.dtype))
 
 
 def _selu(x: Value) -> Value:
@@ -188,37 +172,38 @@ _STRICT: Final = ["incompatible_shape_error"]
 
 RULES: Final = {
     **{name: Rule(getattr(ops, name)) for name in _SAME_NAME},
-    **{name: Rule(getattr(bo, name.lower())) for name in _LOWER_CASE},
-    "AddV2": Rule(bo.add),
+    **{name: Rule(getattr(fn, name.lower())) for name in _LOWER_CASE},
+    "AddV2": Rule(fn.add),
     "Add": Rule(_add),
+    "Bitcast": Rule(_bitcast, dtype=dtype_of("type")),
     "AddN": Rule(lambda *terms: reduce(operator.add, terms)),
-    "Sub": Rule(bo.subtract),
-    "Mul": Rule(bo.multiply),
+    "Sub": Rule(fn.subtract),
+    "Mul": Rule(fn.multiply),
     "Div": Rule(_divide),
     "RealDiv": Rule(_divide),
     "TruncateMod": Rule(ops.Mod),
-    "DivNoNan": Rule(lambda x, y: bo.where(y == 0, 0, x / y)),
-    "MulNoNan": Rule(lambda x, y: bo.where(y == 0, 0, x * y)),
-    "Xdivy": Rule(lambda x, y: bo.where(x == 0, 0, x / y)),
-    "Xlogy": Rule(lambda x, y: bo.where(x == 0, 0, x * bo.log(y))),
-    "Xlog1py": Rule(lambda x, y: bo.where(x == 0, 0, x * bo.log1p(y))),
-    "Neg": Rule(bo.negative),
+    "DivNoNan": Rule(lambda x, y: fn.where(y == 0, 0, x / y)),
+    "MulNoNan": Rule(lambda x, y: fn.where(y == 0, 0, x * y)),
+    "Xdivy": Rule(lambda x, y: fn.where(x == 0, 0, x / y)),
+    "Xlogy": Rule(lambda x, y: fn.where(x == 0, 0, x * fn.log(y))),
+    "Xlog1py": Rule(lambda x, y: fn.where(x == 0, 0, x * fn.log1p(y))),
+    "Neg": Rule(fn.negative),
     "Reciprocal": Rule(ops.Inv),
-    "Rsqrt": Rule(lambda x: 1 / bo.sqrt(x)),
+    "Rsqrt": Rule(lambda x: 1 / fn.sqrt(x)),
     "Maximum": Rule(ops.Maximum, ties=fixed("first")),
     "Minimum": Rule(ops.Minimum, ties=fixed("first")),
-    "ClipByValue": Rule(lambda x, low, high: bo.maximum(bo.clip(x, max=high), low, ties="first")),
+    "ClipByValue": Rule(lambda x, low, high: fn.maximum(fn.clip(x, max=high), low, ties="first")),
     "Equal": Rule(ops.Equal, ignore=_STRICT),
     "NotEqual": Rule(ops.NotEqual, ignore=_STRICT),
     "ApproximateEqual": Rule(ops.ApproximateEqual, tolerance=attribute("tolerance", 1e-5)),
-    "BitwiseAnd": Rule(bo.bitwise_and),
-    "BitwiseOr": Rule(bo.bitwise_or),
-    "BitwiseXor": Rule(bo.bitwise_xor),
-    "Invert": Rule(bo.bitwise_invert),
-    "LeftShift": Rule(partial(_shift, bo.bitwise_left_shift)),
-    "RightShift": Rule(partial(_shift, bo.bitwise_right_shift)),
+    "BitwiseAnd": Rule(fn.bitwise_and),
+    "BitwiseOr": Rule(fn.bitwise_or),
+    "BitwiseXor": Rule(fn.bitwise_xor),
+    "Invert": Rule(fn.bitwise_invert),
+    "LeftShift": Rule(partial(_shift, fn.bitwise_left_shift)),
+    "RightShift": Rule(partial(_shift, fn.bitwise_right_shift)),
     "Select": Rule(_select),
-    "SelectV2": Rule(bo.where),
+    "SelectV2": Rule(fn.where),
     "Cast": Rule(_cast, dtype=dtype_of("DstT"), truncate=choice("Truncate", [False], False)),
     "Relu": Rule(nn.ReLU),
     "Relu6": Rule(nn.ReLU6),
@@ -231,21 +216,21 @@ RULES: Final = {
     "Softsign": Rule(lambda x: x / (1 + abs(x))),
     "Softmax": Rule(nn.SoftMax),
     "LogSoftmax": Rule(nn.LogSoftMax),
-    "L2Loss": Rule(lambda x: bo.sum(x * x) / 2),
+    "L2Loss": Rule(lambda x: fn.sum(x * x) / 2),
     "SoftmaxCrossEntropyWithLogits": Rule(ops.CrossEntropy),
     "SparseSoftmaxCrossEntropyWithLogits": Rule(_sparse_cross_entropy),
-    "Sum": _reduction(bo.sum),
-    "Prod": _reduction(bo.prod),
+    "Sum": _reduction(fn.sum),
+    "Prod": _reduction(fn.prod),
     "Mean": _reduction(_mean),
     "Max": _reduction(partial(_extreme, True)),
     "Min": _reduction(partial(_extreme, False)),
-    "All": _reduction(bo.all),
-    "Any": _reduction(bo.any),
+    "All": _reduction(fn.all),
+    "Any": _reduction(fn.any),
     "EuclideanNorm": _reduction(_norm),
-    "ArgMax": _position(bo.argmax),
-    "ArgMin": _position(bo.argmin),
-    "Cumsum": _scan(bo.cumulative_sum, 0),
-    "Cumprod": _scan(_running_product, 1),
+    "ArgMax": _position(fn.argmax),
+    "ArgMin": _position(fn.argmin),
+    "Cumsum": _scan(fn.cumulative_sum, 0),
+    "Cumprod": _scan(fn.cumulative_prod, 1),
     "BatchMatMulV2": Rule(ops.BatchMatMul, ignore=_HINTS, **_FLIPS),
     "BatchMatMul": Rule(ops.BatchMatMul, ignore=_HINTS, **_FLIPS),
     "BatchMatMulV3": Rule(_mixed_product, ignore=_HINTS, dtype=dtype_of("Tout"), **_FLIPS),
@@ -254,7 +239,7 @@ RULES: Final = {
     ),
     "Einsum": Rule(lambda *xs, equation: einsum(equation, *xs), equation=attribute("equation")),
     "Range": Rule(_range),
-    "LinSpace": Rule(_linspace),
+    "LinSpace": Rule(lambda start, stop, count: fn.linspace(start, stop, number(count))),
     "CheckNumerics": Rule(_check_numerics, message=attribute("message")),
     "Assert": Rule(_assert, ignore=["summarize"], name=lambda node: node.name),
     "FakeQuantWithMinMaxVars": Rule(_fake_quantise, **_BITS),

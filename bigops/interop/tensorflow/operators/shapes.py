@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, Final
 
-from bigops import functional as bo
+from bigops import functional as fn
 from bigops import nn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import constant
 from bigops.core.types import Shape, normalise_axis
+from bigops.functional.creation import diagonals
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed
 from bigops.interop.folding import assemble, entries
+from bigops.interop.sizes import solved
 from bigops.interop.tensorflow.fields import (
     INT32,
     along,
@@ -34,52 +36,52 @@ _MASKS: Final = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 
 
 def _shape(x: Value, dtype: str) -> Value:
-    return bo.cast(assemble(bo.shape(x)), dtype, wrap=True)
+    return fn.cast(assemble(fn.shape(x)), dtype, wrap=True)
 
 
 def _size(x: Value, dtype: str) -> Value:
-    return bo.cast(math.prod(bo.shape(x)), dtype, wrap=True)
+    return fn.cast(math.prod(fn.shape(x)), dtype, wrap=True)
 
 
 def _ensure_shape(x: Value, shape: Shape | None) -> Value:
     if shape is None or len(shape) != x.ndim:
-        return x if shape is None else bo.ensure_shape(x, shape)
-    return bo.ensure_shape(
+        return x if shape is None else fn.ensure_shape(x, shape)
+    return fn.ensure_shape(
         x, tuple(a if b is None else b for a, b in zip(x.shape, shape, strict=True))
     )
 
 
 def _squeeze(x: Value, axes: Sequence[int]) -> Value:
     """Without `axes`, a ragged axis stays, since every row must get the same rank."""
-    return bo.squeeze(x, axes or [i for i, size in enumerate(x.shape) if size == 1])
+    return fn.squeeze(x, axes or [i for i, size in enumerate(x.shape) if size == 1])
 
 
 def _unpack(x: Value, count: int, axis: int) -> list[Value]:
     axis = normalise_axis(axis, x.ndim)
-    x = bo.ensure_shape(x, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+    x = fn.ensure_shape(x, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return [along(x, axis, i) for i in range(count)]
 
 
 def _pieces(x: Value, lengths: Sequence[Any], axis: int) -> list[Value]:
     axis = normalise_axis(axis, x.ndim)
-    x = expect(x, sum(lengths) == bo.shape(x)[axis], "Split: the parts do not fill the axis.")
+    x = expect(x, sum(lengths) == fn.shape(x)[axis], "Split: the parts do not fill the axis.")
     starts = accumulate(lengths, initial=0)
     return [window(x, axis, start, length) for start, length in zip(starts, lengths, strict=False)]
 
 
 def _split(x: Value, axis: int, count: int) -> list[Value]:
-    return _pieces(x, [bo.shape(x)[axis] // count] * count, axis)
+    return _pieces(x, [fn.shape(x)[axis] // count] * count, axis)
 
 
 def _split_sizes(x: Value, lengths: Value, axis: int) -> list[Value]:
     given = sizes(lengths)
-    rest = bo.shape(x)[axis] - sum(given) - 1
+    rest = fn.shape(x)[axis] - sum(given) - 1
     return _pieces(x, [or_else(length, rest) for length in given], axis)
 
 
 def _slice(x: Value, begin: Value, size: Value) -> Value:
     for axis, start, wanted in zip(range(x.ndim), sizes(begin), sizes(size), strict=True):
-        full = bo.shape(x)[axis]
+        full = fn.shape(x)[axis]
         if isinstance(start, int) and isinstance(wanted, int) and (start, wanted) == (0, -1):
             continue
         length = or_else(wanted, full - start)
@@ -105,86 +107,74 @@ def _strided_slice(x: Value, *bounds: Value, **masks: int) -> Value:
 
 
 def _pad(x: Value, widths: Value, fill: Value | None = None, *, mode: str) -> Value:
-    return bo.pad(x, pairs(widths), zero(x.dtype) if fill is None else fill, mode)
-
-
-def _roll(x: Value, shifts: Value, axes: Value) -> Value:
-    for shift, axis in zip(sizes(shifts), entries(axes), strict=True):
-        size = bo.shape(x)[axis]
-        x = bo.take(x, (bo.arange(size) - shift) % bo.maximum(size, 1), axis)
-    return x
+    return fn.pad(x, pairs(widths), zero(x.dtype) if fill is None else fill, mode)
 
 
 def _reverse_sequence(x: Value, lengths: Value, along_axis: int, batch_axis: int) -> Value:
     order = [normalise_axis(axis, x.ndim) for axis in (batch_axis, along_axis)]
     order += [axis for axis in range(x.ndim) if axis not in order]
-    x, ends = bo.permute_dims(x, order), bo.cast(lengths, "int64")[:, None]
-    at = bo.arange(bo.shape(x)[1])
-    index = bo.where(at < bo.check(ends, ends >= 0, "A length is negative."), ends - 1 - at, at)
-    found = x[bo.arange(bo.shape(x)[0])[:, None], index]
-    return bo.permute_dims(found, [order.index(axis) for axis in range(x.ndim)])
+    x, ends = fn.permute_dims(x, order), fn.cast(lengths, "int64")[:, None]
+    at = fn.arange(fn.shape(x)[1])
+    index = fn.where(at < fn.check(ends, ends >= 0, "A length is negative."), ends - 1 - at, at)
+    found = x[fn.arange(fn.shape(x)[0])[:, None], index]
+    return fn.permute_dims(found, [order.index(axis) for axis in range(x.ndim)])
 
 
 def _blocks_out(x: Value, block: Sequence[int]) -> Value:
     """``[batch, *spatial, *rest]`` as ``[batch, *spatial // block, *block, *rest]``."""
-    batch, *others = bo.shape(x)
+    batch, *others = fn.shape(x)
     rank = len(block)
     halves = [n for size, step in zip(others, block, strict=False) for n in (size // step, step)]
-    x = bo.reshape(x, [batch, *halves, *others[rank:]])
+    x = fn.reshape(x, [batch, *halves, *others[rank:]])
     inner = range(2, 2 * rank + 1, 2)
-    return bo.permute_dims(x, [0, *range(1, 2 * rank, 2), *inner, *range(2 * rank + 1, x.ndim)])
+    return fn.permute_dims(x, [0, *range(1, 2 * rank, 2), *inner, *range(2 * rank + 1, x.ndim)])
 
 
 def _blocks_in(x: Value, block: Sequence[int]) -> Value:
     """The inverse of `_blocks_out`."""
-    batch, *others = bo.shape(x)
+    batch, *others = fn.shape(x)
     rank = len(block)
     woven = [axis for i in range(1, rank + 1) for axis in (i, rank + i)]
-    x = bo.permute_dims(x, [0, *woven, *range(2 * rank + 1, x.ndim)])
+    x = fn.permute_dims(x, [0, *woven, *range(2 * rank + 1, x.ndim)])
     spatial = [size * step for size, step in zip(others, block, strict=False)]
-    return bo.reshape(x, [batch, *spatial, *others[2 * rank :]])
+    return fn.reshape(x, [batch, *spatial, *others[2 * rank :]])
 
 
 def _space_to_batch(x: Value, widths: Value, block: list[int]) -> Value:
     rank, count = len(block), math.prod(block)
-    x = bo.pad(x, [(0, 0), *pairs(widths), *[(0, 0)] * (x.ndim - rank - 1)], zero(x.dtype))
-    shape = bo.shape(x := _blocks_out(x, block))
-    x = bo.reshape(x, [*shape[: rank + 1], count, *shape[2 * rank + 1 :]])
+    x = fn.pad(x, [(0, 0), *pairs(widths), *[(0, 0)] * (x.ndim - rank - 1)], zero(x.dtype))
+    shape = fn.shape(x := _blocks_out(x, block))
+    x = fn.reshape(x, [*shape[: rank + 1], count, *shape[2 * rank + 1 :]])
     merged = [count * shape[0], *shape[1 : rank + 1], *shape[2 * rank + 1 :]]
-    return bo.reshape(bo.moveaxis(x, rank + 1, 0), merged)
+    return fn.reshape(fn.moveaxis(x, rank + 1, 0), merged)
 
 
 def _batch_to_space(x: Value, crops: Value, block: list[int]) -> Value:
-    (batch, *others), rank, count = bo.shape(x), len(block), math.prod(block)
-    x = bo.moveaxis(bo.reshape(x, [count, batch // count, *others]), 0, rank + 1)
-    x = _blocks_in(bo.reshape(x, [batch // count, *others[:rank], *block, *others[rank:]]), block)
+    (batch, *others), rank, count = fn.shape(x), len(block), math.prod(block)
+    x = fn.moveaxis(fn.reshape(x, [count, batch // count, *others]), 0, rank + 1)
+    x = _blocks_in(fn.reshape(x, [batch // count, *others[:rank], *block, *others[rank:]]), block)
     for axis, (before, after) in enumerate(pairs(crops), 1):
-        x = window(x, axis, before, bo.shape(x)[axis] - before - after)
+        x = window(x, axis, before, fn.shape(x)[axis] - before - after)
     return x
 
 
 def _space_to_depth(x: Value, size: int, last: bool) -> Value:
-    x = _blocks_out(x if last else bo.moveaxis(x, 1, -1), (size, size))
-    x = bo.reshape(x, [*bo.shape(x)[:3], size * size * bo.shape(x)[-1]])
-    return x if last else bo.moveaxis(x, -1, 1)
+    x = _blocks_out(x if last else fn.moveaxis(x, 1, -1), (size, size))
+    x = fn.reshape(x, [*fn.shape(x)[:3], size * size * fn.shape(x)[-1]])
+    return x if last else fn.moveaxis(x, -1, 1)
 
 
 def _depth_to_space(x: Value, size: int, last: bool) -> Value:
-    *front, channels = bo.shape(x := x if last else bo.moveaxis(x, 1, -1))
-    x = _blocks_in(bo.reshape(x, [*front, size, size, channels // size**2]), (size, size))
-    return x if last else bo.moveaxis(x, -1, 1)
-
-
-def _offsets(rows: Any, columns: Any) -> Value:
-    """How far each element of a matrix lies above the main diagonal."""
-    return bo.arange(columns) - bo.arange(rows)[:, None]
+    *front, channels = fn.shape(x := x if last else fn.moveaxis(x, 1, -1))
+    x = _blocks_in(fn.reshape(x, [*front, size, size, channels // size**2]), (size, size))
+    return x if last else fn.moveaxis(x, -1, 1)
 
 
 def _band(x: Value, below: Value, above: Value) -> Value:
-    offsets = _offsets(*bo.shape(x)[-2:])
-    below, above = bo.cast(below, "int64"), bo.cast(above, "int64")
+    offsets = diagonals(*fn.shape(x)[-2:])
+    below, above = fn.cast(below, "int64"), fn.cast(above, "int64")
     inside = ((below < 0) | (-offsets <= below)) & ((above < 0) | (offsets <= above))
-    return bo.where(inside, x, zero(x.dtype))
+    return fn.where(inside, x, zero(x.dtype))
 
 
 def _one_diagonal(k: Value | None) -> int:
@@ -194,28 +184,28 @@ def _one_diagonal(k: Value | None) -> int:
 
 
 def _set_diagonal(x: Value, diagonal: Value, k: Value | None = None) -> Value:
-    rows, columns = bo.shape(x)[-2:]
-    nearest = bo.minimum(bo.arange(rows)[:, None], bo.arange(columns))
-    spread = bo.take(diagonal, bo.minimum(nearest, bo.shape(diagonal)[-1] - 1), -1)
-    return bo.where(_offsets(rows, columns) == _one_diagonal(k), spread, x)
+    rows, columns = fn.shape(x)[-2:]
+    nearest = fn.minimum(fn.arange(rows)[:, None], fn.arange(columns))
+    spread = fn.take(diagonal, fn.minimum(nearest, fn.shape(diagonal)[-1] - 1), -1)
+    return fn.where(diagonals(rows, columns) == _one_diagonal(k), spread, x)
 
 
 def _diagonal_matrix(diagonal: Value, k: Value | None = None, *rest: Value) -> Value:
-    (*batch, length), offset = bo.shape(diagonal), _one_diagonal(k)
+    (*batch, length), offset = fn.shape(diagonal), _one_diagonal(k)
     rows, columns = map(number, rest[:2]) if rest else (-1, -1)
     if isinstance(rows, int) and isinstance(columns, int) and rows == columns == -1:
         rows = columns = length + abs(offset)
-    rows, columns = (bo.cast(n, "int64") if isinstance(n, Value) else n for n in (rows, columns))
+    rows, columns = (fn.cast(n, "int64") if isinstance(n, Value) else n for n in (rows, columns))
     shape = or_else(rows, length - min(offset, 0)), or_else(columns, length + max(offset, 0))
-    blank = bo.full([*batch, *shape], rest[2] if rest else zero(diagonal.dtype))
+    blank = fn.full([*batch, *shape], rest[2] if rest else zero(diagonal.dtype))
     return _set_diagonal(blank, diagonal, k)
 
 
 def _diagonal(x: Value, k: Value | None = None, fill: Value | None = None) -> Value:
     offset = _one_diagonal(k)
     x = x[..., max(-offset, 0) :, max(offset, 0) :]
-    rows, columns = bo.shape(x)[-2:]
-    at = bo.arange(min(rows, columns) if x.type.static else bo.minimum(rows, columns))
+    rows, columns = fn.shape(x)[-2:]
+    at = fn.arange(min(rows, columns) if x.type.static else fn.minimum(rows, columns))
     found: Value = x[..., at, at]
     return found
 
@@ -232,8 +222,8 @@ RULES: Final = {
     "GuaranteeConst": Rule(nn.Identity),
     "Print": Rule(nn.Identity, ignore=["message", "first_n", "summarize"]),
     "PlaceholderWithDefault": Rule(nn.Identity, ignore=["dtype", "shape"]),
-    "StopGradient": Rule(bo.stop_gradient),
-    "PreventGradient": Rule(bo.stop_gradient, ignore=["message"]),
+    "StopGradient": Rule(fn.stop_gradient),
+    "PreventGradient": Rule(fn.stop_gradient, ignore=["message"]),
     "EnsureShape": Rule(_ensure_shape, shape=attribute("shape")),
     "Shape": Rule(_shape, dtype=_OUT_TYPE),
     "VariableShape": Rule(_shape, dtype=_OUT_TYPE),
@@ -241,23 +231,23 @@ RULES: Final = {
     "Size": Rule(_size, dtype=_OUT_TYPE),
     "Rank": Rule(lambda x: constant(x.ndim, "int32")),
     "BroadcastArgs": Rule(
-        lambda a, b: _shape(bo.full(sizes(a), 0) + bo.full(sizes(b), 0), a.dtype)
+        lambda a, b: _shape(fn.full(sizes(a), 0) + fn.full(sizes(b), 0), a.dtype)
     ),
-    "Fill": Rule(lambda shape, fill: bo.full(sizes(shape), fill), ignore=["index_type"]),
+    "Fill": Rule(lambda shape, fill: fn.full(sizes(shape), fill), ignore=["index_type"]),
     "Empty": Rule(
-        lambda shape, dtype: bo.full(sizes(shape), zero(dtype)), ["init"], dtype=dtype_of("dtype")
+        lambda shape, dtype: fn.full(sizes(shape), zero(dtype)), ["init"], dtype=dtype_of("dtype")
     ),
-    "ZerosLike": Rule(lambda x: bo.full(bo.shape(x), zero(x.dtype))),
-    "OnesLike": Rule(bo.ones_like),
-    "Reshape": Rule(lambda x, shape: bo.reshape(x, sizes(shape))),
-    "BroadcastTo": Rule(lambda x, shape: bo.broadcast_to(x, sizes(shape))),
-    "ExpandDims": Rule(bo.expand_dims, axis=constant_input(1)),
+    "ZerosLike": Rule(lambda x: fn.full(fn.shape(x), zero(x.dtype))),
+    "OnesLike": Rule(fn.ones_like),
+    "Reshape": Rule(lambda x, shape: fn.reshape(x, solved(x, sizes(shape)))),
+    "BroadcastTo": Rule(lambda x, shape: fn.broadcast_to(x, sizes(shape))),
+    "ExpandDims": Rule(fn.expand_dims, axis=constant_input(1)),
     "Squeeze": Rule(_squeeze, axes=attribute("squeeze_dims", [])),
-    "Transpose": Rule(bo.permute_dims, axes=constant_input(1)),
-    "InvertPermutation": Rule(lambda x: bo.cast(bo.argsort(x), x.dtype, wrap=True)),
-    "ConcatV2": Rule(lambda *xs: bo.concat(xs[:-1], number(xs[-1]))),
-    "Concat": Rule(lambda *xs, axis: bo.concat(xs, axis), axis=constant_input(0)),
-    "Pack": Rule(lambda *xs, axis: bo.stack(xs, axis), axis=attribute("axis", 0)),
+    "Transpose": Rule(fn.permute_dims, axes=constant_input(1)),
+    "InvertPermutation": Rule(lambda x: fn.cast(fn.argsort(x), x.dtype, wrap=True)),
+    "ConcatV2": Rule(lambda *xs: fn.concat(xs[:-1], number(xs[-1]))),
+    "Concat": Rule(lambda *xs, axis: fn.concat(xs, axis), axis=constant_input(0)),
+    "Pack": Rule(lambda *xs, axis: fn.stack(xs, axis), axis=attribute("axis", 0)),
     "Unpack": Rule(_unpack, count=output_count("num"), axis=attribute("axis", 0)),
     "Split": Rule(_split, axis=constant_input(0), count=output_count("num_split")),
     "SplitV": Rule(_split_sizes, ignore=["num_split"], axis=constant_input(2)),
@@ -266,12 +256,12 @@ RULES: Final = {
     "Pad": Rule(_pad, mode=fixed("constant")),
     "PadV2": Rule(_pad, mode=fixed("constant")),
     "MirrorPad": Rule(_pad, mode=choice("mode", {"REFLECT": "reflect", "SYMMETRIC": "symmetric"})),
-    "Tile": Rule(lambda x, times: bo.tile(x, sizes(times))),
-    "ReverseV2": Rule(bo.flip, axis=constant_input(1)),
+    "Tile": Rule(lambda x, times: fn.tile(x, sizes(times))),
+    "ReverseV2": Rule(fn.flip, axis=constant_input(1)),
     "ReverseSequence": Rule(
         _reverse_sequence, along_axis=attribute("seq_dim"), batch_axis=attribute("batch_dim", 0)
     ),
-    "Roll": Rule(_roll),
+    "Roll": Rule(lambda x, shifts, axes: fn.roll(x, sizes(shifts), entries(axes))),
     "SpaceToBatchND": Rule(_space_to_batch, block=constant_input(1)),
     "BatchToSpaceND": Rule(_batch_to_space, block=constant_input(1)),
     "SpaceToDepth": Rule(_space_to_depth, **_BLOCKS),

@@ -18,6 +18,7 @@ class Case:
     specs: tuple
     export: Callable
     ragged: bool
+    rows: int
 
     @property
     def signature(self):
@@ -69,7 +70,7 @@ class _Random(np.random.Generator):
 
 def rows_for(case):
     rng = _Random(np.random.PCG64(0))
-    for rng.row in range(ROWS):
+    for rng.row in range(case.rows):
         yield [spec.sample(rng, rng.row * case.ragged) for spec in case.specs]
 
 
@@ -77,14 +78,14 @@ def weights(*shape):
     return np.random.default_rng(shape).normal(size=shape).astype("float32") / 2
 
 
-def case(*specs, export=None):
+def case(*specs, export=None, rows=ROWS):
     """Adds a function once for each way to `export`, and again if it can take ragged inputs."""
 
     def add(function):
         for way in export or [frozen]:
             for ragged in {False, any(size < 0 for spec in specs for size in spec.shape)}:
                 name = f"{function.__name__}-{way.__name__}" + "-ragged" * ragged
-                CASES[name] = Case(function, specs, way, ragged)
+                CASES[name] = Case(function, specs, way, ragged, rows)
         return function
 
     return add
@@ -159,6 +160,35 @@ def saved(case, folder):
     return _loaded(case, folder)
 
 
+def sharded(case, folder):
+    """The function gets a variable that is cut across several files."""
+    module = tf.Module()
+    module.w = tf.Variable(weights(6, 50), name="kernel")
+    module.narrow = tf.Variable(tf.cast(weights(3, 6), tf.bfloat16))
+    module.serve = tf.function(lambda x: case.function(module, x), case.signature)
+    options = tf.saved_model.SaveOptions(
+        experimental_sharding_callback=tf.train.experimental.MaxShardSizePolicy(150)
+    )
+    tf.saved_model.save(module, str(folder / "saved_model"), module.serve, options)
+    return _loaded(case, folder)
+
+
+def with_assets_v1(case, folder):
+    def write(session, inputs, outputs):
+        builder = v1.saved_model.Builder(str(folder / "saved_model"))
+        signature = v1.saved_model.predict_signature_def(inputs, outputs)
+        builder.add_meta_graph_and_variables(
+            session,
+            ["serve"],
+            {"serving_default": signature},
+            assets_collection=v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
+            main_op=v1.tables_initializer(),
+        )
+        builder.save()
+
+    return _session(case, folder, write)
+
+
 def _keras_model(case, library):
     inputs = [library.Input(s.shape[1:], name=s.name, dtype=s.dtype.name) for s in case.signature]
     model = library.Model(
@@ -168,7 +198,8 @@ def _keras_model(case, library):
     for (
         variable
     ) in model.weights:  # Biases and statistics start as zeros and ones, which hide faults.
-        if "float" in str(getattr(variable, "dtype", "")):
+        # Keras 2 gives the weights of TF-IDF no shape.
+        if "float" in str(getattr(variable, "dtype", "")) and None not in variable.shape:
             variable.assign(variable + rng.uniform(0, 0.3, variable.shape).round(2))
     return model
 

@@ -3,7 +3,7 @@
     pip install tensorflow-cpu tf-keras && python record.py [ZIP [NAME_PATTERN]]
 
 Each folder in it has ``model.pb`` or ``saved_model/``, and ``rows.json``. A row's outputs are
-null there if TensorFlow raised on it.
+null there if TensorFlow raised on it. With a pattern, the other cases keep their recordings.
 """
 
 import json
@@ -14,20 +14,23 @@ import zipfile
 from pathlib import Path
 
 import control
+import features
 import models
 import numpy as np
 import operators
 import tensorflow as tf
+import texts
 from kinds import CASES, rows_for
 
 ARCHIVE = Path(__file__).resolve().parent.with_name("recorded.zip")
-assert control and models and operators  # Importing them adds their cases.
+assert control and features and models and operators and texts  # Importing them adds their cases.
 
 
 def plain(tensor):
-    array = np.asarray(tensor)
+    array = np.asarray(tensor, object if isinstance(tensor, bytes) else None)
     if array.dtype.kind in "OS":
-        return {"dtype": "O", "shape": array.shape, "flat": [t.decode() for t in array.flat]}
+        flat = [text.decode(errors="surrogateescape") for text in array.astype(object).flat]
+        return {"dtype": "O", "shape": array.shape, "flat": flat}
     flat = (
         [float(f"{v:.7g}") for v in array.flat] if array.dtype == "f4" else array.ravel().tolist()
     )
@@ -49,20 +52,26 @@ def record(case, folder):
     (folder / "rows.json").write_text(json.dumps(rows, separators=(",", ":")))
 
 
+def recorded_files(case):
+    with tempfile.TemporaryDirectory() as scratch:
+        record(case, folder := Path(scratch))
+        for file in sorted(folder.rglob("*")):
+            if file.is_file() and file.name not in ("fingerprint.pb", "keras_metadata.pb"):
+                yield file.relative_to(folder), file.read_bytes()
+
+
 def main(target=ARCHIVE, pattern=""):
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as archive:
-        for name, case in CASES.items():
-            if re.search(pattern, name):
-                print(name)
-                with tempfile.TemporaryDirectory() as scratch:
-                    record(case, folder := Path(scratch))
-                    for file in sorted(folder.rglob("*")):
-                        if file.is_file() and file.name not in (
-                            "fingerprint.pb",
-                            "keras_metadata.pb",
-                        ):
-                            entry = zipfile.ZipInfo(f"{name}/{file.relative_to(folder)}")
-                            archive.writestr(entry, file.read_bytes(), zipfile.ZIP_LZMA)
+    chosen, files = [name for name in CASES if re.search(pattern, name)], {}
+    if Path(target).exists():
+        with zipfile.ZipFile(target) as old:
+            kept = CASES.keys() - chosen
+            files = {name: old.read(name) for name in old.namelist() if name.split("/")[0] in kept}
+    for name in chosen:
+        print(name)
+        files |= {f"{name}/{file}": data for file, data in recorded_files(CASES[name])}
+    with zipfile.ZipFile(target, "w") as archive:
+        for name, data in sorted(files.items()):
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_LZMA)
 
 
 if __name__ == "__main__":
