@@ -41,8 +41,8 @@ INTRODUCTION = """\
 
 <!-- Generated from the docstrings by `python docs/reference.py`. -->
 
-Every example assumes `import bigops as bo`. A function takes symbolic values, NumPy arrays or Python
-data, and gives a symbolic value for one row. `bo.evaluate` shows such a value if it depends on no
+Every example assumes `import bigops as bo`. A function takes symbolic values, NumPy arrays or
+Python data, and gives a symbolic value for one row. `bo.evaluate` shows a value that depends on no
 input. BigDL's operations, `bo.ops`, are in [Operations](operations.md), and the terms are in the
 [glossary](glossary.md)."""
 

@@ -17,8 +17,13 @@ from bigops.spark import java
 from bigops.spark.worker import result_fields
 
 _BLANKS: Final[dict[str | None, str]] = {
-    "bool": "false", "int8": "0Y", "int16": "0S", "int32": "0", "int64": "0L",
-    "float32": "0F", "float64": "0D",
+    "bool": "false",
+    "int8": "0Y",
+    "int16": "0S",
+    "int32": "0",
+    "int64": "0L",
+    "float32": "0F",
+    "float64": "0D",
 }
 
 

@@ -15,12 +15,13 @@ from bigops.core.leaves import constant, constant_value
 from bigops.core.types import Array
 from bigops.driver.passes import Driver
 from bigops.primitives.dataset import reduces_rows
-from bigops.spark.worker import job_for, widest_row
+from bigops.spark.worker import job_for
 from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
 from bigops.training.slots import Slot
 from bigops.training.sums import places
 from bigops.training.tasks import LiveCall, Sweep
+from bigops.transforms.sizes import row_bytes
 
 _TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at a time.
 
@@ -79,7 +80,8 @@ class Snapshot:
         shared: Sequence[Array],
     ) -> Any:
         # Judged by the first result, since a pooled gradient takes its size once for all rows.
-        most = max(1, _TILE_BYTES // widest_row(function.returning(function.results[:1])))
+        first = function.returning(function.results[:1])
+        most = max(1, _TILE_BYTES // row_bytes(first, [param.shape for param in first.params]))
 
         def task(ids: Sequence[Array]) -> Sweep:
             tables = [self._table(number, rows) for number, rows in enumerate(ids)]

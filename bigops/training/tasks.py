@@ -93,7 +93,7 @@ class LiveCall:
             function = self.code
         else:
             job = self.code
-            function = job.program().function if self.accelerated else job.shipment.open()
+            function = job.function() if self.accelerated else job.shipment.open()
 
         def call(shared: Sequence[Array], tables: Sequence[Slot], block: Block) -> list[Column]:
             rows = [_looked_up(k, tables[k.number], block.columns[k.column]) for k in self.lookups]

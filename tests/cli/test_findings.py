@@ -39,3 +39,11 @@ def test_it_says_what_made_outputs_null_which_categories_are_new_and_notes_a_tot
 def test_there_is_nothing_to_say_of_clean_rows(bigops):
     Path("in.csv").write_text("shop,unit_price\nTotal,1\nShell,2\n")
     assert len(bigops("run double.bigops in.csv out.csv").splitlines()) == 1
+
+
+def test_with_missing_nan_a_blank_cell_among_gathered_columns_is_no_null(bigops):
+    x = bo.Input("x", "float32", (2,))
+    bo.Graph([x], {"y": bo.sum(bo.where(bo.isnan(x), 10.0, x))}).save("impute.bigops")
+    Path("in.csv").write_text("a,b\n1,\n")
+    assert "Null" not in bigops("run impute.bigops in.csv out.csv -i x=a:b --missing nan")
+    assert Path("out.csv").read_text() == "a,b,y\n1,,11.0\n"
