@@ -16,7 +16,7 @@ from bigops.cli.cells import Cells, Notation, parsed
 from bigops.cli.columns import finds_all, named, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.request import Request
-from bigops.cli.rows import Rows
+from bigops.cli.rows import OpenInput
 from bigops.core.errors import BigOpsError
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
@@ -27,7 +27,7 @@ _SAMPLE_ROWS: Final = 200
 
 
 @dataclass(frozen=True)
-class Feed:
+class FedColumn:
     """A column as an input takes it. `name` is the user's, and `cells` holds it as it was read."""
 
     name: str
@@ -45,11 +45,11 @@ class Feeding:
 
     df: DataFrame
     stored: Mapping[str, str]
-    feeds: Mapping[Input, Sequence[Feed]]
+    feeds: Mapping[Input, Sequence[FedColumn]]
     problem: str | None
 
 
-def feeding(rows: Rows, inputs: Sequence[Input], request: Request, prefix: str) -> Feeding:
+def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: str) -> Feeding:
     """A few projections, whose depth does not grow with the number of columns."""
     chosen = _chosen(rows, inputs, request.inputs)
     own = rows.df.columns
@@ -89,14 +89,14 @@ def feeding(rows: Rows, inputs: Sequence[Input], request: Request, prefix: str) 
         for sql, name in made.items()
     )
     feeds = {
-        value: [Feed(cells.label, cells.column, made[values[cells]]) for cells in listed]
+        value: [FedColumn(cells.label, cells.column, made[values[cells]]) for cells in listed]
         for value, listed in wanted.items()
     }
     return Feeding(df.select("*", *fed), {n: safe[n] for n in rows.names}, feeds, problem)
 
 
 def _chosen(
-    rows: Rows, inputs: Sequence[Input], given: Mapping[str, str]
+    rows: OpenInput, inputs: Sequence[Input], given: Mapping[str, str]
 ) -> dict[Input, list[str]]:
     """The names of the columns, or of the fields of structs, that feed each input."""
     chosen: dict[Input, list[str]] = {}
@@ -123,7 +123,7 @@ def _chosen(
     raise no_column(value.name, rows.names, purpose, advice)
 
 
-def _wording(rows: Rows, value: Input) -> tuple[str, str]:
+def _wording(rows: OpenInput, value: Input) -> tuple[str, str]:
     form = "FIRST:LAST" if value.ndim else "COLUMN"
     advice = f"Say what feeds it with --input {value.name}={form}."
     if rows.format == "csv":
@@ -131,7 +131,7 @@ def _wording(rows: Rows, value: Input) -> tuple[str, str]:
     return f"for the input {value.name!r} ({value.type})", advice
 
 
-def _text_column(rows: Rows, value: Input) -> list[str]:
+def _text_column(rows: OpenInput, value: Input) -> list[str]:
     """The one column whose first rows are mostly sentences, or else the one that has words."""
     types = {field.name: field.dataType for field in rows.df.schema}
     names = [name for name in rows.names if isinstance(types[name], st.StringType)]

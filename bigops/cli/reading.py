@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from bigops.cli.errors import counted, note
 from bigops.cli.request import IMAGES, Request, format_of, spark_options, unknown_format
-from bigops.cli.rows import Rows
+from bigops.cli.rows import OpenInput
 from bigops.cli.text_files import read_csv, read_json
 from bigops.core.errors import BigOpsError
 from bigops.storage.hadoop import Location
@@ -27,14 +27,14 @@ _ANY_CASE: Final = ("".join(f"[{c}{c.upper()}]" for c in suffix[1:]) for suffix 
 _IMAGE_NAMES: Final = f"*.{{{','.join(_ANY_CASE)}}}"
 
 
-def read_table(spark: SparkSession, name: str, request: Request) -> Rows:
+def read_table(spark: SparkSession, name: str, request: Request) -> OpenInput:
     _check_options("table", 1, request)
     if not spark.catalog.tableExists(name):
         raise BigOpsError(
             f"There is no table {name}. Check its name, and that --conf names your catalog."
         )
     df = spark.read.options(**request.read_options).table(name)
-    return Rows(df, "table", df.columns)
+    return OpenInput(df, "table", df.columns)
 
 
 def read(
@@ -43,7 +43,7 @@ def read(
     request: Request,
     wanted: Sequence[str],
     takes_bytes: bool,
-) -> Rows:
+) -> OpenInput:
     """`wanted` are the columns that feed the model, by which a CSV file's header is known."""
     paths, options = [source.pattern for source in sources], spark_options(request.read_options)
     kind = request.input_format or format_of(request.source)
@@ -64,7 +64,7 @@ def read(
         return _read_images(spark, paths, files, options)
     if kind in ("parquet", "orc"):
         df = spark.read.options(**options).load(paths, kind)
-        return Rows(df, kind, df.columns)
+        return OpenInput(df, kind, df.columns)
     for key, value in _TEXT_SETTINGS.items():
         spark.conf.set(key, value)
     if kind == "csv":
@@ -104,7 +104,7 @@ def _common_format(files: Sequence[str], request: Request) -> str:
 
 def _read_images(
     spark: SparkSession, paths: list[str], files: Sequence[str], options: Mapping[str, str]
-) -> Rows:
+) -> OpenInput:
     """One row for each file: its path, time and length, and its bytes as `content`."""
     others = set(_listed(spark, paths, {**options, "pathglobfilter": "*"})).difference(files)
     if others:
@@ -116,4 +116,4 @@ def _read_images(
         empty = [(path, 0, b"") for path in named if path not in found]
         blank = spark.createDataFrame(empty, "path string, length long, content binary")
         df = df.unionByName(blank.coalesce(1), allowMissingColumns=True)
-    return Rows(df, "images", df.columns)
+    return OpenInput(df, "images", df.columns)

@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 
 
 @dataclass(frozen=True)
-class Rows:
+class OpenInput:
     """The input, whose own columns are `names`.
 
     problems: each is a message for a row that could not be read, and null for the others.

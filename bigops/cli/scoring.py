@@ -12,11 +12,11 @@ from pyspark.sql import functions as F
 
 from bigops.cli.columns import check_distinct, select
 from bigops.cli.errors import counted, note
-from bigops.cli.feeding import Feed, feeding
+from bigops.cli.feeding import FedColumn, feeding
 from bigops.cli.findings import Findings
 from bigops.cli.reading import files_of, read, read_table
 from bigops.cli.request import Request
-from bigops.cli.rows import Rows
+from bigops.cli.rows import OpenInput
 from bigops.cli.session import progress
 from bigops.cli.tables import check_table, write_table
 from bigops.cli.writing import check_spared, check_target, write
@@ -53,7 +53,7 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
 
 def _opened(
     spark: SparkSession, wanted: Mapping[Input, str], request: Request
-) -> tuple[Rows, Callable[[DataFrame], None]]:
+) -> tuple[OpenInput, Callable[[DataFrame], None]]:
     """The input, and what writes the output, once it is sure that this harms nothing."""
     sources = [] if request.source_table else list(Location(spark, request.source).matches())
     if not (sources or request.source_table):
@@ -75,7 +75,7 @@ def _opened(
 
 
 def _scored(
-    graph: Graph, rows: Rows, inputs: Sequence[Input], request: Request
+    graph: Graph, rows: OpenInput, inputs: Sequence[Input], request: Request
 ) -> tuple[DataFrame, Findings]:
     """The kept columns, and then the outputs."""
     check_distinct(rows.names)
@@ -113,7 +113,7 @@ def _scored(
     return df.toDF(*keep, *df.columns[len(keep) :]), findings
 
 
-def _labels(feeds: Sequence[Feed]) -> dict[str, str]:
+def _labels(feeds: Sequence[FedColumn]) -> dict[str, str]:
     """A name for each fed value: that of its column, which a bad row's message then has."""
     labels: dict[str, str] = {}
     taken = {ERROR_COLUMN}
@@ -131,7 +131,7 @@ def _is_error(name: str) -> bool:
     return name.lower() == ERROR_COLUMN
 
 
-def _kept(rows: Rows, outputs: Sequence[str], request: Request) -> list[str]:
+def _kept(rows: OpenInput, outputs: Sequence[str], request: Request) -> list[str]:
     advice = "Name them as --keep a,b or --keep a:c, or keep none with --keep ''."
     names = ["path"] if rows.format == "images" else rows.names
     if request.keep:

@@ -21,7 +21,7 @@ from bigops.cli.cells import point_may_group
 from bigops.cli.columns import finds_all
 from bigops.cli.errors import note
 from bigops.cli.request import Request
-from bigops.cli.rows import Rows
+from bigops.cli.rows import OpenInput
 from bigops.core.errors import BigOpsError
 from bigops.spark.names import quoted
 from bigops.storage.hadoop import Location
@@ -133,7 +133,7 @@ def read_csv(
     given: Mapping[str, str],
     request: Request,
     wanted: Sequence[str],
-) -> Rows:
+) -> OpenInput:
     """Every column is text, so that those kept stay as they are."""
     if _is_on(given, "inferschema"):
         raise BigOpsError("Leave out inferSchema: each input is read as the model's type for it.")
@@ -182,7 +182,7 @@ def read_csv(
         "If one holds a line break, pass --option multiLine=true. "
         "For another separator, pass --option sep=...",
     )
-    return Rows(
+    return OpenInput(
         df.select(
             *map(Column.alias, values[:count], names), *map(quoted, folders), raw.alias(_RAW)
         ),
@@ -258,7 +258,7 @@ def _check_same_headers(
 
 def read_json(
     spark: SparkSession, paths: list[str], first: Location, given: Mapping[str, str]
-) -> Rows:
+) -> OpenInput:
     text = _sample(first, given, _SAMPLE_BYTES)[0].lstrip()
     is_array = text.startswith("[")
     options = {"multiline": str(is_array), **given, "columnnameofcorruptrecord": _RAW}
@@ -280,7 +280,7 @@ def read_json(
     with suppress(ValueError, TypeError, RecursionError):  # Spark sorts the keys by name.
         order += json.JSONDecoder().raw_decode(text.lstrip("[ \t\r\n"))[0]
     names.sort(key=lambda name: order.index(name) if name in order else len(order))
-    return Rows(df, "jsonl", names, problems)
+    return OpenInput(df, "jsonl", names, problems)
 
 
 def _check_one_object(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> None:

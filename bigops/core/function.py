@@ -16,7 +16,7 @@ MAX_DEPTH: Final = 64
 Made = TypeVar("Made")
 
 # Given a node and its new operands, gives its new results, or None to copy the node.
-Rule = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
+Rewrite = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
 
 
 def ancestors(results: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Node]:
@@ -109,7 +109,7 @@ class Function:
 
 
 def inline(
-    function: Function, args: Sequence[Value], rules: Callable[[], Rule] | None = None
+    function: Function, args: Sequence[Value], rules: Callable[[], Rewrite] | None = None
 ) -> list[Value]:
     """Copy `function` into the graph of `args`, and return its results there.
 
@@ -139,7 +139,7 @@ def copy(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
     return node.primitive.bind(*inputs, **node.attrs)
 
 
-def rewrite(function: Function, rules: Callable[[], Rule]) -> Function:
+def rewrite(function: Function, rules: Callable[[], Rewrite]) -> Function:
     return function.returning(inline(function, function.params, rules))
 
 

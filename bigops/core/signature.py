@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from bigops.core import tree
 from bigops.core.errors import GraphError, check_choice
-from bigops.core.function import Function, Made, Rule, inline
+from bigops.core.function import Function, Made, Rewrite, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.table import Table
@@ -65,7 +65,7 @@ class Signature:
 
     @staticmethod
     def from_parts(
-        function: Function, names: Mapping[str, Any], rules: Callable[[], Rule] | None = None
+        function: Function, names: Mapping[str, Any], rules: Callable[[], Rewrite] | None = None
     ) -> Signature:
         """The inverse of `to_parts`. `rules` are as in `inline`."""
         pairs = zip(names["inputs"], function.params, strict=True)

@@ -24,7 +24,7 @@ MOST_CHAINED: Final = 8  # A short chain is faster than a loop, and Catalyst can
 
 
 @dataclass
-class History:
+class Iterations:
     """The steps so far. Each takes the state and then `outer`, and returns the state."""
 
     start: Sequence[Value]

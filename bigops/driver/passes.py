@@ -15,7 +15,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
 from bigops.core.signature import Signature
 from bigops.core.types import Array
-from bigops.driver.loops import History
+from bigops.driver.loops import Iterations
 from bigops.driver.reducing import Dataset, reduced, shown
 from bigops.primitives.control import limit_message, switch, while_loop
 from bigops.primitives.dataset import keys_of, over_rows, reduces_rows
@@ -103,7 +103,7 @@ class Driver:
         count, args = len(body.results), list(node.inputs)
         own = [i for i, param in enumerate(body.params[:count]) if not param.type.shared]
         read = [i for i in range(count, len(args)) if not _closed(args[i])]
-        history = History([args[i] for i in own], [args[i] for i in read])
+        history = Iterations([args[i] for i in own], [args[i] for i in read])
         for i in own + read:
             args[i] = body.params[i]
         params = tuple(args[i] for i in own + read)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Final
 
 from bigops.core.errors import ModelError
-from bigops.core.function import Function, Rule
+from bigops.core.function import Function, Rewrite
 from bigops.core.ir import Node, Value
 
 MAX_JSON_BYTES: Final = 64 << 20
@@ -70,7 +70,7 @@ class Effort:
                     f"axes or {MAX_ELEMENTS:,} elements."
                 )
 
-    def rules(self) -> Rule:
+    def rules(self) -> Rewrite:
         """For `inline`: counts each body and each node that is traced, and changes none."""
         self._spend(1)
 

@@ -86,8 +86,8 @@ class GraphStage(Params, DefaultParamsReadable[Any], DefaultParamsWritable):
         return _Writer(self)
 
     @classmethod
-    def read(cls) -> _Reader:
-        return _Reader(cls)
+    def read(cls) -> _StageReader:
+        return _StageReader(cls)
 
 
 def check_new(df: DataFrame, names: Iterable[str]) -> None:
@@ -138,7 +138,7 @@ def _plain(param: Param[Any], value: Any) -> Any:
     return value
 
 
-class _Reader(DefaultParamsReader[Any]):
+class _StageReader(DefaultParamsReader[Any]):
     def load(self, path: str) -> Any:
         metadata = self.loadMetadata(path, _handle(self.sparkSession))
         if metadata["class"].rpartition(".")[2] != self.cls.__name__:

@@ -142,7 +142,7 @@ class Pairwise(Reduction):
         return groups.present, groups.reduce(self.ufunc, data, wide)
 
 
-class Sum(Pairwise):
+class Summation(Pairwise):
     kind, accepts, of_no_rows, ufunc = "sum", ("int64", *FLOAT), 0, np.add
 
     def gradient(self, g: Value, out: Value, x: Value, over: Over) -> Value:

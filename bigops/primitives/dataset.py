@@ -26,7 +26,7 @@ from bigops.primitives.vocabulary import Vocabulary
 
 _KINDS: Final[tuple[type[Reduction], ...]] = (
     aggregates.Count,
-    aggregates.Sum,
+    aggregates.Summation,
     aggregates.Mean,
     aggregates.Deviation,
     aggregates.Smallest,

@@ -41,7 +41,7 @@ def _wrapping_sum(x: Column, span: Span) -> Column:
 
 _AGGREGATES: Final[dict[type[Reduction], Callable[[Column], Column]]] = {
     aggregates.Count: F.count,
-    aggregates.Sum: F.sum,
+    aggregates.Summation: F.sum,
     aggregates.Mean: F.avg,
     aggregates.Deviation: F.stddev_pop,
     aggregates.Smallest: F.min,
@@ -53,7 +53,7 @@ _AGGREGATES: Final[dict[type[Reduction], Callable[[Column], Column]]] = {
 
 def _exact(reduction: Reduction, x: Column, span: Span) -> Column:
     floats = reduction.x.dtype in _FLOATS
-    if isinstance(reduction, aggregates.Sum) and not floats:
+    if isinstance(reduction, aggregates.Summation) and not floats:
         return _wrapping_sum(x, span)
     if isinstance(reduction, aggregates.Smallest) and floats:
         return -span(F.max(-x))  # Spark sorts NaN above everything, so min would pass over one.

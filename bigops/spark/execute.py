@@ -28,7 +28,7 @@ _CHEAP: Final = 1000
 
 
 @dataclass(frozen=True)
-class Progress:
+class Staged:
     """The frame after some stages, the plan's columns on it, and the SQL of their messages."""
 
     df: DataFrame
@@ -36,9 +36,9 @@ class Progress:
     errors: Sequence[str]
 
 
-def staged(ready: Planned, settings: Settings) -> Iterator[Progress]:
+def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
     """The state before the first stage, and after each."""
-    plan, state = ready.plan, Progress(ready.df, ready.sources, ())
+    plan, state = ready.plan, Staged(ready.df, ready.sources, ())
     yield state
     for stage in plan.stages:
         operands = [state.columns[i] for i in stage.operands]
@@ -50,7 +50,7 @@ def staged(ready: Planned, settings: Settings) -> Iterator[Progress]:
             for result, field, feed in zip(results, made, feeds, strict=False)
         ]
         errors = [*state.errors, *results[len(columns) :]]
-        yield (state := Progress(df, [*state.columns, *columns], errors))
+        yield (state := Staged(df, [*state.columns, *columns], errors))
 
 
 def _applied(

@@ -22,7 +22,7 @@ from bigops.driver.steps import Step, steps
 from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
 from bigops.spark.dataset import only, resolved
-from bigops.spark.execute import Progress, staged
+from bigops.spark.execute import Staged, staged
 from bigops.spark.fold import fold
 from bigops.spark.planning import Planned, planned
 from bigops.spark.session import own_errors
@@ -76,7 +76,7 @@ def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
     return Picture(graph.inputs, graph.outputs, whole)
 
 
-def _seconds(state: Progress) -> float:
+def _seconds(state: Staged) -> float:
     query = state.df.selectExpr("true", *(source.sql for source in state.columns))
     start = time.perf_counter()
     with own_errors():
@@ -84,7 +84,7 @@ def _seconds(state: Progress) -> float:
     return time.perf_counter() - start
 
 
-def _counted(stage: Stage, state: Progress, settings: Settings) -> Step:
+def _counted(stage: Stage, state: Staged, settings: Settings) -> Step:
     """The stage's steps with the rows of each branch, which the interpreter counts."""
     sources = [state.columns[i] for i in stage.operands]
     job = job_for(state.df.sparkSession, stage.function, [s.reader for s in sources], settings)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bigops import functional as fn
-from bigops.core.function import Function, Rule, inline, rewrite
+from bigops.core.function import Function, Rewrite, inline, rewrite
 from bigops.core.ir import Node, Value, next_serial
 from bigops.core.leaves import null, placeholder
 from bigops.primitives.control import branch_on, switch
@@ -43,7 +43,7 @@ def _is_lookup(node: Node) -> bool:
     return not node.inputs[1].type.shared
 
 
-def _replacing(found: Mapping[Node, Value]) -> Rule:
+def _replacing(found: Mapping[Node, Value]) -> Rewrite:
     return lambda node, inputs: (found[node],) if node in found else None
 
 
@@ -58,7 +58,7 @@ def hoisted(function: Function, weights: Collection[Value]) -> Function:
         if node.primitive is not switch or held.isdisjoint(inputs):
             return None
         index, *args = inputs
-        bodies: list[tuple[Function, Rule]] = []
+        bodies: list[tuple[Function, Rewrite]] = []
         for number, branch in enumerate(node.attrs["branches"]):
             given = {p: arg for p, arg in zip(branch.params, args, strict=True) if arg in held}
             body, found = hoisted(branch, given), {}

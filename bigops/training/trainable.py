@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from bigops.core.errors import GraphError
-from bigops.core.function import Rule, rewrite
+from bigops.core.function import Rewrite, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, Parameter
 from bigops.core.signature import Signature
@@ -20,7 +20,7 @@ from bigops.core.weights import weight_names
 Replace = Callable[[Node, Sequence[Value]], Value | None]
 
 
-def rules(replace: Replace) -> Callable[[], Rule]:
+def rules(replace: Replace) -> Callable[[], Rewrite]:
     return lambda: lambda node, inputs: None if (v := replace(node, inputs)) is None else (v,)
 
 

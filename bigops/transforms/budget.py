@@ -23,7 +23,7 @@ class TooCostly(Exception):
     """The node is left for run time."""
 
 
-class Folder(Batch):
+class ConstantBatch(Batch):
     """One row of constants, which computes no more than is in proportion to `function`."""
 
     def __init__(self, function: Function) -> None:

@@ -9,21 +9,21 @@ import numpy as np
 
 from bigops.core.columns import NULL, Column, Pieces
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, Rule, bodies, copy, rewrite
+from bigops.core.function import Function, Rewrite, bodies, copy, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PARAMETER, constant, constant_value, null
 from bigops.primitives import elementwise, shapes
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.training import in_training
-from bigops.transforms.budget import MOST_GROWTH, Folder, TooCostly
+from bigops.transforms.budget import MOST_GROWTH, ConstantBatch, TooCostly
 
 _SMALL: Final = 64  # Constants up to this size are compared by value, and others by identity.
 
 
 def simplify(function: Function) -> Function:
     """An equivalent function with less to do. Trainable parameters become constants."""
-    folder = Folder(function)
+    folder = ConstantBatch(function)
     # One round can enable another: a dropped result of one branch frees that of an earlier one.
     while True:
         before, function = _size(function), rewrite(function, lambda: _rule(folder))
@@ -35,7 +35,7 @@ def _size(function: Function) -> int:
     return sum(len(node.outputs) for node in function.walk())
 
 
-def _rule(folder: Folder) -> Rule:
+def _rule(folder: ConstantBatch) -> Rewrite:
     seen: dict[Hashable, Sequence[Value]] = {}
 
     def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
@@ -91,7 +91,7 @@ def _shortcut(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     return inputs if unchanged else None
 
 
-def _folded(node: Node, inputs: Sequence[Value], folder: Folder) -> Sequence[Value] | None:
+def _folded(node: Node, inputs: Sequence[Value], folder: ConstantBatch) -> Sequence[Value] | None:
     if not inputs or any(v.node.primitive not in (CONSTANT, NULL_CONSTANT) for v in inputs):
         return None
     inner = (inside for body in bodies(node) for inside in body.walk())

@@ -22,7 +22,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.fused.kernels import kernel_for, module_text
-from bigops.backends.fused.runners import Plan, Results
+from bigops.backends.fused.runners import Launch, Results
 from bigops.core.function import Function
 from bigops.core.types import Array
 from bigops.primitives.trees import COMBINE, Forest
@@ -95,8 +95,8 @@ def _tables(forest: Forest, of_set: Array, starts: Array, spans: Array) -> tuple
 
 def plan_forest(
     function: Function, operands: Sequence[tuple[tuple[int, ...], bool]]
-) -> Plan | None:
-    """The Planner of a function that is one `tree_ensemble` node."""
+) -> Launch | None:
+    """The Launcher of a function that is one `tree_ensemble` node."""
     ((shape, _),), (node,) = operands, function.nodes
     forest, dtype = Forest(**node.attrs), node.outputs[0].dtype
     if shape[-1] < max(1, forest.features) or not (sets := _set_table(forest)):
@@ -113,4 +113,4 @@ def plan_forest(
 
     signature = (dtype, 2), *((t.dtype.name, t.ndim) for t in tables), ("int64", None)
     source = f"{module_text('forest_kernel')}\nSETS = {len(sets[0]) > 0}\n"
-    return Plan(kernel_for(source, signature), call)
+    return Launch(kernel_for(source, signature), call)

@@ -23,7 +23,7 @@ from typing import Any, Final
 import numpy as np
 
 # The dtype and rank of each argument, with None for a plain number.
-Signature = tuple[tuple[str, int | None], ...]
+Parameters = tuple[tuple[str, int | None], ...]
 
 # Rough prices, in seconds.
 _START: Final = 0.3  # Importing numba, and its first use.
@@ -79,7 +79,7 @@ def cache_folder() -> Path | None:
 class Kernel:
     """The function `kernel` of some source. `function` is None until it has been paid for."""
 
-    def __init__(self, source: str, signature: Signature) -> None:
+    def __init__(self, source: str, signature: Parameters) -> None:
         self.function: Callable[..., Any] | None = None
         self._source, self._signature, self._paid = source, signature, 0.0
         self._name = f"kernel_{_digest(source, signature, module_text('scalars'))}"

@@ -56,7 +56,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class View:
     """One row's view of a buffer."""
 
     buffer: Buffer
@@ -68,23 +68,23 @@ class Tensor:
     def dtype(self) -> str:
         return self.buffer.dtype
 
-    def stretched(self, shape: Sizes) -> Tensor:
+    def stretched(self, shape: Sizes) -> View:
         own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
 
-    def squeezed(self) -> Tensor:
+    def squeezed(self) -> View:
         kept = [axis for axis, size in enumerate(self.shape) if size != 1]
         return self.with_axes(kept)
 
-    def with_axes(self, axes: Sequence[int]) -> Tensor:
+    def with_axes(self, axes: Sequence[int]) -> View:
         shape, strides = (tuple(part[i] for i in axes) for part in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def sliced(self, axis: int, chosen: range) -> Tensor:
+    def sliced(self, axis: int, chosen: range) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = len(chosen), strides[axis] * chosen.step
         offset = self.offset + chosen.start * self.strides[axis]
-        return Tensor(self.buffer, tuple(shape), tuple(strides), offset)
+        return View(self.buffer, tuple(shape), tuple(strides), offset)
 
     @property
     def dense(self) -> bool:
@@ -96,7 +96,7 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Step:
+class Assignment:
     """``target = expression(operands)``, on tensors of the loop's shape.
 
     A step that `folds` has the target's old value as its first operand. One without a target finds
@@ -104,8 +104,8 @@ class Step:
     """
 
     expression: str
-    operands: tuple[Tensor, ...]
-    target: Tensor | None
+    operands: tuple[View, ...]
+    target: View | None
     folds: bool = False
 
 
@@ -114,9 +114,9 @@ class Loop:
     level: int
     shape: Sizes
     group: str
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Assignment] = field(default_factory=list)
 
-    def holds(self, tensor: Tensor) -> bool:
+    def holds(self, tensor: View) -> bool:
         """Whether the tensor's current element is a local variable here."""
         return tensor.buffer.loop is self and tensor.shape == self.shape and tensor.whole
 
@@ -136,50 +136,52 @@ class Program:
         self._outputs: list[Buffer] = []
         self._pools: dict[str, tuple[Buffer, list[Array]]] = {}
 
-    def _new(self, dtype: str, shape: Sizes) -> Tensor:
+    def _new(self, dtype: str, shape: Sizes) -> View:
         self._buffers.append(Buffer(len(self._buffers), dtype, math.prod(shape), "scratch"))
-        return Tensor(self._buffers[-1], shape, contiguous(shape))
+        return View(self._buffers[-1], shape, contiguous(shape))
 
-    def input(self, dtype: str, shape: Sizes, shared: bool) -> Tensor:
+    def input(self, dtype: str, shape: Sizes, shared: bool) -> View:
         tensor = self._new(dtype, shape)
         tensor.buffer.role = "shared" if shared else "input"
         self._inputs.append(tensor.buffer)
         return tensor
 
-    def constant(self, array: Array) -> Tensor:
+    def constant(self, array: Array) -> View:
         """Constants are data, one array for each dtype, so a retrained model keeps its kernel."""
         if (dtype := array.dtype.name) not in self._pools:
             self._pools[dtype] = self._new(dtype, (0,)).buffer, []
         buffer, arrays = self._pools[dtype]
         arrays.append(array.reshape(-1))
         buffer.role, buffer.size = "shared", buffer.size + array.size
-        return Tensor(buffer, array.shape, contiguous(array.shape), buffer.size - array.size)
+        return View(buffer, array.shape, contiguous(array.shape), buffer.size - array.size)
 
-    def output(self, tensor: Tensor) -> None:
+    def output(self, tensor: View) -> None:
         if tensor.buffer.role != "scratch" or not tensor.whole:
             tensor = self.map("{0}", tensor.dtype, tensor)
         tensor.buffer.role = "output"
         self._outputs.append(tensor.buffer)
 
-    def map(self, expression: str, dtype: str, *operands: Tensor, costly: bool = False) -> Tensor:
+    def map(self, expression: str, dtype: str, *operands: View, costly: bool = False) -> View:
         """An elementwise operation. A `costly` one is worth a flat loop of its own."""
         target = self._new(dtype, np.broadcast_shapes(*(operand.shape for operand in operands)))
-        step = Step(expression, operands, target)
+        step = Assignment(expression, operands, target)
         target.buffer.loop = self._place(step, target.shape, "costly" * costly)
         return target
 
-    def fail_where(self, expression: str, *operands: Tensor) -> None:
+    def fail_where(self, expression: str, *operands: View) -> None:
         shape = np.broadcast_shapes(*(operand.shape for operand in operands))
-        self._place(Step(expression, operands, None), shape)
+        self._place(Assignment(expression, operands, None), shape)
 
-    def reduce(self, expression: str, start: object, x: Tensor, axes: Sequence[int]) -> Tensor:
+    def reduce(self, expression: str, start: object, x: View, axes: Sequence[int]) -> View:
         """Fold `axes` with ``expression(total, element)``. They stay, with size 1."""
         target = self._new(x.dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
-        self._place(Step("{0}", (self.constant(np.array(start, x.dtype)),), target), target.shape)
-        self._place(Step(expression, (target, x), target, folds=True), x.shape, "fold")
+        self._place(
+            Assignment("{0}", (self.constant(np.array(start, x.dtype)),), target), target.shape
+        )
+        self._place(Assignment(expression, (target, x), target, folds=True), x.shape, "fold")
         return target
 
-    def reshape(self, x: Tensor, shape: Sizes) -> Tensor:
+    def reshape(self, x: View, shape: Sizes) -> View:
         if math.prod(shape) != math.prod(x.shape):  # Kernels check no index, so views must fit.
             raise GraphError(f"a tensor of shape {x.shape} cannot be read as {shape}.")
         bare = x.squeezed()
@@ -189,21 +191,21 @@ class Program:
         dense = x if x.dense else self.map("{0}", x.dtype, x)
         return replace(dense, shape=shape, strides=contiguous(shape))
 
-    def concat(self, parts: Sequence[Tensor], axis: int, shape: Sizes) -> Tensor:
+    def concat(self, parts: Sequence[View], axis: int, shape: Sizes) -> View:
         target, start = self._new(parts[0].dtype, shape), 0
         for part in parts:
             place = target.sliced(axis, range(start, start := start + part.shape[axis]))
-            self._place(Step("{0}", (part,), place), part.shape)
+            self._place(Assignment("{0}", (part,), place), part.shape)
         return target
 
-    def _place(self, step: Step, shape: Sizes, group: str = "") -> Loop:
+    def _place(self, step: Assignment, shape: Sizes, group: str = "") -> Loop:
         operands = tuple(operand.stretched(shape).squeezed() for operand in step.operands)
         target = step.target and step.target.stretched(shape).squeezed()
         shape = operands[0].shape
         # Narrow rows vectorise only as one flat loop, which a fold or a broadcast would break up.
         group = group if shape and shape[-1] < _NARROW else ""
 
-        def earliest(tensor: Tensor) -> int:
+        def earliest(tensor: View) -> int:
             loop = tensor.buffer.loop
             return tensor.buffer.level + (not (loop and loop.group == group and loop.holds(tensor)))
 
@@ -262,7 +264,7 @@ class Program:
             # Unrolled, it would run as scalars or as slow gathers across the rows.
             extents[-1] = self._number(inmost, hidden=True)
 
-        def cell(tensor: Tensor) -> str:
+        def cell(tensor: View) -> str:
             buffer = tensor.buffer
             terms = [(f"i{axis}", steps[tensor][axis]) for axis in axes]
             terms += [("first", buffer.size * (buffer.role in ("input", "output")))]
@@ -276,7 +278,7 @@ class Program:
         before: list[str] = []
         inside: list[str] = []
         after: list[str] = []
-        names: dict[Tensor, str] = {}
+        names: dict[View, str] = {}
         for step in loop.steps:
             for operand in step.operands:
                 if operand not in names:

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.backends.fused.loops import Program, Sizes, Tensor
+from bigops.backends.fused.loops import Program, Sizes, View
 from bigops.core.function import Function
 from bigops.core.ir import Node
 from bigops.core.leaves import CONSTANT, constant_value
@@ -83,28 +83,28 @@ def _expressions(dtype: str) -> dict[str, str]:
     return _FLOAT if dtype.startswith("float") else _WHOLE
 
 
-def _apply(p: Program, name: str, *operands: Tensor, dtype: str = "") -> Tensor:
+def _apply(p: Program, name: str, *operands: View, dtype: str = "") -> View:
     last = operands[-1].dtype
     costly = name in ("exp", "sigmoid")
     return p.map(_expressions(last)[name], dtype or last, *operands, costly=costly)
 
 
-def _scalar(p: Program, value: Any, dtype: str) -> Tensor:
+def _scalar(p: Program, value: Any, dtype: str) -> View:
     return p.constant(np.array(value, dtype))
 
 
-def _fold(p: Program, name: str, x: Tensor, axes: Sizes) -> Tensor:
+def _fold(p: Program, name: str, x: View, axes: Sizes) -> View:
     long = x.dtype == "float32" and name == "sum" and _count(x, axes) > _LONG_SUM
     wide = p.map("{0}", "float64", x) if long else x
     found = p.reduce(_expressions(x.dtype)[name], name == "prod", wide, axes)
     return p.map("{0}", x.dtype, found) if long else found
 
 
-def _count(x: Tensor, axes: Sizes) -> int:
+def _count(x: View, axes: Sizes) -> int:
     return math.prod(x.shape[axis] for axis in axes)
 
 
-def _ranks(p: Program, x: Tensor, largest: bool, expression: str = "{0}") -> Tensor:
+def _ranks(p: Program, x: View, largest: bool, expression: str = "{0}") -> View:
     """Integers in the order of `x`, among which NaN wins."""
     if not x.dtype.startswith("float"):
         return x
@@ -114,7 +114,7 @@ def _ranks(p: Program, x: Tensor, largest: bool, expression: str = "{0}") -> Ten
     return p.map(ranked, whole.dtype.name, x, _scalar(p, winner, whole.dtype.name))
 
 
-def _extreme(p: Program, x: Tensor, axes: Sizes, largest: bool) -> Tensor:
+def _extreme(p: Program, x: View, axes: Sizes, largest: bool) -> View:
     if x.dtype == "bool":
         return p.reduce(_ANY["or" if largest else "and"], not largest, x, axes)
     ranks = _ranks(p, x, largest)
@@ -124,7 +124,7 @@ def _extreme(p: Program, x: Tensor, axes: Sizes, largest: bool) -> Tensor:
     return found if ranks is x else p.map("from_rank({0})", x.dtype, found)
 
 
-def _position(p: Program, x: Tensor, axis: int, largest: bool) -> Tensor:
+def _position(p: Program, x: View, axis: int, largest: bool) -> View:
     ranks = _ranks(p, x, largest, "{0} + float32(0)")  # The sum makes -0.0 tie with 0.0.
     size = x.shape[axis]
     index = np.arange(size, dtype=np.int32 if size < 2**31 else np.int64)
@@ -134,11 +134,11 @@ def _position(p: Program, x: Tensor, axis: int, largest: bool) -> Tensor:
     return p.map("{0}", "int64", _extreme(p, winners, (axis,), largest=False))
 
 
-def _mean(p: Program, x: Tensor, axes: Sizes) -> Tensor:
+def _mean(p: Program, x: View, axes: Sizes) -> View:
     return _apply(p, "divide", _fold(p, "sum", x, axes), _scalar(p, _count(x, axes), x.dtype))
 
 
-def _softmax(p: Program, x: Tensor, axis: int, log: bool) -> Tensor:
+def _softmax(p: Program, x: View, axis: int, log: bool) -> View:
     shifted = _apply(p, "subtract", x, _extreme(p, x, (axis,), largest=True))
     powers = _apply(p, "exp", shifted)
     total = _fold(p, "sum", powers, (axis,))
@@ -147,7 +147,7 @@ def _softmax(p: Program, x: Tensor, axis: int, log: bool) -> Tensor:
     return _apply(p, "divide", powers, total)
 
 
-def _cast(p: Program, x: Tensor, dtype: str, wrap: bool = False) -> Tensor:
+def _cast(p: Program, x: View, dtype: str, wrap: bool = False) -> View:
     if dtype == "bool":
         return p.map("{0} != 0", dtype, x)
     if dtype not in INTEGER or np.can_cast(x.dtype, dtype):
@@ -163,13 +163,13 @@ def _cast(p: Program, x: Tensor, dtype: str, wrap: bool = False) -> Tensor:
     return p.map(f"select({fits}, {{0}}, 0)", dtype, x)
 
 
-def _check(p: Program, x: Tensor, ok: Tensor, message: str) -> Tensor:
+def _check(p: Program, x: View, ok: View, message: str) -> View:
     p.fail_where("not {0}", ok)
     return x
 
 
 # These get the program, the operands and the attributes. A reduction keeps its axes, at size 1.
-_COMPOSITES: Final[dict[str, Callable[..., Tensor]]] = {
+_COMPOSITES: Final[dict[str, Callable[..., View]]] = {
     "sum": lambda p, x, axes: _fold(p, "sum", x, axes),
     "prod": lambda p, x, axes: _fold(p, "prod", x, axes),
     "mean": _mean,
@@ -185,7 +185,7 @@ _COMPOSITES: Final[dict[str, Callable[..., Tensor]]] = {
     "check": _check,
 }
 # These get the operand, the result's shape and the attributes. What they give is then reshaped.
-VIEWS: Final[dict[str, Callable[..., Tensor]]] = {
+VIEWS: Final[dict[str, Callable[..., View]]] = {
     **dict.fromkeys(["reshape", "expand_dims", "squeeze", "ensure_shape"], lambda x, to, **_: x),
     "broadcast_to": lambda x, to, shape: x.stretched(to),
     "permute": lambda x, to, axes: x.with_axes(axes),
@@ -258,7 +258,7 @@ def elements(of: TensorType) -> int:
     return math.prod(size or 1 for size in of.shape)
 
 
-def lower(p: Program, function: Function, args: Sequence[Tensor]) -> list[Tensor]:
+def lower(p: Program, function: Function, args: Sequence[View]) -> list[View]:
     """Add `function` to the program. Raises GraphError if ragged operands do not fit together."""
     env = dict(zip(function.params, args, strict=True))
     for node in function.nodes:
@@ -283,7 +283,7 @@ class EmptyTensor(Exception):
     """A ragged axis came out with no elements, which leaves nothing to loop over."""
 
 
-def _lower_node(p: Program, node: Node, operands: Sequence[Tensor], shape: Sizes) -> Tensor:
+def _lower_node(p: Program, node: Node, operands: Sequence[View], shape: Sizes) -> View:
     name, attrs = node.primitive.name, node.attrs
     if node.primitive is CONSTANT:
         return p.constant(attrs["value"])
@@ -305,7 +305,7 @@ def _lower_node(p: Program, node: Node, operands: Sequence[Tensor], shape: Sizes
     return _apply(p, name, *operands, dtype=node.outputs[0].dtype)
 
 
-def _switch(p: Program, branches: Sequence[Function], index: Tensor, *args: Tensor) -> list[Tensor]:
+def _switch(p: Program, branches: Sequence[Function], index: View, *args: View) -> list[View]:
     if index.dtype != "bool" or len(branches) < 2:
         p.fail_where(f"({{0}} < 0) | ({{0}} >= {len(branches)})", index)
     results = lower(p, branches[0], args)

@@ -83,7 +83,7 @@ class Tiled:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Launch:
     """A kernel, and how to call it: ``call(function, rows, arrays)``."""
 
     kernel: Kernel
@@ -91,16 +91,16 @@ class Plan:
 
 
 # Given each operand's shape, and whether one row of it stands for all.
-Planner = Callable[[Function, Sequence[tuple[tuple[int, ...], bool]]], Plan | None]
+Launcher = Callable[[Function, Sequence[tuple[tuple[int, ...], bool]]], Launch | None]
 
 
 class Compiled:
     """Runs a function with NumPy until that has paid for a kernel, and then with the kernel."""
 
-    def __init__(self, function: Function, planner: Planner) -> None:
+    def __init__(self, function: Function, planner: Launcher) -> None:
         self._function, self._planner = function, planner
         self._numpy = Tiled(function, widest(function))
-        self._plans: dict[Hashable, Plan | None] = {}
+        self._plans: dict[Hashable, Launch | None] = {}
         self._spent = self._unpaid = 0.0
 
     def __call__(self, *arrays: Array) -> Results:
@@ -119,7 +119,7 @@ class Compiled:
             self._unpaid += seconds
         return results
 
-    def _plan(self, key: Any) -> Plan | None:
+    def _plan(self, key: Any) -> Launch | None:
         if (
             key not in self._plans
             and worth_planning(self._spent)
@@ -132,8 +132,10 @@ class Compiled:
         return plan
 
 
-def plan_loops(function: Function, operands: Sequence[tuple[tuple[int, ...], bool]]) -> Plan | None:
-    """The Planner of elementwise work and reductions."""
+def plan_loops(
+    function: Function, operands: Sequence[tuple[tuple[int, ...], bool]]
+) -> Launch | None:
+    """The Launcher of elementwise work and reductions."""
     if not all(math.prod(shape) for shape, _ in operands):
         return None
     program = Program(fixed=all(param.type.static for param in function.params))
@@ -157,4 +159,4 @@ def plan_loops(function: Function, operands: Sequence[tuple[tuple[int, ...], boo
         bad = kernel(rows, *outputs, *map(np.ascontiguousarray, arrays, dtypes), *constants)
         return None if bad else outputs
 
-    return Plan(kernel_for(source, (("int64", None), *signature)), call)
+    return Launch(kernel_for(source, (("int64", None), *signature)), call)

@@ -126,8 +126,8 @@ class Operator:
     failure: str = ""  # Set on a node that exists to fail on bad rows.
 
     @property
-    def scopes(self) -> list[Scope]:
-        return [attr for attr in self.attrs.values() if isinstance(attr, Scope)]
+    def scopes(self) -> list[NodeList]:
+        return [attr for attr in self.attrs.values() if isinstance(attr, NodeList)]
 
     @property
     def acts(self) -> bool:
@@ -136,7 +136,7 @@ class Operator:
 
 
 @dataclass(eq=False)
-class Scope:
+class NodeList:
     """An ONNX graph or subgraph."""
 
     inputs: Sequence[Wire] = ()
@@ -175,7 +175,7 @@ class Builder:
         quirks: Quirks | None = None,
         windows_fit: bool = False,
     ) -> None:
-        self.portable, self.scope = portable, Scope()
+        self.portable, self.scope = portable, NodeList()
         self._top = self.scope
         self.quirks, self.windows_fit = quirks or Quirks(), windows_fit
         self.makes_nulls = False  # Whether the model fails on a row that would be null.
@@ -260,9 +260,9 @@ class Builder:
         self.add("Gather", [self.constant([0], "int64"), index], ["int64"])
         self.scope.operators[-1].failure = message
 
-    def subgraph(self, dtypes: Sequence[str], build: Callable[..., Sequence[Wire]]) -> Scope:
+    def subgraph(self, dtypes: Sequence[str], build: Callable[..., Sequence[Wire]]) -> NodeList:
         """The graph that `build` makes of new inputs. It may read outer wires."""
-        outer, inner = self.scope, Scope([self.wire(dtype) for dtype in dtypes])
+        outer, inner = self.scope, NodeList([self.wire(dtype) for dtype in dtypes])
         self.scope = inner
         try:
             inner.outputs = [result.op("Identity") for result in build(*inner.inputs)]

@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
-from bigops.backends.onnx.table import RULES, Rule, Site, lowers
+from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT, INTEGER
 
@@ -205,7 +205,7 @@ _FORMULAS: Final[dict[str, Formula]] = {
 }
 
 
-def _broadcasting(formula: Formula) -> Rule:
+def _broadcasting(formula: Formula) -> NodeLowering:
     def rule(site: Site, *operands: Tensor, **_: Any) -> Tensor:
         wires, layout = aligned(*operands)
         return layout.holding(formula(*wires))

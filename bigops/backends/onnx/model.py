@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from bigops.backends.onnx.builder import Builder, Operator, Scope, Wire
+from bigops.backends.onnx.builder import Builder, NodeList, Operator, Wire
 from bigops.core.types import Array, numpy_dtype
 
 _LARGE: Final = 1 << 14  # Bytes. Shape inference reads the constants that are smaller.
@@ -39,7 +39,7 @@ class Model:
             opset_imports=opsets,
         )
 
-    def _graph(self, scope: Scope) -> onnx.GraphProto:
+    def _graph(self, scope: NodeList) -> onnx.GraphProto:
         self._needed.update(dict.fromkeys((*scope.inputs, *scope.outputs)))
         nodes = [
             self._node(operator)
@@ -66,7 +66,7 @@ class Model:
             return helper.np_dtype_to_tensor_dtype(attr)
         if isinstance(attr, np.ndarray):
             return numpy_helper.from_array(attr)
-        return self._graph(attr) if isinstance(attr, Scope) else attr
+        return self._graph(attr) if isinstance(attr, NodeList) else attr
 
     def _declared(self, wire: Wire) -> onnx.ValueInfoProto:
         element = self._attribute(numpy_dtype(wire.dtype))

@@ -13,7 +13,7 @@ import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.elementwise import isnan
-from bigops.backends.onnx.table import RULES, Rule, Site, lowers
+from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT
 
@@ -82,7 +82,7 @@ _REDUCERS: Final[dict[str, Reducer]] = {
 }
 
 
-def _reduction(name: str) -> Rule:
+def _reduction(name: str) -> NodeLowering:
     def rule(site: Site, x: Tensor, *, axes: Sequence[int] = (), axis: int | None = None) -> Tensor:
         axes = axes if axis is None else [axis]
         if not axes:
@@ -143,7 +143,7 @@ def _log_softmax(x: Wire, axis: int) -> Wire:
     return shifted - _sum(shifted.op("Exp"), [axis]).op("Log")
 
 
-def _along(formula: Callable[[Wire, int], Wire]) -> Rule:
+def _along(formula: Callable[[Wire, int], Wire]) -> NodeLowering:
     def rule(site: Site, x: Tensor, *, axis: int) -> Tensor:
         x = x.along(axis)
         return x.holding(formula(x.wire, axis + x.lead))

@@ -13,12 +13,12 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import placeholder
 from bigops.core.types import FLOAT, TEXT, Array, Shape, TensorType
 
-Rule = Callable[..., Tensor | Sequence[Tensor]]
-_Rule = TypeVar("_Rule", bound=Rule)
+NodeLowering = Callable[..., Tensor | Sequence[Tensor]]
+_Rule = TypeVar("_Rule", bound=NodeLowering)
 
 # By primitive name: ``(site, *operands, **attributes) -> results``. A rule gets its results' wires
 # and layouts right, and their shapes are then taken from the node.
-RULES: Final[dict[str, Rule]] = {}
+RULES: Final[dict[str, NodeLowering]] = {}
 _NO_OPERATOR: Final = "ONNX has no operator for it. Compute it before or after the model."
 _REASONS: Final = {
     "over_rows": "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.",

@@ -13,8 +13,8 @@ import bigops.functional as fn
 from bigops.core.ir import Value
 from bigops.interop.boosters import common
 from bigops.interop.boosters.catboost_features import Splits, splits_of
-from bigops.interop.boosters.catboost_files import Description, Nodes, describe, loss_of
-from bigops.interop.boosters.common import Categories, Link
+from bigops.interop.boosters.catboost_files import Contents, Nodes, describe, loss_of
+from bigops.interop.boosters.common import CategoryLists, Link
 from bigops.interop.classical.answers import Answers, as_labels, best, decide, two_classes
 from bigops.interop.classical.features import Feature, is_missing
 from bigops.interop.classical.splits import forest
@@ -36,7 +36,7 @@ _SEVERAL_LABELS: Final = ("MultiLogloss", "MultiCrossEntropy")
 _CLASSIFYING: Final = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 
 
-def _features(model: Description) -> tuple[list[str] | None, int]:
+def _features(model: Contents) -> tuple[list[str] | None, int]:
     """Their names, unless those are only their positions, and their number."""
     every = [*model.floats, *model.categories]
     count = max(about["flat_feature_index"] for about in every) + 1
@@ -66,7 +66,7 @@ def _tree(nodes: Nodes, splits: Splits, scale: float, weighed: bool) -> Tree:
 
 
 def _answers(
-    model: Description, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
+    model: Contents, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
 ) -> Answers:
     loss = loss_of(model.notes)
     labels = model.notes.get("class_params") or model.notes.get("multiclass_params") or {}
@@ -105,7 +105,7 @@ def _binary(classes: Any, score: Value, threshold: float) -> Answers:
     return Answers(label, two_classes(fn.sigmoid(score)), score, as_labels(classes))
 
 
-def _graph(model: Description, given: Sequence[str] | None, categories: Categories | None) -> Graph:
+def _graph(model: Contents, given: Sequence[str] | None, categories: CategoryLists | None) -> Graph:
     common.check_supported(model.unsupported)
     names, count = _features(model)
     inputs = common.inputs_for(names, count, given)
@@ -113,7 +113,7 @@ def _graph(model: Description, given: Sequence[str] | None, categories: Categori
     return inputs.graph(_answers(model, inputs.features, placed))
 
 
-def _described(model: Any) -> Description:
+def _described(model: Any) -> Contents:
     if not model.is_fitted():
         raise ValueError("it has no trees")
     with tempfile.TemporaryDirectory() as folder:
@@ -128,7 +128,7 @@ def as_step(model: Any, features: Sequence[Feature]) -> Answers:
 
 
 def from_path(
-    path: Path, feature_names: Sequence[str] | None = None, categories: Categories | None = None
+    path: Path, feature_names: Sequence[str] | None = None, categories: CategoryLists | None = None
 ) -> Graph:
     """The model in a file. `categories` may be in any order, and need not be complete."""
     with common.importing(path):
@@ -139,7 +139,7 @@ def from_object(
     model: Any,
     example: Any,
     feature_names: Sequence[str] | None = None,
-    categories: Categories | None = None,
+    categories: CategoryLists | None = None,
 ) -> Graph:
     """One of CatBoost's estimators."""
     with common.importing(model):

@@ -18,7 +18,7 @@ import bigops.functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.interop.boosters.catboost_files import Counts, Description
+from bigops.interop.boosters.catboost_files import Contents, Counts
 from bigops.interop.classical.encoders import position
 from bigops.interop.classical.features import Computed, Feature, Raw, is_text, number, text
 from bigops.primitives.cityhash import category_hash, hash_of
@@ -54,7 +54,7 @@ def _small_hashes() -> Array:
     return _hashes(_SMALL)
 
 
-def _all_seen(model: Description, about: Mapping[str, Any]) -> Array:
+def _all_seen(model: Contents, about: Mapping[str, Any]) -> Array:
     """The combined hashes of all the categories that matter, or none if the model does not tell."""
     alone = [
         {"combination_element": "cat_feature_value", "cat_feature_index": about["feature_index"]}
@@ -116,7 +116,7 @@ def _nan_is_large(about: Mapping[str, Any]) -> bool:
 
 
 def splits_of(
-    model: Description, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
+    model: Contents, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
 ) -> Splits:
     """`names` has, by a feature's position, categories that it is known to have."""
     floats = {about["feature_index"]: about for about in model.floats}

@@ -43,7 +43,7 @@ class Counts:
 
 
 @dataclass(frozen=True)
-class Description:
+class Contents:
     """Features are dictionaries as in the JSON. Splits are numbered through their borders."""
 
     floats: list[dict[str, Any]]
@@ -57,7 +57,7 @@ class Description:
     unsupported: list[str]
 
 
-def describe(data: bytes) -> Description:
+def describe(data: bytes) -> Contents:
     return _from_binary(data) if data.startswith(b"CBM1") else _from_json(json.loads(data))
 
 
@@ -103,7 +103,7 @@ def _nested(root: Mapping[str, Any]) -> Nodes:
     )
 
 
-def _from_json(document: Mapping[str, Any]) -> Description:
+def _from_json(document: Mapping[str, Any]) -> Contents:
     features = document["features_info"]
     trees = list(map(_nested, document.get("trees", ())))
     for tree in document.get("oblivious_trees", ()):
@@ -124,7 +124,7 @@ def _from_json(document: Mapping[str, Any]) -> Description:
     several = re.match("Multi(RMSE|Logloss|CrossEntropy)|SurvivalAft", loss_of(notes))
     if several and any(c["ctr_type"] in _COUNTERS[:4] for c in features.get("ctrs", ())):
         unsupported.append("counters for several targets in JSON (save it as .cbm)")
-    return Description(
+    return Contents(
         *(features.get(name, []) for name in ("float_features", "categorical_features", "ctrs")),
         tables=tables,
         trees=trees,
@@ -193,7 +193,7 @@ def _sized(data: bytes, at: int) -> tuple[_Record, int]:
     return _Record(data[at + 4 : end]), end
 
 
-def _from_binary(data: bytes) -> Description:
+def _from_binary(data: bytes) -> Contents:
     core, at = _sized(data, 4)
     model = core.record(1)
     values = {hot.number(0, "i", -1): hot.array(1, "<i4").tolist() for hot in model.records(6)}
@@ -229,7 +229,7 @@ def _from_binary(data: bytes) -> Description:
         notes[name] = json.loads(notes[name])
     bias = model.array(16, "<f8")
     kinds = {12: "text features", 18: "embedding features", 13: "estimated features"}
-    return Description(
+    return Contents(
         floats,
         categories,
         counters,

@@ -27,7 +27,7 @@ MAX_SCORES: Final = 1 << 16
 
 Link = Callable[[Value], Value]
 # For a feature, by name or position: its categories, in the order of their codes.
-Categories = Mapping[Any, Sequence[Any]]
+CategoryLists = Mapping[Any, Sequence[Any]]
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def inputs_for(names: Sequence[str] | None, count: int, given: Sequence[str] | N
 
 
 def by_position(
-    categories: Categories | None, names: Sequence[str] | None, count: int
+    categories: CategoryLists | None, names: Sequence[str] | None, count: int
 ) -> dict[int, list[Any]]:
     places: dict[Any, int] = {name: i for i, name in enumerate(names or ())}
     places |= {i: i for i in range(count)} if categories else {}

@@ -16,7 +16,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.boosters import common
-from bigops.interop.boosters.common import Categories, Link
+from bigops.interop.boosters.common import CategoryLists, Link
 from bigops.interop.classical.answers import Answers, classify, two_classes
 from bigops.interop.classical.features import Feature, each, vector
 from bigops.interop.classical.splits import forest
@@ -36,14 +36,14 @@ _TINY: Final = float(np.float32(1e-35))  # LightGBM reads anything up to this si
 _AS_ZERO, _ZERO_MISSING = 0, 1  # What a split takes for missing. Otherwise it is NaN alone.
 _MOST_MATCHES: Final = 1 << 22
 
-Fields = Mapping[str, str]
+Section = Mapping[str, str]
 
 
-def _fields(block: str) -> Fields:
+def _fields(block: str) -> Section:
     return {name: value for name, _, value in (line.partition("=") for line in block.split("\n"))}
 
 
-def _numbers(fields: Fields, name: str, dtype: Any = np.int64) -> Array:
+def _numbers(fields: Section, name: str, dtype: Any = np.int64) -> Array:
     return np.array(fields.get(name, "").split(), dtype)
 
 
@@ -54,8 +54,8 @@ class _Text:
     classes: an estimator's. `regressor` says that it is an estimator without any.
     """
 
-    header: Fields
-    trees: list[Fields]
+    header: Section
+    trees: list[Section]
     rest: str
     classes: Array | None = None
     regressor: bool = False
@@ -82,7 +82,7 @@ class _Text:
         names = self.header["feature_names"].split(" ")
         return None if names == [f"Column_{i}" for i in range(len(names))] else names
 
-    def graph(self, names: Sequence[str] | None, categories: Categories | None) -> Graph:
+    def graph(self, names: Sequence[str] | None, categories: CategoryLists | None) -> Graph:
         inputs = common.inputs_for(self.names, self.count, names)
         placed = common.by_position(categories, names or self.names, self.count)
         return inputs.graph(self.answers(inputs.features, placed))
@@ -149,7 +149,7 @@ class _Text:
         return dict(zip(chosen, lists, strict=True))
 
 
-def _scores(features: Sequence[Feature], listed: Sequence[Fields], width: int) -> Value:
+def _scores(features: Sequence[Feature], listed: Sequence[Section], width: int) -> Value:
     """The trees read three blocks of features: as they are, with zero as missing, and whole."""
     count = len(features)
     trees = [_tree(fields, i % width, count) for i, fields in enumerate(listed)]
@@ -167,7 +167,7 @@ def _scores(features: Sequence[Feature], listed: Sequence[Fields], width: int) -
     return forest(blocks, trees, width, "float64")
 
 
-def _tree(fields: Fields, column: int, count: int) -> Tree:
+def _tree(fields: Section, column: int, count: int) -> Tree:
     """Its leaves are numbered after its inner nodes."""
     values, threshold = (_numbers(fields, name, np.float64) for name in ("leaf_value", "threshold"))
     feature, kind = _numbers(fields, "split_feature"), _numbers(fields, "decision_type")
@@ -205,7 +205,7 @@ def _tree(fields: Fields, column: int, count: int) -> Tree:
 
 
 def _linear_leaves(
-    features: Sequence[Feature], trees: Sequence[Tree], listed: Sequence[Fields], width: int
+    features: Sequence[Feature], trees: Sequence[Tree], listed: Sequence[Section], width: int
 ) -> Value:
     """Each tree finds its leaf's number. A leaf's plain value stands in if it meets a NaN."""
 
@@ -254,7 +254,7 @@ def as_step(model: Any, features: Sequence[Feature]) -> Answers:
 
 
 def from_path(
-    path: Path, feature_names: Sequence[str] | None = None, categories: Categories | None = None
+    path: Path, feature_names: Sequence[str] | None = None, categories: CategoryLists | None = None
 ) -> Graph:
     """The model in a file, whose classes are numbered from 0."""
     with common.importing(path):
@@ -265,7 +265,7 @@ def from_object(
     model: Any,
     example: Any,
     feature_names: Sequence[str] | None = None,
-    categories: Categories | None = None,
+    categories: CategoryLists | None = None,
 ) -> Graph:
     """A Booster, or one of the estimators."""
     with common.importing(model):

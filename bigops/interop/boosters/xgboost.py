@@ -19,7 +19,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.boosters import common, ubjson
-from bigops.interop.boosters.common import Categories, Link
+from bigops.interop.boosters.common import CategoryLists, Link
 from bigops.interop.classical.answers import Answers, classify, two_classes
 from bigops.interop.classical.features import Feature, each
 from bigops.interop.classical.linear import linear
@@ -64,7 +64,7 @@ class _Learner:
     kind: str | None
     missing_value: float = math.nan
     iterations: int | None = None
-    categories: Categories | None = None
+    categories: CategoryLists | None = None
 
     @property
     def names(self) -> list[str] | None:
@@ -219,7 +219,7 @@ def as_step(model: Any, features: Sequence[Feature]) -> Answers:
 def from_path(
     path: Path,
     feature_names: Sequence[str] | None = None,
-    categories: Categories | None = None,
+    categories: CategoryLists | None = None,
     missing_value: float = math.nan,
     iterations: int | None = None,
 ) -> Graph:
@@ -235,7 +235,7 @@ def from_object(
     model: Any,
     example: Any,
     feature_names: Sequence[str] | None = None,
-    categories: Categories | None = None,
+    categories: CategoryLists | None = None,
     missing_value: float | None = None,
     iterations: int | None = None,
 ) -> Graph:

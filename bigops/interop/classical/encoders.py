@@ -13,7 +13,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.classical.features import (
-    Code,
+    CaseIndex,
     Coded,
     Computed,
     Feature,
@@ -30,7 +30,7 @@ UNSEEN: Final = -1
 _MOST_COMPARED: Final = 32  # Edges that are compared all at once. More are searched by halving.
 
 
-def categorise(feature: Feature, categories: Sequence[Any]) -> tuple[Code, Array]:
+def categorise(feature: Feature, categories: Sequence[Any]) -> tuple[CaseIndex, Array]:
     """The feature's code, and the position in `categories` of each of its cases, or UNSEEN.
 
     A missing value finds the category None, or else NaN.
@@ -62,7 +62,7 @@ def categorise(feature: Feature, categories: Sequence[Any]) -> tuple[Code, Array
     code = position_in(_operand(feature, keys), keys=keys)
     if isinstance(feature, Raw) or is_text(feature):
         code = fn.fill_null(code, count + (keys.dtype.kind != "f"))
-    return Code(code, count + 2), np.array([*places.values(), *last])
+    return CaseIndex(code, count + 2), np.array([*places.values(), *last])
 
 
 def _keys(items: Sequence[Any]) -> Array:
@@ -102,16 +102,16 @@ def label_of(feature: Feature) -> str:
     return f"Column {feature.name!r}" + ("" if feature.index is None else f"[{feature.index}]")
 
 
-def refusing(code: Code, refused: Array, message: str) -> Code:
+def refusing(code: CaseIndex, refused: Array, message: str) -> CaseIndex:
     """The code, with the rows in the `refused` cases made bad."""
     if not refused.any():
         return code
     first = int(refused.argmax())
     allowed = code.value < first if refused[first:].all() else fn.take(~refused, code.value)
-    return Code(fn.check(code.value, allowed, message), code.size)
+    return CaseIndex(fn.check(code.value, allowed, message), code.size)
 
 
-def indicators(code: Code, columns: Array, width: int) -> list[Feature]:
+def indicators(code: CaseIndex, columns: Array, width: int) -> list[Feature]:
     """One-hot features. Each case has a 1 in its item of `columns`, or nowhere if that is < 0."""
     order = np.argsort(columns, kind="stable")
     bounds = np.searchsorted(columns[order], np.arange(width + 1)).tolist()

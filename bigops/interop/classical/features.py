@@ -89,7 +89,7 @@ class Replaced:
 
 
 @dataclass(frozen=True, eq=False)
-class Code:
+class CaseIndex:
     """Which of `size` cases a row is in, as an int64."""
 
     value: Value
@@ -100,13 +100,13 @@ class Code:
 class Coded:
     """A number that a code decides: the `values` in the cases `at`, and `rest` in the others."""
 
-    code: Code
+    code: CaseIndex
     at: Array
     values: Array
     rest: float = 0.0
 
     @staticmethod
-    def of(code: Code, table: Array) -> Coded:
+    def of(code: CaseIndex, table: Array) -> Coded:
         return Coded(code, np.arange(code.size), np.asarray(table, np.float64))
 
     @property

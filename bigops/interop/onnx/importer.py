@@ -26,7 +26,14 @@ from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.onnx.casts import never_dropped
 from bigops.interop.onnx.ml_maps import map_input, map_keys
-from bigops.interop.onnx.model import Source, check_nesting, operator_name, read_model, reads, walk
+from bigops.interop.onnx.model import (
+    ModelSource,
+    check_nesting,
+    operator_name,
+    read_model,
+    reads,
+    walk,
+)
 from bigops.interop.onnx.sequences import Items, Stacked
 from bigops.interop.onnx.tensors import (
     Carried,
@@ -41,7 +48,7 @@ from bigops.interop.problems import FAILED
 from bigops.modules import Graph
 
 
-def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
+def import_onnx(path: ModelSource, batch_axis: int | None = 0) -> Graph:
     """The graph of an ONNX model, given as a path or a ``ModelProto``.
 
     The model's `batch_axis` becomes the rows, and each row gets the answer that the model gives
@@ -57,7 +64,7 @@ def import_onnx(path: Source, batch_axis: int | None = 0) -> Graph:
     return graph
 
 
-def describe(path: Source, batch_axis: int | None = 0) -> Description:
+def describe(path: ModelSource, batch_axis: int | None = 0) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
     with _opened(path) as (model, file):
         _, translator = _import(model, file, batch_axis)
@@ -73,7 +80,7 @@ def describe(path: Source, batch_axis: int | None = 0) -> Description:
 
 
 @contextmanager
-def _opened(source: Source) -> Iterator[tuple[ModelProto, Path | None]]:
+def _opened(source: ModelSource) -> Iterator[tuple[ModelProto, Path | None]]:
     if isinstance(source, str | os.PathLike):
         with storage.fetched(source, weight_files) as file:
             yield read_model(file)

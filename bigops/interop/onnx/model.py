@@ -19,11 +19,11 @@ MAX_NODES: Final = 500_000  # With functions expanded.
 MAX_FILE_BYTES: Final = 2 << 30  # Protobuf's own limit.
 _LOOP_TRACES: Final = 4  # A loop's body is imported up to this often, until its types settle.
 
-Source = str | os.PathLike[str] | ModelProto
+ModelSource = str | os.PathLike[str] | ModelProto
 FunctionKey = tuple[str, str, str]
 
 
-def read_model(source: Source) -> tuple[ModelProto, Path | None]:
+def read_model(source: ModelSource) -> tuple[ModelProto, Path | None]:
     """The model, and the path that its external weights are relative to."""
     if isinstance(source, ModelProto):
         model, path = source, None

@@ -20,10 +20,10 @@ from bigops.interop.onnx.whole import Form, kept_whole, lead
 from bigops.interop.onnx.windows import CONVOLUTION, conv
 from bigops.primitives.indexing import positions
 
-Tensor = Value | Carried
+Operand = Value | Carried
 
 
-def _held(x: Tensor) -> Value:
+def _held(x: Operand) -> Value:
     return x.value if isinstance(x, Carried) else x
 
 
@@ -34,13 +34,13 @@ def _limits(dtype: str) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
-def _as_type(x: Value, dtype: str) -> Tensor:
+def _as_type(x: Value, dtype: str) -> Operand:
     """Whole numbers that are within the range of `dtype`, as that."""
     return Carried(bo.cast(x, CARRIERS[dtype]), dtype) if dtype in CARRIERS else bo.cast(x, dtype)
 
 
 @accepting(Carried)
-def _cast(x: Tensor, *, to: str) -> Tensor:
+def _cast(x: Operand, *, to: str) -> Operand:
     value = _held(x)
     if to == x.dtype:
         return x
@@ -57,7 +57,7 @@ def _cast(x: Tensor, *, to: str) -> Tensor:
     return bo.cast(value, to)
 
 
-def _spread(parameter: Tensor, x: Value, axis: int, block: int = 0) -> Value:
+def _spread(parameter: Operand, x: Value, axis: int, block: int = 0) -> Value:
     """A scale or zero point for the whole tensor, an axis or blocks of one, to broadcast to `x`."""
     value = _held(parameter)
     if block:
@@ -67,12 +67,12 @@ def _spread(parameter: Tensor, x: Value, axis: int, block: int = 0) -> Value:
     return along(value, normalise_axis(axis, x.ndim), x.ndim) if value.ndim == 1 else value
 
 
-def _centred(x: Tensor, zero: Tensor | None, dtype: str, axis: int, block: int = 0) -> Value:
+def _centred(x: Operand, zero: Operand | None, dtype: str, axis: int, block: int = 0) -> Value:
     wide = bo.cast(_held(x), dtype)
     return wide if zero is None else wide - bo.cast(_spread(zero, wide, axis, block), dtype)
 
 
-def _saturated(x: Value, zero: Value | None, dtype: str) -> Tensor:
+def _saturated(x: Value, zero: Value | None, dtype: str) -> Operand:
     whole = bo.cast(bo.round(x), max(x.dtype, "float32", key=FLOAT.index))
     whole = bo.where(bo.isnan(whole), -float("inf"), whole)
     shifted = whole if zero is None else whole + bo.cast(zero, whole.dtype)
@@ -82,14 +82,14 @@ def _saturated(x: Value, zero: Value | None, dtype: str) -> Tensor:
 @accepting(Carried)
 def _quantize(
     x: Value,
-    scale: Tensor,
-    zero: Tensor | None = None,
+    scale: Operand,
+    zero: Operand | None = None,
     *,
     axis: int,
     block: int,
     output: int,
     precision: str | None,
-) -> Tensor:
+) -> Operand:
     step = _spread(scale, x, axis, block)
     precision = precision or (step.dtype if step.dtype in FLOAT else "float32")
     ratio = bo.cast(x, precision) / bo.cast(step, precision)
@@ -100,7 +100,7 @@ def _quantize(
 
 @accepting(Carried)
 def _dequantize(
-    x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int, block: int, output: Any
+    x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int, block: int, output: Any
 ) -> Value:
     if (dtype := output or scale.dtype) not in FLOAT:
         raise unsupported_type(dtype)
@@ -108,7 +108,7 @@ def _dequantize(
     return bo.cast(centred * bo.cast(_spread(scale, centred, axis, block), "float32"), dtype)
 
 
-def _dynamic_quantize(x: Value) -> tuple[Tensor, ...]:
+def _dynamic_quantize(x: Value) -> tuple[Operand, ...]:
     low, high = bo.minimum(bo.min(x), 0), bo.maximum(bo.max(x), 0)
     scale = bo.where(high == low, 1, (high - low) / 255)
     zero = bo.round(bo.clip(-low / scale, 0, 255))
@@ -152,19 +152,19 @@ def _integer_conv(
     return _int32(conv(_centred(x, x_zero, dtype, 1), _centred(w, w_zero, dtype, 0), **geometry))
 
 
-def _requantized(total: Value, *scales: Value, zero: Value) -> Tensor:
+def _requantized(total: Value, *scales: Value, zero: Value) -> Operand:
     left, right, out = (bo.cast(scale, "float32") for scale in scales)
     return _saturated(bo.cast(total, "float32") * (left * right / out), zero, zero.dtype)
 
 
-def _quantized_matmul(*operands: Value) -> Tensor:
+def _quantized_matmul(*operands: Value) -> Operand:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     y = _integer_matmul(a, b, a_zero, b_zero)
     scales = _spread(a_scale, y, -2), _spread(b_scale, y, -1), _spread(y_scale, y, -2)
     return _requantized(y, *scales, zero=_spread(y_zero, y, -2))
 
 
-def _quantized_conv(*operands: Value, **geometry: Any) -> Tensor:
+def _quantized_conv(*operands: Value, **geometry: Any) -> Operand:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, *bias = operands
     y = _integer_conv(x, w, x_zero, w_zero, **geometry)
     y = y + along(bias[0], 1, y.ndim) if bias else y

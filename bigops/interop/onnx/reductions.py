@@ -18,10 +18,10 @@ from bigops.interop.sizes import product
 from bigops.primitives.indexing import positions
 
 # Takes a tensor, `axis` and `keepdims`.
-Reduction = Callable[..., Value]
+Reduce = Callable[..., Value]
 
 
-def _extreme(reduction: Reduction, side: int) -> Reduction:
+def _extreme(reduction: Reduce, side: int) -> Reduce:
     """`reduction`, for which ONNX also defines a result where there are no elements."""
 
     def apply(x: Value, axis: Sequence[int], keepdims: bool) -> Value:
@@ -53,7 +53,7 @@ def _reduce(
     axes: Sequence[Any] | None,
     keepdims: bool,
     noop: bool,
-    steps: tuple[Any, Reduction, Any],
+    steps: tuple[Any, Reduce, Any],
     real: bool,
 ) -> Value:
     before, reduction, after = steps
@@ -72,7 +72,7 @@ def _loose(x: Value, axis: int) -> Value:
     return bo.ensure_shape(x, (*x.shape[:axis], None, *x.shape[axis + 1 :]))
 
 
-def _one_axis(reduction: Reduction, axis: int, x: Value) -> Value:
+def _one_axis(reduction: Reduce, axis: int, x: Value) -> Value:
     return bo.cast(reduction(x, (axis,), keepdims=True), x.dtype, wrap=True)
 
 
@@ -81,7 +81,7 @@ def _same(x: Value) -> Value:
 
 
 def _reduce_rule(
-    reduction: Reduction, before: Any = _same, after: Any = _same, real: bool = False
+    reduction: Reduce, before: Any = _same, after: Any = _same, real: bool = False
 ) -> Rule:
     """`real` is whether integers are reduced as floats."""
     return Rule(
@@ -92,13 +92,13 @@ def _reduce_rule(
     )
 
 
-def _position(find: Reduction, x: Value, *, axis: int, keepdims: bool, last: bool) -> Value:
+def _position(find: Reduce, x: Value, *, axis: int, keepdims: bool, last: bool) -> Value:
     if not last:
         return find(x, axis, keepdims=keepdims)
     return bo.shape(x)[axis] - 1 - find(bo.flip(x, axis), axis, keepdims=keepdims)
 
 
-def _position_rule(find: Reduction) -> Rule:
+def _position_rule(find: Reduce) -> Rule:
     return Rule(
         partial(_position, find),
         axis=attribute("axis", 0),
@@ -128,7 +128,7 @@ def _hardmax(x: Value, axis: int) -> Value:
     return bo.cast(index == bo.argmax(x, axis, keepdims=True), x.dtype)
 
 
-def _on_trailing_axes(function: Reduction, x: Value, *, axis: int) -> Value:
+def _on_trailing_axes(function: Reduce, x: Value, *, axis: int) -> Value:
     """Before opset 13, all the axes from `axis` on count as one."""
     axis, sizes = normalise_axis(axis, x.ndim), bo.shape(x)
     if axis == x.ndim - 1:
@@ -136,7 +136,7 @@ def _on_trailing_axes(function: Reduction, x: Value, *, axis: int) -> Value:
     return bo.reshape(function(bo.reshape(x, [*sizes[:axis], product(sizes[axis:])]), axis), sizes)
 
 
-def _softmax_rules(function: Reduction) -> dict[int, Rule]:
+def _softmax_rules(function: Reduce) -> dict[int, Rule]:
     return {
         1: Rule(partial(_on_trailing_axes, function), axis=attribute("axis", 1)),
         13: Rule(function, axis=attribute("axis", -1)),

@@ -145,7 +145,7 @@ def _within(part: Sequence[range], box: Sequence[range]) -> tuple[slice, ...]:
     return tuple(slice(p.start - b.start, p.stop - b.start) for p, b in zip(part, box, strict=True))
 
 
-class Checkpoint:
+class TensorBundle:
     """The tensors under ``variables/`` in a SavedModel's folder, each read when asked for."""
 
     def __init__(self, folder: Path, allowance: Allowance) -> None:

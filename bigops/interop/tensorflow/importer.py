@@ -27,22 +27,22 @@ from bigops.interop.tensorflow.frames import structured
 from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, tensor_named
 from bigops.interop.tensorflow.model import ParsedModel, Port, port, read_model
 from bigops.interop.tensorflow.operators import chance
-from bigops.interop.tensorflow.plans import FunctionPlan, Planner
+from bigops.interop.tensorflow.plans import FunctionPlan, Scheduler
 from bigops.interop.tensorflow.registry import RULES
 from bigops.interop.tensorflow.state import OPERATORS, Resources
-from bigops.interop.tensorflow.translate import FunctionScope, Translator
+from bigops.interop.tensorflow.translate import FunctionScope, FunctionTranslator
 from bigops.modules import Graph
 from bigops.storage import fetched
 
 MAX_ITERATIONS: Final = 100_000
-Inputs = str | Sequence[str] | Mapping[str, Input] | None
-Outputs = str | Sequence[str] | None
+InputNames = str | Sequence[str] | Mapping[str, Input] | None
+OutputNames = str | Sequence[str] | None
 
 
 def import_tensorflow(
     path: str | os.PathLike[str],
-    inputs: Inputs = None,
-    outputs: Outputs = None,
+    inputs: InputNames = None,
+    outputs: OutputNames = None,
     *,
     signature: str | None = None,
     batch_axis: int | None = 0,
@@ -73,8 +73,8 @@ def import_tensorflow(
 
 def describe(
     path: str | os.PathLike[str],
-    inputs: Inputs = None,
-    outputs: Outputs = None,
+    inputs: InputNames = None,
+    outputs: OutputNames = None,
     *,
     signature: str | None = None,
     batch_axis: int | None = 0,
@@ -104,7 +104,7 @@ def _read(local: Path, path: object, signature: str | None) -> ParsedModel:
         raise ModelError(f"Cannot import {path}: {error}") from None
 
 
-def _names(given: Inputs) -> list[str]:
+def _names(given: InputNames) -> list[str]:
     names = [given] if isinstance(given, str) else list(given or ())
     if not all(isinstance(name, str) for name in names):
         raise ModelError(f"inputs and outputs are lists of names, but got {given!r}.")
@@ -118,17 +118,17 @@ class _Importer:
         self.model, self.inputs, self.outputs = model, model.inputs, model.outputs
         self.axis, self.batch = axis, 1
         self.found: dict[str, str] = {}  # The outputs' types, which a GraphDef does not declare.
-        self.planner = Planner(model.functions, {*RULES, *OPERATORS})
+        self.planner = Scheduler(model.functions, {*RULES, *OPERATORS})
         self.max_iterations, self.allowance = max_iterations, Allowance(model.size)
         self.resources = Resources(model.folder, self._set_up, self.allowance)
 
-    def attempt(self, inputs: Inputs, outputs: Outputs) -> Any:
+    def attempt(self, inputs: InputNames, outputs: OutputNames) -> Any:
         """The graph, unless there are `problems`."""
         binary: set[Hashable] = set()
         # A frozen graph's weights are constants. Elsewhere they are variables.
         weights = () if self.model.has_signature else self.model.nodes
         while True:
-            self.translator = Translator(
+            self.translator = FunctionTranslator(
                 self.resources.rules, self.max_iterations, self.allowance, weights
             )
             self.problems = self.translator.problems
@@ -145,7 +145,10 @@ class _Importer:
         return self.planner.plan(structured(body), range(len(results)))
 
     def _set_up(self, rules: Mapping[str, Rule]) -> list[str]:
-        translator, feeds = Translator(rules, MAX_ITERATIONS, self.allowance), self.model.feeds
+        translator, feeds = (
+            FunctionTranslator(rules, MAX_ITERATIONS, self.allowance),
+            self.model.feeds,
+        )
         for target in self.model.setup:
             plan = self._plan(list(feeds), [], [target])
             translator.run(plan, [constant(file) for file in feeds.values()], FunctionScope())
@@ -158,7 +161,7 @@ class _Importer:
             raise ModelError(f"its signature has no input {name!r}, only {list(declared)}.")
         return port(tensor_named(name), self.model.nodes)
 
-    def _build(self, inputs: Inputs, outputs: Outputs) -> Graph | None:
+    def _build(self, inputs: InputNames, outputs: OutputNames) -> Graph | None:
         model, wanted = self.model, _names(outputs)
         if inputs is not None:
             self.inputs = {name: self._port(name, model.inputs) for name in _names(inputs)}

@@ -55,7 +55,7 @@ class FunctionPlan:
         return frozenset(step.node.op for step in self.steps).union(*inner)
 
 
-class Planner:
+class Scheduler:
     """`pure` names the operators that are known to do nothing but give their outputs."""
 
     def __init__(self, functions: Mapping[str, Any], pure: Collection[str]) -> None:

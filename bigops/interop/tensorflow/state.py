@@ -22,7 +22,7 @@ from bigops.core.types import FLOAT, Array, numpy_dtype
 from bigops.interop.adapters import Rule, SourceNode, attribute, constant_input
 from bigops.interop.allowance import Allowance
 from bigops.interop.tensorflow import protos
-from bigops.interop.tensorflow.checkpoint import Checkpoint, open_inside
+from bigops.interop.tensorflow.checkpoint import TensorBundle, open_inside
 from bigops.interop.tensorflow.fields import FLOAT32, dtype_of
 from bigops.interop.tensorflow.operators.chance import Generator
 from bigops.interop.tensorflow.operators.text import LookupTable
@@ -80,7 +80,7 @@ class Resources:
         self, folder: Path, set_up: Callable[[Mapping[str, Rule]], list[str]], allowance: Allowance
     ) -> None:
         self._folder, self._set_up, self._allowance = folder, set_up, allowance
-        self._checkpoint = Checkpoint(folder, allowance)
+        self._checkpoint = TensorBundle(folder, allowance)
         self._loaders: dict[str, Callable[[], Any]] = {}
         self._loaded: dict[str, Any] = {}
         self._problems: list[str] | None = None

@@ -55,7 +55,7 @@ class _Abandoned(Exception):
     """Leaves a loop in which something failed to import."""
 
 
-class Translator:
+class FunctionTranslator:
     """An argument or result is a Value, a TensorList, a lookup table, FAILED, or None if unused."""
 
     def __init__(

@@ -24,7 +24,7 @@ from bigops.primitives.indexing import scatter
 from bigops.primitives.tree_shap import gauss, levels_of, tree_shap
 from bigops.primitives.trees import Forest, tree_of
 from bigops.transforms.attribution.owners import LARGEST_GROUP, MANY, Owners, size_of
-from bigops.transforms.attribution.terms import Cut, cut, is_trees
+from bigops.transforms.attribution.terms import Decomposition, cut, is_trees
 from bigops.transforms.grad import vjp
 
 STEPS: Final = 64
@@ -146,7 +146,7 @@ def _slopes(score: Value, points: Sequence[Value], dtype: str) -> list[Value]:
     ]
 
 
-def _mean_slopes(parts: Cut, starts: Sequence[Array], dtype: str) -> list[Value]:
+def _mean_slopes(parts: Decomposition, starts: Sequence[Array], dtype: str) -> list[Value]:
     places, weights = (constant(array, dtype) for array in gauss(STEPS))
     ways = [(constant(a), term - constant(a)) for a, term in zip(starts, parts.terms, strict=True)]
 

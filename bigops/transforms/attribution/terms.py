@@ -20,7 +20,7 @@ _SUMS: Final = frozenset(["add", "subtract", "negative", "cast", "sum", "mean"])
 
 
 @dataclass(frozen=True)
-class Cut:
+class Decomposition:
     """`nodes` compute `score` from `terms`, and `linear` says whether they only scale and add."""
 
     score: Value
@@ -42,7 +42,7 @@ def is_trees(value: Value) -> bool:
     return value.node.primitive is tree_ensemble
 
 
-def cut(score: Value, owners: Owners) -> Cut:
+def cut(score: Value, owners: Owners) -> Decomposition:
     """Cut as late as possible if the rest is then linear, and else as early as a gradient reaches.
 
     So a network is explained along the straight line to its inputs, or to their embeddings.
@@ -69,7 +69,7 @@ def cut(score: Value, owners: Owners) -> Cut:
     return found
 
 
-def _cut(score: Value, owners: Owners, may_end: Callable[[Value], bool]) -> Cut:
+def _cut(score: Value, owners: Owners, may_end: Callable[[Value], bool]) -> Decomposition:
     def is_term(value: Value) -> bool:
         if owners.constant(value) or value.dtype not in FLOAT:
             return False
@@ -81,7 +81,7 @@ def _cut(score: Value, owners: Owners, may_end: Callable[[Value], bool]) -> Cut:
     nodes = ancestors([score], stop)
     read = dict.fromkeys([score, *(value for node in nodes for value in node.inputs)])
     linear = all(_linear(node, owners) for node in nodes)
-    return Cut(score, list(filter(is_term, read)), nodes, linear)
+    return Decomposition(score, list(filter(is_term, read)), nodes, linear)
 
 
 def _linear(node: Node, owners: Owners) -> bool:

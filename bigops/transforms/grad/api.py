@@ -17,7 +17,7 @@ from bigops.core.types import FLOAT, INTEGER, TEXT, compatible
 from bigops.functional import rows
 from bigops.primitives.dataset import reduces_rows
 from bigops.transforms.grad.control import influenced
-from bigops.transforms.grad.sweep import Sweep
+from bigops.transforms.grad.sweep import Backward
 from bigops.transforms.grad.terms import Term, add_terms, null_with
 from bigops.transforms.grad.views import behind
 
@@ -68,7 +68,7 @@ def _vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) ->
     across = any(reduces_rows(node) for node in nodes if not active.isdisjoint(node.outputs))
     seeds = [(y, _seed(y, g, across)) for y, g in zip(ys, cotangents, strict=True)]
     ends = {x for x in xs if active.isdisjoint(x.node.inputs)}
-    found = Sweep().run(nodes, seeds, xs, ends, {})
+    found = Backward().run(nodes, seeds, xs, ends, {})
 
     def finished(x: Value) -> Value:
         terms = found.get(x, [])
@@ -88,7 +88,7 @@ def pooled_grad(y: Value, xs: Sequence[Value]) -> list[Value]:
 
     No row's own gradient is built, so a dense layer costs one matrix product for the whole batch.
     """
-    sweep = Sweep(pooled=True)
+    sweep = Backward(pooled=True)
     found = sweep.run(ancestors([y]), [(y, _seed(y, 1, across=False))], xs, (), {})
     return [sweep.add(found[x], x).value if x in found else null(x.type) for x in xs]
 

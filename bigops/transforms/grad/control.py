@@ -18,7 +18,7 @@ from bigops.primitives.nulls import fill_null
 from bigops.transforms.grad.terms import Term, null_with
 
 if TYPE_CHECKING:
-    from bigops.transforms.grad.sweep import Sweep
+    from bigops.transforms.grad.sweep import Backward
 
 # A loop that may run longer than this is undone in chunks.
 _SHORT_LOOP: Final = 16
@@ -63,7 +63,7 @@ def _call(function: Function, args: Sequence[Value]) -> list[Value]:
     return [env[value] for value in function.results]
 
 
-def _switch(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
+def _switch(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     """A switch on the very index that forward computed."""
     (index, *args), wanted, ends = step.inputs, step.wanted[1:], step.ends[1:]
     mark = next_serial()
@@ -91,14 +91,14 @@ def _switch(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     return [None, *map(results.get, range(len(args)))]
 
 
-def _fill_null(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
+def _fill_null(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     (term,), (x, fill) = step.cotangents, step.inputs
     assert term
     sides = [[term.value, null(fill.type)], [null(x.type), term.value]]
     return [Term(v, partial=True) for v in branch_on(fn.is_null(x), next_serial(), sides)]
 
 
-def _over_rows(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
+def _over_rows(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     """Every row that the reduction did not skip gets the sum of all rows' shares."""
     (term,), (out,), (x, *rest) = step.cotangents, step.outputs, step.inputs
     assert term
@@ -146,7 +146,7 @@ def _iterations(step: BackwardStep) -> Value:
     )[0]
 
 
-def _while(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
+def _while(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     """Undo the iterations from last to first.
 
     States are computed again rather than stored, so they may be ragged or null, and memory does
@@ -197,7 +197,7 @@ def _while(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
     return [results.get(i) for i in range(len(step.inputs))]
 
 
-RULES: Final[Mapping[Primitive, Callable[[Sweep, BackwardStep], Sequence[Term | None]]]] = {
+RULES: Final[Mapping[Primitive, Callable[[Backward, BackwardStep], Sequence[Term | None]]]] = {
     switch: _switch,
     while_loop: _while,
     over_rows: _over_rows,

@@ -18,7 +18,7 @@ from bigops.transforms.grad.terms import Term, add_terms, unbroadcast
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Backward:
     """Sends cotangents from results back to sources.
 
     A shared value's cotangent is each row's own share of it. With `pooled`, only the sum of those
@@ -96,7 +96,7 @@ class Sweep:
         return [self.add(found[param], param) if param in found else None for param in params]
 
 
-def _by_rule(sweep: Sweep, step: BackwardStep) -> Sequence[Term | None]:
+def _by_rule(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     """Apply the rule that the node's primitive carries."""
     primitive = step.node.primitive
     if primitive.gradient is None:

@@ -39,14 +39,14 @@ def assert_same(data, outputs, rounded=(), kernel_runs=True):
     expected, errors = outcome(function, columns, size)
     answers = []
 
-    class Watched(runners.Plan):
+    class Watched(runners.Launch):
         def __init__(self, kernel, call):
             super().__init__(kernel, lambda *args: answers.append(call(*args)) or answers[-1])
 
     with (
         kernels._force(),
-        mock.patch("bigops.backends.fused.runners.Plan", Watched),
-        mock.patch("bigops.backends.fused.forest.Plan", Watched),
+        mock.patch("bigops.backends.fused.runners.Launch", Watched),
+        mock.patch("bigops.backends.fused.forest.Launch", Watched),
     ):
         actual, found = outcome(fused(function), columns, size)
     assert found == errors
