@@ -113,8 +113,8 @@ def inline(
 ) -> list[Value]:
     """Copy `function` into the graph of `args`, and return its results there.
 
-    `rules` makes a Rule for this function, and a new one for each body inside it: a value that one
-    branch made must not be reused by another, which would run it on the other's rows.
+    `rules` makes a Rewrite for this function, and a new one for each body inside it: a value that
+    one branch made must not be reused by another, which would run it on the other's rows.
     """
     rule = rules() if rules else None
     env = dict(zip(function.params, args, strict=True))

@@ -9,8 +9,7 @@ from typing import Any
 
 from bigops.core.aggregator import Together
 from bigops.core.errors import BadRowError, BigOpsError
-from bigops.core.function import Function, ancestors, inline, rewrite, substitute
-from bigops.core.interpreter import Batch
+from bigops.core.function import Function, ancestors, inline, substitute
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
 from bigops.core.signature import Signature
@@ -22,7 +21,9 @@ from bigops.primitives.dataset import keys_of, over_rows, reduces_rows
 from bigops.primitives.elementwise import check
 from bigops.primitives.lookup import position_in
 from bigops.primitives.vocabulary import find
-from bigops.transforms.simplify import as_constant, simplify
+from bigops.transforms.constants import computed
+from bigops.transforms.passes import Pass
+from bigops.transforms.simplify import simplify
 
 
 def needs_dataset(signature: Signature) -> bool:
@@ -92,7 +93,7 @@ class Driver:
             return {}
         if constant_value(index) is not None:
             raise BadRowError(f"switch: the dataset's index {shown(index)} is out of range.")
-        return {index: _evaluate([index])[0]}
+        return {index: computed([index])[0]}
 
     def _iterate(self, function: Function, node: Node) -> dict[Value, Value]:
         """Run a loop whose condition is shared, one iteration at a time."""
@@ -119,7 +120,7 @@ class Driver:
                     break
                 history.add(step.returning(step.results[i] for i in own))
                 for i in set(range(count)) - set(own):
-                    (args[i],) = _evaluate([step.results[i]])
+                    (args[i],) = computed([step.results[i]])
         if verdict:
             raise BadRowError(limit_message(limit))
         self.log.append(f"The driver ran a loop for {iteration} iterations")
@@ -137,7 +138,7 @@ class Driver:
             while not last and _reductions(both.returning(both.results[:1])):
                 both = self._reduce(both)
         going = self.resolve(both.returning(both.results[:1]))
-        verdict = constant_value(_evaluate(going.results)[0])
+        verdict = constant_value(computed(going.results)[0])
         return verdict, self.resolve(
             both.returning(both.results[1:])
         ) if verdict and not last else None
@@ -164,7 +165,7 @@ def with_known_keys(function: Function) -> Function:
         return None
 
     searches = any(node.primitive is find for node in function.walk())
-    return rewrite(function, lambda: rule) if searches else function
+    return Pass("look up known keys", rule).over(function) if searches else function
 
 
 def _tidied(function: Function) -> Function:
@@ -177,7 +178,7 @@ def _raise_failed_checks(function: Function) -> None:
         if node.primitive is check and (condition := node.inputs[1]).type.shared:
             if not _closed(condition) or any(map(reduces_rows, ancestors([condition]))):
                 continue
-            holds = constant_value(_evaluate([condition])[0])
+            holds = constant_value(computed([condition])[0])
             if holds is not None and not holds.all():
                 raise BadRowError(f"A check on the whole dataset failed: {node.attrs['message']}")
 
@@ -204,10 +205,3 @@ def _reductions(function: Function) -> list[Node]:
 def _closed(value: Value) -> bool:
     """Whether it can be computed without any row."""
     return all(node.primitive is not PLACEHOLDER for node in ancestors([value]))
-
-
-def _evaluate(shared: Sequence[Value]) -> list[Value]:
-    if all(node.primitive is CONSTANT for node in ancestors(shared)):
-        return list(shared)
-    columns = Batch(1).run(Function((), tuple(shared)), [])
-    return [as_constant(column, value) for column, value in zip(columns, shared, strict=True)]

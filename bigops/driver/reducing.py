@@ -17,7 +17,7 @@ from bigops.primitives.dataset import keys_of, over_rows, reduction_of
 from bigops.primitives.keyed import ByKey, KeyTable
 from bigops.primitives.pooled import fused
 from bigops.primitives.quantiles import Narrowing
-from bigops.transforms.simplify import as_constant
+from bigops.transforms.constants import as_constant
 
 
 class Dataset(Protocol):

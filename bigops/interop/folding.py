@@ -14,29 +14,18 @@ from typing import Any, Final
 import numpy as np
 
 from bigops import functional as bo
-from bigops.core.columns import Pieces
 from bigops.core.errors import ModelError
 from bigops.core.function import ancestors, copy
-from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant, constant_value, weight_name
 from bigops.core.types import FLOAT, Array
-from bigops.primitives import elementwise, indexing, shapes
+from bigops.primitives import elementwise, shapes
+from bigops.transforms.constants import Budget, evaluated, folded
+from bigops.transforms.stacks import MOVES
 
 _MOST_FOLDED: Final = 4096  # Elements. Work on weights is left until the graph runs.
 _MOST_TRACKED: Final = 32
 _MOST_SCALES: Final = 5
-# For each primitive that only moves elements, the operands that it moves.
-_MOVES: Final = {
-    shapes.concat: slice(None),
-    indexing.gather: slice(1),
-    indexing.strided: slice(1),
-    shapes.broadcast_to: slice(1),
-    shapes.expand_dims: slice(1),
-    shapes.permute: slice(1),
-    shapes.reshape: slice(1),
-    shapes.squeeze: slice(1),
-}
 
 
 def entries(vector: Value) -> list[Any]:
@@ -99,20 +88,12 @@ def _folded(node: Node) -> list[Value] | None:
     if node.primitive is shapes.dim:
         size = node.inputs[0].shape[node.attrs["axis"]]
         return None if size is None else [constant(size, "int64")]
-    arrays: list[Any] = [constant_value(value) for value in node.inputs]
-    if not (arrays and node.primitive.kernel and node.primitive.pure):
+    if not node.primitive.kernel or any(constant_value(value) is None for value in node.inputs):
         return None
     if _works_on_weights(node):
         return None  # They stay weights of the graph, and `simplify` folds the node later.
-    if any(a is None for a in arrays) or not all(
-        _small(value, _MOST_FOLDED) for value in (*node.inputs, *node.outputs)
-    ):
-        return None
-    with np.errstate(all="ignore"):
-        results: Any = Batch.of(1, "null").apply(node, [array[None] for array in arrays])
-    if any(isinstance(result, Pieces) for result in results):
-        return None  # It failed, which matters only if a row gets here.
-    return [constant(r[0, ...], v.dtype) for r, v in zip(results, node.outputs, strict=True)]
+    small = all(_small(value, _MOST_FOLDED) for value in (*node.inputs, *node.outputs))
+    return folded(node, node.inputs, Budget()) if small else None
 
 
 def _works_on_weights(node: Node) -> bool:
@@ -156,16 +137,15 @@ def _tracked(node: Node) -> list[Value] | None:
     if primitive.elementwise:
         boxes = np.broadcast_arrays(*map(_boxed, node.inputs))
         items = [_entry(node, group) for group in zip(*(box.flat for box in boxes), strict=True)]
-    elif primitive in _MOVES and primitive.kernel:
-        moved = node.inputs[_MOVES[primitive]]
+    elif primitive in MOVES:
+        moved = node.inputs[MOVES[primitive]]
         indices: list[Any] = [constant_value(value) for value in node.inputs[len(moved) :]]
         if any(index is None for index in indices):
             return None
-        operands = [array[None] for array in (*map(_boxed, moved), *indices)]
-        (found,) = Batch.of(1, "null").apply(node, operands)
-        if isinstance(found, Pieces):
+        found: Any = evaluated(node, [*map(_boxed, moved), *indices])
+        if not found:
             return None
-        items = list(found.flat)
+        items = list(found[0].flat)
     else:
         return None
     return [assemble(items, result.dtype, result.shape)]

@@ -13,10 +13,11 @@ from bigops.core.feed import Feed
 from bigops.core.function import Function, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import constant, placeholder
+from bigops.core.types import FLOAT, INTEGER
 from bigops.primitives.indexing import scatter, strided
 from bigops.primitives.lookup import position_in
 from bigops.primitives.shapes import concat, ensure_shape, expand_dims, reshape
-from bigops.transforms.stacks import pick_from_stacks
+from bigops.transforms.stacks import without_unread_elements
 
 
 @dataclass(frozen=True)
@@ -31,25 +32,34 @@ class Binding:
 def bound(function: Function, bindings: Sequence[Binding | None]) -> tuple[Function, list[int]]:
     """`function` of the columns that it needs, and their places among all the bindings' columns."""
     columns: list[Value] = []
-    args, never_null = list(function.params), set()
+    feeds: list[Feed] = []
+    args = list(function.params)
     for i, binding in enumerate(bindings):
         if binding and binding.joined:
             parts = [placeholder(feed.wanted) for feed in binding.feeds]
-            pairs = zip(parts, binding.feeds, strict=True)
-            never_null |= {part for part, feed in pairs if feed.nan or not feed.nullable}
             args[i] = (
                 _dense(*parts, keys=binding.keys) if binding.keys else _stacked(parts, args[i])
             )
             columns += parts
         elif binding:
             columns.append(args[i])
-    results = function.results
-    if any(binding and binding.joined for binding in bindings):
-        joined = Function(tuple(columns), tuple(inline(function, args)))
-        results = pick_from_stacks(joined, never_null).results
+        feeds += binding.feeds if binding else ()
+    joins = any(binding and binding.joined for binding in bindings)
+    whole = Function(tuple(columns), tuple(inline(function, args)) if joins else function.results)
+    sound = {column for column, feed in zip(columns, feeds, strict=True) if _is_sound(feed)}
+    results = without_unread_elements(whole, sound).results
     used = Function(tuple(columns), results).used
     kept = [i for i, column in enumerate(columns) if column in used]
     return Function(tuple(columns[i] for i in kept), results), kept
+
+
+def _is_sound(feed: Feed) -> bool:
+    """Whether reading the column can give neither a null nor a bad row."""
+    if feed.depth or feed.packed or feed.wanted.ndim or (feed.nullable and not feed.nan):
+        return False
+    found, wanted = feed.found, feed.wanted.dtype
+    widens = found in INTEGER and wanted in INTEGER and np.can_cast(found, wanted)
+    return found == wanted or wanted in FLOAT or widens
 
 
 def _stacked(parts: Sequence[Value], like: Value) -> Value:

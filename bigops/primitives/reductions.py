@@ -24,7 +24,7 @@ from bigops.core.types import (
 from bigops.primitives.elementwise import exp, flat, select
 from bigops.primitives.indexing import strided
 from bigops.primitives.shapes import batched, broadcast_to, expand_dims, shaped, sizes
-from bigops.primitives.summing import accumulator, wide_sum
+from bigops.primitives.summing import accumulator, wide_product, wide_sum
 
 Axes = tuple[int, ...]
 
@@ -92,7 +92,7 @@ mean: Final = _reduction(
     _mean_gradient,
 )
 product: Final[Primitive] = _reduction(
-    "prod", lambda x, axes: x.prod(axes, x.dtype), NUMBER, _product_gradient
+    "prod", wide_product, NUMBER, _product_gradient
 )
 largest: Final = _reduction("max", np.max, BOOL + NUMBER, _extreme_gradient, needs_elements=True)
 smallest: Final = _reduction("min", np.min, BOOL + NUMBER, _extreme_gradient, needs_elements=True)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from bigops.core.function import Function, inline, rewrite
+from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
 from bigops.primitives.composite import composite
+from bigops.transforms.passes import Pass
 
 
 def expanded(function: Function, keep: Callable[[Node], bool] = lambda node: False) -> Function:
@@ -19,4 +20,4 @@ def expanded(function: Function, keep: Callable[[Node], bool] = lambda node: Fal
             return None
         return inline(node.attrs["body"], inputs, lambda: rule)
 
-    return rewrite(function, lambda: rule)
+    return Pass("expand composites", rule).over(function)

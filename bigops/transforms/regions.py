@@ -51,12 +51,14 @@ class Backend:
     accepts: whether it can run the node, with the interpreter's results.
     reason: why it should run this connected group of accepted nodes, or None if it should not.
     runner: makes the Runner of a region. It must be quick: compile on the first call.
+    joins: whether connected nodes share a region. Otherwise each has its own.
     """
 
     name: str
     accepts: Callable[[Node, Options], bool]
     reason: Callable[[Sequence[Node], Options], str | None]
     runner: Callable[[Function, Options], Runner]
+    joins: bool = True
 
 
 def _run_region(
@@ -118,7 +120,9 @@ region: Final = Primitive(
 
 def partition(function: Function, backend: Backend, options: Options) -> Function:
     """`function`, with what `backend` runs well replaced by regions, in branches and loops too."""
-    stage, clusters = _clusters(function, lambda node: backend.accepts(node, options))
+    stage, clusters = _clusters(
+        function, lambda node: backend.accepts(node, options), backend.joins
+    )
     reasons = {id(cluster): backend.reason(cluster, options) for cluster in _distinct(clusters)}
     readers: dict[Value, list[Node]] = {}
     for node in function.nodes:
@@ -165,7 +169,7 @@ def _distinct(clusters: dict[Node, list[Node]]) -> list[list[Node]]:
 
 
 def _clusters(
-    function: Function, accepts: Callable[[Node], bool]
+    function: Function, accepts: Callable[[Node], bool], joins: bool
 ) -> tuple[dict[Node, int], dict[Node, list[Node]]]:
     """Each node's stage, and each accepted node's connected group within its stage.
 
@@ -179,9 +183,8 @@ def _clusters(
         earliest = max((stage.get(value.node, 0) for value in node.inputs), default=0)
         stage[node] = earliest + (earliest % 2 != accepted)
         if accepted:
-            near = {
-                v.node: clusters[v.node] for v in node.inputs if stage.get(v.node) == stage[node]
-            }
+            before = [value.node for value in node.inputs] if joins else []
+            near = {other: clusters[other] for other in before if stage.get(other) == stage[node]}
             joined, *others = sorted(_distinct(near), key=len, reverse=True) or [[]]
             for member in [*(member for other in others for member in other), node]:
                 joined.append(member)

@@ -10,11 +10,11 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.function import Function, bodies
-from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import TEXT, Array, Shape, TensorType, numpy_dtype
 from bigops.primitives import indexing, shapes
+from bigops.transforms.constants import evaluated
 
 Sizes = tuple[int, ...]
 Found = tuple[list[Sizes], bool]  # The shapes of a node's results, and whether they are exact.
@@ -58,11 +58,9 @@ class RealShapes:
         self._known: dict[Value, Array] = {}
         self._guesses: set[Value] = set()
         self._held: list[Value] = []
-        self._batch = Batch.of(1, "null")
         for param, shape in zip(function.params, shapes, strict=True):
             self._shapes[param] = _guessed(shape, _USUAL)
-        with np.errstate(all="ignore"):
-            self._follow(function, held=True)
+        self._follow(function, held=True)
 
     def is_exact(self, value: Value) -> bool:
         """Whether the shape of `value` follows from those of the parameters."""
@@ -159,10 +157,10 @@ class RealShapes:
         primitive = node.primitive
         if primitive is CONSTANT:
             if node.attrs["value"].size <= _MOST_TRACKED and node.attrs["dtype"] not in TEXT:
-                self._known[node.outputs[0]] = node.attrs["value"][None]
+                self._known[node.outputs[0]] = node.attrs["value"]
         elif primitive is shapes.dim:
             size = self._shapes[node.inputs[0]][node.attrs["axis"]]
-            self._known[node.outputs[0]] = np.array([size], np.int64)
+            self._known[node.outputs[0]] = np.array(size, np.int64)
         elif (
             primitive.kernel
             and primitive.pure
@@ -170,10 +168,10 @@ class RealShapes:
             and all(math.prod(shape) <= _MOST_TRACKED for shape in found)
             and (primitive.uniform or all(value.type.static for value in node.outputs))
         ):
-            results = self._batch.apply(node, [self._known[value] for value in node.inputs])
-            for value, result in zip(node.outputs, results, strict=True):
+            results = evaluated(node, [self._known[value] for value in node.inputs])
+            for value, result in zip(node.outputs, results or (), strict=False):
                 if isinstance(result, np.ndarray):
-                    self._known[value] = result
+                    self._known[value] = result[0, ...]
 
 
 def _guessed(shape: Shape, usual: int) -> Sizes:

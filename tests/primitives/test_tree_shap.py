@@ -6,11 +6,11 @@ import pytest
 
 import bigops as bo
 from bigops.backends import accelerate
-from bigops.backends.fused import kernels
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.primitives.tree_shap import tree_shap
 from bigops.transforms.regions import Options, region
+from tests.backends.fused.compare import compiled_at_once
 from tests.primitives.forests import categories, passes, random_forest
 
 
@@ -54,7 +54,7 @@ def test_both_kernels_give_shapleys_values(depth, k, sets):
     np.testing.assert_allclose(plain[:8], expected, atol=1e-12)
     (node,) = accelerate(function, Options()).nodes
     assert node.primitive is region
-    with kernels._force():
+    with compiled_at_once():
         np.testing.assert_allclose(node.attrs["run"](rows)[0], plain, atol=1e-12)
 
 

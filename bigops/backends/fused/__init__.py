@@ -12,11 +12,11 @@ from typing import Final
 from bigops.backends.fused.forest import plan_forest
 from bigops.backends.fused.lowering import compilable, is_view
 from bigops.backends.fused.runners import Compiled, Tiled, plan_loops, widest
-from bigops.core.function import Function, close_over, rewrite
-from bigops.core.ir import Node, Value
+from bigops.core.function import Function
+from bigops.core.ir import Node
 from bigops.core.types import TEXT
 from bigops.primitives.trees import tree_ensemble
-from bigops.transforms.regions import Backend, Options, Runner, partition, region
+from bigops.transforms.regions import Backend, Options, Runner, partition
 
 __all__ = ["BACKEND"]
 
@@ -48,17 +48,17 @@ def _reason(nodes: Sequence[Node], options: Options) -> str | None:
 def _runner(function: Function, options: Options) -> Runner:
     if all(map(compilable, function.nodes)):
         return _LOOPS.runner(function, options)
-    cut = partition(rewrite(function, lambda: _forest_region), _LOOPS, options)
+    cut = partition(partition(function, _FORESTS, options), _LOOPS, options)
     return Tiled(cut, widest(function), options.threads)
 
 
-def _forest_region(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
-    if node.primitive is not tree_ensemble:
-        return None
-    (body,), _ = close_over([node.outputs], lambda other: other is node)
-    return region.bind(*inputs, body=body, run=Compiled(body, plan_forest))
-
-
+_FORESTS: Final = Backend(
+    "forests",
+    lambda node, options: node.primitive is tree_ensemble,
+    _reason,
+    lambda function, options: Compiled(function, plan_forest),
+    joins=False,
+)
 _LOOPS: Final = Backend(
     "loops",
     lambda node, options: _per_row(node) and compilable(node),

@@ -63,4 +63,5 @@ BACKEND: Final = Backend(
     lambda node, options: node.primitive is tree_shap and not node.outputs[0].type.shared,
     lambda nodes, options: "SHAP of trees, compiled once the job is large enough",
     lambda function, options: _Explainer(function),
+    joins=False,
 )

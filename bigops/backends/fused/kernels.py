@@ -15,7 +15,7 @@ import tempfile
 import threading
 import types
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from typing import Any, Final
@@ -30,28 +30,15 @@ _START: Final = 0.3  # Importing numba, and its first use.
 _LOAD: Final = 0.01
 _COMPILE: Final = 0.3
 _COMPILE_LINE: Final = 0.01
-_MOST_LINES: Final = (
-    2000  # numba's time grows faster than the source, so longer ones are not tried.
-)
+# numba's time grows faster than the source, so longer kernels are not tried.
+_MOST_LINES: Final = 2000
 
 _lock: Final = threading.Lock()
-_forced = False
-
-
-@contextlib.contextmanager
-def _force() -> Iterator[None]:
-    """For tests: compile every kernel at its first call, and let a failure to compile raise."""
-    global _forced
-    before, _forced = _forced, True
-    try:
-        yield
-    finally:
-        _forced = before
 
 
 def worth_planning(seconds: float) -> bool:
     """Whether work that has taken this long could pay even for a kernel that is on disk."""
-    return _forced or seconds >= _LOAD
+    return seconds >= _LOAD
 
 
 @functools.cache
@@ -93,14 +80,12 @@ class Kernel:
         """Count time that NumPy spent in this kernel's place, and compile if that is enough."""
         self._paid += seconds
         started = "bigops.backends.fused.scalars" in sys.modules
-        if self.function or not (_forced or self._paid >= self._price + _START * (not started)):
+        if self.function or self._paid < self._price + _START * (not started):
             return
         with _lock:
             try:
                 self.function = self.function or self._compile()
-            except Exception as error:
-                if _forced:
-                    raise
+            except Exception as error:  # numba and LLVM have errors of many classes.
                 self._price = float("inf")
                 message = f"bigops goes on with NumPy, since numba failed: {error}"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)

@@ -18,9 +18,9 @@ from bigops.core.ir import Node
 from bigops.core.leaves import CONSTANT, constant_value
 from bigops.core.types import BOOL, INTEGER, TensorType
 from bigops.primitives.control import switch
+from bigops.primitives.summing import is_long
 
 _DTYPES: Final = (*BOOL, "int8", "int16", "int32", "int64", "uint8", "float32", "float64")
-_LONG_SUM: Final = 4096  # A longer float32 sum is kept in float64, to be as exact as NumPy's pairs.
 _CHEAP_BRANCHES: Final = 64  # Operations for each element, up to which running all beats gathering.
 
 # Operands are {0}, {1} and {2}, and the value is cast to the result's dtype.
@@ -94,7 +94,7 @@ def _scalar(p: Program, value: Any, dtype: str) -> View:
 
 
 def _fold(p: Program, name: str, x: View, axes: Sizes) -> View:
-    long = x.dtype == "float32" and name == "sum" and _count(x, axes) > _LONG_SUM
+    long = x.dtype == "float32" and (name == "prod" or is_long(x.shape, axes))
     wide = p.map("{0}", "float64", x) if long else x
     found = p.reduce(_expressions(x.dtype)[name], name == "prod", wide, axes)
     return p.map("{0}", x.dtype, found) if long else found

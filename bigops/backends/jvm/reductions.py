@@ -120,9 +120,9 @@ def cumsum(code: Code, node: Node, x: RowTensor) -> RowTensor:
     axes, result = [node.attrs["axis"]], allocate(code, x.dtype, x.shape)
     kept, reduced = _split(x, axes)
     with code.each(kept) as outer:
-        total = code.variable(x.java_type, narrowed(x.dtype, "-0.0" if x.dtype in FLOAT else "0"))
+        total = code.variable(*(("double", "-0.0") if x.dtype in FLOAT else ("long", "0")))
         with code.each(reduced) as inner:
             index = _merged(axes, outer, inner)
-            step = narrowed(x.dtype, f"{total} + {x.at(index)}")
-            code.emit(f"{result.at(index)} = {total} = {step};")
+            code.emit(f"{total} += {x.at(index)};")
+            code.emit(f"{result.at(index)} = {narrowed(x.dtype, total)};")
     return result

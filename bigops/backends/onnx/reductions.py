@@ -16,6 +16,7 @@ from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT
+from bigops.primitives.summing import is_long
 
 # Reduces a wire along some of its axes, and keeps them at size 1.
 Reducer = Callable[[Wire, Sequence[int]], Wire]
@@ -82,13 +83,19 @@ _REDUCERS: Final[dict[str, Reducer]] = {
 }
 
 
+def _widened(x: Wire, wide: bool) -> Wire:
+    return x.cast("float64") if wide and x.dtype in FLOAT else x
+
+
 def _reduction(name: str) -> NodeLowering:
     def rule(site: Site, x: Tensor, *, axes: Sequence[int] = (), axis: int | None = None) -> Tensor:
         axes = axes if axis is None else [axis]
         if not axes:
             return x
         x = x.along(*axes)
-        reduced = _REDUCERS[name](x.wire, x.axes(axes))
+        wide = name == "prod" or (name in ("sum", "mean") and is_long(x.shape, axes))
+        reduced = _REDUCERS[name](_widened(x.wire, wide), x.axes(axes))
+        reduced = reduced.cast(x.wire.dtype) if wide else reduced
         for size in (x.size(axis) for axis in axes if not x.shape[axis]):
             empty = site.builder.vector(size).equals(0)
             if name in ("max", "min", "argmax", "argmin"):
@@ -154,9 +161,15 @@ def _along(formula: Callable[[Wire, int], Wire]) -> NodeLowering:
 RULES.update(
     softmax=_along(lambda x, axis: x.op("Softmax", axis=axis)),
     log_softmax=_along(_log_softmax),
-    cumsum=_along(lambda x, axis: x.op("CumSum", np.array(axis, np.int64))),
     argsort=_along(_argsort),
 )
+
+
+@lowers("cumsum")
+def _cumsum(site: Site, x: Tensor, *, axis: int) -> Tensor:
+    x = x.along(axis)
+    wire = _widened(x.wire, is_long(x.shape, [axis], in_lanes=False))
+    return x.holding(wire.op("CumSum", np.array(axis + x.lead, np.int64)).cast(x.wire.dtype))
 
 
 @lowers("fft")

@@ -1,5 +1,8 @@
 """Running one function with and without the fused back end."""
 
+import contextlib
+import math
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -10,6 +13,19 @@ from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.transforms.regions import Options, partition
 from bigops.transforms.simplify import simplify
+
+
+@contextlib.contextmanager
+def compiled_at_once():
+    """Every kernel is paid for at its first call, and a failure to compile it raises."""
+    pay = kernels.Kernel.pay
+    with (
+        mock.patch.object(kernels.Kernel, "pay", lambda kernel, _: pay(kernel, math.inf)),
+        mock.patch.object(runners, "worth_planning", lambda _: True),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("error", "bigops goes on with NumPy")
+        yield
 
 
 def fused(function, threads=1):
@@ -44,7 +60,7 @@ def assert_same(data, outputs, rounded=(), kernel_runs=True):
             super().__init__(kernel, lambda *args: answers.append(call(*args)) or answers[-1])
 
     with (
-        kernels._force(),
+        compiled_at_once(),
         mock.patch("bigops.backends.fused.runners.Launch", Watched),
         mock.patch("bigops.backends.fused.forest.Launch", Watched),
     ):

@@ -12,6 +12,7 @@ import pytest
 
 import bigops as bo
 from bigops.backends.fused import kernels
+from tests.backends.fused.compare import compiled_at_once
 
 WORKER = """
 import sys, bigops as bo
@@ -19,8 +20,9 @@ from bigops.backends.fused import kernels
 x = bo.Input("x", "float32")
 graph = bo.Graph([x], {"y": x * 2 + 1})
 assert graph.run({"x": [3.0] * 1000})["y"][0] == 7 and "numba" not in sys.modules
-with kernels._force():
-    assert graph.run({"x": [3.0]})["y"][0] == 7
+kernels.kernel_for.cache_clear()
+kernels._START = kernels._LOAD = kernels._COMPILE = kernels._COMPILE_LINE = 0
+assert bo.Graph([x], graph.outputs).run({"x": [3.0]})["y"][0] == 7
 print(bo.__file__)
 """
 
@@ -46,7 +48,7 @@ def test_workers_that_import_a_zip_share_the_cache(tmp_path):
 def doubled(name="x"):
     kernels.kernel_for.cache_clear()
     x = bo.Input(name, "float64")
-    with kernels._force():
+    with compiled_at_once():
         return bo.Graph([x], {name: bo.check(x * 2, x > 0, name)}).run({name: [4.0]})[name].tolist()
 
 

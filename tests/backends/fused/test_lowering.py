@@ -2,13 +2,12 @@ import numpy as np
 import pytest
 
 import bigops as bo
-from bigops.backends.fused import kernels
 from bigops.backends.fused.lowering import _expressions
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.ir import PRIMITIVES
-from tests.backends.fused.compare import assert_same, awkward, fused
+from tests.backends.fused.compare import assert_same, awkward, compiled_at_once, fused
 
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "float32", "float64"]
 
@@ -43,7 +42,7 @@ def test_each_expression_matches_numpy_on_awkward_values(dtype):
 def test_exp_is_within_two_units_in_the_last_place(dtype):
     x, limit = bo.Input("x", dtype), 1.25 * np.log(np.finfo(dtype).max)
     xs = np.linspace(-limit, limit, 200_001, dtype=dtype)
-    with kernels._force():
+    with compiled_at_once():
         (found,) = Batch(len(xs)).run(fused(Function((x,), (bo.exp(-x),))), [xs])
     with np.errstate(all="ignore"):
         expected = np.exp(-xs.astype(np.longdouble)).astype(dtype)
