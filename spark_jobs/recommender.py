@@ -23,20 +23,20 @@ def recommender(
     """The chance of a click: a factorisation machine on the keys, plus a network on everything."""
     rng, kinds = np.random.default_rng(0), dict(df.select(*keys).dtypes)
     inputs = [bo.Input(key, "string" if kinds[key] == "string" else "int64") for key in keys]
-    vectors, logit = [], 0
+    vectors, biases = [], []
     for key in inputs:
         rows = min(most_keys, df.select(key.name).distinct().count()) + 1
         # Keys that occur once share a row, and so it is trained for those that are never seen.
         number = bo.rows.encode(key, size=rows - 1, min_count=2)
         start = 0.05 * rng.standard_normal((rows, size), np.float32)
         vectors.append(nn.Embedding(rows, size, weight=start, name=key.name)(number))
-        logit += bo.Parameter(np.zeros(rows, np.float32), name=f"{key.name}.bias")[number]
-    logit += sum(bo.sum(a * b) for i, a in enumerate(vectors) for b in vectors[:i])
+        biases.append(bo.Parameter(np.zeros(rows, np.float32), name=f"{key.name}.bias")[number])
+    pairs = [bo.sum(a * b) for i, a in enumerate(vectors) for b in vectors[:i]]
     measured = [bo.Input(name, "float32") for name in numbers]
     scaled = [bo.fill_null(bo.rows.standardize(value), 0)[None] for value in measured]
     features = bo.concat([*vectors, *scaled])
     hidden = bo.relu(nn.Linear(features.shape[0], 32, seed=0, name="hidden")(features))
-    logit += nn.Linear(32, 1, seed=1, name="head")(hidden)[0]
+    logit = sum([*biases, *pairs], nn.Linear(32, 1, seed=1, name="head")(hidden)[0])
     return bo.Graph([*inputs, *measured], {"score": bo.sigmoid(logit)})
 
 

@@ -82,7 +82,7 @@ def _readable(feed: Feed) -> bool:
     return all(kind.dtype in jvm.JAVA_TYPES for kind in (feed.wanted, feed.packed or feed.wanted))
 
 
-def _packs(tensor: TensorType) -> bool:
+def packs(tensor: TensorType) -> bool:
     """Whether the JVM can write it as bytes whose length tells its shape."""
     plain = (
         tensor.dtype in jvm.JAVA_TYPES and tensor.shape.count(None) < 2 and 0 not in tensor.shape
@@ -97,7 +97,7 @@ def _mixed(
     fed = dict(zip(function.params, feeds, strict=True))
 
     def prepared(value: Value) -> float:
-        made = Feed.exactly("", value.type, _packs(value.type))
+        made = Feed.exactly("", value.type, packs(value.type))
         return costs.crossing(made) + costs.reading(made)
 
     def direct(value: Value) -> bool:
@@ -122,7 +122,7 @@ def _mixed(
         own += [(value, False) for value in read_after if value.node in middle]
         early += [(value, False) for value in read_after if value.node in cut.before]
         crossing = [*_reads(cut.function, middle), *(v for v, _ in own if v in fed)]
-        early += [(value, _packs(value.type)) for value in crossing if not direct(value)]
+        early += [(value, packs(value.type)) for value in crossing if not direct(value)]
         if not (early and own):
             continue
         builder = _Builder(cut.function, feeds, cluster)

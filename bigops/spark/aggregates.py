@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Final
 
 import pyarrow as pa
@@ -13,6 +14,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 from bigops.core import columns
 from bigops.core.interpreter import Batch
 from bigops.core.types import TensorType
+from bigops.planner.costs import elements
 from bigops.primitives import aggregates
 from bigops.primitives.aggregates import Reduction
 from bigops.primitives.vocabulary import Vocabulary
@@ -23,6 +25,7 @@ _FLOATS: Final = ("float32", "float64")
 # Spark holds these as they are, so they compare and add up as NumPy's do.
 _NATIVE: Final = ("bool", "int8", "int16", "int32", "int64", "string", *_FLOATS)
 _BITS: Final = 22
+_MOST_ELEMENTS: Final = 32  # Each is an aggregate of its own. Python is quicker for wider rows.
 
 
 # Gives an aggregate the rows that it spans: a window, or else those of its group.
@@ -63,10 +66,15 @@ def _exact(reduction: Reduction, x: Column, span: Span) -> Column:
 def has_aggregate(reduction: object) -> bool:
     if not isinstance(reduction, Reduction) or type(reduction) not in _AGGREGATES:
         return False
-    return not reduction.x.shape and reduction.x.dtype in _NATIVE
+    narrow = reduction.type.static and 0 < elements(reduction.type) <= _MOST_ELEMENTS
+    return narrow and reduction.x.dtype in _NATIVE
 
 
 def aggregate_of(reduction: Reduction, x: Column, span: Span = lambda whole: whole) -> Column:
+    if shape := reduction.type.shape:
+        inner = replace(reduction, x=TensorType(reduction.x.dtype, shape[1:]))
+        items = F.array(*(aggregate_of(inner, x[i], span) for i in range(shape[0] or 0)))
+        return F.when(span(F.count(x)) > 0, items) if reduction.of_no_rows is None else items
     if getattr(reduction, "skip_nan", False):  # If there is only NaN, that is the result.
         found = F.coalesce(_exact(reduction, F.when(~F.isnan(x), x), span), span(F.max(x)))
     else:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
-import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -31,11 +30,11 @@ from bigops.spark.aggregates import aggregate_of, as_column, counted_vocabulary,
 from bigops.spark.codec import Reader
 from bigops.spark.execute import computed, stays_in_jvm
 from bigops.spark.fold import fold
+from bigops.spark.handing import handed, job_results, only
 from bigops.spark.names import free_prefix
 from bigops.spark.schema import spark_type
 from bigops.spark.session import own_errors
-from bigops.spark.sources import Source, bind, spread
-from bigops.spark.worker import Job, job_for
+from bigops.spark.sources import Source, bind
 
 Part = Aggregator[Rows, Any, Any]
 _SMALL_STATE: Final = 1 << 12  # Numbers. The driver takes such a state from every partition.
@@ -134,10 +133,9 @@ class SparkDataset:
         together = Together(
             tuple(bounded.values()), tuple(aggregator.positions[i] for i in bounded)
         )
-        function, sources = spread(function, self.sources)
-        job = job_for(self.df.sparkSession, function, [s.reader for s in sources], self.settings)
-        read, small = functools.partial(_results, job), all(map(_is_small, together.parts))
-        results = fold(only(self.df, sources), together, read, tree=not small)
+        df, job = handed(self.df, function, self.sources, self.settings)
+        read, small = functools.partial(job_results, job), all(map(_is_small, together.parts))
+        results = fold(df, together, read, tree=not small)
         return list(map(dict(zip(bounded, results, strict=True)).get, range(len(aggregator.parts))))
 
     def _bounded(self, part: Part) -> Part | None:
@@ -219,17 +217,7 @@ class SparkDataset:
             self.df, self.sources, self.joins = df, sources, joins
 
 
-def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
-    """The sources' columns alone, or a stand-in that counts the rows."""
-    columns = [source.column for source in sources] or [F.lit(True)]
-    return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
-
-
 def _is_small(part: Part) -> bool:
     if not isinstance(part, Reduction) or not part.type.static:
         return False
     return functools.reduce(operator.mul, part.type.shape, 1) <= _SMALL_STATE
-
-
-def _results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
-    return ((found, batch.size) for batch, found in job.results(b.columns for b in batches))

@@ -21,9 +21,10 @@ from bigops.driver.drawing import Picture
 from bigops.driver.steps import Step, steps
 from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import only, resolved
+from bigops.spark.dataset import resolved
 from bigops.spark.execute import Staged, staged
 from bigops.spark.fold import fold
+from bigops.spark.handing import only
 from bigops.spark.planning import Planned, planned
 from bigops.spark.session import own_errors
 from bigops.spark.sources import bind

@@ -14,20 +14,18 @@ from bigops import functional as fn
 from bigops.core.aggregator import Aggregator, Rows
 from bigops.core.columns import expand, groups
 from bigops.core.errors import BigOpsError, GraphError
-from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.table import Table
 from bigops.core.types import Array
 from bigops.modules import Graph
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import only, resolved
+from bigops.spark.dataset import resolved
 from bigops.spark.fold import fold
+from bigops.spark.handing import handed, job_results
 from bigops.spark.sources import bind, resolve, source_for
-from bigops.spark.worker import job_for
 from bigops.training.losses import prediction_name
 from bigops.training.sums import Sums
-from bigops.training.tasks import job_results
 
 # Thresholds are multiples of one over this. A power of two makes the rounding exact.
 _LEVELS: Final = 1 << 16
@@ -153,17 +151,14 @@ def _count(
     outputs = {"counted": Table(counted)}
     signature = replace(graph._signature, inputs=(*graph.inputs, truth), outputs=outputs)
     found = resolved(signature, df, sources, settings)
-    pairs = zip(found.function.params, found.sources, strict=True)
-    fed = {param: source for param, source in pairs if source and param in found.function.used}
-    function = Function(tuple(fed), found.function.results)
-    job = job_for(df.sparkSession, function, [source.reader for source in fed.values()], settings)
-    table = fold(only(found.df, list(fed.values())), _Tally(), functools.partial(job_results, job))
+    df, job = handed(found.df, found.function, found.sources, settings)
+    table = fold(df, _ConfidenceCounts(), functools.partial(job_results, job))
     if not len(table):
         raise BigOpsError("The validation DataFrame is empty, or has a null in every row.")
     return table
 
 
-class _Tally(Aggregator[Rows, Sums, Array]):
+class _ConfidenceCounts(Aggregator[Rows, Sums, Array]):
     def start(self) -> Sums:
         return Sums([np.zeros((0, 3), np.int64)], np.zeros(0, np.int64))
 

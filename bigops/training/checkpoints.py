@@ -22,7 +22,7 @@ VERSION: Final = 2
 
 
 @dataclass
-class Progress:
+class TrainingState:
     """All that the remaining epochs depend on.
 
     best: the weights of the epoch with the lowest monitored loss.
@@ -35,14 +35,14 @@ class Progress:
     answers: list[Array] = field(default_factory=list)
 
 
-class Checkpoint:
+class CheckpointFile:
     """One ``.npz`` file, replaced whole. `settings` are what a run must share to resume from it."""
 
     def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
         self.path = storage.joined(path, "checkpoint.npz") if storage.is_folder(path) else path
         self.settings = json.loads(json.dumps(settings))
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TrainingState) -> None:
         header = {"version": VERSION, "settings": self.settings, "history": progress.history}
         arrays: dict[str, Any] = {f"answer_{i}": a for i, a in enumerate(progress.answers)}
         for i, (slot, best) in enumerate(zip(progress.slots, progress.best, strict=True)):
@@ -52,7 +52,7 @@ class Checkpoint:
         with storage.replacing(self.path) as scratch, scratch.open("wb") as file:
             np.savez(file, header=json.dumps(header), **arrays)
 
-    def load(self, layout: Layout, start: Progress) -> Progress:
+    def load(self, layout: Layout, start: TrainingState) -> TrainingState:
         """What the file holds, or `start` if there is no file yet."""
         if not storage.exists(self.path):
             return start
@@ -67,7 +67,7 @@ class Checkpoint:
             "another path."
         )
 
-    def _read(self, layout: Layout) -> Progress:
+    def _read(self, layout: Layout) -> TrainingState:
         with (
             storage.fetched(self.path) as local,
             local.open("rb") as file,
@@ -91,7 +91,7 @@ class Checkpoint:
                 ids, state = archive.get(f"{i}_ids"), _numbered(archive, f"{i}_state_")
                 slots.append(Slot(archive[f"{i}_weights"], state, ids, archive.get(f"{i}_lead")))
                 best.append(Slot(archive[f"{i}_best"], ids=ids))
-            return Progress(slots, best, history, _numbered(archive, "answer_"))
+            return TrainingState(slots, best, history, _numbered(archive, "answer_"))
 
 
 def _numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
@@ -100,7 +100,7 @@ def _numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
 
 def _of_version_1(
     arrays: Sequence[Array], layout: Layout, history: History, replays: bool
-) -> Progress:
+) -> TrainingState:
     """There, all parameters lie in one vector, as does each array of state but Adam's count."""
     weights, best, *state = arrays
     shapes = [shape for shape, _ in layout.types]
@@ -115,15 +115,15 @@ def _of_version_1(
     if replays:
         order = np.concatenate([spans[i] for i in (*layout.dense, *layout.tables)])
         answers = [np.append(answer[0], answer[1:][order]) for answer in state[1:]]
-        return Progress(slots, slots_of(best), history, [state[0][order], *answers])
+        return TrainingState(slots, slots_of(best), history, [state[0][order], *answers])
     for array in state:
         parts = slots_of(array) if array.shape == weights.shape else [Slot(array)] * len(slots)
         for slot, part in zip(slots, parts, strict=True):
             slot.state.append(part.weights.copy())
-    return Progress(slots, slots_of(best), history)
+    return TrainingState(slots, slots_of(best), history)
 
 
-def _checked(saved: Progress, start: Progress) -> Progress:
+def _checked(saved: TrainingState, start: TrainingState) -> TrainingState:
     for old, new in zip(saved.slots, start.slots, strict=True):
         if len(old.state) != len(new.state) or (old.ids is None) != (new.ids is None):
             raise ModelError("it was made with another graph.")

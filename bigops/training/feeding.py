@@ -28,7 +28,7 @@ from bigops.training.measures import AreaUnderCurve, WeightedMean
 from bigops.training.model import Goal
 
 
-class Feed:
+class TrainingColumns:
     """The graph's inputs and those that training adds, with the column that feeds each."""
 
     def __init__(self, graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> None:
@@ -83,7 +83,8 @@ class Feed:
         fed = self.sources(self._df, Function(tuple(self._columns), (own, weight)))
         order = None
         if shuffled:
-            content = F.xxhash64(F.lit(0), *(source.column for source in fed if source))
+            parts = (part for source in fed if source for part in source.parts or [source])
+            content = F.xxhash64(F.lit(0), *(part.column for part in parts))
             order = self._add("order", TensorType("int64"), content)
         number = self._add("row number", TensorType("int64"), F.monotonically_increasing_id())
         goal = Goal(tuple(self._columns), number, order, own, weight, tuple(judged))

@@ -21,8 +21,8 @@ from bigops.optim import LBFGS, Adam, Elementwise, Optimizer, Schedule
 from bigops.planner.settings import Settings
 from bigops.spark.sources import bind
 from bigops.training import rounds
-from bigops.training.checkpoints import Checkpoint, Progress
-from bigops.training.feeding import Feed
+from bigops.training.checkpoints import CheckpointFile, TrainingState
+from bigops.training.feeding import TrainingColumns
 from bigops.training.history import History
 from bigops.training.labels import Labels, surveyed
 from bigops.training.losses import Measure, prediction_name
@@ -128,7 +128,7 @@ def fit(
     prediction, noted = selected.outputs[name], graph.metadata.get(name, {})
     given = {"label": label, "weight": weight, "classes": classes, "class_weight": class_weight}
     labels = surveyed(df, prediction, loss, noted, **given)
-    feed = Feed(chosen.signature, df, inputs, settings)
+    feed = TrainingColumns(chosen.signature, df, inputs, settings)
     judged = None if validation is None else list(named.values())
     goal, judge = feed.goal(prediction, loss, judged, labels, shuffled=bool(batch_size))
     sparse = isinstance(optimizer, Elementwise | LBFGS)
@@ -164,14 +164,14 @@ def fit(
             "the class weights": labels.factors,
             "the classes": labels.classes,
         }
-        file = None if checkpoint is None else Checkpoint(checkpoint, run)
+        file = None if checkpoint is None else CheckpointFile(checkpoint, run)
         state = _start(learner, rows, optimizer)
         state = file.load(learner.layout, state) if file else state
         hidden = None if progress is None else not progress
         bar = tqdm(total=epochs, initial=state.history.epochs, unit="epoch", disable=hidden)
         stack.enter_context(bar)
 
-        def report(state: Progress) -> None:
+        def report(state: TrainingState) -> None:
             if file:
                 file.save(state)
             bar.set_postfix({name: v[-1] for name, v in state.history.items()}, refresh=False)
@@ -232,13 +232,13 @@ def _plan(
     return work
 
 
-def _start(learner: Learner, rows: PackedRows, optimizer: Optimizer | LBFGS) -> Progress:
+def _start(learner: Learner, rows: PackedRows, optimizer: Optimizer | LBFGS) -> TrainingState:
     read = rounds.union([dict(enumerate(r.ids)) for r in rows.rounds], len(learner.layout.tables))
     slots = learner.layout.slots(learner.initial, read)
     best = [replace(slot, weights=slot.weights.copy()) for slot in slots]
     if isinstance(optimizer, Optimizer):
         slots = [replace(slot, state=optimizer.start(slot.weights)) for slot in slots]
-    return Progress(slots, best, History(loss=[]))
+    return TrainingState(slots, best, History(loss=[]))
 
 
 def _described(optimizer: Optimizer | LBFGS) -> str:

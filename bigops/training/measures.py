@@ -16,7 +16,7 @@ from bigops.core.types import Array
 from bigops.primitives.pooled import total_of_rows
 from bigops.training.slots import Layout
 from bigops.training.sums import Sums, add_all
-from bigops.training.tables import Lookup
+from bigops.training.tables import TableRead
 
 _MOST_SCORES: Final = 1 << 18  # With more distinct scores, the AUC drops their last bits.
 
@@ -64,7 +64,7 @@ class Gradient(Aggregator[Rows, Slope | None, Slope | None]):
     """Of the objective's results."""
 
     layout: Layout
-    lookups: Sequence[Lookup]
+    lookups: Sequence[TableRead]
 
     def of(self, columns: Sequence[Column], size: int) -> Slope:
         end, count = 2 + len(self.layout.dense), len(self.lookups)

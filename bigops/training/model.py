@@ -18,7 +18,7 @@ from bigops.functional.random import random_uniform
 from bigops.primitives.training import in_training
 from bigops.training.frozen import Freeze, parted, settled
 from bigops.training.slots import Layout, Slot
-from bigops.training.tables import Lookup, hoisted, lifted, tables_of
+from bigops.training.tables import TableRead, hoisted, lifted, tables_of
 from bigops.training.trainable import Replace, Trainable, rebuilt, rules
 from bigops.transforms.grad import pooled_grad
 from bigops.transforms.simplify import simplify
@@ -31,7 +31,7 @@ class Preparation:
     """What is cached of a DataFrame: the results of `frozen`, with ids where `lookups` say."""
 
     frozen: Function
-    lookups: tuple[Lookup, ...]
+    lookups: tuple[TableRead, ...]
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Learner:
         lookups = []
         for column, (table, _) in enumerate(read, len(first)):
             array = nodes[numbers[table]].attrs["value"]
-            lookups.append(Lookup(numbers[table], column, array.shape[1:], array.dtype))
+            lookups.append(TableRead(numbers[table], column, array.shape[1:], array.dtype))
         return Preparation(both.frozen, tuple(lookups)), both.live
 
     def _closed(

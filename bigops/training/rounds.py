@@ -64,7 +64,7 @@ def stride(count: int) -> int:
 
 
 @dataclass
-class Round:
+class TrainingRound:
     """The blocks from the position `start` up to `stop`, and the ids they read of each table."""
 
     start: int
@@ -85,17 +85,17 @@ def planned(
     row_bytes: Sequence[int],
     tasks: int,
     fewest: int = 1,
-) -> list[Round]:
+) -> list[TrainingRound]:
     """Rounds of about equal length, from each block's row count and ids."""
 
-    def fitted(start: int, stop: int) -> Iterator[Round]:
+    def fitted(start: int, stop: int) -> Iterator[TrainingRound]:
         ids = union(read[start:stop], len(row_bytes))
         sent = sum(len(rows) * size for rows, size in zip(ids, row_bytes, strict=True))
         apart = sum(len(r) * row_bytes[k] for one in read[start:stop] for k, r in one.items())
         returned = min(apart, sent * min(tasks, BRANCHES))
         parts = max(sent / _SENT_BYTES, returned / _RETURNED_BYTES)
         if parts <= 1 or stop - start == 1:
-            yield Round(start, stop, sum(sizes[start:stop]), ids)
+            yield TrainingRound(start, stop, sum(sizes[start:stop]), ids)
         else:
             for bounds in _spans(start, stop, math.ceil(parts), tasks):
                 yield from fitted(*bounds)

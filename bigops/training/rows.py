@@ -15,19 +15,17 @@ from pyspark.sql import functions as F
 
 from bigops.core.aggregator import Merging
 from bigops.core.errors import BigOpsError
-from bigops.core.function import Function
 from bigops.core.types import Array
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import only
 from bigops.spark.fold import BRANCHES, fold
+from bigops.spark.handing import handed
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
 from bigops.spark.sources import Source
-from bigops.spark.worker import job_for
 from bigops.training import rounds, tasks
 from bigops.training.blocks import Block
 from bigops.training.model import Preparation
-from bigops.training.rounds import Round
+from bigops.training.rounds import TrainingRound
 from bigops.training.slots import OTHER_IDS
 
 _PAGE_BYTES: Final = 32 << 20  # Of ids, collected at a time.
@@ -49,18 +47,15 @@ class PackedRows:
         block_rows: int,
     ) -> None:
         self.spark, self.settings, self.lookups = df.sparkSession, settings, preparation.lookups
-        frozen = preparation.frozen
-        fed = {p: source for p, source in zip(frozen.params, sources, strict=True) if source}
-        readers = [source.reader for source in fed.values()]
-        job = job_for(self.spark, Function(tuple(fed), frozen.results), readers, settings)
+        df, job = handed(df, preparation.frozen, sources, settings)
         # Spark shares a cache between equal plans, and another fit must not drop this one.
         task = functools.partial(tasks.pack, job, self.lookups, block_rows, uuid.uuid4())
-        made = only(df, list(fed.values())).mapInArrow(portable(self.spark, task), tasks.BLOCK)
+        made = df.mapInArrow(portable(self.spark, task), tasks.BLOCK)
         self._blocks = self._cache = made.persist()
         self._sizes: list[int] = []
         self._id_bytes: list[int] = []
         self.count, self.partitions = 0, 1
-        self.rounds: list[Round] = []
+        self.rounds: list[TrainingRound] = []
 
     def close(self) -> None:
         self._cache.unpersist()
@@ -128,7 +123,7 @@ class PackedRows:
 
     def run(
         self,
-        part: Round,
+        part: TrainingRound,
         task: Callable[[Sequence[Array]], Callable[[Iterable[Block]], Iterator[Any]]],
         combine: Callable[[Any, Any], Any],
     ) -> Any:

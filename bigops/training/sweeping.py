@@ -20,7 +20,7 @@ from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
 from bigops.training.slots import Slot
 from bigops.training.sums import places
-from bigops.training.tasks import LiveCall, Sweep
+from bigops.training.tasks import Evaluation, LiveCall
 from bigops.transforms.sizes import row_bytes
 
 _TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at a time.
@@ -83,9 +83,9 @@ class Snapshot:
         first = function.returning(function.results[:1])
         most = max(1, _TILE_BYTES // row_bytes(first, [param.shape for param in first.params]))
 
-        def task(ids: Sequence[Array]) -> Sweep:
+        def task(ids: Sequence[Array]) -> Evaluation:
             tables = [self._table(number, rows) for number, rows in enumerate(ids)]
-            return Sweep(call, aggregator, most, shared, tables)
+            return Evaluation(call, aggregator, most, shared, tables)
 
         states = (self.rows.run(part, task, aggregator.merge) for part in self.rows.rounds)
         return aggregator.finish(functools.reduce(aggregator.merge, states))

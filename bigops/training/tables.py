@@ -19,7 +19,7 @@ from bigops.primitives.indexing import gather
 
 
 @dataclass(frozen=True)
-class Lookup:
+class TableRead:
     """A block's `column` holds ids into the table of this `number`, whose rows have that type."""
 
     number: int

@@ -21,12 +21,13 @@ from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array
 from bigops.optim import Elementwise, Optimizer
+from bigops.spark.handing import job_results
 from bigops.spark.worker import Job, task_options
 from bigops.training.blocks import Block, gathered
 from bigops.training.measures import Gradient
 from bigops.training.slots import Slot
 from bigops.training.sums import Sums, distinct
-from bigops.training.tables import Lookup
+from bigops.training.tables import TableRead
 
 BLOCK: Final = "partition int, number long, rows long, ids binary, block binary"
 _BLOCK_BYTES: Final = 8 << 20
@@ -39,13 +40,8 @@ def _partition() -> int:
     return context.partitionId() if context else 0
 
 
-def job_results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
-    for batch, columns in job.results(record.columns for record in batches):
-        yield columns, batch.size
-
-
 def pack(
-    job: Job, lookups: Sequence[Lookup], most: int, _: object, batches: Iterator[pa.RecordBatch]
+    job: Job, lookups: Sequence[TableRead], most: int, _: object, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
     """Blocks of the job's results, each with the ids that it reads of each table."""
     made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
@@ -81,7 +77,7 @@ class LiveCall:
     """
 
     code: Job | Function
-    lookups: Sequence[Lookup]
+    lookups: Sequence[TableRead]
     on_error: str = "raise"
     threads: int | None = None
     accelerated: bool = False
@@ -103,7 +99,7 @@ class LiveCall:
         return call
 
 
-def _looked_up(lookup: Lookup, table: Slot, ids: Column) -> Column:
+def _looked_up(lookup: TableRead, table: Slot, ids: Column) -> Column:
     if isinstance(ids, Pieces):
         parts: Any = ((rows, _looked_up(lookup, table, data)) for rows, data in ids.parts)
         return Pieces(tuple(parts))
@@ -112,7 +108,7 @@ def _looked_up(lookup: Lookup, table: Slot, ids: Column) -> Column:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Evaluation:
     """Reduces a live function's results at fixed weights, `most` rows at a time."""
 
     call: LiveCall

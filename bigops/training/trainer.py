@@ -17,7 +17,7 @@ from bigops.core.function import rewrite
 from bigops.core.types import Array
 from bigops.optim import LBFGS, Optimizer
 from bigops.primitives.dataset import within_batch
-from bigops.training.checkpoints import Progress
+from bigops.training.checkpoints import TrainingState
 from bigops.training.measures import Gradient, Slope, Total
 from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
@@ -47,11 +47,11 @@ class Trainer:
     learner: Learner
     rows: PackedRows
     validation: Validation | None
-    progress: Progress
+    progress: TrainingState
     l2: float
     patience: int | None
     accelerated: bool
-    report: Callable[[Progress], None]
+    report: Callable[[TrainingState], None]
     not_finite: Callable[[str], str | None]
     _warned: set[str] = field(default_factory=set)
 

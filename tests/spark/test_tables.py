@@ -7,10 +7,12 @@ import pytest
 from pyspark.sql import functions as F
 
 import bigops as bo
-from bigops.spark import tables
+from bigops.spark import dataset, tables
 from tests.functional import keyed_cases as cases
-from tests.functional.keyed_cases import CASES, DATA, SIMPLE, day, n, shop, x
+from tests.functional.keyed_cases import CASES, DATA, day, n, shop, x
 from tests.spark.helpers import cells, frame, physical_plan
+
+SIMPLE = cases.SIMPLE | cases.TENSORS  # Spark has its own aggregates for these.
 
 
 @pytest.fixture(scope="module")
@@ -31,18 +33,18 @@ def outputs(graph, df, **options):
 
 
 @pytest.mark.parametrize(
-    ("chosen", "keys"),
+    ("chosen", "keys", "engine"),
     [
-        (SIMPLE, ()),
-        (SIMPLE, ("shop", "day")),
-        (CASES, ()),
-        (SIMPLE | cases.TENSORS, ("day",)),
-        (CASES, ("shop",)),
+        (SIMPLE, (), "auto"),
+        (SIMPLE, ("shop", "day"), "auto"),
+        (CASES, (), "auto"),
+        (SIMPLE, ("day",), "arrow"),
+        (CASES, ("shop",), "auto"),
     ],
     ids=["sql", "sql by key", "fold", "fold by key", "shuffle"],
 )
-def test_small_tables_are_numpys(df, chosen, keys):
-    frozen = cases.graph_of(chosen, keys).freeze(df)
+def test_small_tables_are_numpys(df, chosen, keys, engine):
+    frozen = cases.graph_of(chosen, keys).freeze(df, engine=engine)
     cases.check({name: cases.listed(a) for name, a in frozen.run(DATA).items()}, chosen, keys)
 
 
@@ -62,8 +64,19 @@ def same_as_in_memory(graph, df, **options):
 
 def test_a_small_table_is_looked_up_in_the_jvm_and_keeps_the_order(df):
     result = bo.Graph([shop, x], {"z": bo.rows.standardize(x, by=shop)}).transform(df)
-    assert not any(word in physical_plan(result) for word in ("Join", "Exchange"))
+    assert not any(word in physical_plan(result) for word in ("Join", "Exchange", "Python"))
     assert [row.i for row in result.collect()] == list(range(len(DATA["x"])))
+
+
+def test_narrow_tensors_are_reduced_and_looked_up_without_python(spark, monkeypatch):
+    monkeypatch.delattr(dataset, "fold")
+    m = bo.Input("m", "float32", (2, 2))
+    rows = [[[1.0, 2.0], [3.0, 4.0]], None, [[3.0, 0.0], [5.0, 8.0]], None]
+    df = frame(spark, "shop string, m array<array<float>>", list("aaab"), rows, partitions=2)
+    for by, last in [(None, [[2, 1], [4, 6]]), (shop, None)]:
+        result = bo.Graph([shop, m], {"y": bo.rows.mean(m, by=by)}).transform(df)
+        assert "Python" not in physical_plan(result)
+        assert cells(result, "y") == [[[2, 1], [4, 6]]] * 3 + [last]
 
 
 def test_large_tables_mix_with_small_ones_and_feed_later_passes(df, few_keys):

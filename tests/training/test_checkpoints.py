@@ -9,7 +9,7 @@ import pytest
 import bigops as bo
 from bigops.optim import LBFGS, Adam
 from bigops.training import checkpoints
-from bigops.training.checkpoints import Checkpoint, Progress
+from bigops.training.checkpoints import CheckpointFile, TrainingState
 from bigops.training.history import History
 from bigops.training.slots import Layout, Slot
 
@@ -44,7 +44,7 @@ LAYOUT = Layout([np.zeros((9, 1), np.float32)], tables=[0], one_vector=False)
 def progress(ids=(2, 4)):
     weights, ids = np.float32([[1], [2]]), np.array(ids)
     slot = Slot(weights, [np.ones(1)], ids, lead=weights / 2)
-    return Progress([slot], [Slot(-weights, ids=ids)], History(loss=[0.5]))
+    return TrainingState([slot], [Slot(-weights, ids=ids)], History(loss=[0.5]))
 
 
 def test_a_failed_write_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
@@ -52,7 +52,7 @@ def test_a_failed_write_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
-    checkpoint = Checkpoint(tmp_path, SETTINGS)
+    checkpoint = CheckpointFile(tmp_path, SETTINGS)
     checkpoint.save(progress())
     monkeypatch.setattr(np, "savez", full_disk)
     with pytest.raises(bo.ModelError, match="No space"):
@@ -62,10 +62,10 @@ def test_a_failed_write_leaves_the_earlier_checkpoint(tmp_path, monkeypatch):
 
 
 def test_a_checkpoint_that_does_not_fit_is_refused(tmp_path, monkeypatch):
-    checkpoint = Checkpoint(path := tmp_path / "run.npz", SETTINGS)
+    checkpoint = CheckpointFile(path := tmp_path / "run.npz", SETTINGS)
     checkpoint.save(progress())
     with pytest.raises(bo.ModelError, match="made with seed 0, and this run has 1"):
-        Checkpoint(path, {"seed": 1}).load(LAYOUT, progress())
+        CheckpointFile(path, {"seed": 1}).load(LAYOUT, progress())
     with pytest.raises(bo.ModelError, match="other rows of an embedding"):
         checkpoint.load(LAYOUT, progress((2, 5)))
     with monkeypatch.context() as patch, pytest.raises(bo.ModelError, match="a newer bigops"):

@@ -260,6 +260,16 @@ def test_only_the_head_of_an_imported_model_is_tuned_and_the_rest_runs_once(spar
     assert (tmp_path / "rows").stat().st_size == 1
 
 
+def test_gathered_columns_and_a_map_feed_a_model(spark):
+    pair, counts = bo.Input("pair", "float64", 2), bo.Input("counts", "float64", 2)
+    y = bo.concat([pair, counts]) @ bo.Parameter(np.zeros(4), name="w")
+    graph = bo.Graph([pair, counts], {"y": y}, keys={"counts": ["p", "q"]})
+    df = spark.sql("SELECT 1D a, 2 b, map('q', 3D, 'r', 9D) counts, 1D label")
+    options = {"optimizer": SGD(0.5), "epochs": 1, "batch_size": 1}
+    trained = bo.fit(graph, df, inputs={"pair": ["a", "b"]}, **options)
+    assert trained.parameters["w"].tolist() == [1, 2, 0, 3]
+
+
 def test_validation_rows_get_the_dataset_values_of_the_training_rows(spark):
     graph = bo.Graph([X], {"y": bo.Parameter(1.0) * (X - bo.rows.mean(X))})
     held_out = spark.sql("SELECT 12D x, 10D label")
@@ -293,13 +303,13 @@ def kill_worker_once(x):
         os.kill(os.getpid(), signal.SIGKILL)
     return x
 
-class Doomed(fitting.Checkpoint):
+class Doomed(fitting.CheckpointFile):
     def save(self, progress):
         if progress.history.epochs == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         super().save(progress)
 
-fitting.Checkpoint = Doomed
+fitting.CheckpointFile = Doomed
 builder = SparkSession.builder.master("local[2, 4]").config("spark.ui.enabled", "false")
 spark = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
 noisy_fit(spark, kill_worker_once, checkpoint=folder)

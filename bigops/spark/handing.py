@@ -1,0 +1,71 @@
+"""Handing a function's results to Python code that reduces or stores them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from bigops.core.aggregator import Rows
+from bigops.core.feed import Feed
+from bigops.core.function import Function
+from bigops.core.leaves import placeholder
+from bigops.planner import costs
+from bigops.planner.choice import is_packed, packs
+from bigops.planner.settings import Settings
+from bigops.spark.execute import staged
+from bigops.spark.planning import planned
+from bigops.spark.sources import Source, spread
+from bigops.spark.worker import Job, job_for
+
+
+def handed(
+    df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
+) -> tuple[DataFrame, Job]:
+    """The columns to send to Python, and the job that makes the function's results of them.
+
+    The JVM computes the results where that is cheaper, and then only they cross.
+    """
+    function, fed = spread(function, sources)
+    if prepared := _in_jvm(df, function, fed, settings):
+        df, fed = prepared
+        columns = tuple(placeholder(source.reader.wanted) for source in fed)
+        function = Function(columns, columns)
+    return only(df, fed), job_for(df.sparkSession, function, [s.reader for s in fed], settings)
+
+
+def _in_jvm(
+    df: DataFrame, function: Function, sources: Sequence[Source], settings: Settings
+) -> tuple[DataFrame, list[Source]] | None:
+    # A stage makes all results of a bad row null, and a reduction must skip only those that failed.
+    if settings.engine not in ("auto", "jvm") or settings.on_error != "raise":
+        return None
+    types = [value.type for value in function.results]
+    layout = "packed" if all(packs(t) for t in types if is_packed(t, "packed")) else "array"
+    made = _crossing(Feed.exactly("", t, is_packed(t, layout)) for t in types)
+    saved = costs.computing(function, costs.PYTHON) + _crossing(s.reader for s in sources) - made
+    if saved <= costs.JVM.stage:
+        return None
+    settings = replace(settings, engine="auto", layout=layout)
+    ready = planned(df, function, sources, settings)
+    if ready.plan.in_python or ready.plan.cost >= saved:
+        return None
+    *_, last = staged(ready, settings)
+    return last.df, [last.columns[i] for i in ready.plan.results]
+
+
+def _crossing(feeds: Iterable[Feed]) -> float:
+    return sum(map(costs.crossing, feeds))
+
+
+def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
+    """The sources' columns alone, or a stand-in that counts the rows."""
+    columns = [source.column for source in sources] or [F.lit(True)]
+    return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
+
+
+def job_results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
+    return ((found, batch.size) for batch, found in job.results(b.columns for b in batches))
