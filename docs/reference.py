@@ -41,10 +41,10 @@ INTRODUCTION = """\
 
 <!-- Generated from the docstrings by `python docs/reference.py`. -->
 
-Every example assumes `import bigops as bo`. A function takes symbolic values, NumPy arrays or
-Python data, and gives a symbolic value for one row. `bo.evaluate` shows a value that depends on no
-input. BigDL's operations, `bo.ops`, are in [Operations](operations.md), and the terms are in the
-[glossary](glossary.md)."""
+Every example assumes `import bigops as bo`, and `spark` is a running SparkSession. A function takes
+symbolic values, NumPy arrays or Python data, and gives a symbolic value for one row. `bo.evaluate`
+shows a value that depends on no input. BigDL's operations, `bo.ops`, are in
+[Operations](operations.md), and the terms are in the [glossary](glossary.md)."""
 
 
 def public() -> Iterator[tuple[str, Any]]:
@@ -89,9 +89,7 @@ def markdown(item: Any) -> Iterator[str]:
 
 def shown(example: str) -> str:
     """An example without what only its test needs."""
-    example = re.sub(r'>>> (import bigops as bo|spark = getfixture\("spark"\))\n', "", example)
-    example = re.sub(r' *# doctest: .*|getfixture\("tmp_path"\) / ', "", example)
-    return example.replace('getfixture("spark")', "spark")
+    return re.sub(r">>> import bigops as bo\n| *# doctest: .*", "", example)
 
 
 def section_of(item: Any) -> str:

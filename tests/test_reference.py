@@ -10,6 +10,7 @@ import bigops as bo
 DOCS = Path(__file__).parents[1] / "docs"
 SCRIPT = runpy.run_path(str(DOCS / "reference.py"))
 PUBLIC = dict(SCRIPT["public"]())
+METHODS = dict(pair for named in PUBLIC.items() for pair in SCRIPT["members"](*named))
 
 
 def examples(item):
@@ -32,19 +33,22 @@ def test_everything_public_says_what_it_does():
     assert [name for name, item in PUBLIC.items() if not explained(item)] == []
 
 
-def test_every_function_and_every_class_of_bo_has_an_example_that_uses_it():
+def test_every_function_and_class_has_an_example_that_uses_it():
     def shown(name, item):
         return any(name in ex.source or item.__name__ in ex.source for ex in examples(item))
 
-    needed = {n: f for n, f in PUBLIC.items() if inspect.isfunction(f) or n.count(".") == 1}
-    assert [name for name, item in needed.items() if not shown(name, item)] == []
+    assert [name for name, item in PUBLIC.items() if not shown(name, item)] == []
 
 
-def test_every_method_of_a_graph_has_an_example():
-    methods = dict(SCRIPT["members"]("bo.Graph", bo.Graph))
-    del methods["bo.Graph.apply"]  # Users call the graph itself.
-    assert "bo.Graph.transform" in methods
-    assert [name for name, method in methods.items() if not examples(method)] == []
+def test_every_documented_method_has_an_example():
+    assert "bo.Graph.transform" in METHODS
+    assert [name for name, method in METHODS.items() if not examples(method)] == []
+
+
+def test_only_the_example_that_needs_a_tensorflow_model_is_skipped():
+    everything = (PUBLIC | METHODS).items()
+    skipped = [n for n, f in everything if any(doctest.SKIP in e.options for e in examples(f))]
+    assert skipped == ["bo.import_tensorflow"]
 
 
 def test_the_examples_are_among_the_doctests_that_run():

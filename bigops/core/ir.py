@@ -143,6 +143,11 @@ class Value:
     """A symbolic tensor of one row, with Python's operators, indexing and ``@``.
 
     ``==`` builds a node too, so keep values in sets and dictionaries, and compare with ``is``.
+
+    >>> import bigops as bo
+    >>> y = bo.Input("x", "float32", (None, 3))[:, 0] > 0
+    >>> isinstance(y, bo.Value), y.dtype, y.shape
+    (True, 'bool', (None,))
     """
 
     __slots__ = ("node", "type")

@@ -78,7 +78,12 @@ class Table:
         return f"T({', '.join(parts)})"
 
     def keys(self) -> list[Key]:
-        """The numbers in order, then the names as they were added."""
+        """The numbers in order, then the names as they were added.
+
+        >>> import bigops as bo
+        >>> bo.T("a", "b", weight=0.5).keys()
+        [1, 2, 'weight']
+        """
         return sorted(self._entries, key=lambda key: (1, 0) if isinstance(key, str) else (0, key))
 
     def values(self) -> list[Any]:
@@ -94,7 +99,12 @@ class Table:
     get_or_else = get
 
     def insert(self, *position_and_value: Any) -> Table:
-        """``insert(v)`` appends `v`. ``insert(i, v)`` puts it at key i, and moves later ones up."""
+        """``insert(v)`` appends `v`. ``insert(i, v)`` puts it at key i, and moves later ones up.
+
+        >>> import bigops as bo
+        >>> bo.T("a", "c").insert(2, "b")
+        T('a', 'b', 'c')
+        """
         *position, value = position_and_value
         end = self._run() + 1
         (index,) = map(_checked, position or (end,))
@@ -104,7 +114,13 @@ class Table:
         return self
 
     def remove(self, index: int | None = None) -> Any:
-        """Take out and return the last or the given entry, and move later ones down."""
+        """Take out and return the last or the given entry, and move later ones down.
+
+        >>> import bigops as bo
+        >>> table = bo.T("a", "b", "c")
+        >>> table.remove(1), table
+        ('a', T('b', 'c'))
+        """
         run = self._run()
         index = run if index is None else index
         removed = self._entries.pop(index, None)
@@ -114,23 +130,43 @@ class Table:
         return removed
 
     def delete(self, key: Key) -> Table:
-        """Drop an entry. The others keep their keys."""
+        """Drop an entry. The others keep their keys.
+
+        >>> import bigops as bo
+        >>> bo.T("a", "b").delete(1)
+        Table({2: 'b'})
+        """
         self._entries.pop(key, None)
         return self
 
     def add(self, other: Table) -> Table:
-        """Merge in the entries of a Table that has names only."""
+        """Merge in the entries of a Table that has names only.
+
+        >>> import bigops as bo
+        >>> bo.T("a").add(bo.T(weight=0.5))
+        T('a', weight=0.5)
+        """
         if any(isinstance(key, int) for key, _ in other.items()):
             raise GraphError("Table.add merges named entries only. Use insert for numbered ones.")
         self._entries.update(other.items())
         return self
 
     def flatten(self) -> Table:
-        """A Table of all the entries of this one and of the Tables inside it, in order."""
+        """A Table of all the entries of this one and of the Tables inside it, in order.
+
+        >>> import bigops as bo
+        >>> bo.T(1, bo.T(2, 3)).flatten()
+        T(1, 2, 3)
+        """
         return Table(x for v in self for x in (v.flatten() if isinstance(v, Table) else [v]))
 
     def inverse_flatten(self, like: Table) -> Table:
-        """The inverse of `flatten`: these entries, nested as those of `like` are."""
+        """The inverse of `flatten`: these entries, nested as those of `like` are.
+
+        >>> import bigops as bo
+        >>> bo.T("a", "b", "c").inverse_flatten(bo.T(1, bo.T(2, 3)))
+        T('a', T('b', 'c'))
+        """
         if len(self) != len(like.flatten()):
             raise GraphError(
                 f"Cannot nest {len(self)} entries like a Table of {len(like.flatten())} leaves."
@@ -138,7 +174,13 @@ class Table:
         return like._refill(iter(self))
 
     def clone(self) -> Table:
-        """A Table of the same entries, which are not copied."""
+        """A Table of the same entries, which are not copied.
+
+        >>> import bigops as bo
+        >>> table = bo.T("a")
+        >>> table.clone().insert("b"), table
+        (T('a', 'b'), T('a'))
+        """
         return Table(self)
 
     __copy__ = clone

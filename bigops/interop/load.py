@@ -26,9 +26,9 @@ def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> G
     With a Spark session running, the path may be any URI that Spark reaches, such as ``s3a://``.
 
     >>> import bigops as bo
-    >>> x, path = bo.Input("x", "int64"), getfixture("tmp_path") / "double.bigops"
-    >>> bo.Graph([x], {"y": 2 * x}).save(path)
-    >>> bo.load(path)
+    >>> x = bo.Input("x", "int64")
+    >>> bo.Graph([x], {"y": 2 * x}).save("double.bigops")
+    >>> bo.load("double.bigops")
     Graph(x: int64[] -> y: int64[])
     """
     if is_hub(path):
@@ -71,9 +71,9 @@ def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
         them. PyTorch needs them, and keeps its own inputs and outputs.
 
     >>> import bigops as bo
-    >>> from sklearn.linear_model import LinearRegression  # doctest: +SKIP
-    >>> model = LinearRegression().fit([[0.0], [1.0]], [1.0, 3.0])  # doctest: +SKIP
-    >>> bo.import_model(model)  # doctest: +SKIP
+    >>> from sklearn.linear_model import LinearRegression
+    >>> model = LinearRegression().fit([[0.0], [1.0]], [1.0, 3.0])
+    >>> bo.import_model(model)
     Graph(features: float64[1] -> prediction: float64[])
     """
     if isinstance(model, Graph):

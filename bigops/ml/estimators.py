@@ -69,7 +69,8 @@ class GraphModel(_Predicting, Model):
     >>> from bigops.ml import GraphModel
     >>> x = bo.Input("x", "float64", 2)
     >>> model = GraphModel(bo.Graph([x], {"y": bo.sum(x)}), predictionCol="total")
-    >>> model.transform(df)  # doctest: +SKIP
+    >>> model.transform(spark.sql("SELECT array(1D, 2D) AS features")).first().total
+    3.0
     """
 
     history: History | None = None
@@ -109,9 +110,11 @@ class GraphClassificationModel(_Classifying, GraphModel):
 
     >>> import bigops as bo
     >>> from bigops.ml import GraphClassificationModel
-    >>> x = bo.Input("x", "float32", 4)
-    >>> model = GraphClassificationModel(bo.Graph([x], {"logits": bo.nn.Linear(4, 3)(x)}))
-    >>> model.transform(df).select("probability", "prediction")  # doctest: +SKIP
+    >>> x = bo.Input("x", "float64", 2)
+    >>> model = GraphClassificationModel(bo.Graph([x], {"logits": 2 * x}))
+    >>> row = model.transform(spark.sql("SELECT array(0D, 1D) AS features")).first()
+    >>> row.prediction, row.probability.round(2).tolist()
+    (1.0, [0.12, 0.88])
     """
 
     def _outputs(self) -> dict[str, Value]:
@@ -144,9 +147,12 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
 
     >>> import bigops as bo
     >>> from bigops.ml import GraphEstimator
-    >>> x = bo.Input("x", "float32", 4)
-    >>> estimator = GraphEstimator(bo.Graph([x], {"y": bo.nn.Linear(4, 1)(x)}), maxIter=20)
-    >>> model = estimator.fit(df)  # doctest: +SKIP
+    >>> x = bo.Input("x", "float64")
+    >>> line = bo.Graph([x], {"y": bo.Parameter(0.0) * x})
+    >>> df = spark.sql("VALUES (1D, 2D), (3D, 6D) AS t(features, label)")
+    >>> model = GraphEstimator(line, optimizer="lbfgs", maxIter=3).fit(df)
+    >>> round(model.transform(df).first().prediction, 3)
+    2.0
     """
 
     _model: ClassVar[type[GraphModel]] = GraphModel
@@ -199,9 +205,12 @@ class GraphClassifier(GraphEstimator, _Classifying):
 
     >>> import bigops as bo
     >>> from bigops.ml import GraphClassifier
-    >>> x = bo.Input("x", "float32", 4)
-    >>> graph = bo.Graph([x], {"logits": bo.nn.Linear(4, 3)(x)})
-    >>> model = GraphClassifier(graph, labelCol="species").fit(df)  # doctest: +SKIP
+    >>> x = bo.Input("x", "float64")
+    >>> graph = bo.Graph([x], {"logit": bo.Parameter(0.0) * x})
+    >>> df = spark.sql("VALUES (-1D, 0), (2D, 1) AS t(features, spam)")
+    >>> model = GraphClassifier(graph, labelCol="spam", maxIter=1).fit(df)
+    >>> [row.prediction for row in model.transform(df).collect()]
+    [0.0, 1.0]
     """
 
     _model = GraphClassificationModel

@@ -25,7 +25,8 @@ class GraphTransformer(Transformer, GraphStage, HasInputCol, HasOutputCol):
     >>> from bigops.ml import GraphTransformer
     >>> x = bo.Input("x", "float64")
     >>> stage = GraphTransformer(bo.Graph([x], {"y": 2 * x}), inputCol="price", outputCol="twice")
-    >>> stage.transform(df)  # doctest: +SKIP
+    >>> stage.transform(spark.sql("SELECT 1.5D AS price")).first()
+    Row(price=1.5, twice=3.0)
     """
 
     inputCols = param("inputCols", "a column for each input, in order or by its name", _names)

@@ -135,7 +135,16 @@ class Graph(Module):
         return _from_parts, self._signature.to_parts()
 
     def apply(self, input: Any) -> Any:
-        """The output, or a Table of the outputs by name. Inputs come in order or by name."""
+        """What calling the graph gives: its output, or a Table of its outputs by name.
+
+        The inputs come in order, or in a Table by name.
+
+        >>> import bigops as bo
+        >>> a, b = bo.Input("a", "int64"), bo.Input("b", "int64")
+        >>> graph = bo.Graph([a, b], {"gap": a - b})
+        >>> int(bo.evaluate(graph(bo.T(b=1, a=5))))
+        4
+        """
         entries = input if isinstance(input, Table) else Table([input])
         names = [value.name for value in self.inputs]
         args = [entries.get(name, entries.get(i)) for i, name in enumerate(names, 1)]
@@ -225,8 +234,9 @@ class Graph(Module):
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> graph.transform(df, outputs={"y": "twice"}).columns  # doctest: +SKIP
-        ['x', 'twice']
+        >>> df = spark.createDataFrame([(1.5,), (None,)], "price double")
+        >>> graph.transform(df, inputs={"x": "price"}, outputs={"y": "twice"}).collect()
+        [Row(price=1.5, twice=3.0), Row(price=None, twice=None)]
         """
         from bigops.spark.execute import transform
         from bigops.spark.outputs import warn_of_replaced
@@ -251,7 +261,8 @@ class Graph(Module):
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> print(graph.explain(df))  # doctest: +SKIP
+        >>> "catalyst" in graph.explain(spark.range(3), inputs={"x": "id"}).lower()
+        True
         """
         from bigops.spark.explain import explain
 
@@ -271,7 +282,9 @@ class Graph(Module):
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> print(graph.profile(df))  # doctest: +SKIP
+        >>> report = graph.profile(spark.range(3), inputs={"x": "id"})
+        >>> report.svg().startswith("<svg")  # print(report) gives the same as text.
+        True
         """
         from bigops.spark.explain import profile
 
@@ -307,10 +320,12 @@ class Graph(Module):
             fixed, and the others stay live.
 
         >>> import bigops as bo
-        >>> x = bo.Input("x", "float64")
+        >>> x = bo.Input("id", "float64")
         >>> before, now = bo.rows.mean(x), bo.rows.mean(x)
         >>> graph = bo.Graph([x], {"centred": x - before, "shift": now - before})
-        >>> graph.freeze(df, only=before).transform(later)  # doctest: +SKIP
+        >>> frozen = graph.freeze(spark.range(5), only=before)  # The mean of 0 to 4 stays.
+        >>> frozen.transform(spark.range(10, 13)).first()
+        Row(id=10, centred=8.0, shift=9.0)
         """
         from bigops.spark.dataset import freeze
 
@@ -334,7 +349,11 @@ class Graph(Module):
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> graph.transform_files(spark, "rows.parquet", keep=["id"])  # doctest: +SKIP
+        >>> import os
+        >>> path = os.path.abspath("rows.parquet")
+        >>> spark.sql("SELECT 7 AS id, 1.5D AS x").write.parquet(path)
+        >>> graph.transform_files(spark, path, keep=["id"]).collect()
+        [Row(id=7, y=3.0)]
         """
         from bigops.spark.files import transform_files
 
@@ -349,31 +368,42 @@ class Graph(Module):
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> spark.udf.register("twice", graph.udf())  # doctest: +SKIP
+        >>> twice = spark.udf.register("twice", graph.udf())
+        >>> spark.sql("SELECT twice(1.5D) AS y").first()
+        Row(y=3.0)
         """
         from bigops.spark.udf import graph_udf
 
         return graph_udf(self.select(outputs)._signature, Settings(**options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file for ``bo.load``. An earlier file stays whole until this one is.
+        """Write the graph as one file, which ``bo.load`` opens.
+
+        With a Spark session running, `path` may be any URI that Spark reaches. A file that is
+        there already is replaced only once the new one is written in full.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> graph.save(getfixture("tmp_path") / "twice.bigops")
+        >>> graph.save("twice.bigops")
+        >>> bo.load("twice.bigops").run({"x": [4]})["y"].tolist()
+        [8.0]
         """
         from bigops.formats.saved import save
 
         save(self._signature, path)
 
     def export_onnx(self, path: str | os.PathLike[str]) -> None:
-        """Write an ONNX model whose first axis is the rows.
+        """Write an ONNX model whose first axis is the rows, to a path or URI as `save` does.
+
+        An input that no output reads, such as the label of a frozen graph, is optional there.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> graph.export_onnx(getfixture("tmp_path") / "twice.onnx")
+        >>> graph.export_onnx("twice.onnx")
+        >>> bo.load("twice.onnx")
+        Graph(x: float64[] -> y: float64[])
         """
         from bigops.formats.onnx_export import export_onnx
 

@@ -39,14 +39,30 @@ class Module:
     else:
 
         def build(self, *entries):
-            """The result, as a value or a Table of values."""
+            """The result, as a value or a Table of values.
+
+            >>> import bigops as bo
+            >>> class Halves(bo.Module):
+            ...     def build(self, x):
+            ...         return bo.T(x[:2], x[2:])
+            >>> [half.tolist() for half in Halves().forward([1, 2, 3, 4])]
+            [[1, 2], [3, 4]]
+            """
             raise GraphError("a Module needs a `build` method, which returns its result.")
 
     def __post_init__(self) -> None:
         check_flag_fields(self)
 
     def apply(self, input: Any) -> Any:
-        """`build` on the entries of `input`. Containers override this to take the Table whole."""
+        """`build` on the entries of `input`. Containers override this to take the Table whole.
+
+        >>> import bigops as bo
+        >>> class Total(bo.Module):
+        ...     def apply(self, input):
+        ...         return sum(input)
+        >>> int(Total().forward(bo.T(1, 2, 3)))
+        6
+        """
         entries = list(input) if isinstance(input, Table) else [input]
         signature = inspect.signature(self.build)
         try:
@@ -70,11 +86,21 @@ class Module:
             raise GraphError(f"{type(self).__name__}: {error}") from None
 
     def forward(self, input: Any) -> Any:
-        """The result for one tensor or Table, as NumPy arrays. No Spark is needed."""
+        """The result for one tensor or Table, as NumPy arrays. No Spark is needed.
+
+        >>> import bigops as bo
+        >>> bo.ops.Maximum().forward(bo.T([1, 5], [3, 2])).tolist()
+        [3, 5]
+        """
         return evaluate(self(input))
 
     def backward(self, input: Any, grad_output: Any) -> Any:
-        """The gradient of the input, given that of the output. It is 0 for what is not a float."""
+        """The gradient of the input, given that of the output. It is 0 for what is not a float.
+
+        >>> import bigops as bo
+        >>> bo.nn.ReLU().backward([-1.0, 2.0], [10.0, 10.0]).tolist()
+        [0.0, 10.0]
+        """
         return evaluate(backward(self, as_activity(input), as_activity(grad_output)))
 
     def transform(
@@ -88,6 +114,11 @@ class Module:
 
         `inputs` lists a column for each Table entry. Dtypes come from the schema, and a struct
         column is a Table. `options` are those of `Graph.transform`.
+
+        >>> import bigops as bo
+        >>> df = spark.sql("SELECT 3 AS bid, 5 AS floor")
+        >>> bo.ops.Maximum().transform(df, inputs=["bid", "floor"], outputs=["price"]).first()
+        Row(bid=3, floor=5, price=5)
         """
         from bigops.spark.modules import transform_module
 
@@ -97,7 +128,15 @@ class Module:
 
 
 class Operation(Module):
-    """One of BigDL's operations: a Module without trainable parameters of its own."""
+    """One of BigDL's operations: a Module without trainable parameters of its own.
+
+    >>> import bigops as bo
+    >>> class Gap(bo.Operation):
+    ...     def build(self, a, b):
+    ...         return abs(a - b)
+    >>> Gap().forward(bo.T([1, 5], 3)).tolist()
+    [2, 2]
+    """
 
 
 def as_activity(data: Any) -> Any:

@@ -28,7 +28,12 @@ __all__ = [
 
 @dataclass(frozen=True)
 class Identity(Module):
-    """Returns its tensor or Table unchanged."""
+    """Returns its tensor or Table unchanged.
+
+    >>> import bigops as bo
+    >>> bo.nn.Identity().forward([1, 2]).tolist()
+    [1, 2]
+    """
 
     def apply(self, input: object) -> object:
         return input
@@ -38,7 +43,8 @@ class Identity(Module):
 class ReLU(Module):
     """``maximum(x, 0)``.
 
-    >>> ReLU().forward([-1.0, 2.0]).tolist()
+    >>> import bigops as bo
+    >>> bo.nn.ReLU().forward([-1.0, 2.0]).tolist()
     [0.0, 2.0]
     """
 
@@ -48,7 +54,12 @@ class ReLU(Module):
 
 @dataclass(frozen=True)
 class ReLU6(Module):
-    """`x` limited to [0, 6]."""
+    """`x` limited to [0, 6].
+
+    >>> import bigops as bo
+    >>> bo.nn.ReLU6().forward([-1.0, 2.0, 9.0]).tolist()
+    [0.0, 2.0, 6.0]
+    """
 
     def build(self, x: Value) -> Value:
         return fn.minimum(6, fn.relu(x), ties="first")
@@ -56,7 +67,12 @@ class ReLU6(Module):
 
 @dataclass(frozen=True)
 class LeakyReLU(Module):
-    """`x` where it is positive, and ``negative_slope * x`` elsewhere."""
+    """`x` where it is positive, and ``negative_slope * x`` elsewhere.
+
+    >>> import bigops as bo
+    >>> bo.nn.LeakyReLU(0.5).forward([-1.0, 2.0]).tolist()
+    [-0.5, 2.0]
+    """
 
     negative_slope: float = 0.01
 
@@ -66,7 +82,12 @@ class LeakyReLU(Module):
 
 @dataclass(frozen=True)
 class ELU(Module):
-    """`x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere."""
+    """`x` where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere.
+
+    >>> import bigops as bo
+    >>> bo.nn.ELU().forward([-1.0, 2.0]).round(3).tolist()
+    [-0.632, 2.0]
+    """
 
     alpha: float = 1.0
 
@@ -77,7 +98,12 @@ class ELU(Module):
 
 @dataclass(frozen=True)
 class GELU(Module):
-    """`x` times the standard normal distribution function of `x`."""
+    """`x` times the standard normal distribution function of `x`.
+
+    >>> import bigops as bo
+    >>> bo.nn.GELU().forward([-1.0, 2.0]).round(3).tolist()
+    [-0.159, 1.954]
+    """
 
     def build(self, x: Value) -> Value:
         return x * 0.5 * (1 + fn.erf(x / math.sqrt(2)))
@@ -85,7 +111,12 @@ class GELU(Module):
 
 @dataclass(frozen=True)
 class SoftPlus(Module):
-    """``log(1 + exp(beta * x)) / beta``."""
+    """``log(1 + exp(beta * x)) / beta``.
+
+    >>> import bigops as bo
+    >>> bo.nn.SoftPlus().forward([0.0, 20.0]).round(3).tolist()
+    [0.693, 20.0]
+    """
 
     beta: float = 1.0
 
@@ -95,7 +126,12 @@ class SoftPlus(Module):
 
 @dataclass(frozen=True)
 class Tanh(Module):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> import bigops as bo
+    >>> bo.nn.Tanh().forward([0.0, 1.0]).round(3).tolist()
+    [0.0, 0.762]
+    """
 
     def build(self, x: Value) -> Value:
         return fn.tanh(x)
@@ -103,7 +139,12 @@ class Tanh(Module):
 
 @dataclass(frozen=True)
 class Sigmoid(Module):
-    """``1 / (1 + exp(-x))``."""
+    """``1 / (1 + exp(-x))``.
+
+    >>> import bigops as bo
+    >>> bo.nn.Sigmoid().forward([0.0, 1.0]).round(3).tolist()
+    [0.5, 0.731]
+    """
 
     def build(self, x: Value) -> Value:
         return fn.sigmoid(x)
@@ -111,7 +152,12 @@ class Sigmoid(Module):
 
 @dataclass(frozen=True)
 class SoftMax(Module):
-    """``exp(x) / sum(exp(x))`` along `axis`."""
+    """``exp(x) / sum(exp(x))`` along `axis`.
+
+    >>> import bigops as bo
+    >>> bo.nn.SoftMax().forward([0.0, 1.0]).round(3).tolist()
+    [0.269, 0.731]
+    """
 
     axis: int = -1
 
@@ -121,7 +167,12 @@ class SoftMax(Module):
 
 @dataclass(frozen=True)
 class LogSoftMax(Module):
-    """The logarithm of `SoftMax`."""
+    """The logarithm of `SoftMax`.
+
+    >>> import bigops as bo
+    >>> bo.nn.LogSoftMax().forward([0.0, 1.0]).round(3).tolist()
+    [-1.313, -0.313]
+    """
 
     axis: int = -1
 

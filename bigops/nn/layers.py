@@ -102,7 +102,8 @@ def _like(weight: Value, x: Value) -> Value:
 class Linear(Layer):
     """``x @ weight + bias`` on the last axis. `weight` is [input_size, output_size].
 
-    >>> Linear(2, 1, weight=[[1.0], [10.0]], bias=[0.5]).forward([1.0, 2.0]).tolist()
+    >>> import bigops as bo
+    >>> bo.nn.Linear(2, 1, weight=[[1.0], [10.0]], bias=[0.5]).forward([1.0, 2.0]).tolist()
     [21.5]
     """
 
@@ -171,7 +172,12 @@ class _Conv(Layer):
 
 
 class Conv1D(_Conv):
-    """``bo.conv`` on [channels, length], plus a bias."""
+    """``bo.conv`` on [channels, length], plus a bias.
+
+    >>> import bigops as bo
+    >>> bo.nn.Conv1D(1, 1, kernel=2, weight=[[[-1.0, 1.0]]]).forward([[1.0, 4.0, 9.0]]).tolist()
+    [[3.0, 5.0]]
+    """
 
     rank = 1
 
@@ -179,7 +185,9 @@ class Conv1D(_Conv):
 class Conv2D(_Conv):
     """``bo.conv`` on [channels, height, width], plus a bias.
 
-    >>> Conv2D(3, 8, kernel=3, pads="SAME").forward(np.ones((3, 5, 5))).shape
+    >>> import numpy as np
+    >>> import bigops as bo
+    >>> bo.nn.Conv2D(3, 8, kernel=3, pads="SAME").forward(np.ones((3, 5, 5))).shape
     (8, 5, 5)
     """
 
@@ -187,7 +195,13 @@ class Conv2D(_Conv):
 
 
 class Conv3D(_Conv):
-    """``bo.conv`` on [channels, depth, height, width], plus a bias."""
+    """``bo.conv`` on [channels, depth, height, width], plus a bias.
+
+    >>> import numpy as np
+    >>> import bigops as bo
+    >>> bo.nn.Conv3D(1, 4, kernel=3).forward(np.ones((1, 5, 5, 5))).shape
+    (4, 3, 3, 3)
+    """
 
     rank = 3
 
@@ -211,44 +225,81 @@ class _Pool(Module):
 
 
 class MaxPool1D(_Pool):
-    """``bo.max_pool`` on [channels, length]."""
+    """``bo.max_pool`` on [channels, length].
+
+    >>> import bigops as bo
+    >>> bo.nn.MaxPool1D(2).forward([[1.0, 3.0, 6.0, 2.0]]).tolist()
+    [[3.0, 6.0]]
+    """
 
     rank, largest = 1, True
 
 
 class MaxPool2D(_Pool):
-    """``bo.max_pool`` on [channels, height, width]."""
+    """``bo.max_pool`` on [channels, height, width].
+
+    >>> import bigops as bo
+    >>> bo.nn.MaxPool2D(2).forward([[[1.0, 3.0], [6.0, 2.0]]]).tolist()
+    [[[6.0]]]
+    """
 
     rank, largest = 2, True
 
 
 class MaxPool3D(_Pool):
-    """``bo.max_pool`` on [channels, depth, height, width]."""
+    """``bo.max_pool`` on [channels, depth, height, width].
+
+    >>> import numpy as np
+    >>> import bigops as bo
+    >>> bo.nn.MaxPool3D(2).forward(np.ones((3, 4, 4, 4))).shape
+    (3, 2, 2, 2)
+    """
 
     rank, largest = 3, True
 
 
 class AvgPool1D(_Pool):
-    """``bo.avg_pool`` on [channels, length]."""
+    """``bo.avg_pool`` on [channels, length].
+
+    >>> import bigops as bo
+    >>> bo.nn.AvgPool1D(2).forward([[1.0, 3.0, 6.0, 2.0]]).tolist()
+    [[2.0, 4.0]]
+    """
 
     rank, largest = 1, False
 
 
 class AvgPool2D(_Pool):
-    """``bo.avg_pool`` on [channels, height, width]."""
+    """``bo.avg_pool`` on [channels, height, width].
+
+    >>> import bigops as bo
+    >>> bo.nn.AvgPool2D(2).forward([[[1.0, 3.0], [6.0, 2.0]]]).tolist()
+    [[[3.0]]]
+    """
 
     rank, largest = 2, False
 
 
 class AvgPool3D(_Pool):
-    """``bo.avg_pool`` on [channels, depth, height, width]."""
+    """``bo.avg_pool`` on [channels, depth, height, width].
+
+    >>> import numpy as np
+    >>> import bigops as bo
+    >>> bo.nn.AvgPool3D(2).forward(np.ones((3, 4, 4, 4))).shape
+    (3, 2, 2, 2)
+    """
 
     rank, largest = 3, False
 
 
 @dataclass(frozen=True)
 class Flatten(Module):
-    """All of a row's elements as one vector."""
+    """All of a row's elements as one vector.
+
+    >>> import bigops as bo
+    >>> bo.nn.Flatten().forward([[1, 2], [3, 4]]).tolist()
+    [1, 2, 3, 4]
+    """
 
     def build(self, x: Value) -> Value:
         return fn.reshape(x, (-1,))
@@ -257,7 +308,8 @@ class Flatten(Module):
 class Embedding(Layer):
     """A vector of `size` for each id from 0 to ``count - 1``. Any other id makes a bad row.
 
-    >>> Embedding(2, 1, weight=[[5.0], [7.0]]).forward([1, 1, 0]).tolist()
+    >>> import bigops as bo
+    >>> bo.nn.Embedding(2, 1, weight=[[5.0], [7.0]]).forward([1, 1, 0]).tolist()
     [[7.0], [7.0], [5.0]]
     """
 
@@ -282,7 +334,12 @@ class Embedding(Layer):
 
 @dataclass(frozen=True)
 class Dropout(Module):
-    """During ``bo.fit``, zeroes each element at `rate` and scales up the rest. Otherwise `x`."""
+    """During ``bo.fit``, zeroes each element at `rate` and scales up the rest. Otherwise `x`.
+
+    >>> import bigops as bo
+    >>> bo.nn.Dropout(0.5).forward([1.0, 2.0]).tolist()
+    [1.0, 2.0]
+    """
 
     rate: float = 0.5
 
@@ -310,7 +367,12 @@ class _Norm(Layer):
 
 
 class LayerNorm(_Norm):
-    """``(x - mean) / sqrt(variance + eps) * weight + bias``, over each row's last axis."""
+    """``(x - mean) / sqrt(variance + eps) * weight + bias``, over each row's last axis.
+
+    >>> import bigops as bo
+    >>> bo.nn.LayerNorm(2).forward([10.0, 30.0]).round(3).tolist()
+    [-1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -334,6 +396,10 @@ class BatchNorm(_Norm):
 
     `mean` and `variance` are stored, so rows stay independent. ``bo.fit`` uses each batch's own
     instead, and stores those of the whole DataFrame in the graph it returns.
+
+    >>> import bigops as bo
+    >>> bo.nn.BatchNorm(2, mean=[1.0, 2.0], variance=4.0).forward([3.0, 6.0]).round(3).tolist()
+    [1.0, 2.0]
     """
 
     def __init__(

@@ -27,6 +27,11 @@ def pack(
     """`df` with `column` as little-endian, row-major bytes, and its type in the field's metadata.
 
     `dtype` and `shape` default to the column's own. At most one axis may be ragged.
+
+    >>> import bigops as bo
+    >>> df = spark.sql("SELECT array(1, 2, 255) AS pixels")
+    >>> bo.pack(df, "pixels", "uint8", (3,)).first().pixels.hex()
+    '0102ff'
     """
     _, field = resolve(df, column)
     found = column_type(field)
@@ -39,7 +44,13 @@ def pack(
 def unpack(
     df: DataFrame, column: str, dtype: Any = None, shape: Sequence[int | None] | None = None
 ) -> DataFrame:
-    """`df` with a packed `column` as arrays. Without metadata, it needs `dtype` and `shape`."""
+    """`df` with a packed `column` as arrays. Without metadata, it needs `dtype` and `shape`.
+
+    >>> import bigops as bo
+    >>> df = spark.sql("SELECT X'0102FF' AS pixels")
+    >>> bo.unpack(df, "pixels", "uint8", (3,)).first()
+    Row(pixels=[1, 2, 255])
+    """
     _, field = resolve(df, column)
     declared = declared_type(field)
     if not isinstance(field.dataType, st.BinaryType):

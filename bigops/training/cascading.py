@@ -63,9 +63,13 @@ def cascade(
     With ``missing="nan"``, a null in a float input is NaN, there and in the result.
 
     >>> import bigops as bo
-    >>> both = bo.cascade(small, big, df, "label", max_accuracy_drop=0.01)  # doctest: +SKIP
-    >>> both.escalated  # The share of rows that need the big model.  # doctest: +SKIP
-    0.12
+    >>> x = bo.Input("x", "float64")
+    >>> small = bo.Graph([x], {"logits": bo.stack([-x, x])})  # It is wrong about the row at 0.5.
+    >>> big = bo.Graph([x], {"logits": bo.stack([1 - x, x - 1])})
+    >>> df = spark.sql("VALUES (-4D, 0), (0.5D, 0), (3D, 1), (5D, 1) AS t(x, label)")
+    >>> both = bo.cascade(small, big, df, "label", max_accuracy_drop=0.01)
+    >>> both.escalated  # The share of rows that need the big model.
+    0.25
     """
     if not isinstance(small, Graph) or not isinstance(big, Graph):
         raise GraphError('cascade takes two Graphs. Wrap a module as bo.Graph([x], {"y": m(x)}).')

@@ -106,10 +106,10 @@ def fit(
     >>> import bigops as bo
     >>> x = bo.Input("x", "float64")
     >>> line = bo.Graph([x], {"y": bo.Parameter(0.0, name="slope") * x})
-    >>> df = spark.sql("VALUES (1D, 2D), (3D, 6D) AS t(x, label)")  # doctest: +SKIP
-    >>> trained = bo.fit(line, df, "mse", optimizer=bo.optim.LBFGS())  # doctest: +SKIP
-    >>> trained.parameters  # doctest: +SKIP
-    {'slope': array(2.)}
+    >>> df = spark.sql("VALUES (1D, 2D), (3D, 6D) AS t(x, label)")
+    >>> trained = bo.fit(line, df, "mse", optimizer=bo.optim.LBFGS())
+    >>> round(float(trained.parameters["slope"]), 3)
+    2.0
     """
     check_flags(train_constants=train_constants, progress=progress)
     optimizer = Adam() if optimizer is None else optimizer

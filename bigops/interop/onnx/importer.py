@@ -54,6 +54,15 @@ def import_onnx(path: ModelSource, batch_axis: int | None = 0) -> Graph:
     The model's `batch_axis` becomes the rows, and each row gets the answer that the model gives
     for that row alone. With ``batch_axis=None`` a whole input tensor is one row. Names are kept,
     and every inner tensor can be asked for as an output.
+
+    >>> import bigops as bo
+    >>> import onnx.parser
+    >>> model = onnx.parser.parse_model(
+    ...     '<ir_version: 9, opset_import: ["": 18]>'
+    ...     "g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"
+    ... )
+    >>> bo.import_onnx(model).run({"x": [[-1, 2]]})["y"].tolist()
+    [[0.0, 2.0]]
     """
     with _opened(path) as (model, file):
         graph, translator = _import(model, file, batch_axis)

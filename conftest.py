@@ -1,4 +1,7 @@
+"""For the tests, and for the examples in the package's docstrings."""
+
 import os
+import re
 import sys
 import tempfile
 
@@ -20,10 +23,29 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def example_of(item):
+    found = item.dtest.examples if isinstance(item, pytest.DoctestItem) else ()
+    return "".join(example.source for example in found)
+
+
+@pytest.fixture(autouse=True)
+def surroundings_of_an_example(request):
+    """An example runs in an empty folder, and may use `spark`, as in a notebook."""
+    if not (source := example_of(request.node)):
+        return
+    for module in re.findall(r"^from (\w+)", source, re.M):
+        pytest.importorskip(module)  # The oldest versions come without scikit-learn.
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    if "spark" in request.node.fixturenames:
+        request.node.dtest.globs["spark"] = request.getfixturevalue("spark")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Side by side, the tests still share one cluster and one session."""
     for item in items:
+        if re.search(r"\bspark\b", example_of(item)):
+            item.fixturenames = [*item.fixturenames, "spark"]
         for shared in {"cluster", "spark"}.intersection(item.fixturenames):
             item.add_marker(pytest.mark.xdist_group(shared))
 
