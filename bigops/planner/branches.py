@@ -6,9 +6,18 @@ from collections.abc import Callable, Sequence
 
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value, next_serial
-from bigops.core.leaves import null
-from bigops.primitives.control import branch_on
+from bigops.core.leaves import NULL_CONSTANT, null
+from bigops.primitives.control import branch_on, switch
 from bigops.primitives.nulls import fill_null
+
+
+def share_held(value: Value) -> float:
+    """A guess at the share of the rows for which `value` is not null."""
+    if value.node.primitive is not switch:
+        return 1
+    place = next(i for i, output in enumerate(value.node.outputs) if output is value)
+    results = [branch.results[place] for branch in value.node.attrs["branches"]]
+    return sum(result.node.primitive is not NULL_CONSTANT for result in results) / len(results)
 
 
 def split_switch(

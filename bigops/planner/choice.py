@@ -16,6 +16,7 @@ from bigops.core.types import TEXT, TensorType
 from bigops.driver.passes import needs_dataset, per_row
 from bigops.driver.steps import Step, node_name, steps
 from bigops.planner import costs
+from bigops.planner.branches import share_held
 from bigops.planner.cutting import Cut, Cutter
 from bigops.planner.plan import Cluster, Plan, Stage
 from bigops.planner.settings import Settings
@@ -56,7 +57,9 @@ def choose(function: Function, feeds: Sequence[Feed], settings: Settings, cluste
     why = inside if isinstance(inside, str) else "whole batches are quicker than single rows here"
     plans = [inside, whole(cluster.python_engine, reason=why)]
     # No plan that enters Python can beat one that costs less than entering it.
-    if not cluster.no_jvm and (isinstance(inside, str) or inside.cost > costs.PYTHON.stage):
+    if cluster.no_jvm and isinstance(inside, str):
+        plans.append(_by_output(function, feeds, packed, cluster, why))
+    elif not cluster.no_jvm and (isinstance(inside, str) or inside.cost > costs.PYTHON.stage):
         plans += _mixed(function, feeds, packed, cluster, why)
     return min((plan for plan in plans if isinstance(plan, Plan)), key=lambda plan: plan.cost)
 
@@ -88,6 +91,23 @@ def packs(tensor: TensorType) -> bool:
         tensor.dtype in jvm.JAVA_TYPES and tensor.shape.count(None) < 2 and 0 not in tensor.shape
     )
     return plain and is_packed(tensor, "packed")
+
+
+def _by_output(
+    function: Function, feeds: Sequence[Feed], packed: Sequence[bool], cluster: Cluster, why: str
+) -> Plan | str:
+    """The plan for a Spark without generated Java: SQL takes the results that it can."""
+    inside: list[Result] = []
+    outside: list[Result] = []
+    for result in zip(function.results, packed, strict=True):
+        refused = _Builder(function, feeds, cluster).add(("catalyst", "jvm"), [result])
+        (outside if refused else inside).append(result)
+    builder = _Builder(function, feeds, cluster)
+    return (
+        builder.add(("catalyst", "jvm"), inside)
+        or builder.add((cluster.python_engine,), outside, why)
+        or builder.plan(packed)
+    )
 
 
 def _mixed(
@@ -209,7 +229,8 @@ class _Builder:
         ]
         if in_python:
             cost = costs.PYTHON.stage + costs.computing(function, costs.PYTHON)
-            cost += sum(map(costs.crossing, [*feeds, *made]))
+            cost += sum(map(costs.crossing, made))
+            cost += sum(costs.crossing(f) * share_held(v) for f, v in zip(feeds, read, strict=True))
             return Stage(engine, reason, function, operands, packed, cost)
         function = expanded(function)
         found = (

@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from typing import Any, Final
 
 import pyarrow as pa
-from pyspark.errors import AnalysisException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
@@ -47,43 +48,58 @@ def transform_files(
     filesystem: Any,
     settings: Settings,
 ) -> DataFrame:
-    keep = [keep] if isinstance(keep, str) else keep
-    if filesystem is not None:
-        return _on_own_filesystem(
-            graph, spark, *listed_files(filesystem, path), keep, inputs, settings
-        )
+    given, df = (None, _read(spark, path)) if filesystem is None else _listed(spark, filesystem, path)
+    kept = _kept(df, [keep] if isinstance(keep, str) else keep, graph, settings)
+    sources = bind(graph, df, inputs, settings.missing)
+    if settings.engine in ("auto", "arrow") and not needs_dataset(graph):
+        function, read = spread(per_row(graph), sources)
+        plan = choose(function, [source.reader for source in read], settings, cluster_of(spark))
+        if all(source.name for source in read) and suits_workers(plan, function):
+            fields = [*(df.schema[str(source.name)] for source in read), *kept]
+            files = given or _sparks_files(df, fields)
+            if files and all(map(files.hold, fields)):
+                return _scored(graph, spark, files, function, read, kept, settings)
+    if given:
+        df = _from_workers(df, given, sources, kept)
+    made = [*graph.outputs, *[ERROR_COLUMN] * (settings.on_error == "null")]
+    names = [field.name for field in kept if field.name not in made]
+    return transform(graph, df, inputs, settings).select(*map(quoted, [*names, *made]))
+
+
+def _read(spark: SparkSession, path: str) -> DataFrame:
     try:
         df = spark.read.parquet(path)
-    except AnalysisException as error:
-        raise GraphError(f"Cannot read Parquet at {path}: {str(error).splitlines()[0]}") from None
-    kept = _kept(df, keep, settings)
-    if settings.engine in ("auto", "arrow") and not needs_dataset(graph):
-        function, sources = spread(per_row(graph), bind(graph, df, inputs, settings.missing))
-        plan = choose(function, [source.reader for source in sources], settings, cluster_of(spark))
-        if all(source.name for source in sources) and suits_workers(plan, function):
-            read = [*(df.schema[str(source.name)] for source in sources), *kept]
-            files = local_files(df.inputFiles(), [field.name for field in read])
-            if files and all(map(files.hold, read)):
-                return _scored(graph, spark, files, function, sources, kept, settings)
-    return _selected(transform(graph, df, inputs, settings), graph, keep, settings)
+        _ = df.schema  # Spark Connect looks only now.
+    except (PySparkException, Py4JJavaError) as error:
+        cause = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
+        raise GraphError(f"Cannot read Parquet at {path}: {cause.splitlines()[0]}") from error
+    return df
 
 
-def _on_own_filesystem(
-    graph: Signature,
-    spark: SparkSession,
+def _listed(spark: SparkSession, filesystem: Any, path: str) -> tuple[ParquetFiles, DataFrame]:
+    """The files on a file system of the user's, and a frame of their schema without rows."""
+    files, schema = listed_files(filesystem, path)
+    fields = [st.StructField(f.name, f.dataType, True, f.metadata) for f in schema]
+    return files, spark.createDataFrame([], st.StructType(fields))
+
+
+def _sparks_files(df: DataFrame, fields: Sequence[st.StructField]) -> ParquetFiles | None:
+    spark = df.sparkSession
+    # A client's disk is not the server's, and Spark's settings say what an old date means.
+    if is_connect(spark) or any(isinstance(field.dataType, st.DateType) for field in fields):
+        return None
+    return local_files(df.inputFiles(), [field.name for field in fields])
+
+
+def _from_workers(
+    outline: DataFrame,
     files: ParquetFiles,
-    schema: st.StructType,
-    keep: Sequence[str],
-    inputs: Any,
-    settings: Settings,
+    sources: Sequence[Source | None],
+    kept: Sequence[st.StructField],
 ) -> DataFrame:
-    """The workers read the columns, and from there on it is any DataFrame."""
-    outline = spark.createDataFrame([], schema)
-    given = [part for s in bind(graph, outline, inputs, "null") if s for part in s.parts or [s]]
-    names = {source.name for source in given} | {f.name for f in _kept(outline, keep, settings)}
-    read = [
-        field for field in schema if field.name in names or (None in names and files.hold(field))
-    ]
+    """The columns that may be needed, as the workers read them."""
+    names = {part.name for s in sources if s for part in s.parts or [s]} | {f.name for f in kept}
+    read = [f for f in outline.schema if f.name in names or (None in names and files.hold(f))]
     for field in read:
         if not files.hold(field):
             raise GraphError(
@@ -91,33 +107,32 @@ def _on_own_filesystem(
                 "Each file must have it, with one type, and timestamps, maps, vectors and unsigned "
                 "numbers need Spark. Leave it out, or give Spark the URI."
             )
-    nullable = st.StructType([st.StructField(f.name, f.dataType, True, f.metadata) for f in read])
-    df = _over_shares(spark, files, _Reading(nullable, len(read)), nullable)
-    return _selected(transform(graph, df, inputs, settings), graph, keep, settings)
+    # A batch without columns would have no rows.
+    counter = st.StructField(free_prefix(outline.columns), st.BooleanType())
+    reading = _Reading(st.StructType(read), len(read))
+    df = _over_shares(outline.sparkSession, files, reading, st.StructType([*read, counter]))
+    return df.drop(counter.name)
 
 
-def _kept(df: DataFrame, keep: Sequence[str], settings: Settings) -> list[st.StructField]:
-    fields, kept = Fields(df.schema.fields, case_sensitive(df.sparkSession)), []
+def _kept(
+    df: DataFrame, keep: Sequence[str], graph: Signature, settings: Settings
+) -> list[st.StructField]:
+    """The fields to pass through. An output takes the place of one of its name."""
+    exact = case_sensitive(df.sparkSession)
+    fields, kept = Fields(df.schema.fields, exact), {}
+    outputs = Fields([st.StructField(name, st.NullType()) for name in graph.outputs], exact)
     earlier = settings.on_error == "null" and ERROR_COLUMN in df.columns
-    for name in dict.fromkeys([*keep, *[ERROR_COLUMN] * earlier]):
+    for name in [*keep, *[ERROR_COLUMN] * earlier]:
         if not (field := fields.get(name)):
             raise missing_column(name, df.columns)
-        kept.append(field)
-    return kept
-
-
-def _selected(
-    df: DataFrame, graph: Signature, keep: Sequence[str], settings: Settings
-) -> DataFrame:
-    made = [*graph.outputs, *[ERROR_COLUMN] * (settings.on_error == "null")]
-    return df.select(
-        *map(quoted, [*(name for name in dict.fromkeys(keep) if name not in made), *made])
-    )
+        if not outputs.get(name):
+            kept[field.name] = field
+    return list(kept.values())
 
 
 @dataclass(frozen=True)
 class _Reading:
-    """A task that gives the last `kept` of the columns `read`, and then any job's results."""
+    """A task that gives the last `kept` of the columns `read`, and then the results or a null."""
 
     read: st.StructType
     kept: int
@@ -132,7 +147,7 @@ class _Reading:
             for arrays in shares[number].batches(wanted):
                 kept, start = arrays[-1 - self.kept : -1], 0
                 if not (self.job and self.results):
-                    yield pa.RecordBatch.from_arrays(kept, names)
+                    yield pa.RecordBatch.from_arrays([*kept, arrays[-1].cast(pa.bool_())], names)
                     continue
                 for found in self.job.outputs([arrays], self.results):
                     passed = [array[start : start + len(found[0])] for array in kept]

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Final
 
+from py4j.java_gateway import JavaPackage
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as st
@@ -65,10 +66,9 @@ def has_vector_api(spark: SparkSession) -> bool:
     if is_connect(spark):
         return False
     layer = _java(spark, "java.lang.ModuleLayer")
-    return (
-        hasattr(layer, "_fqn")
-        and layer.boot().findModule("jdk.incubator.vector").isPresent() is True
-    )
+    if isinstance(layer, JavaPackage):  # Java 8 has no such class.
+        return False
+    return bool(layer.boot().findModule("jdk.incubator.vector").isPresent())
 
 
 def _java(spark: SparkSession, name: str) -> Any:
@@ -104,7 +104,6 @@ def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> s
             _share_with_session(
                 spark, [application.jars[package], application.jars[generated.name]]
             )
-    spark.conf.set(f"spark.sql.catalog.{package}", f"{package}.Catalog")
     return f"{package}.{generated.name}"
 
 
@@ -119,6 +118,11 @@ def _install_library(spark: SparkSession, application: _Application) -> None:
         imports, _, classes = vector.partition("\n")
         plain = "\n".join([imports, plain, classes])
     _add_jar(spark, application, _package(), _compiled(spark, application.loader, plain))
+    # As a setting's default, the catalog is in every session, and so a UDF works in any.
+    settings = _java(spark, "org.apache.spark.sql.internal.SQLConf")
+    key = f"spark.sql.catalog.{_package()}"
+    if not spark.conf.isModifiable(key):  # An earlier application may have declared it.
+        settings.buildConf(key).internal().stringConf().createWithDefault(f"{_package()}.Catalog")
 
 
 def _compiled(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:

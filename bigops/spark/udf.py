@@ -48,6 +48,8 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
         raise GraphError(
             "A UDF runs as Java or in Python, and returns arrays or packed tensors. Use transform."
         )
+    if settings.engine == "arrow" and not has_arrow_udf(spark):
+        raise GraphError('An Arrow UDF needs Spark 4.1. Use engine="auto", or transform.')
     outputs = Table(graph.outputs)
     lone = len(outputs) == 1 and settings.on_error == "raise"
     returned = outputs.values()[0] if lone else outputs
@@ -62,8 +64,9 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
         return _python_udf(spark, function, feeds, packed, returns, settings)
 
     # A UDF is one expression, so a plan of several stages runs in Python as a whole.
-    plan = choose(function, feeds, settings, cluster_of(spark))
-    if plan.in_python or not feeds or any(feed.wanted.dtype not in JAVA_TYPES for feed in feeds):
+    plan = choose(function, feeds, settings, cluster := cluster_of(spark))
+    readable = feeds and all(feed.wanted.dtype in JAVA_TYPES for feed in feeds)
+    if plan.in_python or cluster.no_jvm or not readable:
         return in_python()
     nesting = _nesting(returned)
     generated = generate(
@@ -142,7 +145,7 @@ def _python_udf(
             else:
                 yield to_frame([array], ["result"])["result"]
 
-    if settings.engine == "arrow" or (settings.engine != "pandas" and has_arrow_udf(spark)):
+    if settings.engine != "pandas" and has_arrow_udf(spark):
         return arrow_udf(spark, results, returns)
     return pandas_udf(spark, pandas_results, returns)
 

@@ -9,7 +9,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import bigops as bo
-from tests.spark.helpers import ENGINES
 
 
 def column(df, name="y"):
@@ -26,7 +25,7 @@ def from_a_file(spark, path):
     graph, df = bo.load(path), numbers(spark)
     path.unlink()  # Only the client ever had it.
     spark.udf.register("twice", graph.udf())
-    found = [column(graph.transform(df, engine=engine)) for engine in ENGINES]
+    found = [column(graph.transform(df, engine=engine)) for engine in ("catalyst", "arrow", "pandas")]
     found.append(column(df.selectExpr("twice(x) AS y")))
     return found, SparkContext._gateway, graph.explain(df)
 
@@ -37,6 +36,23 @@ def test_every_engine_and_sql(client, tmp_path):
     found, gateway, plan = client(from_a_file, tmp_path / "model")
     assert found == [[2, 4]] * 4
     assert gateway is None and "catalyst" in plan.lower()
+
+
+def without_java(spark):
+    x, df = bo.Input("x", "float64"), numbers(spark)
+    graph = bo.Graph([x], {"y": bo.take(np.arange(5000), bo.cast(x, "int64")), "z": x + 1})
+    with pytest.raises(bo.GraphError, match="Spark Connect client has no JVM"):
+        graph.transform(df, engine="jvm")
+    constant = bo.Graph([x], {"y": bo.asarray(7)}).udf()
+    scored = graph.transform(df).select("y", "z", constant("x"))
+    return list(map(tuple, scored.collect())), graph.explain(df)
+
+
+def test_auto_falls_back_from_java_and_says_why(client):
+    found, plan = client(without_java)
+    assert found == [(1, 2, 7), (2, 3, 7)]
+    assert "Output z: catalyst" in plan and "Output y: arrow" in plan
+    assert "a Spark Connect client has no JVM to compile with" in plan
 
 
 def past_the_closure_limit(spark, log):

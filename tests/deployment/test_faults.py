@@ -37,14 +37,16 @@ def rows_of(spark):
     return spark.range(ROWS, numPartitions=2).select("id", x.alias("x"), (3 * x + 1).alias("label"))
 
 
-def scored(spark, graph):
+def scored(spark, graph, df):
     with configured(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": 20}):
-        return [(row.id, row.y) for row in graph.transform(rows_of(spark)).collect()]
+        return [(row.id, row.y) for row in graph.transform(df).collect()]
 
 
 def transform(spark, folder, stops):
+    """The executor that takes over has to fetch generated Java too."""
     x = bo.Input("x", "float64")
-    return scored(spark, bo.Graph([x], {"y": 2 * tripwire(x, folder, stops)}))
+    doubled = bo.Graph([x], {"x": 2 * x}).transform(rows_of(spark), engine="jvm")
+    return scored(spark, bo.Graph([x], {"y": tripwire(x, folder, stops)}), doubled)
 
 
 def dataset_branch(spark, folder, stops):
@@ -52,7 +54,7 @@ def dataset_branch(spark, folder, stops):
     seen = tripwire(x, folder, stops)
     total = bo.rows.sum(seen)
     y = bo.cond(bo.rows.count(seen) == ROWS, lambda: x / total, lambda: -x)
-    return scored(spark, bo.Graph([x], {"y": y}))
+    return scored(spark, bo.Graph([x], {"y": y}), rows_of(spark))
 
 
 def training(spark, folder, stops):

@@ -48,7 +48,7 @@ def test_a_frozen_graph_keeps_the_values_of_its_data(spark):
     assert not jobs
 
 
-@pytest.mark.parametrize("engine", ["catalyst", "arrow"])
+@pytest.mark.parametrize("engine", ["catalyst", "jvm", "arrow"])
 def test_a_bad_row_in_a_pass_raises_on_the_driver_or_is_skipped(spark, engine):
     k = bo.Input("k", "int64")
     graph, df = bo.Graph([k], {"y": bo.rows.sum(12 // k)}), frame(spark, "k long", [3, 0, 4])

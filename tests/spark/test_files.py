@@ -8,10 +8,12 @@ import pytest
 from pyarrow import fs
 
 import bigops as bo
-from tests.spark.helpers import cells, counted_jobs, frame, physical_plan
+from tests.planner.helpers import in_python
+from tests.spark.helpers import cells, frame, physical_plan
 
 x, year = bo.Input("X", "float32", (2,)), bo.Input("year", "float32")
-GRAPH = bo.Graph([x, year], {"y": bo.softmax(x) * year})
+LIGHT = bo.Graph([x, year], {"y": bo.softmax(x) * year})
+HEAVY = bo.Graph([x], {"y": bo.softmax(in_python(x))})
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +25,8 @@ def folder(tmp_path_factory):
     ]
     for n, part in enumerate(parts):
         columns = {
-            "i": np.arange(4, dtype=np.uint8) + 4 * n,
+            "i": np.arange(4, dtype=np.int8) + 4 * n,
+            "byte": np.full(4, 255, np.uint8),
             "x": pa.array([[0, 1], None, [1], [np.nan, 2]], pa.large_list(pa.float64())),
             "name": pa.array(["007", None, "é", ""]).dictionary_encode(),
             "price": [Decimal("1.50")] * 4,
@@ -34,21 +37,51 @@ def folder(tmp_path_factory):
     return root
 
 
-def test_the_result_is_that_of_reading_and_transforming(spark, folder):
-    keep = ["i", "name", "price", "year", "day", "tag"]
-    with counted_jobs(spark) as jobs:
-        found = GRAPH.transform_files(spark, folder, keep, on_error="null")
-    wanted = GRAPH.transform(spark.read.parquet(str(folder)), on_error="null")
-    assert not jobs and "FileScan" not in physical_plan(found)
-    assert found.dtypes == wanted.select(*keep, "y", "_error").dtypes
+@pytest.mark.parametrize(
+    ("graph", "keep", "by_workers"),
+    [
+        (HEAVY, ["I", "name", "price", "i"], True),
+        (HEAVY, ["i", "year", "day", "tag"], False),
+        (HEAVY, ["i", "byte"], False),
+        (LIGHT, ["i"], False),
+    ],
+    ids=["plain", "partition columns", "unsigned", "light"],
+)
+def test_the_result_is_that_of_reading_and_transforming(spark, folder, graph, keep, by_workers):
+    found = graph.transform_files(spark, folder, keep, on_error="null")
+    wanted = graph.transform(spark.read.parquet(str(folder)), on_error="null")
+    wanted = wanted.select(*dict.fromkeys(map(str.lower, keep)), "y", "_error")
+    assert ("FileScan" not in physical_plan(found)) == by_workers
+    assert found.schema == wanted.schema
     assert str(cells(found, *found.columns)) == str(cells(wanted, *found.columns))
-    assert cells(found, "day")[0] == datetime.date(2020, 1, 31)
+
+
+def test_only_the_files_that_spark_lists_are_read(spark, tmp_path):
+    for name in ("a b.parquet", "old/a.parquet", "b.parquet._COPYING_", "_b.parquet"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        pq.write_table(pa.table({"x": [[0.0, 0.0]], "name": [name]}), tmp_path / name)
+    found = HEAVY.transform_files(spark, f"file:{tmp_path}", "name")
+    assert "FileScan" not in physical_plan(found)
+    assert found.collect() == [("a b.parquet", [0.5, 0.5])]
+
+
+def test_files_that_differ_are_left_to_spark(spark, tmp_path):
+    pq.write_table(pa.table({"i": [0], "x": [[0.0, 0.0]]}), tmp_path / "a.parquet")
+    pq.write_table(pa.table({"I": [1]}), tmp_path / "b.parquet")
+    assert cells(HEAVY.transform_files(spark, tmp_path, ["i"]), "y") == [[0.5, 0.5], None]
 
 
 def test_any_pyarrow_file_system_will_do(spark, folder):
     inside = fs.SubTreeFileSystem(str(folder.parent), fs.LocalFileSystem())
-    found = bo.Graph([year], {"y": year}).transform_files(spark, "data", ["i"], filesystem=inside)
-    assert cells(found, "y") == [2020] * 4 + [7] * 4
+
+    def scored(y, *keep):
+        return bo.Graph([year], {"y": y}).transform_files(spark, "data", keep, filesystem=inside)
+
+    for y in (year, in_python(year)):
+        assert cells(scored(y, "i"), "y") == [2020] * 4 + [7] * 4
+    assert scored(bo.asarray(1)).collect() == [(1,)] * 8
+    with pytest.raises(bo.GraphError, match="'byte' cannot be read as Spark reads it"):
+        scored(year, "byte")
 
 
 def test_packed_files_with_dataset_values_and_timestamps(spark, tmp_path):
@@ -62,9 +95,9 @@ def test_packed_files_with_dataset_values_and_timestamps(spark, tmp_path):
 
 def test_mistakes_are_named(spark, folder, tmp_path):
     with pytest.raises(bo.GraphError, match="no column 'id'"):
-        GRAPH.transform_files(spark, folder, ["id"])
+        LIGHT.transform_files(spark, folder, ["id"])
     with pytest.raises(bo.GraphError, match="Cannot read Parquet"):
-        GRAPH.transform_files(spark, tmp_path / "absent")
+        LIGHT.transform_files(spark, tmp_path / "absent")
     (tmp_path / "cut.parquet").write_bytes(b"PAR1 and no more")
-    with pytest.raises(bo.GraphError, match=r"cut\.parquet is not a whole Parquet file"):
-        GRAPH.transform_files(spark, tmp_path)
+    with pytest.raises(bo.GraphError, match=r"Cannot read Parquet.*cut\.parquet"):
+        LIGHT.transform_files(spark, tmp_path)

@@ -31,7 +31,7 @@ def test_a_stream_is_transformed(spark, tmp_path):
     finally:
         query.stop()
     rows = spark.table("doubled").select(*ENGINES).collect()
-    assert [tuple(row) for row in rows] == [(y, y, y) for y in (2, 4, 6, None)]
+    assert [tuple(row) for row in rows] == [(y,) * len(ENGINES) for y in (2, 4, 6, None)]
 
 
 def test_a_dataset_value_points_to_freeze(spark, tmp_path):

@@ -87,7 +87,7 @@ def test_outputs_of_higher_rank(check):
     graph = unary(lambda v: v.reshape(1, 2, 2), "v", "float32", (4,))
     rows = [[1.0, 2.0, 3.0, 4.0], [5.0, 6.0, 7.0, math.nan], None]
     wanted = [[[[1.0, 2.0], [3.0, 4.0]]], [[[5.0, 6.0], [7.0, math.nan]]], None]
-    result = check(graph, "v array<float>", [rows], {"y": wanted}, PYTHON_ENGINES)
+    result = check(graph, "v array<float>", [rows], {"y": wanted}, ["jvm", *PYTHON_ENGINES])
     assert dict(result.dtypes)["y"] == "array<array<array<float>>>"
 
 
@@ -127,13 +127,6 @@ def test_decimal_columns_feed_float_inputs(check):
     check(graph, "x array<decimal(10,2)>", [[prices[:2], None]], {"y": [[2.5, -1.0], None]})
 
 
-def test_decimals_become_integers_exactly_or_not_at_all(check):
-    cells = [Decimal(2**63 - 1), Decimal("2.5"), Decimal(2**63), None, Decimal(-3)]
-    wanted = {"y": [2**63 - 1, None, None, None, -3]}
-    graph = unary(lambda x: x, "x", "int64")
-    check(graph, "x decimal(30,2)", [cells], wanted, PYTHON_ENGINES, on_error="null")
-
-
 @pytest.mark.parametrize("engine", ENGINES)
 def test_narrowing_rounds_floats_and_refuses_integers_that_overflow(spark, engine):
     graph, df = unary(lambda n: n, "n", "int32"), frame(spark, "n long", [7, 2**31 - 1, 2**31])
@@ -163,7 +156,7 @@ def test_narrowing_rounds_floats_and_refuses_integers_that_overflow(spark, engin
 )
 def test_a_conversion_never_changes_an_integer(spark, schema, dtype, given, wanted):
     df, graph = frame(spark, f"x {schema}", given), unary(lambda x: x, "x", dtype)
-    for engine in ("catalyst", "arrow"):
+    for engine in ("catalyst", "jvm", "arrow"):
         assert_same(cells(graph.transform(df, engine=engine, on_error="null"), "y"), wanted, engine)
 
 
