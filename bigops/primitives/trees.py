@@ -46,6 +46,12 @@ def tree_of(roots: Array, children: Array, feature: Array) -> Array:
     return np.searchsorted(roots, np.arange(len(feature)), "right") - 1
 
 
+def ranks(floats: Array) -> Array:
+    """Integers in the same order. NumPy's own NaN comes last."""
+    bits = (floats + 0).view(f"i{floats.itemsize}")  # The sum makes -0.0 equal to 0.0.
+    return np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+
+
 @dataclass(frozen=True)
 class Forest:
     """The attributes of a `tree_ensemble` node."""

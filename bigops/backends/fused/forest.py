@@ -25,16 +25,10 @@ from bigops.backends.fused.kernels import kernel_for, module_text
 from bigops.backends.fused.runners import Launch, Results
 from bigops.core.function import Function
 from bigops.core.types import Array
-from bigops.primitives.trees import COMBINE, Forest
+from bigops.primitives.trees import COMBINE, Forest, ranks
 
 _SHALLOW: Final = 8  # Up to this depth, walking on at a leaf is quicker than looking for it.
 _MOST_ENTRIES: Final = 1 << 29  # Of the table of sets.
-
-
-def _keys(floats: Array) -> Array:
-    bits = (floats + 0).view(f"i{floats.itemsize}")  # The sum makes -0.0 equal to 0.0.
-    keys: Array = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
-    return keys.view(f"u{floats.itemsize}")
 
 
 def _set_table(forest: Forest) -> tuple[Array, Array, Array, Array] | None:
@@ -59,7 +53,7 @@ def _tables(forest: Forest, of_set: Array, starts: Array, spans: Array) -> tuple
 
     A depth is negative if the tree goes on.
     """
-    keys = _keys(forest.threshold)
+    keys = ranks(forest.threshold).view(f"u{forest.threshold.itemsize}")
     ones = np.iinfo(keys.dtype).max
     nan, smallest = np.array([ones >> 1, (ones >> 1) + 1], keys.dtype)
     start = np.where(forest.equality, keys, np.where(forest.missing, nan, smallest))

@@ -9,9 +9,8 @@ from dataclasses import replace
 from typing import Final
 
 import bigops.primitives  # noqa: F401 (They register themselves by name.)
-from bigops.backends.jvm import control, elementwise, reductions, shapes, text
+from bigops.backends.jvm import control, elementwise, forest, reductions, shapes, text
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.forest import tree_ensemble
 from bigops.backends.jvm.products import matmul
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, constant, stored
 from bigops.core.function import Function
@@ -51,7 +50,7 @@ _STRICT: Final[dict[Primitive, Callable[..., RowTensor]]] = {
             "log_softmax": reductions.softmax,
             "cumsum": reductions.cumsum,
             "matmul": matmul,
-            "tree_ensemble": tree_ensemble,
+            "tree_ensemble": forest.tree_ensemble,
             "position_in": text.position_in,
             "string_hash": text.string_hash,
             "substring": text.substring,
@@ -69,7 +68,7 @@ _CONTROL: Final[dict[Primitive, Callable[..., list[RowTensor]]]] = {
     PRIMITIVES["switch"]: control.switch,
     PRIMITIVES["while"]: control.while_loop,
 }
-_ONLY_IF: Final = {PRIMITIVES["cast"]: elementwise.casts, PRIMITIVES["scatter"]: shapes.scatters}
+_ONLY_IF: Final = {PRIMITIVES["cast"]: elementwise.casts, PRIMITIVES["scatter"]: shapes.scatters, PRIMITIVES["tree_ensemble"]: forest.takes}
 LOWERED: Final = frozenset([*_STRICT, *_CONTROL])
 
 
