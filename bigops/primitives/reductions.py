@@ -91,9 +91,7 @@ mean: Final = _reduction(
     FLOAT,
     _mean_gradient,
 )
-product: Final[Primitive] = _reduction(
-    "prod", wide_product, NUMBER, _product_gradient
-)
+product: Final[Primitive] = _reduction("prod", wide_product, NUMBER, _product_gradient)
 largest: Final = _reduction("max", np.max, BOOL + NUMBER, _extreme_gradient, needs_elements=True)
 smallest: Final = _reduction("min", np.min, BOOL + NUMBER, _extreme_gradient, needs_elements=True)
 some: Final = _reduction("any", np.any, BOOL)

@@ -48,7 +48,9 @@ def transform_files(
     filesystem: Any,
     settings: Settings,
 ) -> DataFrame:
-    given, df = (None, _read(spark, path)) if filesystem is None else _listed(spark, filesystem, path)
+    given, df = (
+        (None, _read(spark, path)) if filesystem is None else _listed(spark, filesystem, path)
+    )
     kept = _kept(df, [keep] if isinstance(keep, str) else keep, graph, settings)
     sources = bind(graph, df, inputs, settings.missing)
     if settings.engine in ("auto", "arrow") and not needs_dataset(graph):

@@ -25,7 +25,9 @@ def from_a_file(spark, path):
     graph, df = bo.load(path), numbers(spark)
     path.unlink()  # Only the client ever had it.
     spark.udf.register("twice", graph.udf())
-    found = [column(graph.transform(df, engine=engine)) for engine in ("catalyst", "arrow", "pandas")]
+    found = [
+        column(graph.transform(df, engine=engine)) for engine in ("catalyst", "arrow", "pandas")
+    ]
     found.append(column(df.selectExpr("twice(x) AS y")))
     return found, SparkContext._gateway, graph.explain(df)
 

@@ -87,7 +87,9 @@ def test_decimals_become_integers_exactly_or_not_at_all(spark, engine):
     graph, df = echo(bo.Input("x", "int64")), frame(spark, "x decimal(30,2)", given)
     found, errors = cells(graph.transform(df, engine=engine, on_error="null"), "x_y", "_error")
     assert found == [2**63 - 1, None, None, None, -3]
-    assert errors[1] == "Column 'x': expected int64, found 2.50, which would overflow or be rounded."
+    assert (
+        errors[1] == "Column 'x': expected int64, found 2.50, which would overflow or be rounded."
+    )
     assert [bool(error) for error in errors] == [False, True, True, False, False]
 
 
@@ -128,7 +130,7 @@ def test_zero_keeps_its_sign(spark, engine):
     chosen = bo.cond(x > 0, lambda: np.float64(0), lambda: -np.float64(0))
     graph = bo.Graph([x, v], {"y": 1 / x, "z": 1 / chosen, "w": 1 / v[0]})
     df = frame(spark, "x double, v array<float>", [-0.0, 0.0, 1.0], [[-0.0], [0.0], [1.0]])
-    wanted = dict.fromkeys("yw", [-math.inf, math.inf, 1.0])
+    wanted = {name: [-math.inf, math.inf, 1.0] for name in "yw"}
     check(graph, df, {**wanted, "z": [-math.inf, -math.inf, math.inf]}, engine=engine)
 
 

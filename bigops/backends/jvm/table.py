@@ -68,7 +68,11 @@ _CONTROL: Final[dict[Primitive, Callable[..., list[RowTensor]]]] = {
     PRIMITIVES["switch"]: control.switch,
     PRIMITIVES["while"]: control.while_loop,
 }
-_ONLY_IF: Final = {PRIMITIVES["cast"]: elementwise.casts, PRIMITIVES["scatter"]: shapes.scatters, PRIMITIVES["tree_ensemble"]: forest.takes}
+_ONLY_IF: Final = {
+    PRIMITIVES["cast"]: elementwise.casts,
+    PRIMITIVES["scatter"]: shapes.scatters,
+    PRIMITIVES["tree_ensemble"]: forest.takes,
+}
 LOWERED: Final = frozenset([*_STRICT, *_CONTROL])
 
 
