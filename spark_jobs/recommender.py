@@ -35,7 +35,8 @@ def recommender(
     measured = [bo.Input(name, "float32") for name in numbers]
     scaled = [bo.fill_null(bo.rows.standardize(value), 0)[None] for value in measured]
     features = bo.concat([*vectors, *scaled])
-    hidden = bo.relu(nn.Linear(features.shape[0], 32, seed=0, name="hidden")(features))
+    width = size * len(vectors) + len(scaled)
+    hidden = bo.relu(nn.Linear(width, 32, seed=0, name="hidden")(features))
     logit = sum([*biases, *pairs], nn.Linear(32, 1, seed=1, name="head")(hidden)[0])
     return bo.Graph([*inputs, *measured], {"score": bo.sigmoid(logit)})
 

@@ -18,8 +18,9 @@ from bigops.cli.cells import sql_text
 from bigops.cli.errors import counted
 from bigops.cli.feeding import Feeding
 from bigops.cli.origins import Categories, categories
+from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN
-from bigops.core.types import FLOAT
+from bigops.core.types import FLOAT, Array
 from bigops.modules import Graph
 from bigops.spark.names import quoted
 
@@ -44,10 +45,11 @@ class Findings:
         self._feeds = list(dict.fromkeys(feed for feeds in fed.feeds.values() for feed in feeds))
         self._floats = {f.name for x, feeds in fed.feeds.items() if x.dtype in FLOAT for f in feeds}
         numbers = {feed: number for number, feed in enumerate(self._feeds)}
-        elements = {
-            x: np.reshape([numbers[feed] for feed in feeds], x.shape)
+        shapes: dict[Value, Any] = {x: x.shape for x in fed.feeds if x.type.static}
+        elements: dict[Value, Array] = {
+            x: np.reshape([numbers[feed] for feed in feeds], shapes[x])
             for x, feeds in fed.feeds.items()
-            if None not in x.shape and math.prod(x.shape) == len(feeds)
+            if x in shapes and math.prod(shapes[x]) == len(feeds)
         }
         self._categories = categories(graph._function, elements)
         flags = {f"{prefix}unseen{n}": found.unseen for n, found in self._categories.items()}

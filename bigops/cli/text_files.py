@@ -267,7 +267,7 @@ def read_json(
     problems = _undecoded([F.to_json(F.struct("*"))], given) if df.columns else []
     if _RAW in df.columns and "mode" not in given:
         advice = "For one JSON document over several lines, pass --option multiLine=true."
-        problems.insert(0, _unread("A line is not a JSON object:", advice))
+        problems.append(_unread("A line is not a JSON object:", advice))
     names = [name for name in df.columns if name != _RAW]
     if not (names or text):
         raise BigOpsError(f"{first} has no rows, so its columns are unknown.")

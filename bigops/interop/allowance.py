@@ -19,6 +19,10 @@ FREE_BYTES: Final = 256 << 20
 PER_FILE_BYTE: Final = 32  # A pruned model's sparse weights are a few percent of the dense ones.
 
 
+class Overdrawn(ModelError):
+    """It ends an import at once, since looking for further problems would allocate more."""
+
+
 class Allowance:
     """What one import may still allocate, for a model of `file_bytes`."""
 
@@ -34,9 +38,9 @@ class Allowance:
         """Call before making an array of this shape and NumPy dtype."""
         wanted = math.prod(abs(int(size)) for size in shape) * np.dtype(dtype).itemsize
         if wanted > self._left:
-            raise ModelError(
-                f"a tensor of shape {list(shape)} takes what the file describes but does not hold "
-                f"past the limit of {self._limit >> 20:,} MiB. Export it with its weights in full"
+            raise Overdrawn(
+                f"A tensor of shape {list(shape)} takes what the model describes but does not hold "
+                f"past the limit of {self._limit >> 20:,} MiB. Export it with its weights in full."
             )
         self._left -= wanted
 

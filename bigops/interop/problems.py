@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Final
 
 from bigops.core.errors import BigOpsError, ModelError
+from bigops.interop.allowance import Overdrawn
 
 # Stands for a tensor that could not be imported. What reads it is checked by name only.
 FAILED: Final[Any] = object()
@@ -43,6 +44,8 @@ class Problems:
         """What `action` returns, or FAILED with the problem noted."""
         try:
             return action()
+        except Overdrawn:
+            raise
         except BigOpsError as error:
             self.add(subject, str(error))
         except MALFORMED as error:

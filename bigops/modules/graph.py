@@ -206,7 +206,7 @@ class Graph(Module):
         signature = self.select(outputs)._signature
         return run_graph(signature, inputs, on_error, Options(threads, device), missing)
 
-    def transform(  # type: ignore[override]
+    def transform(
         self,
         df: DataFrame,
         inputs: Mapping[str, Any] | Sequence[Any] | None = None,

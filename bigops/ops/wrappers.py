@@ -137,7 +137,7 @@ def operation(
     >>> @operation(gradient=lambda g, y, x: g / (3 * y * y))
     ... def cube_root(x):
     ...     return np.cbrt(x)
-    >>> cube_root.forward([8.0, -27.0]).tolist()
+    >>> cube_root.forward([8.0, -27.0]).round(6).tolist()
     [2.0, -3.0]
     """
     make = functools.partial(NumpyOperation, dtype=dtype, shape=shape, gradient=gradient)

@@ -66,10 +66,10 @@ def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
     # Java inside the query has no clock, so the query is timed with and without each stage.
     totals = [_seconds(state) for state in states]
     gains = [max(after - before, 0.0) for before, after in itertools.pairwise(totals)]
-    found = [
-        Step("stage", stage.engine, stage.reason, whole.steps, seconds)
-        for stage, whole, seconds in zip(ready.plan.stages, measured, gains, strict=True)
-    ]
+    found: list[Step] = []
+    for i, (stage, whole) in enumerate(zip(ready.plan.stages, measured, strict=True)):
+        body = Step("its steps", steps=whole.steps)
+        found.append(Step(f"stage {i + 1}", stage.engine, stage.reason, (body,), gains[i]))
     read = Step("reading the columns", "spark", seconds=totals[0])
     whole = Step(
         "graph", steps=(read, *found), seconds=totals[0] + sum(gains), rows=measured[0].rows

@@ -164,7 +164,8 @@ def register(spark: SparkSession, name: str, function: str) -> None:
     state = spark._jsparkSession.sessionState()
     call = state.sqlParser().parseExpression(f"{function}(0, 0)")
     alias = _application(spark).loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
-    arguments = spark.sparkContext._gateway.new_array(_java(spark, "java.lang.Object"), 1)
+    gateway: Any = spark.sparkContext._gateway
+    arguments = gateway.new_array(_java(spark, "java.lang.Object"), 1)
     arguments[0] = call
     state.functionRegistry().createOrReplaceTempFunction(
         name, alias.newInstance(arguments), "java_udf"

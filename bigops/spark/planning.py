@@ -34,6 +34,8 @@ def cluster_of(spark: SparkSession) -> Cluster:
 def planned(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> Planned:
+    if settings.engine == "catalyst":
+        sources = [source and source.as_array() for source in sources]
     function, flat = spread(function, sources)
     spark, feeds = df.sparkSession, tuple(source.reader for source in flat)
 

@@ -11,6 +11,7 @@ from bigops.core.types import TensorType, as_dtype, as_shape
 
 METADATA_KEY: Final = "bigops"
 _METADATA_VERSION: Final = 1
+_VECTOR: Final = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
 
 # Spark has neither unsigned nor half-precision numbers, so those widen.
 SPARK_TYPES: Final[dict[str, st.DataType]] = {
@@ -51,7 +52,10 @@ def unnested(data_type: st.DataType) -> tuple[st.DataType, int]:
 
 
 def is_vector(data_type: st.DataType) -> bool:
-    return isinstance(data_type, st.UserDefinedType) and type(data_type).__name__ == "VectorUDT"
+    """Whether it is Spark ML's vector, or the struct that ORC and Avro keep of one."""
+    if isinstance(data_type, st.UserDefinedType):
+        return type(data_type).__name__ == "VectorUDT"
+    return isinstance(data_type, st.StructType) and data_type.simpleString() == _VECTOR
 
 
 def element_dtype(element: st.DataType, name: str) -> str:

@@ -54,23 +54,34 @@ class Source:
                 f"The map {self.reader.name!r} cannot be used here. Make an array of it first."
             )
         if self.parts:
-            element = schema.unnested(self.data_type)[0]
-            items = F.array(*(part.column.cast(element) for part in self.parts))
+            assert isinstance(self.data_type, st.ArrayType)
+            items = F.array(*(part.column.cast(self.data_type.elementType) for part in self.parts))
             complete = F.size(F.array_compact(items)) == len(self.parts)
             return items if self.reader.nan else F.when(complete, items)
         column = F.expr(self.given) if isinstance(self.given, str) else self.given
-        if self.reader.found != "vector":
-            return column
-        from pyspark.ml.functions import vector_to_array
-
-        raw = F.unwrap_udt(column)
-        dense = F.when(raw["type"] == 1, raw["values"])
-        return dense.when(raw["type"] == 0, vector_to_array(column))
+        return _dense(column) if self.reader.found == "vector" else column
 
     def moved(self, name: str) -> Source:
         """The source, after its `column` has been selected as `name`."""
-        found = "float64" if self.reader.found == "vector" else self.reader.found
-        return Source(backticked(name), self.data_type, replace(self.reader, found=found))
+        return Source(backticked(name), self.data_type, self.as_array().reader)
+
+    def as_array(self) -> Source:
+        """A vector as an array, which SQL can read. Any other source as it is."""
+        if self.reader.found != "vector":
+            return self
+        return Source(self.column, self.data_type, replace(self.reader, found="float64"))
+
+
+def _dense(vector: Column) -> Column:
+    """The elements of a vector's struct. In a sparse one, each value follows a run of zeros."""
+    places, values = vector["indices"], vector["values"]
+
+    def zeros(end: Column, count: Column) -> Column:
+        return F.array_repeat(F.lit(0.0), end - F.coalesce(F.get(places, count - 1) + 1, F.lit(0)))
+
+    runs = F.transform(places, lambda place, i: F.concat(zeros(place, i), F.array(values[i])))
+    sparse = F.concat(F.flatten(runs), zeros(vector["size"], F.size(places)))
+    return F.when(vector["type"] == 1, values).when(vector["type"] == 0, sparse)
 
 
 def resolve(df: DataFrame, given: Any) -> tuple[Column, st.StructField]:
@@ -121,6 +132,8 @@ def source_for(
     )
     reader = reader_for(plain, wanted, nan)
     if reader.found == "vector":
+        if isinstance(data_type, st.UserDefinedType):
+            given = F.unwrap_udt(F.expr(given) if isinstance(given, str) else given)
         data_type = st.ArrayType(st.DoubleType(), False)
     return Source(given, data_type, reader, field.name if isinstance(given, str) else None)
 
@@ -257,7 +270,7 @@ def bind(
 def spread(function: Function, sources: Sequence[Source | None]) -> tuple[Function, list[Source]]:
     """`function` with one parameter for each column that it needs, and those columns' sources."""
     bindings = tuple(
-        s and Binding(tuple(part.reader for part in s.parts or [s]), bool(s.parts), s.keys)
+        Binding(tuple(part.reader for part in s.parts or [s]), bool(s.parts), s.keys) if s else None
         for s in sources
     )
     flat = [part for s in sources if s for part in s.parts or [s]]

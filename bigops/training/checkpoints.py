@@ -73,6 +73,7 @@ class CheckpointFile:
             local.open("rb") as file,
             np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
         ):
+            assert archive.zip
             if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.zip.infolist()):
                 raise ModelError("it is compressed, which a checkpoint never is.")
             header = json.loads(str(archive["header"]))

@@ -83,8 +83,8 @@ class TrainingColumns:
         fed = self.sources(self._df, Function(tuple(self._columns), (own, weight)))
         order = None
         if shuffled:
-            parts = (part for source in fed if source for part in source.parts or [source])
-            content = F.xxhash64(F.lit(0), *(part.column for part in parts))
+            flat = (part for source in fed if source for part in source.parts or [source])
+            content = F.xxhash64(F.lit(0), *(part.column for part in flat))
             order = self._add("order", TensorType("int64"), content)
         number = self._add("row number", TensorType("int64"), F.monotonically_increasing_id())
         goal = Goal(tuple(self._columns), number, order, own, weight, tuple(judged))

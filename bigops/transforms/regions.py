@@ -88,8 +88,8 @@ def _run_region(
         return batch.run(body, args)
     for some in _slices(len(rest), most):
         done = batch.subset(rest[some]).run(body, [take(arg, rest[some]) for arg in args])
-        for part, result in zip(parts, done, strict=True):
-            part += placed(result, rest[some])
+        for part, column in zip(parts, done, strict=True):
+            part += placed(column, rest[some])
     return [merge(part, batch.size) for part in parts]
 
 

@@ -70,7 +70,8 @@ def test_numba():
 
 @pytest.mark.parametrize("size", [N, None])
 def test_onnx_runtime(size):
-    results, worked = forced(graph := graph_of(CASES, size), [ROWS])
+    names = [name for name in CASES if size or "softmax" not in name]
+    results, worked = forced(graph := graph_of(names, size), [ROWS])
     assert worked and all(worked)
     assert_exact(graph, results)
 

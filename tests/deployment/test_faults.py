@@ -29,7 +29,7 @@ def tripwire(x, folder, stops):
             time.sleep(PATIENCE)
         return x
 
-    return bo.numpy_function(passing, "float64")(x)
+    return bo.numpy_function(passing, "float64", gradient=lambda g, y, x: g)(x)
 
 
 def rows_of(spark):
@@ -59,8 +59,9 @@ def dataset_branch(spark, folder, stops):
 
 def training(spark, folder, stops):
     x = bo.Input("x", "float64")
-    centred = 4 * tripwire(x, folder, stops) - 2  # So that three epochs come close.
-    graph = bo.Graph([x], {"y": bo.Parameter(0.0) * centred + bo.Parameter(0.0)})
+    centred = 4 * x - 2  # So that three epochs come close.
+    y = tripwire(bo.Parameter(0.0) * centred + bo.Parameter(0.0), folder, stops)
+    graph = bo.Graph([x], {"y": y})
     trained = bo.fit(graph, rows_of(spark), optimizer=bo.optim.SGD(0.3), epochs=3, batch_size=50)
     stops.clear()
     return trained.run({"x": [0.0, 1.0]})["y"].tolist()

@@ -10,7 +10,8 @@ from tests.spark.test_java import COMPILED, picking
 
 
 def totals(df, *others):
-    return tuple(df.selectExpr("sum(y)", *others).first())
+    both = df.selectExpr("y", *(f"{other} AS own" for other in others))
+    return tuple(both.selectExpr("sum(y)", *["max(own)"] * len(others)).first())
 
 
 def rows(spark):
@@ -23,7 +24,7 @@ def add_own_jar(spark, folder, name):
     with zipfile.ZipFile(path := folder / f"{name}.jar", "w") as jar:
         jar.writestr(f"{name}.class", bytes(compiler.getBytecodes()[name]))
     spark.sql(f"ADD JAR '{path}'")
-    return f"max(reflect('{name}', 'same', id))"
+    return f"reflect('{name}', 'same', id)"
 
 
 def beside_own_jars(first, folder):

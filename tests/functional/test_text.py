@@ -120,7 +120,7 @@ def test_a_malformed_pair_spoils_its_own_row_only():
     found = run(lambda x: text.parse_pairs(x, 2), rows, on_error="null")
     np.testing.assert_array_equal(found["y"][[0, 7]], [[10, 2], [0, np.nan]])
     for message, part in zip(
-        found["_error"][1:7], ["'1'", "'0:1:2'", "'2:5'", "'-1:0'", "'x'", "'y'"], strict=True
+        found["_error"][1:7], ["'1'", "'0:1:2'", "'2:5'", "'-1:0'", "'x:1'", "'0:y'"], strict=True
     ):
         assert part in message
 

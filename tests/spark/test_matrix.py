@@ -96,7 +96,7 @@ def collected(df, folder):
 @pytest.mark.parametrize("engine", ["auto", *ENGINES])
 @pytest.mark.parametrize("source", ["parquet", "orc", "join", "cache", "stream"])
 def test_every_column_from_every_source_on_every_engine(sources, tmp_path, source, engine):
-    kinds = ["scalars", "array", "field"] if engine == "catalyst" else list(WIDTHS)
+    kinds = [kind for kind in WIDTHS if (engine, kind) != ("catalyst", "packed")]
     outputs = [f"of_{kind}" for kind in kinds]
     scored = GRAPH.transform(sources[source], INPUTS, outputs, engine=engine).select("i", *outputs)
     found = sorted(collected(scored, tmp_path))
@@ -109,7 +109,6 @@ def test_every_column_from_every_source_on_every_engine(sources, tmp_path, sourc
         assert ("Python" in plan or "InArrow" in plan) == (engine in ("arrow", "pandas"))
 
 
-@pytest.mark.parametrize("kind", ["gathered", "dense", "sparse", "packed"])
-def test_catalyst_refuses_the_other_kinds(sources, kind):
+def test_catalyst_refuses_a_packed_column(sources):
     with pytest.raises(bo.GraphError, match="Catalyst cannot express"):
-        GRAPH.transform(sources["parquet"], INPUTS, f"of_{kind}", engine="catalyst")
+        GRAPH.transform(sources["parquet"], INPUTS, "of_packed", engine="catalyst")

@@ -86,8 +86,8 @@ def ensure_shape(code: Code, node: Node, x: RowTensor) -> RowTensor:
 
 
 def broadcast_to(code: Code, node: Node, x: RowTensor, *given: RowTensor) -> RowTensor:
-    for size in given:
-        fail_where(code, size, "{0} < 0", "broadcast_to: a size cannot be {}.")
+    for operand in given:
+        fail_where(code, operand, "{0} < 0", "broadcast_to: a size cannot be {}.")
     shape = [
         code.variable("int", f"S.size({size})") if isinstance(size, str) else size
         for size in _target(node, given)

@@ -15,51 +15,49 @@ from bigops.backends.jvm.products import matmul
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, constant, stored
 from bigops.core.function import Function
 from bigops.core.ir import PRIMITIVES, Node, Primitive
-from bigops.core.leaves import CONSTANT
 from bigops.core.types import TEXT
 
 _MOST_FUSED: Final = 16  # Operations in one loop's expression.
 _MOST_ELEMENTS: Final = 1 << 27
 _MOST_NODES: Final = 20_000  # A class holds 65,535 names and numbers.
 
+_Lowering = Callable[..., RowTensor]
+_BY_NAME: Final[dict[str, _Lowering]] = {
+    "constant": lambda code, node: constant(code, node.attrs["value"], node.attrs["dtype"]),
+    "cast": elementwise.cast,
+    "check": elementwise.check,
+    "reshape": shapes.reshape,
+    "expand_dims": shapes.expand_dims,
+    "squeeze": shapes.squeeze,
+    "ensure_shape": shapes.ensure_shape,
+    "broadcast_to": shapes.broadcast_to,
+    "permute": shapes.permute,
+    "slice": shapes.strided,
+    "concat": shapes.concat,
+    "dim": shapes.dim,
+    "iota": shapes.iota,
+    "gather": shapes.gather,
+    "scatter": shapes.scatter,
+    "argmax": reductions.position,
+    "argmin": reductions.position,
+    "softmax": reductions.softmax,
+    "log_softmax": reductions.softmax,
+    "cumsum": reductions.cumsum,
+    "matmul": matmul,
+    "tree_ensemble": forest.tree_ensemble,
+    "position_in": text.position_in,
+    "string_hash": text.string_hash,
+    "substring": text.substring,
+    "join_text": text.join_text,
+    "hash_buckets": text.ids,
+    "lookup_tokens": text.ids,
+    "parse_pairs": text.parse_pairs,
+}
 # These run only where no operand is null, and give one result.
-_STRICT: Final[dict[Primitive, Callable[..., RowTensor]]] = {
+_STRICT: Final[dict[Primitive, _Lowering]] = {
     **dict.fromkeys(elementwise.PRIMITIVES, elementwise.lower),
     **dict.fromkeys(reductions.PRIMITIVES, reductions.reduce),
-    CONSTANT: lambda code, node: constant(code, node.attrs["value"], node.attrs["dtype"]),
-    **{
-        PRIMITIVES[name]: lowering
-        for name, lowering in {
-            "cast": elementwise.cast,
-            "check": elementwise.check,
-            "reshape": shapes.reshape,
-            "expand_dims": shapes.expand_dims,
-            "squeeze": shapes.squeeze,
-            "ensure_shape": shapes.ensure_shape,
-            "broadcast_to": shapes.broadcast_to,
-            "permute": shapes.permute,
-            "slice": shapes.strided,
-            "concat": shapes.concat,
-            "dim": shapes.dim,
-            "iota": shapes.iota,
-            "gather": shapes.gather,
-            "scatter": shapes.scatter,
-            "argmax": reductions.position,
-            "argmin": reductions.position,
-            "softmax": reductions.softmax,
-            "log_softmax": reductions.softmax,
-            "cumsum": reductions.cumsum,
-            "matmul": matmul,
-            "tree_ensemble": forest.tree_ensemble,
-            "position_in": text.position_in,
-            "string_hash": text.string_hash,
-            "substring": text.substring,
-            "join_text": text.join_text,
-            "hash_buckets": text.ids,
-            "lookup_tokens": text.ids,
-            "parse_pairs": text.parse_pairs,
-        }.items()
-    },
+    **{PRIMITIVES[name]: lowering for name, lowering in _BY_NAME.items()},
 }
 _CONTROL: Final[dict[Primitive, Callable[..., list[RowTensor]]]] = {
     PRIMITIVES["null"]: control.null,

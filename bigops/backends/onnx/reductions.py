@@ -150,17 +150,20 @@ def _log_softmax(x: Wire, axis: int) -> Wire:
     return shifted - _sum(shifted.op("Exp"), [axis]).op("Log")
 
 
-def _along(formula: Callable[[Wire, int], Wire]) -> NodeLowering:
+def _along(formula: Callable[[Wire, int], Wire], sums: bool = False) -> NodeLowering:
     def rule(site: Site, x: Tensor, *, axis: int) -> Tensor:
         x = x.along(axis)
-        return x.holding(formula(x.wire, axis + x.lead))
+        # Not along a ragged axis, which in attention would double a model's time.
+        wide = sums and x.shape[axis] is not None and is_long(x.shape, [axis])
+        found = formula(_widened(x.wire, wide), axis + x.lead)
+        return x.holding(found.cast(x.wire.dtype) if wide else found)
 
     return rule
 
 
 RULES.update(
-    softmax=_along(lambda x, axis: x.op("Softmax", axis=axis)),
-    log_softmax=_along(_log_softmax),
+    softmax=_along(lambda x, axis: x.op("Softmax", axis=axis), sums=True),
+    log_softmax=_along(_log_softmax, sums=True),
     argsort=_along(_argsort),
 )
 

@@ -80,7 +80,7 @@ def _hashed(feature: Feature, seen: Array, names: Sequence[Any] | None) -> Value
         combined = _combined(0, hashes)
         if len(seen) and np.isin(seen, combined).all():
             kept = np.flatnonzero(np.isin(combined, seen))
-            code = position(feature, [tried[i] for i in kept])
+            code = position(feature, [tried[i] for i in kept.tolist()])
             return fn.take(np.append(hashes[kept], _UNSEEN), code)
     if textual or (isinstance(feature, Raw) and feature.index is None and not names):
         return fn.fill_null(category_hash(text(feature)), _UNSEEN)
@@ -138,7 +138,8 @@ def splits_of(
 
     @functools.cache
     def combination(elements: str) -> Value:
-        combined: Value = functools.reduce(_combined, map(part, json.loads(elements)), 0)
+        first, *rest = map(part, json.loads(elements))
+        combined: Value = functools.reduce(_combined, rest, _combined(0, first))
         return combined
 
     @functools.cache

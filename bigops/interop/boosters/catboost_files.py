@@ -125,7 +125,9 @@ def _from_json(document: Mapping[str, Any]) -> Contents:
     if several and any(c["ctr_type"] in _COUNTERS[:4] for c in features.get("ctrs", ())):
         unsupported.append("counters for several targets in JSON (save it as .cbm)")
     return Contents(
-        *(features.get(name, []) for name in ("float_features", "categorical_features", "ctrs")),
+        floats=features.get("float_features", []),
+        categories=features.get("categorical_features", []),
+        counters=features.get("ctrs", []),
         tables=tables,
         trees=trees,
         scale=float(scale),

@@ -57,10 +57,8 @@ def import_onnx(path: ModelSource, batch_axis: int | None = 0) -> Graph:
 
     >>> import bigops as bo
     >>> import onnx.parser
-    >>> model = onnx.parser.parse_model(
-    ...     '<ir_version: 9, opset_import: ["": 18]>'
-    ...     "g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"
-    ... )
+    >>> text = "g (float[n, 2] x) => (float[n, 2] y) { y = Relu(x) }"
+    >>> model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 18]>' + text)
     >>> bo.import_onnx(model).run({"x": [[-1, 2]]})["y"].tolist()
     [[0.0, 2.0]]
     """

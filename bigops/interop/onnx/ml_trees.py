@@ -68,7 +68,9 @@ class Trees:
             missing_left=(self.missing[nodes] | (mode == _NEQ)) ^ swapped,
             strict=np.isin(mode, (_LT, _GTE)) & ~unordered,
             equality=np.isin(mode, (_EQ, _NEQ)),
-            categories={at: categories[nodes[at]] for at in np.flatnonzero(mode == _MEMBER)},
+            categories={
+                at: categories[nodes[at]] for at in np.flatnonzero(mode == _MEMBER).tolist()
+            },
             column=column,
             roots=np.searchsorted(tree, np.arange(len(self.roots))),
         )
@@ -84,7 +86,7 @@ class Trees:
         """
         coded = np.unique(self.feature[self.mode == _MEMBER])
         feature = np.where(self.feature < 0, -1, self.feature + len(coded))
-        codes, categories = [], {}
+        codes, categories = [], dict[int, Array]()
         for place, tested in enumerate(coded.tolist()):
             nodes = np.flatnonzero((self.mode == _MEMBER) & (self.feature == tested)).tolist()
             keys = np.unique(np.concatenate([self.members[at] for at in nodes]))
@@ -190,7 +192,8 @@ def indexed_trees(node: SourceNode) -> Trees:
     listed = node.attribute("membership_values", np.zeros(0)).reshape(-1)
     sets = np.split(listed, np.flatnonzero(np.isnan(listed)) + 1)
     members = {
-        at: sets[i][~np.isnan(sets[i])] for i, at in enumerate(np.flatnonzero(mode == _MEMBER))
+        at: sets[i][~np.isnan(sets[i])]
+        for i, at in enumerate(np.flatnonzero(mode == _MEMBER).tolist())
     }
     mode = np.append(mode, np.full(len(leaves), _LEAF))
     feature, threshold, missing, children = (

@@ -20,7 +20,7 @@ from bigops.interop.classical.encoders import (
 from bigops.interop.sklearn.frames import Frame
 
 
-def _codes(step: Any, frame: Frame) -> Iterator[tuple[ft.Code, Array]]:
+def _codes(step: Any, frame: Frame) -> Iterator[tuple[ft.CaseIndex, Array]]:
     """Each column's code, and each case's position among its categories."""
     for feature, categories in zip(frame.features, step.categories_, strict=True):
         code, places = categorise(feature, categories)
@@ -80,7 +80,7 @@ def _bins(step: Any, frame: Frame) -> Frame:
     for feature, edges in zip(frame.features, step.bin_edges_, strict=True):
         x = ft.requiring([feature], ft.number(feature, dtype).astype("float64"))
         bins = np.arange(max(len(edges) - 1, 1))
-        code = ft.Code(count_up_to(x, edges[1:-1]), len(bins))
+        code = ft.CaseIndex(count_up_to(x, edges[1:-1]), len(bins))
         hot = step.encode != "ordinal"
         features += indicators(code, bins, len(bins)) if hot else [ft.Coded.of(code, bins)]
     return Frame.of(features, dtype, sparse=step.encode == "onehot")

@@ -31,11 +31,11 @@ _WHOLE: Final = ("tinyint", "smallint", "int", "bigint")
 _NUMBER: Final = re.compile(r"-?(0|[1-9]\d*)(\.\d+(E-?\d+)?)?|NaN|true|false")
 
 
-def _valid(stage: SavedStage, name: str, code: ft.Code, invalid: Array) -> ft.Code:
+def _valid(stage: SavedStage, name: str, code: ft.CaseIndex, invalid: Array) -> ft.CaseIndex:
     """The code under the stage's handleInvalid. A row that Spark would skip is null."""
     if stage["handleInvalid"] == "skip":
         skipped = ft.null_where(fn.take(invalid, code.value), code.value.astype("float64"))
-        return ft.Code(skipped.astype("int64"), code.size)
+        return ft.CaseIndex(skipped.astype("int64"), code.size)
     if stage["handleInvalid"] == "keep":
         return code
     message = (
@@ -45,7 +45,9 @@ def _valid(stage: SavedStage, name: str, code: ft.Code, invalid: Array) -> ft.Co
     return refusing(code, invalid, message)
 
 
-def _indexed(stage: SavedStage, name: str, feature: ft.Feature, keys: Any) -> tuple[ft.Code, Array]:
+def _indexed(
+    stage: SavedStage, name: str, feature: ft.Feature, keys: Any
+) -> tuple[ft.CaseIndex, Array]:
     code, places = categorise(feature, keys)
     invalid = places == UNSEEN
     return _valid(stage, name, code, invalid), np.where(invalid, len(keys), places)
@@ -113,7 +115,7 @@ def _bucketise(stage: SavedStage, columns: StageColumns) -> None:
             outside = (x < splits[0]) | (x > splits[-1])
             x = fn.check(x, ~outside, f"Column {name!r} lies outside the Bucketizer's splits.")
         buckets = np.arange(len(splits))
-        code = ft.Code(
+        code = ft.CaseIndex(
             fn.where(fn.isnan(x), buckets[-1], count_up_to(x, splits[1:-1])), len(splits)
         )
         columns[output] = ft.Coded.of(_valid(stage, name, code, buckets == buckets[-1]), buckets)

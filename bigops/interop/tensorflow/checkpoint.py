@@ -169,7 +169,8 @@ class TensorBundle:
         shape = protos.fixed_shape(entry.shape)
         wanted = _box(_extents(part) if part else [(0, -1)] * len(shape), shape)
         if not entry.slices:
-            return self._data(entry)[(*_within(wanted, list(map(range, shape))), ...)]
+            index: Any = (*_within(wanted, list(map(range, shape))), ...)
+            return self._data(entry)[index]
         pieces = []
         for saved in entry.slices:
             extents = [(e.start, e.length if e.HasField("length") else -1) for e in saved.extent]

@@ -18,9 +18,21 @@ from bigops.interop.tensorflow.operators import (
     shapes,
     sparse,
     text,
+    warping,
 )
 
-_FAMILIES: Final = (arithmetic, shapes, indexing, images, text, sparse, encoded, chance, lists)
+_FAMILIES: Final = (
+    arithmetic,
+    shapes,
+    indexing,
+    images,
+    warping,
+    text,
+    sparse,
+    encoded,
+    chance,
+    lists,
+)
 RULES: Final = Registry("TensorFlow", *(family.RULES for family in _FAMILIES))
 _CONTROL: Final = {"If": ops.If, "Case": ops.Case, "While": ops.While}
 

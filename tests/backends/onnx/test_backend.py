@@ -12,6 +12,7 @@ import bigops as bo
 from bigops.backends import accelerate, check_device, gpu_index
 from bigops.backends.onnx import session
 from bigops.backends.onnx.backend import Cost, Region
+from bigops.backends.onnx.quirks import quirks_here
 from bigops.core.function import Function
 from bigops.core.leaves import placeholder
 from bigops.core.types import TensorType
@@ -37,6 +38,7 @@ def regions(graph):
 @pytest.fixture
 def sessions(monkeypatch):
     """The ONNX Runtime sessions that have been started."""
+    quirks_here()  # The first look starts a session of its own.
     started = []
 
     class Recorded(onnxruntime.InferenceSession):

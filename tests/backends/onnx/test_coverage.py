@@ -18,11 +18,11 @@ IN_EXPORTS_ONLY = """
     tree_ensemble while
 """
 NEVER = """
-    category_hash center_crop checksum count_terms decode_image detokenize find
-    fingerprint_bucket hash_buckets in_training join_text lgamma lookup_tokens map_text
-    numpy_function over_batch over_rows parse_pairs placeholder polygamma pooled_matmul
-    pooled_scatter pooled_sum region resize_image split_text string_hash substring tokenize
-    tree_shap
+    category_hash center_crop checksum code_points count_terms decode_image decode_raw detokenize
+    find fingerprint_bucket format_number hash_buckets hash_text in_training join_text lgamma
+    lookup_tokens map_text numpy_function over_batch over_rows parse_examples parse_pairs
+    placeholder polygamma pooled_matmul pooled_scatter pooled_sum region resize_image split_text
+    string_hash substring tokenize tree_shap
 """
 
 

@@ -56,6 +56,8 @@ def columns(graph, rows):
     """The rows as a user gives them: None for a null, and categories by name."""
     if not hasattr(rows, "columns"):
         return {"features": rows}
+    if len(graph.inputs) < len(rows.columns):  # An export leaves out those that it never reads.
+        rows = rows[[value.name for value in graph.inputs]]
     pairs = zip(graph.inputs, rows.items(), strict=True)
     return {v.name: c.astype(object).where(c.notna(), None).tolist() for v, (_, c) in pairs}
 

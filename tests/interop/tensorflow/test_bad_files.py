@@ -118,7 +118,7 @@ def _repeated(name, **values):
 
 
 def _ranges(name):
-    bounds = [const(f"{name}{i}", n, "int64") for i, n in enumerate((0, 1 << 22, 1))]
+    bounds = [const(f"{name}_{i}", n, "int64") for i, n in enumerate((0, 1 << 22, 1))]
     return [*bounds, node(name, "Range", *(bound["name"] for bound in bounds))]
 
 
@@ -136,6 +136,16 @@ def _doubled_text(times):
     return [*nodes, node("y", "Identity", f"s{times}")]
 
 
+def test_text_that_doubles_forty_times_is_not_made_at_load(write):
+    tracemalloc.start()
+    try:
+        graph = import_tensorflow(write([placeholder("x"), *_doubled_text(40)]), ["x"], ["y"])
+        assert tracemalloc.get_traced_memory()[1] < 100 << 20
+    finally:
+        tracemalloc.stop()
+    assert graph.outputs["y"].dtype == "string"
+
+
 @pytest.mark.parametrize(
     "nodes",
     [
@@ -143,9 +153,8 @@ def _doubled_text(times):
         _sum_of(lambda name: _repeated(name, floats=[1])),
         _sum_of(_ranges),
         _table(1 << 30),
-        _doubled_text(40),
     ],
-    ids=["padded", "one value", "ranges", "a table", "text"],
+    ids=["padded", "one value", "ranges", "a table"],
 )
 def test_a_tiny_file_cannot_allocate_more_than_its_allowance(write, nodes, monkeypatch):
     monkeypatch.setattr(allowance, "FREE_BYTES", 40 << 20)
