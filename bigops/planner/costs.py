@@ -31,12 +31,12 @@ class Rates:
     tree: float
 
 
-JVM: Final = Rates(stage=50, node=1, element=0.4, transcendental=12, text=20, product=1, tree=7)
+JVM: Final = Rates(stage=30, node=1, element=0.4, transcendental=12, text=40, product=1, tree=7)
 PYTHON: Final = Rates(
-    stage=600, node=1, element=0.3, transcendental=2, text=80, product=0.03, tree=7
+    stage=950, node=1, element=0.5, transcendental=8, text=80, product=0.045, tree=7
 )
 # With constant weights, by the bytes that each row has to read: the nearer the cache, the quicker.
-_JVM_WEIGHTS: Final = ((1 << 19, 0.06), (1 << 24, 0.1), (math.inf, 0.4))
+_JVM_WEIGHTS: Final = ((1 << 19, 0.085), (1 << 24, 0.1), (math.inf, 0.4))
 _WITHOUT_VECTOR_API: Final = 2
 _SQL_NODE: Final = 5
 _SQL_LEVEL: Final = 10
@@ -44,9 +44,9 @@ _SQL_ELEMENT: Final = 8
 # Between the JVM and Python, in either direction.
 _CROSS_COLUMN: Final = 25
 _CROSS_TEXT: Final = 100
-_CROSS_ELEMENT: Final = 12
-_CROSS_BYTE: Final = 0.4
-_READ_ELEMENT: Final = 1
+_CROSS_ELEMENT: Final = 30
+_CROSS_BYTE: Final = 2
+_READ_ELEMENT: Final = 2
 
 _RAGGED: Final = 32  # Guesses at what only the data can tell.
 _TURNS: Final = 16

@@ -39,11 +39,14 @@ class Staged:
 def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
     """The state before the first stage, and after each."""
     plan, state = ready.plan, Staged(ready.df, ready.sources, ())
+    prefix = free_prefix(ready.df.columns)
     yield state
-    for stage in plan.stages:
+    for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]
         made = result_fields(stage.function, settings.on_error, stage.packed)
-        df, results = _applied(state.df, plan, stage, operands, made, settings)
+        df, results = _applied(
+            state.df, plan, stage, operands, made, settings, f"{prefix}s{number}"
+        )
         feeds = (plan.columns[i] for i in plan.made_by(stage))
         columns = [
             Source(result, field.dataType, Reader(**vars(feed)))
@@ -60,9 +63,10 @@ def _applied(
     operands: Sequence[Source],
     made: st.StructType,
     settings: Settings,
+    name: str,
 ) -> tuple[DataFrame, list[str]]:
-    """`df` with temporary columns, and the SQL of each field of `made` on it."""
-    spark, name = df.sparkSession, free_prefix(df.columns)
+    """`df` with temporary columns that start with `name`, and the SQL of each field of `made` on it."""
+    spark = df.sparkSession
     if stage.in_python:
         job = job_for(spark, stage.function, [source.reader for source in operands], settings)
         return through_python(df, operands, job, made, stage.engine, name)
@@ -73,11 +77,10 @@ def _applied(
     if stage.engine == "catalyst":
         return sql.project(df, stage.function, feeds, columns, made, name, sealed)
     call = calls.call(*calls.installed(spark, stage, feeds, settings.on_error), feeds, columns)
-    if len(made) > 1:
-        return evaluated_once(df, F.expr(call), name), [f"{name}.{field.name}" for field in made]
+    results = [f"{name}.{field.name}" for field in made] if len(made) > 1 else [name]
     if sealed:
-        return evaluated_once(df, F.expr(call), name), [name]
-    return df.selectExpr(f"{call} AS {name}", "*"), [name]
+        return evaluated_once(df, F.expr(call), name), results
+    return df.selectExpr(f"{call} AS {name}", "*"), results
 
 
 def computed(
@@ -105,7 +108,6 @@ def stays_in_jvm(
 def transform(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> DataFrame:
     from bigops.spark.dataset import resolved
 
-    sources, prefix = bind(signature, df, inputs, settings.missing), free_prefix(df.columns)
-    ready = resolved(signature, df, sources, settings)
-    df, flat, error = computed(ready.df, ready.function, ready.sources, settings)
-    return attach(df, named_columns(signature, flat, settings.layout), error, prefix)
+    ready = resolved(signature, df, bind(signature, df, inputs, settings.missing), settings)
+    whole, flat, error = computed(ready.df, ready.function, ready.sources, settings)
+    return attach(whole, df.schema, named_columns(signature, flat, settings.layout), error)

@@ -178,7 +178,7 @@ def _scored(
     df = _over_shares(spark, files, reading, st.StructType([*kept, *renamed]))
     error = F.col(prefix + ERROR_FIELD) if settings.on_error == "null" else None
     flat = [F.col(field.name) for field in renamed]
-    return attach(df, named_columns(graph, flat, settings.layout), error, prefix)
+    return attach(df, st.StructType(list(kept)), named_columns(graph, flat, settings.layout), error)
 
 
 def _over_shares(

@@ -40,6 +40,10 @@ class _Application:
     loader: Any = None
     jars: dict[str, str] = field(default_factory=dict)
     refusal: str | None = None
+    vector_api: bool | None = None
+    shared: weakref.WeakKeyDictionary[SparkSession, set[str]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
 
 
 _applications: Final[weakref.WeakKeyDictionary[Any, _Application]] = weakref.WeakKeyDictionary()
@@ -65,10 +69,12 @@ def refusal(spark: SparkSession) -> str | None:
 def has_vector_api(spark: SparkSession) -> bool:
     if is_connect(spark):
         return False
-    layer = _java(spark, "java.lang.ModuleLayer")
-    if isinstance(layer, JavaPackage):  # Java 8 has no such class.
-        return False
-    return bool(layer.boot().findModule("jdk.incubator.vector").isPresent())
+    if (application := _application(spark)).vector_api is None:
+        layer = _java(spark, "java.lang.ModuleLayer")  # Java 8 has no such class.
+        application.vector_api = not isinstance(layer, JavaPackage) and (
+            layer.boot().findModule("jdk.incubator.vector").isPresent()
+        )
+    return bool(application.vector_api)
 
 
 def _java(spark: SparkSession, name: str) -> Any:
@@ -101,9 +107,11 @@ def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> s
                 files[f"{package}/{generated.name}.data"] = generated.data
                 files[f"{package}/{generated.name}.result"] = result.json().encode()
                 _add_jar(spark, application, generated.name, files)
-            _share_with_session(
-                spark, [application.jars[package], application.jars[generated.name]]
-            )
+            # From Spark 4, the tasks of a session that has jars of its own get only those.
+            shared = application.shared.setdefault(spark, set())
+            for name in (name for name in (package, generated.name) if name not in shared):
+                spark.sql(f"ADD JAR '{application.jars[name]}'")
+                shared.add(name)
     return f"{package}.{generated.name}"
 
 
@@ -145,13 +153,6 @@ def _add_jar(
     application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
     spark.sparkContext._jsc.addJar(path.as_uri())
     application.jars[name] = path.as_uri()
-
-
-def _share_with_session(spark: SparkSession, jars: list[str]) -> None:
-    """From Spark 4, the tasks of a session that has jars of its own get only those."""
-    if spark.sparkContext._jsc.sc().addedJars().size() > 1:
-        for jar in jars:
-            spark.sql(f"ADD JAR '{jar}'")
 
 
 def follows_bigops(df: DataFrame, prefix: str) -> bool:

@@ -8,12 +8,13 @@ from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import NUMBER
-from bigops.spark.names import column_names
+from bigops.spark.names import column_names, free_prefix
 from bigops.spark.schema import tensor_metadata
 
 
@@ -70,17 +71,18 @@ def warn_of_replaced(graph: Signature, df: DataFrame, inputs: Any) -> None:
 
 
 def attach(
-    df: DataFrame, columns: Mapping[str, Column], error: Column | None, prefix: str
+    df: DataFrame, own: st.StructType, columns: Mapping[str, Column], error: Column | None
 ) -> DataFrame:
-    """`df` without its temporary columns, and with `columns` in place of any of their names."""
-    temporary = [name for name in df.columns if name.startswith(prefix)]
+    """`df` with only its `own` columns, and with `columns` in place of any of their names."""
+    prefix = free_prefix(own.names)
     if error is not None:
         if ERROR_COLUMN in columns:
             raise GraphError(f"An output is called {ERROR_COLUMN}, which messages need. Rename it.")
-        if dict(df.dtypes).get(ERROR_COLUMN) == "string":  # An earlier step's messages stay.
+        if (ERROR_COLUMN, st.StringType()) in ((f.name, f.dataType) for f in own):
             df = df.withColumnRenamed(ERROR_COLUMN, earlier := f"{prefix}_earlier")
-            error, temporary = F.coalesce(F.col(earlier), error), [*temporary, earlier]
+            error = F.coalesce(F.col(earlier), error)  # An earlier step's messages stay.
         columns = {**columns, ERROR_COLUMN: error.alias(ERROR_COLUMN)}
-    if {name.lower() for name in columns} & {name.lower() for name in df.columns}:
+    if {name.lower() for name in columns} & {name.lower() for name in own.names}:
         df = df.drop(*columns)
-    return df.select("*", *columns.values()).drop(*temporary)
+    # A pattern saves fetching a wide frame's schema, and a further projection to drop the rest.
+    return df.select(df.colRegex(f"`(?s)(?!{prefix}).*`"), *columns.values())

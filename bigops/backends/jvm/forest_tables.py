@@ -8,9 +8,11 @@ failed test closes the exits on its passing side, so the row leaves by the first
 A bin's mask holds what all the tests of its feature close, in all the trees. This is QuickScorer
 (Lucchese and others, 2015), with a table in place of its scan.
 
-Below the crowns, all the trees are walked a step at a time. A node is four words: twice its
-feature plus whether NaN passes, a place in the table `fails` to which the bin is added, and its
-children. A leaf is the complement of its row of values.
+Below the crowns, all the trees are walked a step at a time. A node is one word: 24 bits for the
+place of its children's two words, 24 for a place in the table `fails` to which the row's bin is
+added, and 16 for the slot that holds that bin. A feature has two slots, and in the second NaN has
+the first bin. The leaves' words come last, in the order of their values, and lead to themselves.
+So shallow trees all take the same number of steps, and only deep ones are asked if they are done.
 """
 
 from __future__ import annotations
@@ -25,26 +27,42 @@ from bigops.primitives.trees import COMBINE, Forest, ranks
 
 _CROWNS: Final = (1, 8, 16, 32, 64)
 _MOST_MASK_BYTES: Final = 1 << 24
-_MOST_ENTRIES: Final = 1 << 26  # Of nodes, and of the sets' part of `fails`.
+_MOST_ENTRIES: Final = 1 << 24  # Of nodes, and of `fails`.
+_MOST_FEATURES: Final = 1 << 15
 _MOST_CATEGORIES: Final = 1 << 20
+_SHALLOW: Final = 8
 _PAIRS: Final = 1 << 20  # Of a bin and a node, which are tested at once.
 # Nanoseconds for a row.
-_MASK_BYTE: Final = 0.012
-_STEP: Final = 1.8
+_MASK_BYTE: Final = 0.045
+_STEP_OF_ALL: Final = 1.0
+_STEP_OF_SOME: Final = 2.5
 
 
 def fits(forest: Forest) -> bool:
-    """Whether the tables are sure to be of a sensible size."""
+    """Whether every place in the tables fits its bits."""
     inner = np.flatnonzero(forest.feature >= 0)
-    counts = _counts(forest, inner)
-    _, feature = np.unique(forest.feature[inner], return_inverse=True)
-    bins = 2 * np.bincount(feature, counts == 0)
-    np.maximum.at(largest := np.zeros_like(bins), feature, counts)
-    return bool(
-        len(forest.feature) <= _MOST_ENTRIES
-        and counts.max(initial=0) <= _MOST_CATEGORIES
-        and (bins + largest)[feature[counts > 0]].sum() <= _MOST_ENTRIES * 4
-    )
+    _, tests = np.unique(forest.feature[inner], return_counts=True)
+    largest, words = int(_counts(forest, inner).max(initial=0)), len(inner) + len(forest.feature)
+    if words > _MOST_ENTRIES or len(tests) > _MOST_FEATURES or largest > _MOST_CATEGORIES:
+        return False
+    entries, tabled = 16 * (tests.max(initial=0) + largest + 2), inner[_is_tabled(forest, inner)]
+    for feature, own in _by_feature(forest, tabled).items():
+        cuts = _cuts(forest, np.flatnonzero(forest.feature == feature))
+        entries += len(cuts) * len(_distinct(forest, tabled[own])[0])
+    return bool(entries <= _MOST_ENTRIES)
+
+
+def _is_tabled(forest: Forest, nodes: Array) -> Array:
+    """Whether each test needs a stretch of `fails` to itself, not being a step or a single gap."""
+    return (_counts(forest, nodes) > 0) | (forest.equality[nodes] & forest.missing[nodes])
+
+
+def _distinct(forest: Forest, nodes: Array) -> tuple[Array, Array]:
+    """One node for each different test among those of a feature, and which each node has."""
+    sets = [] if forest.sets is None else forest.sets[nodes].T
+    tests = np.stack([forest.threshold[nodes], forest.missing[nodes], *sets], 1, dtype=np.float64)
+    _, some, which = np.unique(tests, True, True, axis=0)
+    return nodes[some], which.reshape(-1)
 
 
 def _counts(forest: Forest, nodes: Array) -> Array:
@@ -107,15 +125,15 @@ class _Crowns:
     high: Array
 
     @staticmethod
-    def of(forest: Forest, size: int) -> _Crowns:
-        """They grow at the exit that most training rows took, or else at the highest."""
+    def of(forest: Forest, size: int, level: bool) -> _Crowns:
+        """They grow at the exit that most training rows took, or to be `level` at the highest."""
         shape = len(forest.roots), size
         exits, tests = np.full(shape, -1), np.full(shape, -1)
         bit, low, high, depth = (np.zeros(shape, np.int8) for _ in range(4))
         exits[:, 0] = forest.roots
         for new in range(1, size):
             inner = (exits >= 0) & (forest.feature[exits] >= 0)
-            worth = -depth if forest.cover is None else forest.cover[exits]
+            worth = -depth if level or forest.cover is None else forest.cover[exits]
             tree = np.flatnonzero(inner.any(1))
             old = np.where(inner, worth, -np.inf)[tree].argmax(1)
             node, place = exits[tree, old], bit[tree, old]
@@ -125,9 +143,10 @@ class _Crowns:
             exits[tree, old], exits[tree, new] = forest.children[node].T
             depth[tree, old] = depth[tree, new] = depth[tree, old] + 1
             bit[tree, new] = place + 1
-        counts, made = (exits >= 0).sum(1), tests >= 0
+        counts, made = ((exits >= 0).sum(1) + 7) // 8 * 8, tests >= 0  # Whole bytes.
         first = (np.cumsum(counts) - counts)[:, None]
-        ordered = exits[exits >= 0][np.argsort((first + bit)[exits >= 0])]
+        ordered = np.full(counts.sum(), np.argmin(forest.feature))  # Any leaf fills the gaps.
+        ordered[(first + bit)[exits >= 0]] = exits[exits >= 0]
         return _Crowns(ordered, first[:, 0], tests[made], (first + low)[made], (first + high)[made])
 
     @property
@@ -156,17 +175,32 @@ def _failed(forest: Forest, nodes: Array, numbers: Array) -> Array:
     return ~forest.passes(nodes, np.broadcast_to(numbers[:, None], (len(numbers), len(nodes))))
 
 
+def _height(forest: Forest, nodes: Array) -> int:
+    """The most steps from any of the nodes to a leaf, or -1 for more than a shallow tree has."""
+    for steps in range(_SHALLOW + 1):
+        if not len(nodes := nodes[forest.feature[nodes] >= 0]):
+            return steps
+        nodes = np.unique(forest.children[nodes])
+    return -1
+
+
 def _best_crowns(forest: Forest, features: int) -> tuple[_Crowns, dict[int, tuple[Array, Array]]]:
     """The quickest whose masks fit in a cache, with each feature's tests in them and their cuts."""
     leaves = (np.diff(forest.roots, append=len(forest.feature)) + 1) // 2
+    height = _height(forest, forest.roots)
 
     def cost(size: int) -> float:
         exits = np.minimum(leaves, size)
-        steps = np.log2(leaves / exits).sum() + len(leaves) * (leaves > exits).any()
-        return float(_STEP * steps + _MASK_BYTE * features * (size > 1) * exits.sum() / 8)
+        if (leaves == exits).all():
+            walk = 0.0
+        elif height >= 0:
+            walk = _STEP_OF_ALL * len(leaves) * (1 + height - np.log2(size))
+        else:
+            walk = _STEP_OF_SOME * (len(leaves) + np.log2(leaves / exits).sum())
+        return float(walk + _MASK_BYTE * features * (size > 1) * exits.sum() / 8)
 
     for size in sorted(_CROWNS, key=cost):
-        crowns = _Crowns.of(forest, size)
+        crowns = _Crowns.of(forest, size, level=height >= 0)
         tested = {
             feature: (own, _cuts(forest, crowns.tests[own]))
             for feature, own in _by_feature(forest, crowns.tests).items()
@@ -176,23 +210,22 @@ def _best_crowns(forest: Forest, features: int) -> tuple[_Crowns, dict[int, tupl
     return crowns, tested
 
 
-def _walk(forest: Forest, bins: _Bins, address: Array) -> tuple[Array, Array]:
-    """The nodes, and `fails`. It starts with NaN's two answers, a step and a single gap."""
-    inner, most = np.flatnonzero(forest.feature >= 0), 1 << int(bins.depths[0])
-    around = np.arange(-most, most)
-    fails = [np.array([True, False]), around > 0, around != 0]
-    nodes, total = np.empty((len(inner), 4), np.int32), 2 + 4 * most
-    nodes[:, 2:], groups = address[forest.children[inner]], _by_feature(forest, inner)
+def _words(forest: Forest, bins: _Bins) -> tuple[Array, Array]:
+    """Each node's word, and `fails`, which starts with a step and a single gap."""
+    inner, most = np.flatnonzero(forest.feature >= 0), 1 << int(bins.depths.max(initial=0))
+    words = 2 * len(inner) + np.cumsum(forest.feature < 0) - 1 << 40
+    around, groups = np.arange(-most, most), _by_feature(forest, inner)
+    fails, total = [around > 0, around != 0], 4 * most
     for place, (feature, cuts) in enumerate(bins.cuts.items()):
         at = inner[own := groups[feature]]
-        start = 2 + most * (1 + 2 * forest.equality[at]) - cuts.searchsorted(forest.threshold[at])
-        if forest.sets is not None and (of_set := forest.sets[at, 1] > 0).any():
-            _, some, which = np.unique(forest.sets[at[of_set]], True, True, axis=0)
-            fails += [_failed(forest, node, cuts)[:, 0] for node in at[of_set][some, None]]
-            start[of_set] = total + len(cuts) * which.reshape(-1)
+        start = most * (1 + 2 * forest.equality[at]) - cuts.searchsorted(forest.threshold[at])
+        if (tabled := _is_tabled(forest, at)).any():
+            some, which = _distinct(forest, at[tabled])
+            fails += [_failed(forest, node, cuts)[:, 0] for node in some[:, None]]
+            start[tabled] = total + len(cuts) * which
             total += len(cuts) * len(some)
-        nodes[own, 0], nodes[own, 1] = 2 * place + forest.missing[at], start - bins.first[feature]
-    return nodes, np.concatenate(fails).view(np.int8)
+        words[at] = 2 * own << 40 | start << 16 | 2 * place + (forest.missing[at] & ~tabled)
+    return words, np.concatenate(fails).view(np.int8)
 
 
 def tables(forest: Forest) -> list[object]:
@@ -204,14 +237,16 @@ def tables(forest: Forest) -> list[object]:
         row = np.where((found != -1).any(1), len(masks) + np.arange(len(found)), 0)
         rows[feature] = row[cuts.searchsorted(bins.cuts[feature])]
         masks.extend(found)
-    address = np.where(inner, 4 * (np.cumsum(inner) - 1), ~forest.children[:, 0])
-    exits, values = address[crowns.exits], forest.values
-    if (exits >= 0).any():
-        nodes, fails = _walk(forest, bins, address)
-    else:
-        nodes, fails = np.zeros(0, np.int32), np.zeros(0, np.int8)
-        exits, values = ~np.arange(len(exits)), values[~exits]
-    sizes = [values.shape[1], forest.width, list(COMBINE).index(forest.combine), len(tested)]
+    words, fails = _words(forest, bins)
+    exits, nodes = words[crowns.exits], np.append(words[forest.children[inner]], words[~inner])
+    leaves, first_leaf = np.flatnonzero(~inner), 2 * int(inner.sum())
+    if not (steps := _height(forest, crowns.exits)):  # An exit's bit is then its row of values.
+        leaves, first_leaf, nodes, fails = crowns.exits, 0, nodes[:0], fails[:0]
+        exits = np.arange(len(leaves)) << 40
+    elif _height(forest, forest.roots) < 0:
+        steps = -1
+    values, combine = forest.values[forest.children[leaves, 0]], list(COMBINE).index(forest.combine)
+    sizes = [values.shape[1], forest.width, combine, first_leaf, steps]
     searching = (bins.depths[:, None] > np.arange(bins.depths.max(initial=0))).sum(0)
 
     def ints(numbers: object) -> Array:
@@ -220,6 +255,6 @@ def tables(forest: Forest) -> list[object]:
     return [
         *map(ints, (list(bins.cuts), list(bins.first.values()), searching)),
         ranks(bins.spread(bins.cuts, np.array(np.nan, values.dtype))),
-        *(bins.spread(rows, ints(0)), masks, ints(crowns.first), ints(exits), nodes, fails),
+        *(bins.spread(rows, ints(0)), masks, ints(crowns.first // 8), exits, nodes, fails),
         *(values, forest.column, ints(sizes)),
     ]

@@ -12,6 +12,7 @@ from tests.interop.tensorflow.graphs import ARCHIVE
 
 with zipfile.ZipFile(ARCHIVE) as _archive:
     NAMES = sorted({name.split("/")[0] for name in _archive.namelist()})
+RANDOM = ("chance", "augmentation-keras3")  # Keras 3 exports its random layers switched on.
 
 
 def array(entry, binary=False):
@@ -47,7 +48,7 @@ def compare(graph, found, rows):
                 assert actual.tolist() == expected.tolist(), name
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if not n.startswith("chance")])
+@pytest.mark.parametrize("name", [n for n in NAMES if not n.startswith(RANDOM)])
 def test_each_row_gets_tensorflows_answer(recorded, name):
     graph, feeds, rows = load(recorded / name)
     found = graph.run(feeds, on_error="null")

@@ -1,14 +1,20 @@
 // A tree ensemble, with one thread's buffers. `forest_tables.py` describes the tables.
+// The loops go through Platform, since checking each index would double their time.
 
-//each $T $Name $K $bits $Box: float Float int floatToIntBits Integer, double Double long doubleToLongBits Long
+import org.apache.spark.unsafe.Platform;
+
+//each $T $Name $Key $K $size $bits $Box: float Float Int int 4 floatToIntBits Integer, double Double Long long 8 doubleToLongBits Long
 public class $NameForest {
-  private final int[] used, firstBin, searching, rowOf, firstBit, exits, nodes, column, bins, at, walking;
+  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, INTS = Platform.INT_ARRAY_OFFSET,
+      LONGS = Platform.LONG_ARRAY_OFFSET;
+
+  private final int[] used, firstBin, searching, rowOf, firstByte, column, bins, slots, rows, walking;
   private final $K[] cuts, ranks;
   private final long[][] masks;
-  private final long[] open;
+  private final long[] open, exits, nodes, at;
   private final byte[] fails;
   private final $T[] values;
-  private final int leafWidth, width, combine, masked;
+  private final int leafWidth, width, combine, firstLeaf, steps;
 
   public $NameForest(Object[] items) {
     used = (int[]) items[0];
@@ -17,9 +23,9 @@ public class $NameForest {
     cuts = ($K[]) items[3];
     rowOf = (int[]) items[4];
     masks = (long[][]) java.util.Arrays.copyOf((Object[]) items[5], ((Object[]) items[5]).length, long[][].class);
-    firstBit = (int[]) items[6];
-    exits = (int[]) items[7];
-    nodes = (int[]) items[8];
+    firstByte = (int[]) items[6];
+    exits = (long[]) items[7];
+    nodes = (long[]) items[8];
     fails = (byte[]) items[9];
     values = ($T[]) items[10];
     column = (int[]) items[11];
@@ -27,12 +33,15 @@ public class $NameForest {
     leafWidth = sizes[0];
     width = sizes[1];
     combine = sizes[2];
-    masked = sizes[3];
+    firstLeaf = sizes[3];
+    steps = sizes[4];
     ranks = new $K[used.length];
     bins = new int[used.length];
+    slots = new int[2 * used.length];
+    rows = new int[used.length + 4];
     open = new long[masks[0].length + 1];
-    at = new int[column.length];
-    walking = new int[column.length + used.length + 4];
+    at = new long[column.length];
+    walking = new int[column.length];
   }
 
   public void score($T[] x, int first, $T[] y, int to) {
@@ -42,11 +51,10 @@ public class $NameForest {
       y[to] = sumOfExits();
       return;
     }
-    leave();
-    if (nodes.length > 0) {
-      for (int f = 0; f < used.length; f++) if (x[first + used[f]] != x[first + used[f]]) bins[f] = -1 << 30;
-      for (int count = unfinished(at.length); count > 0; count = unfinished(count)) step(count);
-    }
+    fillSlots(x, first);
+    leave(open, firstByte, exits, at);
+    for (int i = 0; i < steps; i++) stepAll(nodes, slots, fails, at);
+    if (steps < 0) for (int count = unfinished(); count > 0; ) count = stepSome(count);
     if (width == 1 && combine == 0) y[to] = sum();
     else gather(y, to);
   }
@@ -57,12 +65,17 @@ public class $NameForest {
       ranks[f] = bits ^ ((bits >> -1) & $Box.MAX_VALUE);
       bins[f] = firstBin[f];
     }
-    for (int level = searching.length - 1; level >= 0; level--) halve(searching[level], 1 << level);
+    for (int level = searching.length - 1; level >= 0; level--) {
+      halve(cuts, ranks, bins, searching[level], 1 << level);
+    }
   }
 
   // No loop here branches on the data, and none of its turns waits for the one before.
-  private void halve(int count, int half) {
-    for (int f = 0; f < count; f++) bins[f] += half & below(cuts[bins[f] + half - 1], ranks[f]);
+  private static void halve($K[] cuts, $K[] ranks, int[] bins, int count, int half) {
+    long before = ($size == 4 ? INTS : LONGS) + $sizeL * (half - 1);
+    for (int f = 0; f < count; f++) {
+      bins[f] += half & below(Platform.get$Key(cuts, before + $sizeL * bins[f]), ranks[f]);
+    }
   }
 
   private static int below(int a, int b) { return (int) (((long) a - b) >> 63); }
@@ -70,15 +83,14 @@ public class $NameForest {
 
   private void mask() {
     java.util.Arrays.fill(open, -1L);
-    if (masked == 0) return;
     int count = 0;
     for (int f = 0; f < bins.length; f++) {
-      int row = walking[count] = rowOf[bins[f]];
+      int row = rows[count] = rowOf[bins[f]];
       count += -row >>> 31;  // Row 0 closes nothing.
     }
-    for (int i = 0; i < 4; i++) walking[count + i] = 0;
+    for (int i = 0; i < 4; i++) rows[count + i] = 0;
     for (int i = 0; i < count; i += 4) {
-      and(open, masks[walking[i]], masks[walking[i + 1]], masks[walking[i + 2]], masks[walking[i + 3]]);
+      and(open, masks[rows[i]], masks[rows[i + 1]], masks[rows[i + 2]], masks[rows[i + 3]]);
     }
   }
 
@@ -87,43 +99,64 @@ public class $NameForest {
     for (int i = 0; i < a.length; i++) open[i] &= a[i] & b[i] & c[i] & d[i];
   }
 
-  private int exit(int tree) {
-    int bit = firstBit[tree];
-    return bit + Long.numberOfTrailingZeros(open[bit >>> 6] >>> bit | open[(bit >>> 6) + 1] << 1 << ~bit);
+  private static int exit(long[] open, int firstByte) {
+    return 8 * firstByte + Long.numberOfTrailingZeros(Platform.getLong(open, LONGS + firstByte));
   }
 
   private $T sumOfExits() {
     $T sum = 0;
-    for (int tree = 0; tree < firstBit.length; tree++) sum += values[exit(tree)];
+    for (int first : firstByte) sum += values[exit(open, first)];
     return sum;
   }
 
-  private void leave() {
-    for (int tree = 0; tree < at.length; tree++) {
-      at[tree] = exits[exit(tree)];
-      walking[tree] = tree;
+  private void fillSlots($T[] x, int first) {
+    for (int f = 0; f < used.length; f++) {
+      int bin = slots[2 * f] = bins[f] - firstBin[f];
+      slots[2 * f + 1] = x[first + used[f]] == x[first + used[f]] ? bin : 0;
     }
   }
 
-  private int unfinished(int count) {
+  private static void leave(long[] open, int[] firstByte, long[] exits, long[] at) {
+    for (int tree = 0; tree < at.length; tree++) {
+      at[tree] = Platform.getLong(exits, LONGS + 8L * exit(open, firstByte[tree]));
+    }
+  }
+
+  private static long next(long[] nodes, int[] slots, byte[] fails, long node) {
+    int bin = Platform.getInt(slots, INTS + 4L * (char) node);
+    long child = (node >>> 40) + Platform.getByte(fails, BYTES + (node >>> 16 & 0xFFFFFF) + bin);
+    return Platform.getLong(nodes, LONGS + 8 * child);
+  }
+
+  private static void stepAll(long[] nodes, int[] slots, byte[] fails, long[] at) {
+    for (int tree = 0; tree < at.length; tree++) at[tree] = next(nodes, slots, fails, at[tree]);
+  }
+
+  private int unfinished() {
     int left = 0;
-    for (int i = 0; i < count; i++) {
-      int tree = walking[left] = walking[i];
-      left += ~at[tree] >>> 31;
+    for (int tree = 0; tree < at.length; tree++) {
+      walking[left] = tree;
+      left += leaf(tree) >>> 31;
     }
     return left;
   }
 
-  private void step(int count) {
-    for (int i = 0; i < count; i++) {
-      int tree = walking[i], node = at[tree], test = nodes[node];
-      at[tree] = nodes[node + 2 + fails[Math.max(nodes[node + 1] + bins[test >> 1], test & 1)]];
-    }
+  private int stepSome(int count) {
+    long[] nodes = this.nodes, at = this.at;
+    int[] slots = this.slots, walking = this.walking;
+    byte[] fails = this.fails;
+    for (int i = 0; i < count; i++) at[walking[i]] = next(nodes, slots, fails, at[walking[i]]);
+    int left = 0;
+    for (int i = 0; i < count; i++) left += leaf(walking[left] = walking[i]) >>> 31;
+    return left;
   }
+
+  /** The row of values that a tree has reached. It is negative until then. */
+  private int leaf(int tree) { return (int) (at[tree] >>> 40) - firstLeaf; }
 
   private $T sum() {
     $T sum = 0;
-    for (int tree = 0; tree < at.length; tree++) sum += values[~at[tree]];
+    for (int tree = 0; tree < at.length; tree++) sum += values[leaf(tree)];
     return sum;
   }
 
@@ -131,13 +164,13 @@ public class $NameForest {
     $T start = combine == 0 ? 0 : combine == 1 ? $Name.POSITIVE_INFINITY : $Name.NEGATIVE_INFINITY;
     for (int j = 0; j < width; j++) y[to + j] = start;
     if (leafWidth == 1 && combine == 0) {
-      for (int tree = 0; tree < at.length; tree++) y[to + column[tree]] += values[~at[tree]];
+      for (int tree = 0; tree < at.length; tree++) y[to + column[tree]] += values[leaf(tree)];
       return;
     }
     for (int tree = 0; tree < at.length; tree++) {
       for (int k = 0, j = to + column[tree]; k < leafWidth; k++, j++) {
-        $T leaf = values[~at[tree] * leafWidth + k];
-        y[j] = combine == 0 ? y[j] + leaf : combine == 1 ? Math.min(y[j], leaf) : Math.max(y[j], leaf);
+        $T value = values[leaf(tree) * leafWidth + k];
+        y[j] = combine == 0 ? y[j] + value : combine == 1 ? Math.min(y[j], value) : Math.max(y[j], value);
       }
     }
   }
