@@ -65,7 +65,7 @@ def _applied(
     settings: Settings,
     name: str,
 ) -> tuple[DataFrame, list[str]]:
-    """`df` with temporary columns that start with `name`, and the SQL of each field of `made` on it."""
+    """`df` with temporary columns that start with `name`, and the SQL of each field of `made`."""
     spark = df.sparkSession
     if stage.in_python:
         job = job_for(spark, stage.function, [source.reader for source in operands], settings)

@@ -3,10 +3,12 @@
 Bins. Each feature's numbers are cut wherever some test changes its answer. A binary search finds
 the row's bin, and NaN has the last. Bins are numbered through all the features.
 
-Crowns. The top of each tree has up to 64 exits, with a bit for each, the passing side first. A
-failed test closes the exits on its passing side, so the row leaves by the first that stays open.
-A bin's mask holds what all the tests of its feature close, in all the trees. This is QuickScorer
-(Lucchese and others, 2015), with a table in place of its scan.
+Crowns. The tests that most rows meet are all settled before any tree is followed. Each has a place
+in an array that holds the place of the child that the row takes, so a step is a single read. The
+exits of the crowns lead to themselves. `choices` is that array for a row that passes every test,
+for one that fails them, and for one of NaNs. A feature's ordered tests lie side by side by
+threshold, and a bin has an edge before which they fail. So only those between the last row's edge
+and this row's are copied. For its other tests, each bin has a row further on in `choices`.
 
 Below the crowns, all the trees are walked a step at a time. A node is one word: 24 bits for the
 place of its children's two words, 24 for a place in the table `fails` to which the row's bin is
@@ -25,17 +27,18 @@ import numpy as np
 from bigops.core.types import Array
 from bigops.primitives.trees import COMBINE, Forest, ranks
 
-_CROWNS: Final = (1, 8, 16, 32, 64)
-_MOST_MASK_BYTES: Final = 1 << 24
 _MOST_ENTRIES: Final = 1 << 24  # Of nodes, and of `fails`.
 _MOST_FEATURES: Final = 1 << 15
 _MOST_CATEGORIES: Final = 1 << 20
 _SHALLOW: Final = 8
-_PAIRS: Final = 1 << 20  # Of a bin and a node, which are tested at once.
-# Nanoseconds for a row.
-_MASK_BYTE: Final = 0.045
-_STEP_OF_ALL: Final = 1.0
-_STEP_OF_SOME: Final = 2.5
+
+_PLACES: Final = 1 << 16
+_GAP: Final = 32  # Spare places around a feature's, as in Forest.java.
+_LEVELS_IN_A_PASS: Final = 6
+_MOST_LEVELS: Final = 24
+_MOST_SETTLED: Final = 24_000
+_RARE: Final = 1 / 64  # A test that fewer rows meet costs more to settle than to walk.
+_MOST_ROW_ENTRIES: Final = 1 << 23
 
 
 def fits(forest: Forest) -> bool:
@@ -44,6 +47,8 @@ def fits(forest: Forest) -> bool:
     _, tests = np.unique(forest.feature[inner], return_counts=True)
     largest, words = int(_counts(forest, inner).max(initial=0)), len(inner) + len(forest.feature)
     if words > _MOST_ENTRIES or len(tests) > _MOST_FEATURES or largest > _MOST_CATEGORIES:
+        return False
+    if len(forest.roots) > _PLACES // 2:
         return False
     entries, tabled = 16 * (tests.max(initial=0) + largest + 2), inner[_is_tabled(forest, inner)]
     for feature, own in _by_feature(forest, tabled).items():
@@ -114,61 +119,83 @@ class _Bins:
         return every
 
 
-@dataclass(frozen=True)
-class _Crowns:
-    """Each bit's node, each tree's first bit, and the tests with the bits that they close."""
-
-    exits: Array
-    first: Array
-    tests: Array
-    low: Array
-    high: Array
-
-    @staticmethod
-    def of(forest: Forest, size: int, level: bool) -> _Crowns:
-        """They grow at the exit that most training rows took, or to be `level` at the highest."""
-        shape = len(forest.roots), size
-        exits, tests = np.full(shape, -1), np.full(shape, -1)
-        bit, low, high, depth = (np.zeros(shape, np.int8) for _ in range(4))
-        exits[:, 0] = forest.roots
-        for new in range(1, size):
-            inner = (exits >= 0) & (forest.feature[exits] >= 0)
-            worth = -depth if level or forest.cover is None else forest.cover[exits]
-            tree = np.flatnonzero(inner.any(1))
-            old = np.where(inner, worth, -np.inf)[tree].argmax(1)
-            node, place = exits[tree, old], bit[tree, old]
-            for places in (bit, low, high):
-                places[tree] += places[tree] > place[:, None]
-            tests[tree, new], low[tree, new], high[tree, new] = node, place, place + 1
-            exits[tree, old], exits[tree, new] = forest.children[node].T
-            depth[tree, old] = depth[tree, new] = depth[tree, old] + 1
-            bit[tree, new] = place + 1
-        counts, made = ((exits >= 0).sum(1) + 7) // 8 * 8, tests >= 0  # Whole bytes.
-        first = (np.cumsum(counts) - counts)[:, None]
-        ordered = np.full(counts.sum(), np.argmin(forest.feature))  # Any leaf fills the gaps.
-        ordered[(first + bit)[exits >= 0]] = exits[exits >= 0]
-        return _Crowns(ordered, first[:, 0], tests[made], (first + low)[made], (first + high)[made])
-
-    @property
-    def words(self) -> int:
-        return (len(self.exits) + 63) // 64
-
-    def masks(self, forest: Forest, own: Array, numbers: Array) -> Array:
-        """For each of the numbers, the bits that the tests at the positions `own` leave open."""
-        own = own[np.argsort(self.low[own])]
-        closed = np.zeros((len(numbers), self.words + 1), np.uint64)
-        for word in (self.low[own] // 64, self.low[own] // 64 + 1):
-            low, high = ((ends[own] - 64 * word).clip(0, 64) for ends in (self.low, self.high))
-            bits = _LOW_BITS[high] ^ _LOW_BITS[low]
-            words, starts = np.unique(word, return_index=True)
-            for first in range(0, len(numbers), step := max(1, _PAIRS // len(own))):
-                failed = _failed(forest, self.tests[own], numbers[first : first + step])
-                found = np.bitwise_or.reduceat(failed * bits, starts, axis=1)
-                closed[first : first + step, words] |= found
-        return (~closed[:, :-1]).view(np.int64)
+def _is_ordered(forest: Forest, nodes: Array) -> Array:
+    return (_counts(forest, nodes) == 0) & ~forest.equality[nodes]
 
 
-_LOW_BITS: Final = np.array([(1 << n) - 1 for n in range(65)], np.uint64)
+def _crowns(forest: Forest, bins: _Bins) -> tuple[Array, Array, int]:
+    """The crowns' nodes from the roots down, each test's two children among them, and their height.
+
+    An exit has -1 for its children.
+    """
+    allowed, room = forest.feature >= 0, _MOST_ROW_ENTRIES
+    inner = np.flatnonzero(allowed)
+    others = inner[~_is_ordered(forest, inner)]
+    for feature, own in _by_feature(forest, others).items():
+        size = len(bins.cuts[feature]) * min(len(own), _MOST_SETTLED)
+        allowed[others[own]], room = size <= room, room - size * (size <= room)
+    # A test takes a place, adds an exit, and may be the first of its feature.
+    spare = _PLACES - len(forest.roots) - _GAP
+    most = min(_MOST_SETTLED, max((spare - _GAP * len(bins.cuts)) // 2, spare // (2 + _GAP)))
+    rare = _RARE * (len(inner) > most)
+    levels, children, shares = [forest.roots], [], np.ones(len(forest.roots))
+    while True:
+        level = levels[-1]
+        grown = np.flatnonzero(allowed[level] & (shares >= rare) & (len(levels) <= _MOST_LEVELS))
+        grown = grown[np.argsort(-shares[grown], kind="stable")[:most]]
+        children.append(np.full((len(level), 2), -1))
+        if not len(grown):
+            return np.concatenate(levels), np.concatenate(children), len(levels) - 1
+        children[-1][grown] = sum(map(len, levels)) + np.arange(2 * len(grown)).reshape(-1, 2)
+        below, most = forest.children[level[grown]], most - len(grown)
+        covers = np.ones(below.shape) if forest.cover is None else forest.cover[below] + 1e-300
+        shares = (shares[grown, None] * covers / covers.sum(1, keepdims=True)).ravel()
+        levels.append(below.ravel())
+
+
+def _settled(forest: Forest, bins: _Bins) -> tuple[list[Array], Array, list[int]]:
+    """The crowns' tables, the node of each exit, and their sizes."""
+    nodes, children, height = _crowns(forest, bins)
+    tests, exits = np.flatnonzero(children[:, 0] >= 0), np.flatnonzero(children[:, 0] < 0)
+    tests = tests[np.argsort(forest.threshold[nodes[tests]], kind="stable")]
+    place, end, stretches = np.empty(len(nodes), np.int64), 0, []
+    for is_ordered in (True, False):
+        some = tests[_is_ordered(forest, nodes[tests]) == is_ordered]
+        for feature, own in _by_feature(forest, nodes[some]).items():
+            place[some[own]] = end + _GAP * is_ordered + np.arange(len(own))
+            stretches.append((is_ordered, feature, some[own]))
+            end += _GAP * is_ordered + len(own)
+        end += _GAP * is_ordered
+    place[exits], count = end + np.arange(len(exits)), end + len(exits)
+    choices = np.tile(np.arange(count), (3, 1))
+    passed, failed = place[children[tests]].T
+    choices[:, place[tests]] = (
+        passed,
+        failed,
+        np.where(forest.missing[nodes[tests]], passed, failed),
+    )
+    parts, order = [choices.ravel()], {feature: i for i, feature in enumerate(bins.cuts)}
+    spans: dict[bool, list[int]] = {True: [], False: []}
+    edges, rows = {}, {}
+    for is_ordered, feature, own in stretches:
+        cuts, start = bins.cuts[feature], place[own[0]]
+        spans[is_ordered] += [order[feature], start, start + len(own)]
+        if is_ordered:
+            edges[feature] = start + forest.threshold[nodes[own]].searchsorted(cuts[:-1])
+        else:
+            rows[feature] = sum(map(len, parts)) + len(own) * np.arange(len(cuts))
+            parts.append(choices[_failed(forest, nodes[own], cuts) * 1, place[own]].ravel())
+    found = [spans[True], bins.spread(edges, _ints(-1)), spans[False], bins.spread(rows, _ints(0))]
+    shorts, roots = (
+        np.concatenate(parts).astype(np.uint16).view(np.int16),
+        place[: len(forest.roots)],
+    )
+    passes = max(1, -(-height // _LEVELS_IN_A_PASS))
+    return [*map(_ints, found), shorts, _ints(roots)], nodes[exits], [count, end, passes]
+
+
+def _ints(numbers: object) -> Array:
+    return np.asarray(numbers, np.int32)
 
 
 def _failed(forest: Forest, nodes: Array, numbers: Array) -> Array:
@@ -182,32 +209,6 @@ def _height(forest: Forest, nodes: Array) -> int:
             return steps
         nodes = np.unique(forest.children[nodes])
     return -1
-
-
-def _best_crowns(forest: Forest, features: int) -> tuple[_Crowns, dict[int, tuple[Array, Array]]]:
-    """The quickest whose masks fit in a cache, with each feature's tests in them and their cuts."""
-    leaves = (np.diff(forest.roots, append=len(forest.feature)) + 1) // 2
-    height = _height(forest, forest.roots)
-
-    def cost(size: int) -> float:
-        exits = np.minimum(leaves, size)
-        if (leaves == exits).all():
-            walk = 0.0
-        elif height >= 0:
-            walk = _STEP_OF_ALL * len(leaves) * (1 + height - np.log2(size))
-        else:
-            walk = _STEP_OF_SOME * (len(leaves) + np.log2(leaves / exits).sum())
-        return float(walk + _MASK_BYTE * features * (size > 1) * exits.sum() / 8)
-
-    for size in sorted(_CROWNS, key=cost):
-        crowns = _Crowns.of(forest, size, level=height >= 0)
-        tested = {
-            feature: (own, _cuts(forest, crowns.tests[own]))
-            for feature, own in _by_feature(forest, crowns.tests).items()
-        }
-        if 8 * crowns.words * sum(len(cuts) for _, cuts in tested.values()) <= _MOST_MASK_BYTES:
-            break
-    return crowns, tested
 
 
 def _words(forest: Forest, bins: _Bins) -> tuple[Array, Array]:
@@ -230,31 +231,20 @@ def _words(forest: Forest, bins: _Bins) -> tuple[Array, Array]:
 
 def tables(forest: Forest) -> list[object]:
     bins, inner = _Bins.of(forest), forest.feature >= 0
-    crowns, tested = _best_crowns(forest, len(bins.cuts))
-    masks, rows = [np.full(crowns.words, -1, np.int64)], {}
-    for feature, (own, cuts) in tested.items():
-        found = crowns.masks(forest, own, cuts)
-        row = np.where((found != -1).any(1), len(masks) + np.arange(len(found)), 0)
-        rows[feature] = row[cuts.searchsorted(bins.cuts[feature])]
-        masks.extend(found)
-    words, fails = _words(forest, bins)
-    exits, nodes = words[crowns.exits], np.append(words[forest.children[inner]], words[~inner])
-    leaves, first_leaf = np.flatnonzero(~inner), 2 * int(inner.sum())
-    if not (steps := _height(forest, crowns.exits)):  # An exit's bit is then its row of values.
-        leaves, first_leaf, nodes, fails = crowns.exits, 0, nodes[:0], fails[:0]
-        exits = np.arange(len(leaves)) << 40
-    elif _height(forest, forest.roots) < 0:
-        steps = -1
+    crowns, leaving, crown_sizes = _settled(forest, bins)
+    if steps := _height(forest, leaving):
+        words, fails = _words(forest, bins)
+        exits, nodes = words[leaving], np.append(words[forest.children[inner]], words[~inner])
+        leaves, first_leaf = np.flatnonzero(~inner), 2 * int(inner.sum())
+        steps = steps if _height(forest, forest.roots) >= 0 else -1
+    else:  # An exit's number is then its row of values.
+        nodes, fails = np.zeros(0, np.int64), np.zeros(0, np.int8)
+        exits, leaves, first_leaf = np.arange(len(leaving)) << 40, leaving, 0
     values, combine = forest.values[forest.children[leaves, 0]], list(COMBINE).index(forest.combine)
-    sizes = [values.shape[1], forest.width, combine, first_leaf, steps]
     searching = (bins.depths[:, None] > np.arange(bins.depths.max(initial=0))).sum(0)
-
-    def ints(numbers: object) -> Array:
-        return np.asarray(numbers, np.int32)
-
     return [
-        *map(ints, (list(bins.cuts), list(bins.first.values()), searching)),
+        *map(_ints, (list(bins.cuts), list(bins.first.values()), searching)),
         ranks(bins.spread(bins.cuts, np.array(np.nan, values.dtype))),
-        *(bins.spread(rows, ints(0)), masks, ints(crowns.first // 8), exits, nodes, fails),
-        *(values, forest.column, ints(sizes)),
+        *(*crowns, exits, nodes, fails, values, forest.column),
+        _ints([values.shape[1], forest.width, combine, *crown_sizes, first_leaf, steps]),
     ]

@@ -5,54 +5,51 @@ import org.apache.spark.unsafe.Platform;
 
 //each $T $Name $Key $K $size $bits $Box: float Float Int int 4 floatToIntBits Integer, double Double Long long 8 doubleToLongBits Long
 public class $NameForest {
-  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, INTS = Platform.INT_ARRAY_OFFSET,
-      LONGS = Platform.LONG_ARRAY_OFFSET;
+  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, CHARS = Platform.SHORT_ARRAY_OFFSET,
+      INTS = Platform.INT_ARRAY_OFFSET, LONGS = Platform.LONG_ARRAY_OFFSET;
+  private static final int GAP = 32;
 
-  private final int[] used, firstBin, searching, rowOf, firstByte, column, bins, slots, rows, walking;
+  private final int[] used, firstBin, searching, ordered, edges, tabled, rows, roots, column;
   private final $K[] cuts, ranks;
-  private final long[][] masks;
-  private final long[] open, exits, nodes, at;
+  private final short[] choices, chosen;
+  private final long[] exits, nodes, at;
   private final byte[] fails;
   private final $T[] values;
-  private final int leafWidth, width, combine, firstLeaf, steps;
+  private final int leafWidth, width, combine, places, firstExit, passes, firstLeaf, steps;
+  private final int[] bins, slots, heldEdges, heldRows, reached, walking;
 
   public $NameForest(Object[] items) {
-    used = (int[]) items[0];
-    firstBin = (int[]) items[1];
-    searching = (int[]) items[2];
-    cuts = ($K[]) items[3];
-    rowOf = (int[]) items[4];
-    masks = (long[][]) java.util.Arrays.copyOf((Object[]) items[5], ((Object[]) items[5]).length, long[][].class);
-    firstByte = (int[]) items[6];
-    exits = (long[]) items[7];
-    nodes = (long[]) items[8];
-    fails = (byte[]) items[9];
-    values = ($T[]) items[10];
-    column = (int[]) items[11];
-    int[] sizes = (int[]) items[12];
-    leafWidth = sizes[0];
-    width = sizes[1];
-    combine = sizes[2];
-    firstLeaf = sizes[3];
-    steps = sizes[4];
+    int n = 0;
+    //each $field $Kind: used int, firstBin int, searching int, cuts $K, ordered int, edges int, tabled int, rows int, choices short, roots int, exits long, nodes long, fails byte, values $T, column int
+    $field = ($Kind[]) items[n++];
+    //end
+    int[] sizes = (int[]) items[n];
+    n = 0;
+    //each $field: leafWidth, width, combine, places, firstExit, passes, firstLeaf, steps
+    $field = sizes[n++];
+    //end
     ranks = new $K[used.length];
     bins = new int[used.length];
     slots = new int[2 * used.length];
-    rows = new int[used.length + 4];
-    open = new long[masks[0].length + 1];
-    at = new long[column.length];
-    walking = new int[column.length];
+    java.util.Arrays.fill(heldEdges = new int[ordered.length / 3], -1);
+    heldRows = new int[tabled.length / 3];
+    chosen = java.util.Arrays.copyOfRange(choices, 2 * places, 3 * places);
+    reached = new int[roots.length];
+    at = new long[roots.length];
+    walking = new int[roots.length];
   }
 
   public void score($T[] x, int first, $T[] y, int to) {
     bin(x, first);
-    mask();
-    if (nodes.length == 0 && width == 1 && combine == 0) {
+    settleOrdered();
+    settleTabled();
+    for (int i = 0; i < passes; i++) follow(chosen, i == 0 ? roots : reached, reached);
+    if (steps == 0 && width == 1 && combine == 0) {
       y[to] = sumOfExits();
       return;
     }
     fillSlots(x, first);
-    leave(open, firstByte, exits, at);
+    for (int tree = 0; tree < at.length; tree++) at[tree] = exits[reached[tree] - firstExit];
     for (int i = 0; i < steps; i++) stepAll(nodes, slots, fails, at);
     if (steps < 0) for (int count = unfinished(); count > 0; ) count = stepSome(count);
     if (width == 1 && combine == 0) y[to] = sum();
@@ -81,31 +78,52 @@ public class $NameForest {
   private static int below(int a, int b) { return (int) (((long) a - b) >> 63); }
   private static int below(long a, long b) { return (int) (((a - b) ^ ((a ^ b) & ((a - b) ^ a))) >> 63); }
 
-  private void mask() {
-    java.util.Arrays.fill(open, -1L);
-    int count = 0;
-    for (int f = 0; f < bins.length; f++) {
-      int row = rows[count] = rowOf[bins[f]];
-      count += -row >>> 31;  // Row 0 closes nothing.
-    }
-    for (int i = 0; i < 4; i++) rows[count + i] = 0;
-    for (int i = 0; i < count; i += 4) {
-      and(open, masks[rows[i]], masks[rows[i + 1]], masks[rows[i + 2]], masks[rows[i + 3]]);
+  private void settleOrdered() {
+    for (int s = 0; s < heldEdges.length; s++) {
+      int edge = edges[bins[ordered[3 * s]]], held = heldEdges[s];
+      heldEdges[s] = edge;
+      if ((edge | held) >= 0) {
+        // Whole blocks copy quickest. They may run over into the gaps around the feature's places.
+        int rising = held - edge >> 31, count = Math.abs(edge - held) + GAP - 1 & -GAP;
+        int from = edge - (count & rising);
+        System.arraycopy(choices, from + (places & rising), chosen, from, count);
+      } else if (edge != held) {
+        renew(ordered[3 * s + 1], edge, ordered[3 * s + 2]);
+      }
     }
   }
 
-  // HotSpot vectorises this.
-  private static void and(long[] open, long[] a, long[] b, long[] c, long[] d) {
-    for (int i = 0; i < a.length; i++) open[i] &= a[i] & b[i] & c[i] & d[i];
+  /** Before or after a NaN, whose edge is -1. */
+  private void renew(int start, int edge, int end) {
+    if (edge < 0) {
+      System.arraycopy(choices, 2 * places + start, chosen, start, end - start);
+    } else {
+      System.arraycopy(choices, places + start, chosen, start, edge - start);
+      System.arraycopy(choices, edge, chosen, edge, end - edge);
+    }
   }
 
-  private static int exit(long[] open, int firstByte) {
-    return 8 * firstByte + Long.numberOfTrailingZeros(Platform.getLong(open, LONGS + firstByte));
+  private void settleTabled() {
+    for (int s = 0; s < heldRows.length; s++) {
+      int row = rows[bins[tabled[3 * s]]], start = tabled[3 * s + 1];
+      if (row != heldRows[s]) System.arraycopy(choices, row, chosen, start, tabled[3 * s + 2] - start);
+      heldRows[s] = row;
+    }
+  }
+
+  private static void follow(short[] chosen, int[] from, int[] to) {
+    for (int tree = 0; tree < from.length; tree++) {
+      int place = from[tree];
+      //each $level: 1, 2, 3, 4, 5, 6
+      place = (char) Platform.getShort(chosen, CHARS + 2L * place);
+      //end
+      to[tree] = place;
+    }
   }
 
   private $T sumOfExits() {
     $T sum = 0;
-    for (int first : firstByte) sum += values[exit(open, first)];
+    for (int place : reached) sum += values[place - firstExit];
     return sum;
   }
 
@@ -113,12 +131,6 @@ public class $NameForest {
     for (int f = 0; f < used.length; f++) {
       int bin = slots[2 * f] = bins[f] - firstBin[f];
       slots[2 * f + 1] = x[first + used[f]] == x[first + used[f]] ? bin : 0;
-    }
-  }
-
-  private static void leave(long[] open, int[] firstByte, long[] exits, long[] at) {
-    for (int tree = 0; tree < at.length; tree++) {
-      at[tree] = Platform.getLong(exits, LONGS + 8L * exit(open, firstByte[tree]));
     }
   }
 
