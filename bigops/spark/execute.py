@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -40,13 +41,15 @@ def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
     """The state before the first stage, and after each."""
     plan, state = ready.plan, Staged(ready.df, ready.sources, ())
     prefix = free_prefix(ready.df.columns)
+    # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
+    # that would double the plan at each one, so all but a first and cheap one are sealed.
+    follows = functools.cache(lambda: java.follows_bigops(ready.df, PREFIX))
     yield state
     for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]
         made = result_fields(stage.function, settings.on_error, stage.packed)
-        df, results = _applied(
-            state.df, plan, stage, operands, made, settings, f"{prefix}s{number}"
-        )
+        name, sealed = f"{prefix}s{number}", stage.cost > _CHEAP or follows()
+        df, results = _applied(state.df, plan, stage, operands, made, settings, name, sealed)
         feeds = (plan.columns[i] for i in plan.made_by(stage))
         columns = [
             Source(result, field.dataType, Reader(**vars(feed)))
@@ -64,15 +67,13 @@ def _applied(
     made: st.StructType,
     settings: Settings,
     name: str,
+    sealed: bool,
 ) -> tuple[DataFrame, list[str]]:
     """`df` with temporary columns that start with `name`, and the SQL of each field of `made`."""
     spark = df.sparkSession
     if stage.in_python:
         job = job_for(spark, stage.function, [source.reader for source in operands], settings)
         return through_python(df, operands, job, made, stage.engine, name)
-    # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
-    # that would double the plan at each one, so all but a first and cheap one are sealed.
-    sealed = stage.cost > _CHEAP or java.follows_bigops(df, PREFIX)
     feeds, columns = plan.feeds(stage), [source.sql for source in operands]
     if stage.engine == "catalyst":
         return sql.project(df, stage.function, feeds, columns, made, name, sealed)

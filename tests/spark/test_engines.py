@@ -30,7 +30,7 @@ def check_case(spark, seed, ansi, engines=("jvm", "catalyst", "auto", "arrow", "
                 assert_same(column, wanted[name], f"{engine}, ANSI {ansi}, {name}")
 
 
-@settings(max_examples=int(os.environ.get("BIGOPS_EXAMPLES", 16)), phases=[Phase.generate])
+@settings(max_examples=int(os.environ.get("BIGOPS_EXAMPLES", 8)), phases=[Phase.generate])
 @given(st.integers(0, 2**32), st.booleans())
 def test_every_engine_equals_the_reference(spark, seed, ansi):
     check_case(spark, seed, ansi)

@@ -6,13 +6,13 @@ import pytest
 
 import bigops as bo
 from bigops import T, ops
-from bigops.backends.jvm import JAVA_TYPES
+from bigops.backends.jvm import JAVA_TYPES, forest_tables
 from bigops.backends.jvm.table import LOWERED
 from bigops.core.ir import PRIMITIVES
 from bigops.primitives.indexing import scatter
 from bigops.primitives.trees import tree_ensemble
 from tests.backends.jvm.compare import check
-from tests.primitives.forests import random_forest
+from tests.primitives.forests import categories, random_forest
 
 EXPECTED = """
     abs acos acosh add and argmax argmin asin asinh atan atan2 atanh broadcast_to cast ceil check
@@ -141,6 +141,21 @@ def test_trees(spark, dtype):
     cells = np.concatenate([f["threshold"] for f in forests] + [np.arange(8), [np.nan] * 9])
     rows = rng.choice(cells.astype(dtype), (60, 8)).tolist()
     check(spark, {x: [*rows, None, []]}, [tree_ensemble(x, **forest) for forest in forests])
+
+
+@pytest.mark.parametrize("settled", [0, 9, 24_000])
+def test_trees_that_go_on_below_their_crowns(spark, monkeypatch, settled):
+    monkeypatch.setattr(forest_tables, "_MOST_SETTLED", settled)
+    monkeypatch.setattr(forest_tables, "_MOST_ROW_ENTRIES", 2000)
+    rng, x = np.random.default_rng(settled), bo.Input("x", "float32", (4,))
+    forests = [
+        random_forest(rng, "float32", depth, trees=30, sets=sets)
+        for depth in (4, 14)
+        for sets in (False, True)
+    ]
+    forests += [{**f, "width": 1, "column": 0 * f["column"]} for f in forests[::3]]
+    rows = rng.choice(categories("float32"), (200, 4)).tolist()
+    check(spark, {x: rows}, [tree_ensemble(x, **forest) for forest in forests])
 
 
 def test_lookups_of_every_length_and_kind(spark):

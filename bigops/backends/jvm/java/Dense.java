@@ -37,12 +37,16 @@ public class $NameDense {
 
   /** `y` has room for 16 more elements than the result, and `places` for one more than `x`. */
   public void times($T[] x, int first, int[] places, $T[] y) {
+    multiply(x, first, places, nonzeros(x, first, places), y);
+  }
+
+  protected final int nonzeros($T[] x, int first, int[] places) {
     int count = 0, always = finite ? 0 : 1;  // Zero times infinity is NaN.
     for (int i = 0; i < size; i++) {
       places[count] = i;
       count += nonzero(x[first + i]) | always;
     }
-    multiply(x, first, places, count, y);
+    return count;
   }
 
   // Without a branch, which would be wrong half of the time.
@@ -50,7 +54,7 @@ public class $NameDense {
   private static int nonzero(double x) { return (int) (-(Double.doubleToRawLongBits(x) & Long.MAX_VALUE) >>> 63); }
 
   // HotSpot vectorises these loops, since each array starts at 0.
-  protected void multiply($T[] x, int first, int[] places, int count, $T[] y) {
+  private void multiply($T[] x, int first, int[] places, int count, $T[] y) {
     java.util.Arrays.fill(y, 0, width, 0);
     int n = 0;
     for (; n + 1 < count; n += 2) {

@@ -30,12 +30,13 @@ public class $NameDenseVector extends $NameDense {
     tiles = ($T[][]) made.toArray(new $T[0][]);
   }
 
-  protected void multiply($T[] x, int first, int[] places, int count, $T[] y) {
+  public void times($T[] x, int first, int[] places, $T[] y) {
+    int count = tileWidth(0) == 8 * LANES ? nonzeros(x, first, places) : 0;
     for (int t = 0, column = 0; t < tiles.length; t++) {
       int across = tileWidth(column);
       if (across == 8 * LANES) eight(tiles[t], x, first, places, count, y, column);
-      else if (across == 2 * LANES) two(tiles[t], x, first, places, count, y, column);
-      else one(tiles[t], x, first, places, count, y, column);
+      else if (across == 2 * LANES) two(tiles[t], x, first, size, y, column);
+      else one(tiles[t], x, first, size, y, column);
       column += across;
     }
   }
@@ -54,32 +55,35 @@ public class $NameDenseVector extends $NameDense {
     //end
   }
 
-  // A narrow tile keeps the processor busy with two sums for each vector.
-  private static void two($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
+  // In a narrow tile, finding the zeros would cost what it saves. Four sums keep the processor busy.
+  private static void two($T[] w, $T[] x, int first, int size, $T[] y, int column) {
     $NameVector a0 = $NameVector.zero(V), a1 = a0, b0 = a0, b1 = a0;
-    for (int n = 0; n < count; n += 2) {
-      int p = places[n], q = n + 1 < count ? places[n + 1] : p;
-      $NameVector u = $NameVector.broadcast(V, x[first + p]);
-      a0 = $NameVector.fromArray(V, w, 2 * p * LANES).fma(u, a0);
-      a1 = $NameVector.fromArray(V, w, (2 * p + 1) * LANES).fma(u, a1);
-      if (q == p) break;
-      $NameVector v = $NameVector.broadcast(V, x[first + q]);
-      b0 = $NameVector.fromArray(V, w, 2 * q * LANES).fma(v, b0);
-      b1 = $NameVector.fromArray(V, w, (2 * q + 1) * LANES).fma(v, b1);
+    for (int i = 0; i < size - 1; i += 2) {
+      $NameVector u = $NameVector.broadcast(V, x[first + i]), v = $NameVector.broadcast(V, x[first + i + 1]);
+      //each $sum $by $k: a0 u 0, a1 u 1, b0 v 2, b1 v 3
+      $sum = $NameVector.fromArray(V, w, (2 * i + $k) * LANES).fma($by, $sum);
+      //end
     }
     a0.add(b0).intoArray(y, column);
     a1.add(b1).intoArray(y, column + LANES);
+    rest(w, x, first, size & -2, size, y, column, 2 * LANES);
   }
 
-  private static void one($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
-    $NameVector a = $NameVector.zero(V), b = a;
-    for (int n = 0; n < count; n += 2) {
-      int p = places[n], q = n + 1 < count ? places[n + 1] : p;
-      a = $NameVector.fromArray(V, w, p * LANES).fma($NameVector.broadcast(V, x[first + p]), a);
-      if (q == p) break;
-      b = $NameVector.fromArray(V, w, q * LANES).fma($NameVector.broadcast(V, x[first + q]), b);
+  private static void one($T[] w, $T[] x, int first, int size, $T[] y, int column) {
+    $NameVector a0 = $NameVector.zero(V), a1 = a0, a2 = a0, a3 = a0;
+    for (int i = 0; i < size - 3; i += 4) {
+      //each $k: 0, 1, 2, 3
+      a$k = $NameVector.fromArray(V, w, (i + $k) * LANES).fma($NameVector.broadcast(V, x[first + i + $k]), a$k);
+      //end
     }
-    a.add(b).intoArray(y, column);
+    a0.add(a1).add(a2.add(a3)).intoArray(y, column);
+    rest(w, x, first, size & -4, size, y, column, LANES);
+  }
+
+  private static void rest($T[] w, $T[] x, int first, int from, int size, $T[] y, int column, int across) {
+    for (int i = from; i < size; i++) {
+      for (int j = 0; j < across; j++) y[column + j] += x[first + i] * w[i * across + j];
+    }
   }
 }
 //end
