@@ -10,6 +10,9 @@ from hypothesis import HealthCheck, settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
+# The tests run many small plans, for which Java's optimising compiler never pays off.
+for _variable in ("SPARK_SUBMIT_OPTS", "SPARK_LAUNCHER_OPTS", "SPARK_DAEMON_JAVA_OPTS"):
+    os.environ[_variable] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 _kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
 os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 
@@ -60,8 +63,6 @@ def spark():
         .config("spark.ui.showConsoleProgress", "false")
         .config("spark.sql.shuffle.partitions", "2")
         .config("spark.driver.memory", "2g")
-        # The tests run many small plans, for which the optimising compiler never pays off.
-        .config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
         .getOrCreate()
     )
     session.sparkContext.setLogLevel("OFF")

@@ -20,6 +20,8 @@ from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
 from bigops.spark.schema import nested, unnested
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
+_DATE: Final = r"^\d{4}-\d\d-\d\d"
+_MOMENT: Final = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d+)?"
 _AMBIGUOUS: Final = r"[1-9]\d{0,2}\.\d{3}$"
 
 
@@ -61,7 +63,18 @@ class Notation:
                 digits = f"IF({plain} RLIKE '^[0-9]+$', try_cast({plain} AS DECIMAL(20)), {digits})"
             value = f"coalesce({digits}, IF({exact}, CAST({value} AS LONG), NULL))"
         truth = f"CASE lower({_trimmed(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        return f"IF({_trimmed(cell)} RLIKE {sql_text(number)}, {value}, {truth})"
+        other = f"coalesce({truth}, {_since_1970(_trimmed(cell), dtype in INTEGER)})"
+        return f"IF({_trimmed(cell)} RLIKE {sql_text(number)}, {value}, {other})"
+
+
+def _since_1970(cell: str, whole: bool) -> str:
+    """SQL for an ISO date's days or an ISO timestamp's seconds, as a column of that type gives."""
+    zoned = f"IF({cell} RLIKE {sql_text(_MOMENT + '$')}, concat({cell}, 'Z'), {cell})"
+    seconds = f"unix_micros(try_cast({zoned} AS TIMESTAMP)) / 1e6"
+    return (
+        f"CASE WHEN {cell} RLIKE {sql_text(_DATE + '$')} THEN unix_date(try_cast({cell} AS DATE)) "
+        f"WHEN {cell} RLIKE {sql_text(_MOMENT)} THEN {f'floor({seconds})' if whole else seconds} END"
+    )
 
 
 @dataclass(frozen=True)

@@ -125,7 +125,7 @@ def _chosen(
 
 def _wording(rows: OpenInput, value: Input) -> tuple[str, str]:
     form = "FIRST:LAST" if value.ndim else "COLUMN"
-    advice = f"Say what feeds it with --input {value.name}={form}."
+    advice = f"Say what feeds it with --input {shlex.quote(f'{value.name}={form}')}."
     if rows.format == "csv":
         advice += " Without a header, pass --option header=false and use _c0, _c1, ..."
     return f"for the input {value.name!r} ({value.type})", advice

@@ -84,7 +84,10 @@ class Findings:
             "harmless": _array(
                 f"bool_or({blank} AND NOT {p}null AND NOT {p}bad)" for blank in each
             ),
-            "unseen": _array(_unseen(f"{p}unseen{n}", f"{p}category{n}") for n in self._categories),
+            "unseen": _array(
+                _unseen(f"({p}unseen{n} AND NOT {p}bad)", f"{p}category{n}")
+                for n in self._categories
+            ),
         }
         if self._labelled:
             metrics["last"] = f"max_by({p}label, {p}row)"

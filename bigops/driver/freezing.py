@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from bigops.core.signature import Signature
 from bigops.driver.passes import Driver, per_row, with_known_keys
 from bigops.driver.reducing import Dataset
 from bigops.primitives.dataset import reduces_rows
+from bigops.primitives.elementwise import check
 
 
 def fixed_by(signature: Signature, only: Any) -> Signature:
@@ -26,7 +28,8 @@ def fixed_by(signature: Signature, only: Any) -> Signature:
         if not all(isinstance(leaf, Value) and leaf.node in inside for leaf in leaves):
             raise GraphError(
                 f"freeze: only= takes values of this graph, or the names of its outputs and "
-                f"layers, but got {given!r}. Name a value of a loaded or nested graph in layers=."
+                f"layers, but got {given!r}. Training, loading and nesting copy a graph's values, "
+                "so name this one in layers= and pass its name."
             )
         if not (nodes := list(filter(reduces_rows, ancestors(leaves)))):
             raise GraphError(f"freeze: {given!r} depends on no bo.rows value. Leave it out.")
@@ -37,9 +40,15 @@ def fixed_by(signature: Signature, only: Any) -> Signature:
 
 def frozen(signature: Signature, dataset: Dataset, fixed: Signature | None = None) -> Signature:
     """The graph with the values of `fixed`, or else all dataset values, computed on `dataset`."""
-    results = per_row(fixed or signature, Driver(dataset)).results
     if fixed is None:
-        return replace(signature, outputs=tree.refill(dict(signature.outputs), results), layers={})
+        _warn_of_gates(signature)
+        used = signature.function.used
+        layers = {name: value for name, value in signature.layers.items() if value in used}
+        both = signature.function.returning([*signature.function.results, *layers.values()])
+        values = iter(Driver(dataset).resolve(both).results)
+        outputs = tree.refill(dict(signature.outputs), values)
+        return replace(signature, outputs=outputs, layers=dict(zip(layers, values, strict=True)))
+    results = per_row(fixed, Driver(dataset)).results
     # Simplifying first would merge a reference with the equal reduction that is to stay live.
     known = dict(zip(fixed.function.results, results, strict=True))
     values = iter(with_known_keys(substitute(signature.to_parts()[0], known)).results)
@@ -47,3 +56,13 @@ def frozen(signature: Signature, dataset: Dataset, fixed: Signature | None = Non
     return replace(
         signature, outputs=outputs, layers=dict(zip(signature.layers, values, strict=True))
     )
+
+
+def _warn_of_gates(signature: Signature) -> None:
+    for node in (node for node in signature.function.nodes if node.primitive is check):
+        if node.inputs[1].type.shared and any(map(reduces_rows, ancestors(node.inputs[1:2]))):
+            warnings.warn(
+                f"freeze decides the check {node.attrs['message']!r} on these rows, so it will "
+                "never look at new ones. To keep it live, name what to fix with only=.",
+                stacklevel=5,
+            )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from decimal import Decimal
+from typing import Any, Final
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
 from bigops.driver.missing import null_is_nan
+
+_PANDAS_NULLS: Final = ("NAType", "NaTType")  # By name, since pandas is slow to import.
 
 
 def given_rows(
@@ -63,6 +66,9 @@ def _plain(rows: Any, value: Input, signature: Signature, missing: str | None) -
     if value.name in signature.keys and any(issubclass(kind, Mapping) for kind in kinds):
         places = {key: i for i, key in enumerate(signature.keys[value.name])}
         return [_dense(row, places) if isinstance(row, Mapping) else row for row in rows]
+    if any(kind is Decimal or kind.__name__ in _PANDAS_NULLS for kind in kinds):
+        rows = [_number(row, floats) for row in rows]
+        kinds = set(map(type, rows))
     if any(issubclass(kind, datetime.date) for kind in kinds):
         rows = [_since_1970(row, floats) for row in rows]
     if floats and null_is_nan(signature, missing, type(None) in kinds):
@@ -78,6 +84,12 @@ def _from_pandas(rows: Any, floats: bool) -> Any:
     if numbers and (floats or not rows.isna().any(axis=None)):
         return array
     return rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
+
+
+def _number(cell: Any, floats: bool) -> Any:
+    if isinstance(cell, Decimal):
+        return float(cell) if floats or cell != cell.to_integral_value() else int(cell)
+    return None if type(cell).__name__ in _PANDAS_NULLS else cell
 
 
 def _dense(row: Mapping[Any, Any], places: Mapping[Any, int]) -> Sequence[Any]:

@@ -7,6 +7,7 @@ import warnings
 from bigops.core.errors import check_choice
 from bigops.core.ir import Node
 from bigops.core.signature import MISSING, Signature
+from bigops.core.types import FLOAT
 from bigops.primitives.elementwise import isnan, not_equal, where
 from bigops.primitives.trees import tree_ensemble
 
@@ -34,4 +35,6 @@ def _takes_nan(node: Node) -> bool:
     if node.primitive is not where:
         return node.primitive is tree_ensemble
     test = node.inputs[0].node
+    if node.outputs[0].dtype not in FLOAT:
+        return False
     return test.primitive is isnan or (test.primitive is not_equal and len(set(test.inputs)) == 1)

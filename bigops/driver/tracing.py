@@ -15,6 +15,7 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
+from bigops.core.leaves import CONSTANT
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
 from bigops.driver.given import given_rows
@@ -86,7 +87,8 @@ class _Recorder(Batch):
             return
         inherited = (cause for v in sources if (cause := self.causes.get(v)) and cause[0] == flaw)
         self.causes[value] = next(inherited, (flaw, where))
-        self.earliest.setdefault(*self.causes[value])
+        if value.node.primitive is not CONSTANT:  # A table may hold a NaN that no row reads.
+            self.earliest.setdefault(*self.causes[value])
 
     def run(self, function: Function, args: Sequence[Column]) -> list[Column]:
         if self._running:

@@ -20,7 +20,7 @@ from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value, constant_value
 from bigops.core.options import check_flags
-from bigops.core.types import FLOAT
+from bigops.core.types import FLOAT, TEXT
 from bigops.functional.statistics import widened
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.grouping import KEYS
@@ -258,8 +258,10 @@ def histogram(x: Any, edges: Any, *, by: Any = None, default: Any = None) -> Val
     return sum(fn.sum(inside, 0), by=by, default=default)
 
 
-def standardize(x: Any, *, by: Any = None, skip_nan: bool = False) -> Value:
-    """The z-score: `x` less its mean, in standard deviations. It is 0 where `x` never varies.
+def standardize(x: Any, *, by: Any = None, skip_nan: bool = False, default: Any = None) -> Value:
+    """The z-score: `x` less its mean, in standard deviations. It is 0 where `x` never varied.
+
+    Once frozen, an unseen key gives `default`, or else null.
 
     >>> import bigops as bo
     >>> user, x = bo.Input("user", "int64"), bo.Input("x", "float64")
@@ -268,9 +270,13 @@ def standardize(x: Any, *, by: Any = None, skip_nan: bool = False) -> Value:
     [-1.0, 1.0, 0.0]
     """
     x = widened(x, "float64")
-    centre, spread = mean(x, by=by, skip_nan=skip_nan), std(x, by=by, skip_nan=skip_nan)
+    options = {"by": by, "skip_nan": skip_nan, "default": None if default is None else 0}
+    centre, spread = mean(x, **options), std(x, **options)
     # The mean of equal values may differ from them by rounding, which is no spread.
-    return (x - centre) / fn.where(spread <= abs(centre) * 1e-13, 1, spread)
+    flat = spread <= abs(centre) * 1e-13
+    score = (x - centre) / fn.where(flat, 1, spread)
+    score = fn.where(flat & (score == score), 0, score)
+    return score if default is None else fn.where(count(x, by=by, default=0) > 0, score, default)
 
 
 def _cuts(x: Value, count: int, by: Any, tolerance: float) -> Value:
@@ -318,6 +324,8 @@ def target_encode(target: Any, *, by: Any, smoothing: float = 10.0) -> Value:
     [0.75, 0.25]
     """
     target, weight = widened(target, "float64"), _number("smoothing", smoothing)
+    if target.dtype in TEXT:
+        raise GraphError('bo.rows.target_encode: the target is text. Compare it: label == "yes".')
     wide = fn.cast(target, "float64")
     seen, prior = count(wide, by=by, default=0), mean(wide)
     blend = (sum(wide, by=by, default=0) + weight * prior) / (fn.cast(seen, "float64") + weight)

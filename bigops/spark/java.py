@@ -41,9 +41,6 @@ class _Application:
     jars: dict[str, str] = field(default_factory=dict)
     refusal: str | None = None
     vector_api: bool | None = None
-    shared: weakref.WeakKeyDictionary[SparkSession, set[str]] = field(
-        default_factory=weakref.WeakKeyDictionary
-    )
 
 
 _applications: Final[weakref.WeakKeyDictionary[Any, _Application]] = weakref.WeakKeyDictionary()
@@ -108,10 +105,9 @@ def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> s
                 files[f"{package}/{generated.name}.result"] = result.json().encode()
                 _add_jar(spark, application, generated.name, files)
             # From Spark 4, the tasks of a session that has jars of its own get only those.
-            shared = application.shared.setdefault(spark, set())
-            for name in (name for name in (package, generated.name) if name not in shared):
-                spark.sql(f"ADD JAR '{application.jars[name]}'")
-                shared.add(name)
+            if spark.sparkContext._jsc.sc().addedJars().size() > 1:
+                for name in (package, generated.name):
+                    spark.sql(f"ADD JAR '{application.jars[name]}'")
     return f"{package}.{generated.name}"
 
 

@@ -76,6 +76,8 @@ class Finder:
                 return None, field
             if "." not in given and (other := unsanitised(given, self._df.schema.names)):
                 return self.find(other)
+            if "." not in given and "`" not in given:  # Spark would log its own error first.
+                raise missing_column(given, self._df.columns)
         elif not hasattr(given, "alias"):
             raise GraphError(f"An input is fed by a column name or a Column, but got {given!r}.")
         try:

@@ -101,7 +101,8 @@ class Learner:
             raise GraphError(
                 "The loss depends on no trainable parameter. Use nn layers or bo.Parameter. To "
                 "train an imported model's weights, name some of graph.parameters as trainable=, "
-                "or pass train_constants=True for all."
+                "or pass train_constants=True for all. freeze makes the weights constants too, "
+                "unless you name the features with only=."
             )
         for node in self._parameters:
             if node.attrs["dtype"] not in FLOAT:

@@ -1,4 +1,5 @@
 import math
+from decimal import Decimal
 
 import pandas as pd
 import pytest
@@ -64,3 +65,14 @@ def test_a_bad_row_names_its_layer_or_column():
 def test_what_cannot_be_traced_is_refused(y, row, message):
     with pytest.raises(bo.GraphError, match=message):
         bo.Graph([A, B], {"y": y}).trace(row)
+
+
+def test_a_row_may_hold_decimals_and_pandas_nulls():
+    graph = bo.Graph([A, B], {"y": A + bo.fill_null(B, 1)})
+    assert graph.trace({"a": Decimal("1.5"), "b": pd.NA}).values["y"] == 2.5
+
+
+def test_a_nan_that_only_a_constant_holds_is_not_reported():
+    y = bo.take([1.0, math.nan], bo.cast(A, "int64"))
+    assert bo.Graph([A], {"y": y}).trace({"a": 0}).first_nan is None
+    assert bo.Graph([A], {"y": y}).trace({"a": 1}).first_nan

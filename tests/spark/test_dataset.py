@@ -55,3 +55,18 @@ def test_a_bad_row_in_a_pass_raises_on_the_driver_or_is_skipped(spark, engine):
     with pytest.raises(bo.BadRowError, match="divided by zero"):
         graph.transform(df, engine=engine)
     assert cells(graph.transform(df, engine=engine, on_error="null"), "y") == [7, 7, 7]
+
+
+def test_a_frozen_z_score_is_zero_without_spread_and_stays_a_layer(spark):
+    k = bo.Input("k", "int64")
+    z = bo.rows.standardize(x, by=k, default=-9)
+    df = frame(spark, "k long, x double", [1, 1, 2], [10.0, 30.0, 7.0])
+    frozen = bo.Graph([k, x], {"y": 2 * z}, layers={"z": z}).freeze(df)
+    found = frozen.run({"k": [1, 2, 3], "x": [40, 5000, 1]}, ["y", "z"])
+    assert (found["z"].tolist(), found["y"].tolist()) == ([2, 0, -9], [4, 0, -18])
+
+
+def test_freezing_a_gate_whole_warns(spark):
+    gate = bo.Graph([x], {"y": bo.check(x, bo.rows.mean(x) < 5, "Too large.")})
+    with pytest.warns(UserWarning, match="never look at new ones"):
+        gate.freeze(frame(spark, "x double", VALUES))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any, Final
 
@@ -68,6 +69,7 @@ def categorise(feature: Feature, categories: Sequence[Any]) -> tuple[CaseIndex, 
 def _keys(items: Sequence[Any]) -> Array:
     if all(isinstance(item, str) for item in items):
         return np.array(list(map(str, items)), object)
+    items = [float(item) if isinstance(item, Decimal) else item for item in items]
     if not all(isinstance(item, Real | np.bool_) for item in items):
         kinds = sorted({type(item).__name__ for item in items})
         raise ModelError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Final, NoReturn
@@ -144,7 +145,10 @@ class Columns(np.lib.mixins.NDArrayOperatorsMixin):
 
     @staticmethod
     def _refuse(what: str) -> NoReturn:
-        raise ModelError(f"its function uses {what}, which cannot be followed row by row")
+        raise ModelError(
+            f"its function uses {what}, which cannot be followed row by row. Compute that column "
+            "before the pipeline, or register a rule for the step"
+        )
 
     def copy(self) -> Columns:
         """The same columns, to assign to."""
@@ -241,6 +245,8 @@ def _column(x: Any, i: int, count: int) -> Any:
         if len(x._frame) not in (1, count):
             raise ModelError(f"its function combines {len(x._frame)} columns with {count}")
         return x._frame.take([i % len(x._frame)])
+    if isinstance(x, datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64):
+        Columns._refuse("arithmetic on dates")
     return x if np.isscalar(x) else np.broadcast_to(x, (1, count))[:, i]
 
 

@@ -33,6 +33,8 @@ def from_object(
     """
     if dtype not in (None, "float32", "float64"):
         raise ModelError(f'dtype is "float32" or "float64", but got {dtype!r}.')
+    if hasattr(example, "sparkSession"):
+        raise ModelError("The example is a Spark DataFrame. Pass df.limit(100).toPandas().")
     inputs, frame = _start(model, example, feature_names, dtype)
     reader, predicts = StepReader(), hasattr(model, "predict")
     result = (reader.predict if predicts else reader.transform)(None, model, frame or FAILED)
@@ -50,8 +52,19 @@ def from_object(
         raise ModelError("\n".join(lines))
     graph = inputs.graph(result) if predicts else inputs.graph(None, {"transformed": result})
     if example is not None:
+        _refuse_dates(graph, example)
         check_example(graph, example, _own_answers(model, example, graph))
     return graph
+
+
+def _refuse_dates(graph: Graph, example: Any) -> None:
+    used = {value.name for value in graph.inputs if value in graph._function.used}
+    kinds = getattr(example, "dtypes", {}) if hasattr(example, "columns") else {}
+    if dates := [name for name, kind in kinds.items() if kind.kind in "mM" and name in used]:
+        raise ModelError(
+            f"The model reads the columns {dates} in pandas' own ticks, but bigops reads a date as "
+            "days and a timestamp as seconds since 1970. Fit it on those numbers."
+        )
 
 
 def _first_step(model: Any) -> Any:

@@ -71,5 +71,5 @@ def test_cases_pass_or_are_refused(cases):
             wrong[case.name] = str(error)[:200]
     print(dict(counts))
     assert not wrong
-    assert counts["native"] + counts["opaque"] >= 1620
-    assert counts["native"] >= 1000
+    assert counts["native"] + counts["opaque"] >= 2017
+    assert counts["native"] >= 1913

@@ -5,6 +5,7 @@ import pickle
 import joblib
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
@@ -217,3 +218,10 @@ def test_a_pickle_opens_only_when_trusted(model, writer, tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(bo.ModelError, match="damaged"):
         bo.load(path, trust=True)
+
+
+def test_a_model_fitted_on_datetimes_is_refused_by_its_example():
+    days = pd.DataFrame({"day": pd.date_range("2023-01-01", periods=4)})
+    model = make_pipeline(StandardScaler(), LinearRegression()).fit(days, [0, 1, 2, 3])
+    with pytest.raises(bo.ModelError, match=r"\['day'\] in pandas' own ticks"):
+        bo.import_model(model, example=days)
