@@ -71,9 +71,10 @@ def _since_1970(cell: str, whole: bool) -> str:
     """SQL for an ISO date's days or an ISO timestamp's seconds, as a column of that type gives."""
     zoned = f"IF({cell} RLIKE {sql_text(_MOMENT + '$')}, concat({cell}, 'Z'), {cell})"
     seconds = f"unix_micros(try_cast({zoned} AS TIMESTAMP)) / 1e6"
+    seconds = f"floor({seconds})" if whole else seconds
     return (
         f"CASE WHEN {cell} RLIKE {sql_text(_DATE + '$')} THEN unix_date(try_cast({cell} AS DATE)) "
-        f"WHEN {cell} RLIKE {sql_text(_MOMENT)} THEN {f'floor({seconds})' if whole else seconds} END"
+        f"WHEN {cell} RLIKE {sql_text(_MOMENT)} THEN {seconds} END"
     )
 
 

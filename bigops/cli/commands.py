@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -34,6 +35,14 @@ def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callabl
         return found
 
     return click.option(*names, metavar=metavar, help=help, multiple=True, callback=parse)
+
+
+def _parsed(text: str) -> Any:
+    """A number, a boolean or a list as JSON writes them. Anything else is text."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 _conf = _pairs(
@@ -95,6 +104,7 @@ def main() -> None:
 @click.option("--attributions", is_flag=True, help="Also write each feature's contribution.")
 @click.option("--attributions-of", metavar="OUTPUT", help="The same, for this one of the outputs.")
 @_trust
+@_pairs("--model-option", metavar="KEY=VALUE", help="An option of bo.load, such as max_length=128.")
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT, once the new one is whole.")
 @click.option(
     "--input-format",
@@ -126,6 +136,7 @@ def run(
     conf: dict[str, str],
     verbose: bool,
     trust: bool,
+    model_option: dict[str, str],
     attributions: bool,
     attributions_of: str | None,
     **options: Any,
@@ -144,7 +155,8 @@ def run(
         session = spark_session(conf, verbose, bool(request.source_table or request.target_table))
         # A mistake in a local model is told without the wait for Java.
         spark = stack.enter_context(session) if _through_spark(request.model) else None
-        graph, outputs = bigops.load(request.model, trust), dict(request.outputs)
+        chosen = {key: _parsed(text) for key, text in model_option.items()}
+        graph, outputs = bigops.load(request.model, trust, **chosen), dict(request.outputs)
         if attributions or attributions_of:
             graph = bigops.attributions(graph, attributions_of)
             if outputs:

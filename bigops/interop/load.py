@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -102,8 +103,10 @@ def _importer(path: str | os.PathLike[str]) -> PathImporter:
         file.stat()
         found = next((importer for importer in PATHS if importer.opens(file)), None)
     except OSError as error:
+        like_a_name = re.fullmatch(r"[\w-]+/[\w-]+", name := os.fspath(path))
+        hub = f" A model on the Hugging Face hub is hf://{name}." if like_a_name else ""
         raise ModelError(
-            f"Cannot open {error.filename}: {error.strerror}. Check the path."
+            f"Cannot open {error.filename}: {error.strerror}. Check the path.{hub}"
         ) from None
     if found is None:
         raise ModelError(f"Cannot load {file}: it is damaged, or not a model. {OTHER_FORMATS}")

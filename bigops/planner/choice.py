@@ -129,7 +129,8 @@ def _mixed(
     )
     unreadable = {param for param, feed in fed.items() if not _readable(feed)}
     if heavy := sorted({node_name(n) for n in function.nodes if cutter.heavy(n)}):
-        why = why if "cannot" in why else f"whole batches are quicker for {', '.join(heavy)}"
+        named = ", ".join(heavy).replace("switch", "a branch, whose own rows alone cross")
+        why = why if "cannot" in why else f"whole batches are quicker for {named}"
     for cut in (cutter.cut(function, unreadable), Cut(function, frozenset(), frozenset())):
         results = list(zip(cut.function.results, packed, strict=True))
         middle = {n for n in cut.function.nodes if n not in cut.before and n not in cut.after}

@@ -37,12 +37,22 @@ class Reader(Feed):
         return fitted_shape(tuple(found), shape) or shape
 
     def __call__(self, array: pa.Array, batch: Batch) -> Column:
+        array = self._since_1970(array)
         if self.nan and not self.wanted.ndim:
             array = self._with_nan(array)
         if array.null_count == len(array):
             return NULL
         column = self._unpacked(array, batch) if self.packed else self._nested(array, batch)
         return conform(column, self.wanted, self.name, batch)
+
+    def _since_1970(self, array: pa.Array) -> pa.Array:
+        """Only a UDF gets dates, since `transform` has Spark convert them."""
+        if pa.types.is_date32(array.type):
+            return array.view(pa.int32())
+        if not pa.types.is_timestamp(array.type):
+            return array
+        seconds = pc.divide(array.view(pa.int64()).cast(pa.float64(), safe=False), 1e6)
+        return seconds if self.wanted.dtype in FLOAT else pc.floor(seconds)
 
     def _with_nan(self, array: pa.Array) -> pa.Array:
         if not array.null_count or pa.types.is_nested(array.type):
@@ -72,7 +82,7 @@ class Reader(Feed):
                 drop((lengths != np.repeat(size, counts)) & ~_nulls(array), message)
             sizes.append(size)
             array = array.values[offsets[0] : offsets[-1]]
-            bounds = offsets[bounds] - offsets[0]
+            array, bounds = self._since_1970(array), offsets[bounds] - offsets[0]
             if self.nan:
                 array = self._with_nan(array)
             if array.null_count:
@@ -158,6 +168,9 @@ def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType, nan
             pa.types.is_floating,
             pa.types.is_decimal,
             pa.types.is_boolean,
+            pa.types.is_date32,
+            # pandas gives the session's local time without its zone.
+            lambda kind: pa.types.is_timestamp(kind) and kind.unit == "us" and kind.tz,
         )
     )
     fits = (text and binary == (wanted.dtype == "bytes")) if wanted.dtype in TEXT else number

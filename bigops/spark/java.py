@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import threading
+import types
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -173,15 +174,27 @@ def register(spark: SparkSession, name: str, function: str) -> None:
 def extend_registration(kind: type, registering: Callable[[SparkSession, str, Any], None]) -> None:
     """Have ``spark.udf.register`` hand objects of this kind to `registering`.
 
-    PySpark itself would rebuild them as Python UDFs, and it has no other hook.
+    PySpark itself would rebuild them as Python UDFs, and it has no other hook. The method's code is
+    replaced in place, since ``spark.udf.register(name, graph.udf())`` has looked it up already.
     """
-    original = UDFRegistration.register
+    method: Any = UDFRegistration.register
+    original = types.FunctionType(
+        method.__code__, method.__globals__, None, method.__defaults__, method.__closure__
+    )
 
-    @functools.wraps(original)
-    def extended(self: UDFRegistration, name: str, f: Any, returnType: Any = None) -> Any:
+    original.__kwdefaults__ = method.__kwdefaults__
+
+    def extended(self: UDFRegistration, name: str, f: Any, returnType: Any) -> Any:
         if not isinstance(f, kind) or returnType is not None:
             return original(self, name, f, returnType)
         registering(self.sparkSession, name, f)
         return f
 
-    UDFRegistration.register = extended  # type: ignore[method-assign]
+    if method.__closure__ or method.__kwdefaults__:  # Something has wrapped it before.
+        UDFRegistration.register = functools.partialmethod(_register, _to=extended)  # type: ignore[method-assign, assignment]
+    else:
+        method.__kwdefaults__, method.__code__ = {"_to": extended}, _register.__code__
+
+
+def _register(self: Any, name: str, f: Any, returnType: Any = None, *, _to: Any) -> Any:
+    return _to(self, name, f, returnType)

@@ -65,3 +65,6 @@ def test_a_boosters_file_gives_its_own_predictions_and_contributions(bigops):
     np.testing.assert_allclose(written("y"), booster.predict(data), atol=1e-6)
     wanted = booster.predict(data, pred_contribs=True)
     np.testing.assert_allclose(written("contributions"), wanted, atol=1e-6)
+    bigops("run model.json in.csv out.jsonl --overwrite --model-option iterations=1")
+    first = booster.predict(data, iteration_range=(0, 1))
+    np.testing.assert_allclose(written("prediction"), first, atol=1e-6)

@@ -72,3 +72,14 @@ def test_what_a_udf_cannot_do_points_to_what_can(spark):
         bo.Graph([x], {"y": x - bo.rows.mean(x)}).udf()
     with pytest.raises(bo.GraphError, match="Use transform"):
         bo.Graph([x], {"y": x}).udf(engine="catalyst")
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_dates_are_days_and_timestamps_seconds(spark, engine):
+    day, moment = bo.Input("day", "int32"), bo.Input("moment", "int64")
+    udf = bo.Graph([day, moment], {"d": day + 0, "m": moment + 0}).udf(engine=engine)
+    then = "61" if engine == "pandas" else "timestamp_micros(61500000)"
+    assert spark.range(1).select(udf(F.expr("DATE'1970-02-01'"), F.expr(then))).first()[0] == (
+        31,
+        61,
+    )

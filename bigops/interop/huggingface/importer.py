@@ -133,6 +133,8 @@ def _text_inputs(
     most = choices.max_length
     if most is None:
         most = own.get("max_seq_length") or text.longest(folder)
+    elif isinstance(most, int) and most > (limit := text.positions(folder) or most):
+        raise ModelError(f"max_length={most} is past the {limit} tokens that it takes. Lower it.")
     tokenizer = text.read_tokenizer(folder, own.get("do_lower_case", False))
     fed = text.model_inputs(folder, tokenizer, texts, most, prompt)
     return fed, lambda: text.prompt_length(tokenizer, prompt) if prompt else 0

@@ -70,13 +70,18 @@ def _convert(folder: Path, target: Path) -> None:
     opened.backend_tokenizer.save(str(target))
 
 
+def positions(folder: Folder) -> int | None:
+    """The most tokens that the model has positions for."""
+    config = folder.settings("config.json")
+    count: int | None = config.get("max_position_embeddings", config.get("n_positions"))
+    if count and config.get("model_type") in _LATE_POSITIONS:
+        count -= config.get("pad_token_id", 1) + 1
+    return count
+
+
 def longest(folder: Folder) -> int | None:
     """The most tokens that both the tokenizer's settings and the model's allow."""
-    config = folder.settings("config.json")
-    positions = config.get("max_position_embeddings", config.get("n_positions"))
-    if positions and config.get("model_type") in _LATE_POSITIONS:
-        positions -= config.get("pad_token_id", 1) + 1
-    limits = (positions, folder.settings("tokenizer_config.json").get("model_max_length"))
+    limits = (positions(folder), folder.settings("tokenizer_config.json").get("model_max_length"))
     return min((int(limit) for limit in limits if limit and 0 < limit < _UNLIMITED), default=None)
 
 

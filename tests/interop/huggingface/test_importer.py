@@ -175,6 +175,7 @@ def changed(**config):
         ({"model.safetensors.index": {"weight_map": {"w": "w.bin"}}}, {"onnx": False}, "pickles"),
         ({}, {"onnx": False}, "trust=True"),
         ({}, {"onnx": "onnx/small.onnx"}, "no file onnx/small.onnx"),
+        (changed(max_position_embeddings=8), {"max_length": 9}, "past the 8 tokens"),
         ({}, {"pair": True}, "pair does not apply"),
         ({}, {"pooling": "median"}, "pooling='median' is not known"),
         ({}, {"normalize": "no"}, "normalize"),
