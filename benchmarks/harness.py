@@ -15,6 +15,7 @@ os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 # Each builds a DataFrame with the columns `id` and `y`, or computes an array.
 Contenders = Mapping[str, Callable[[], Any]]
@@ -26,6 +27,12 @@ def session(**settings: str) -> SparkSession:
     spark = builder.config(map={"spark.ui.showConsoleProgress": "false", **settings}).getOrCreate()
     spark.sparkContext.setLogLevel("ERROR")
     return spark
+
+
+def joined(df: DataFrame) -> DataFrame:
+    """`df` joined to a small table, as people's tables are, so that it is no plain scan."""
+    shops = F.broadcast(df.sparkSession.range(100).select(F.col("id").alias("shop")))
+    return df.join(shops, F.col("id") % 100 == F.col("shop"))
 
 
 def as_lists(block: np.ndarray) -> pa.Array:

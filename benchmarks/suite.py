@@ -13,7 +13,6 @@ import tempfile
 from pathlib import Path
 
 import harness
-import trees
 import workloads
 from pyspark import cloudpickle
 from workloads import BATCH, HAND, OURS, PANDAS, WORKLOADS, Bench
@@ -23,15 +22,6 @@ COLUMNS = [PANDAS, BATCH, HAND, OURS, harness.SCAN]
 Results = dict[str, dict[str, float]]
 
 
-def tree_ensemble(bench: Bench) -> harness.Contenders:
-    """An imported XGBoost model, 200 trees of depth 6, on 1,000,000 rows of 30 features"""
-    sizes = {"rows": int(1_000_000 * bench.scale), "features": 30, "trees": 200, "depth": 6}
-    return trees.contenders(bench.spark, bench.folder, argparse.Namespace(**sizes, seed=bench.seed))
-
-
-ALL = {**WORKLOADS, "trees": tree_ensemble}
-
-
 def table(results: Results) -> str:
     rows = [["Workload", *COLUMNS, "Others"], ["---"] * (len(COLUMNS) + 2)]
     for name, times in results.items():
@@ -39,7 +29,7 @@ def table(results: Results) -> str:
         shown[OURS] = f"**{times[OURS]:.2f} s**"
         others = "; ".join(f"{who}: {text}" for who, text in shown.items() if who not in COLUMNS)
         rows.append(
-            [f"`{name}`: {ALL[name].__doc__}", *(shown.get(c, "") for c in COLUMNS), others]
+            [f"`{name}`: {WORKLOADS[name].__doc__}", *(shown.get(c, "") for c in COLUMNS), others]
         )
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -71,17 +61,17 @@ def publish(results: Results) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(ALL))
+    parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=", ".join(WORKLOADS))
     for name, default in {"scale": 1.0, "width": 128, "seed": 0, "repeats": 3}.items():
         parser.add_argument(f"--{name}", type=type(default), default=default)
     args = parser.parse_args()
-    for module in (harness, workloads, trees):  # The workers cannot import these scripts.
+    for module in (harness, workloads):  # The workers cannot import these scripts.
         cloudpickle.register_pickle_by_value(module)
     results: Results = {}
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(harness.session(), Path(folder), args.scale, args.width, args.seed)
-        for name in args.names or ALL:
-            results[name] = harness.race(ALL[name](bench), args.repeats)
+        for name in args.names or WORKLOADS:
+            results[name] = harness.race(WORKLOADS[name](bench), args.repeats)
             harness.report(name, results[name])
     if not args.names and (args.scale, args.width) == (1.0, 128):
         publish(results)

@@ -21,7 +21,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import SCAN, Contenders, race, report, session  # First: it sets the environment.
+# First, since it sets the environment.
+from harness import SCAN, Contenders, joined, race, report, session
 
 # isort: split
 import numpy as np
@@ -78,18 +79,17 @@ def fitted(model: str, seed: int, scale: float, spark: SparkSession | None = Non
     return Pipeline(stages=[gather, forest]).fit(spark.createDataFrame(x.assign(label=y)))
 
 
-def joined(spark: SparkSession, folder: Path, model: str, seed: int, rows: int) -> DataFrame:
+def stored(spark: SparkSession, folder: Path, model: str, seed: int, rows: int) -> DataFrame:
     (data := folder / "rows").mkdir()
     for i, ids in enumerate(np.array_split(np.arange(rows), 4)):
         part = table(seed + 1 + i, len(ids), model)[0].assign(id=ids)
         part.to_parquet(data / f"{i}.parquet", index=False)
-    shops = F.broadcast(spark.range(100).select(F.col("id").alias("shop")))
-    return spark.read.parquet(str(data)).join(shops, F.col("id") % 100 == F.col("shop"))
+    return joined(spark.read.parquet(str(data)))
 
 
 def on_spark(spark: SparkSession, folder: Path, name: str, seed: int, scale: float) -> Contenders:
     model = fitted(name, seed, scale, spark)
-    df = joined(spark, folder, name, seed, int(1_000_000 * scale))
+    df = stored(spark, folder, name, seed, int(1_000_000 * scale))
     graph, columns = bo.import_model(model), [c for c in df.columns if c not in ("id", "shop")]
     ours = {
         "bigops": lambda: graph.transform(df, outputs={"prediction": "y"}),

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from harness import SCAN, Contenders, as_block, as_lists
+from harness import SCAN, Contenders, as_block, as_lists, joined
 from pyspark.ml.functions import predict_batch_udf
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -20,7 +20,6 @@ from pyspark.sql import types as st
 import bigops as bo
 
 PANDAS, BATCH, HAND, OURS = "pandas UDF", "predict_batch_udf", "hand-tuned", "bigops"
-COPIED = 'bigops, engine="arrow"'  # What `auto` does where workers cannot read the files.
 Model = Callable[[Any, Any], Any]  # Of a namespace (NumPy or bigops) and its tensor.
 
 
@@ -43,6 +42,9 @@ class Bench:
                 table = pa.table({"id": ids, **make(rng, len(ids))})
                 pq.write_table(table, path / f"{number}.parquet", 150_000, use_dictionary=False)
         return str(path)
+
+    def read(self, path: str) -> DataFrame:
+        return joined(self.spark.read.parquet(path))
 
     def vectors(self, rows: int) -> str:
         def make(rng: Any, count: int) -> dict[str, Any]:
@@ -103,7 +105,7 @@ def zero_copy(model: Model, read: Callable[[pa.Array], np.ndarray] = as_block) -
 
 
 def rules(bench: Bench) -> Contenders:
-    """If, Maximum and NotEqual on 20,000,000 scalar rows"""
+    """If, Maximum and NotEqual on 10,000,000 scalar rows"""
 
     def make(rng: Any, count: int) -> dict[str, Any]:
         return {
@@ -112,10 +114,7 @@ def rules(bench: Bench) -> Contenders:
             "tier": rng.integers(0, 3, count),
         }
 
-    df, names = (
-        bench.spark.read.parquet(bench.parquet("bids", 20_000_000, make)),
-        ["bid", "floor", "tier"],
-    )
+    df, names = bench.read(bench.parquet("bids", 10_000_000, make)), ["bid", "floor", "tier"]
 
     def price(bid: Any, floor: Any, tier: Any) -> np.ndarray:
         return np.where(tier != 0, np.maximum(bid, floor) * 2, bid - floor)
@@ -139,17 +138,10 @@ def rules(bench: Bench) -> Contenders:
     return {**adding(df, columns), OURS: ours}
 
 
-def transforms(bench: Bench, model: Model, df: DataFrame) -> dict[str, Callable[[], DataFrame]]:
-    return {
-        OURS: lambda: bench.graph(model).transform(df),
-        COPIED: lambda: bench.graph(model).transform(df, engine="arrow"),
-    }
-
-
 def on_vectors(bench: Bench, rows: int, model: Model, by_hand: Column) -> dict[str, Any]:
-    df = bench.spark.read.parquet(bench.vectors(rows))
+    df = bench.read(bench.vectors(rows))
     columns = {**bench.usual(model), HAND: by_hand, SCAN: F.col("x")[0]}
-    return {**adding(df, columns), **transforms(bench, model, df)}
+    return {**adding(df, columns), OURS: lambda: bench.graph(model).transform(df)}
 
 
 def chain(bench: Bench) -> Contenders:
@@ -173,7 +165,7 @@ def packed(bench: Bench) -> Contenders:
     model, width, path = bench.network(256, 10), bench.width, str(bench.folder / "packed")
     arrays = bench.spark.read.parquet(bench.vectors(600_000))
     bo.pack(arrays, "x", "float32", (width,)).write.parquet(path, mode="overwrite")
-    df = bench.spark.read.parquet(path)
+    df, arrays = bench.read(path), joined(arrays)
 
     def view(x: pa.Array) -> np.ndarray:
         return np.frombuffer(x.buffers()[2], np.float32).reshape(-1, width)[x.offset :][: len(x)]
@@ -186,7 +178,7 @@ def packed(bench: Bench) -> Contenders:
 
 
 def files(bench: Bench) -> Contenders:
-    """That network, with the workers reading the Parquet files"""
+    """That network through `transform_files`, with no join"""
     model, path = bench.network(256, 10), bench.vectors(600_000)
     names = sorted(map(str, Path(path).iterdir()))
 
@@ -210,7 +202,7 @@ def files(bench: Bench) -> Contenders:
 def cascade(bench: Bench) -> Contenders:
     """5% of 200,000 vectors go to a large network, and the others to a small one"""
     small, big, limit = bench.network(10), bench.network(1024, 1024, 10), 1.625
-    df, hard = bench.spark.read.parquet(bench.vectors(200_000)), F.col("x")[0] > limit
+    df, hard = bench.read(bench.vectors(200_000)), F.col("x")[0] > limit
     quick, slow = bench.usual(small), bench.usual(big)
 
     @F.arrow_udf("array<float>")
@@ -231,8 +223,41 @@ def cascade(bench: Bench) -> Contenders:
     return {
         **adding(df, {**columns, HAND: masked("x"), SCAN: F.col("x")[0]}),
         "filter and union": split,
-        **transforms(bench, model, df),
+        OURS: lambda: bench.graph(model).transform(df),
     }
 
 
-WORKLOADS = {fn.__name__: fn for fn in (rules, chain, mlp, packed, files, cascade)}
+def pipeline(bench: Bench) -> Contenders:
+    """scikit-learn's imputer, scaler, one-hot and logistic regression on 1,000,000 rows of 40"""
+    from sklearn import compose, impute, linear_model, preprocessing
+    from sklearn.pipeline import make_pipeline
+
+    numbers, texts = [f"n{i}" for i in range(32)], [f"s{i}" for i in range(8)]
+    words = np.array([f"kind {i}" for i in range(40)])
+
+    def make(rng: Any, count: int) -> dict[str, Any]:
+        made = {n: pa.array(rng.normal(size=count), mask=rng.random(count) < 0.03) for n in numbers}
+        return made | {name: rng.choice(words, count) for name in texts}
+
+    df, rng = bench.read(bench.parquet("mixed", 1_000_000, make)), np.random.default_rng(bench.seed)
+    columns = compose.make_column_transformer(
+        (make_pipeline(impute.SimpleImputer(), preprocessing.StandardScaler()), numbers),
+        (preprocessing.OneHotEncoder(handle_unknown="ignore"), texts),
+    )
+    model = make_pipeline(columns, linear_model.LogisticRegression())
+    model.fit(pa.table(make(rng, 5000)).to_pandas(), rng.random(5000) < 0.4)
+    graph = bo.import_model(model)
+
+    @F.pandas_udf("double")
+    def by_pandas(rows: pd.DataFrame) -> pd.Series:
+        return pd.Series(model.predict_proba(rows)[:, 1])
+
+    return {
+        **adding(
+            df, {PANDAS: by_pandas(F.struct(*numbers, *texts)), SCAN: F.hash(*numbers, *texts)}
+        ),
+        OURS: lambda: graph.transform(df).withColumn("y", F.col("probability")[1]),
+    }
+
+
+WORKLOADS = {fn.__name__: fn for fn in (pipeline, rules, chain, mlp, packed, files, cascade)}

@@ -64,7 +64,7 @@ def _is_tabled(forest: Forest, nodes: Array) -> Array:
 
 def _distinct(forest: Forest, nodes: Array) -> tuple[Array, Array]:
     """One node for each different test among those of a feature, and which each node has."""
-    sets = [] if forest.sets is None else forest.sets[nodes].T
+    sets = np.zeros((0, len(nodes))) if forest.sets is None else forest.sets[nodes].T
     tests = np.stack([forest.threshold[nodes], forest.missing[nodes], *sets], 1, dtype=np.float64)
     _, some, which = np.unique(tests, True, True, axis=0)
     return nodes[some], which.reshape(-1)
