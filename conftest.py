@@ -40,6 +40,13 @@ def surroundings_of_an_example(request):
         return
     for module in re.findall(r"^from (\w+)", source, re.M):
         pytest.importorskip(module)  # The oldest versions come without scikit-learn.
+    for extra, call in (
+        ("PIL", "decode_image"),
+        ("PIL", "resize_image"),
+        ("tokenizers", "tokenize("),
+    ):
+        if call in source:
+            pytest.importorskip(extra)
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     if "spark" in request.node.fixturenames:
         request.node.dtest.globs["spark"] = request.getfixturevalue("spark")

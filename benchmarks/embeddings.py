@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from harness import report, session  # Sets the thread counts, so it comes first.
+from harness import as_lists, report, session  # Sets the thread counts, so it comes first.
 
 # isort: split
 import numpy as np
@@ -173,12 +173,21 @@ def table_sizes(spark: SparkSession, rows: int) -> None:
 
 
 def partitionings(spark: SparkSession, folder: Path, rows: int) -> None:
-    train = spark.read.parquet(written(clicks(rows, seed=0), folder / "rows", CORES))
-    held_out = spark.read.parquet(written(clicks(50_000, seed=1), folder / "held out", 1))
+    """Ten classes by a random network, which four epochs neither master nor overfit."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((rows + 20_000, 32), np.float32)
+    label = (np.tanh(x @ rng.normal(size=(32, 24)) / 4) @ rng.normal(size=(24, 10))).argmax(1)
+    table = pa.table({"x": as_lists(x), "label": label})
+    train = spark.read.parquet(written(table[:rows], folder / "rows", CORES))
+    held_out = spark.read.parquet(written(table[rows:], folder / "held out", 1))
+    given = bo.Input("x", "float32", 32)
+    network = nn.Sequential(nn.Linear(32, 128, seed=0), nn.ReLU(), nn.Linear(128, 10, seed=1))
+    graph, optimizer = bo.Graph([given], {"logits": network(given)}), bo.optim.Adam(RATE)
     for partitions, replicas in ((1, None), (16, None), (16, 4), (16, 16)):
-        options = {"validation": held_out, "replicas": replicas}
-        losses = fitted(train.repartition(partitions), 4, **options).history["validation_loss"]
-        shown = ", ".join(f"{loss:.4f}" for loss in losses)
+        options = {"batch_size": 64, "validation": held_out, "replicas": replicas}
+        shuffled = train.repartition(partitions)
+        trained = bo.fit(graph, shuffled, "cross_entropy", "label", optimizer, 4, **options)
+        shown = ", ".join(f"{loss:.4f}" for loss in trained.history["validation_loss"])
         print(f"partitions: {partitions}, replicas={replicas}: validation loss {shown}", flush=True)
 
 

@@ -10,6 +10,14 @@ import pytest
 PLAIN, ON_SPARK, OF_THE_ENGINES = 2, 1, 3
 # Those that start a cluster, a kernel or a second JVM.
 COSTLY = ("cluster", "notebook", "demo", "process", "killed", "docs")
+# Those whose oracle is the locked onnx or ONNX Runtime, which the oldest ones contradict.
+NEWER = (
+    "test_conformance",
+    "one_score_for_two",
+    "test_linear_classifiers",
+    "does_not_import",
+    "without_an_adapter",
+)
 
 
 def spread(items, count):
@@ -20,7 +28,7 @@ def spread(items, count):
 def pytest_collection_modifyitems(config, items):
     groups = defaultdict(list)
     for item in items:
-        if not any(word in " ".join([item.nodeid, *item.fixturenames]) for word in COSTLY):
+        if not any(word in " ".join([item.nodeid, *item.fixturenames]) for word in COSTLY + NEWER):
             groups[item.path, "spark" in item.fixturenames].append(item)
     kept = {item for item in items if "oldest" in item.name}
     for (path, on_spark), group in groups.items():

@@ -99,7 +99,8 @@ def _jvm_text(x: Array) -> Any:
         (np.isnan(x), lambda some: pa.repeat("NaN", len(some))),
     ):
         if chosen.any():
-            texts = pc.replace_with_mask(texts, chosen, rewrite(texts.filter(chosen)))
+            mask = pa.array(chosen)
+            texts = pc.replace_with_mask(texts, mask, rewrite(texts.filter(mask)))
     return texts
 
 

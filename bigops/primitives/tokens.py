@@ -36,6 +36,7 @@ class _Tokens:
 
 def _tokens(cells: Array, delimiter: str) -> _Tokens:
     """Java's split: empty tokens at a cell's end vanish, but an empty cell is one empty token."""
+    import pyarrow as pa
     import pyarrow.compute as pc
 
     lists = pc.split_pattern(to_arrow(cells), delimiter)
@@ -46,7 +47,7 @@ def _tokens(cells: Array, delimiter: str) -> _Tokens:
         return _Tokens(texts, starts, counts)
     last_filled = np.maximum.accumulate(np.where(filled, np.arange(len(filled)), -1))
     kept = np.where(counts == 1, 1, np.maximum(last_filled[bounds[1:] - 1] + 1 - starts, 0))
-    texts = texts.filter(_ranks(counts) < np.repeat(kept, counts))
+    texts = texts.filter(pa.array(_ranks(counts) < np.repeat(kept, counts)))
     return _Tokens(texts, np.cumsum(kept) - kept, kept)
 
 
@@ -174,11 +175,12 @@ def _pairs_type(
 
 
 def _pairs(cells: Array, size: Array, *, delimiter: str, separator: str, dtype: str) -> Array:
+    import pyarrow as pa
     import pyarrow.compute as pc
 
     tokens, width = _tokens(cells, delimiter), int(size[0])
     filled = np.diff(offsets_of(tokens.texts)) > 0
-    pairs, owners = tokens.texts.filter(filled), _owners(tokens.counts)[filled]
+    pairs, owners = tokens.texts.filter(pa.array(filled)), _owners(tokens.counts)[filled]
 
     def refuse(wrong: Array, problem: str) -> None:
         if wrong.any():

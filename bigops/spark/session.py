@@ -15,7 +15,7 @@ from bigops.spark import guard
 
 # How a worker's error reads in a Spark error. Catalyst's failures start the same way.
 _OURS: Final = re.compile(
-    r"(?:^|\] |\.)(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
+    r"(?:^|\] |\.|RuntimeException: )(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
 )
 _MISSING_LIBRARY: Final = re.compile(
     rf"^(?:ImportError: (?={guard.PREFIX})|[\w.]+\.MissingExtraError: )(.*)", re.M

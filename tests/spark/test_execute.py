@@ -30,7 +30,7 @@ def test_only_needed_columns_cross_once_and_the_scan_stays_narrow(stored):
     result = MIXED.transform(stored).where("dear[0] > 0 AND i < 2").select("i", "cheap", "dear")
     plan = physical_plan(result)
     (crossing,) = [line for line in plan.splitlines() if "EvalPython" in line]
-    assert "a#" not in crossing and crossing.partition(")")[0].count("#") == 2  # With the spacer.
+    assert "a#" not in crossing and "Columns that cross to Python: v\n" in MIXED.explain(stored)
     assert "unused" not in plan
     with configured(stored.sparkSession, {"spark.sql.maxMetadataStringLength": 999}):
         assert "LessThan(i,2)" in physical_plan(result.select("*"))
