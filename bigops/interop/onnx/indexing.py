@@ -10,7 +10,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
 from bigops.functional.manipulation import along_axis
-from bigops.interop.adapters import Rule, attribute, choice, flag
+from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
 from bigops.interop.onnx.common import along, known, listed, single
 from bigops.interop.onnx.shapes import per_axis
 from bigops.primitives.indexing import gather, positions, scatter, window
@@ -25,6 +25,23 @@ def _slice(x: Value, *, starts: Sequence[Any], ends: Sequence[Any], axes: Any, s
     for axis, (start, stop, step) in enumerate(zip(*columns, strict=True)):
         x = _slice_axis(x, axis, start, stop, step)
     return x
+
+
+def _bounds(position: int, name: str, whole: int) -> AttributeAdapter:
+    """A list whose length only a row can tell is filled up with what takes an axis `whole`."""
+
+    def adapter(node: SourceNode) -> Any:
+        x, *lists = (*node.inputs, *[None] * 4)
+        given = lists[position - 1]
+        if given is None or given.shape != (None,):
+            return listed(position, name)(node)
+        node.consumed.add(position)
+        lengths = (v.shape[0] for v in lists if v is not None and v.shape[:1] not in ((), (None,)))
+        count = next(lengths, x.ndim)
+        filled = bo.concat([bo.cast(given, "int64"), bo.full((count,), whole, "int64")])
+        return [filled[i] for i in range(count)]
+
+    return adapter
 
 
 def _slice_axis(x: Value, axis: int, start: Any, stop: Any, step: Any) -> Value:
@@ -138,10 +155,10 @@ RULES: Final = {
     "ScatterND": Rule(_scatter_nd, mode=_REDUCTION),
     "Slice": Rule(
         _slice,
-        starts=listed(1, "starts"),
-        ends=listed(2, "ends"),
+        starts=_bounds(1, "starts", 0),
+        ends=_bounds(2, "ends", _END),
         axes=listed(3, "axes"),
-        steps=listed(4),
+        steps=_bounds(4, "", 1),
     ),
     "TopK": Rule(
         _top_k,

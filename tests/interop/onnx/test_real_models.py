@@ -128,3 +128,20 @@ def test_a_long_scan_matches_the_runtime():
         body = step (float[N, 2] s, float[N, 2] v) => (float[N, 2] t, float[N, 2] o)
         { u = Add(s, v)  t = Tanh(u)  o = Identity(t) }>(start, x) }"""
     assert_matches_runtime(parse(text, one=np.int64([1])), {"x": normal(3, 100, 2)})
+
+
+def test_slice_bounds_of_unknown_length_need_no_opaque_node():
+    text = """(float[N, 4, 2] x) => (float[N, a, b] y) {
+        first = Gather<axis = 1>(x, zero)  flat = Reshape(first, all)  whole = Cast<to = 7>(flat)
+        count = Slice(whole, start, one)  from = Slice(whole, one, two)
+        starts = Slice(none, start, count)  ends = Slice(upto, start, count)
+        shifted = Add(starts, from)  inner = Squeeze(x, start)
+        cut = Slice(inner, shifted, ends)  y = Unsqueeze(cut, start) }"""
+    given = {"zero": 0, "all": [-1], "start": [0], "one": [1], "two": [2], "none": [0, 0]}
+    weights = {name: np.int64(v) for name, v in {**given, "upto": [3, 2]}.items()}
+    graph = bo.import_onnx(parse(text, **weights))
+    rows = np.arange(16, dtype="float32").reshape(2, 4, 2)
+    rows[:, 0] = [[1, 2], [2, 1]]
+    found = graph.run({"x": rows})["y"]
+    assert [y.tolist() for y in found] == [rows[0, 2:3].tolist(), rows[1, 1:3, 1:].tolist()]
+    assert "opaque" not in {node.primitive.name for node in graph._function.walk()}
