@@ -82,7 +82,8 @@ def _heading(text: str) -> None:
 
 def _branches(profile: Step) -> list[float]:
     """The share of the rows on each side of the per-row If."""
-    (branching,) = (step for step in profile.walk() if step.label == "if")
+    # If the plan splits the If between two stages, the first sees all the rows.
+    branching = next(step for step in profile.walk() if step.label == "if")
     return [(side.rows or 0) / (profile.rows or 1) for side in branching.steps]
 
 

@@ -38,7 +38,7 @@ def assert_same(found, wanted, where, dtypes=True):
             assert_same(*pair, where, dtypes)
         return
     if np.asarray(wanted).dtype.kind in "US":
-        found = [bytes(found)] if isinstance(found, bytearray) else found
+        found = bytes(found) if isinstance(found, bytearray) else found
         assert np.array(found, object).tolist() == np.array(wanted, object).tolist(), where
         return
     found, wanted = np.asarray(found), np.asarray(wanted)

@@ -31,7 +31,8 @@ def _bounds(position: int, name: str, whole: int) -> AttributeAdapter:
     """A list whose length only a row can tell is filled up with what takes an axis `whole`."""
 
     def adapter(node: SourceNode) -> Any:
-        x, *lists = (*node.inputs, *[None] * 4)
+        x = node.inputs[0]
+        lists: list[Value | None] = [*node.inputs[1:], *[None] * 4]
         given = lists[position - 1]
         if given is None or given.shape != (None,):
             return listed(position, name)(node)
