@@ -37,8 +37,8 @@ def _bounds(position: int, name: str, whole: int) -> AttributeAdapter:
         if given is None or given.shape != (None,):
             return listed(position, name)(node)
         node.consumed.add(position)
-        lengths = (v.shape[0] for v in lists if v is not None and v.shape[:1] not in ((), (None,)))
-        count = next(lengths, x.ndim)
+        lengths = (v.shape[0] for v in lists if v is not None and v.ndim)
+        count: int = next(filter(None, lengths), x.ndim)
         filled = bo.concat([bo.cast(given, "int64"), bo.full((count,), whole, "int64")])
         return [filled[i] for i in range(count)]
 
