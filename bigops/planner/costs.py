@@ -41,12 +41,13 @@ _WITHOUT_VECTOR_API: Final = 2
 _SQL_NODE: Final = 5
 _SQL_LEVEL: Final = 10
 _SQL_ELEMENT: Final = 8
+_SQL_CHECK: Final = 4
 # Between the JVM and Python, in either direction.
 _CROSS_COLUMN: Final = 25
 _CROSS_TEXT: Final = 100
 _CROSS_ELEMENT: Final = 30
 _CROSS_BYTE: Final = 2
-_READ_ELEMENT: Final = 2
+_READ_ELEMENT: Final = 1
 
 _RAGGED: Final = 32  # Guesses at what only the data can tell.
 _TURNS: Final = 16
@@ -106,7 +107,7 @@ def in_sql(function: Function, query: Query, feeds: list[Feed]) -> float:
         _SQL_NODE * sum(bool(node.inputs) for node in function.walk())
         + _SQL_LEVEL * max(len(query.levels) - 1, 0)
         + _SQL_ELEMENT * query.element_operations * widest
-        + 2 * _READ_ELEMENT * checked
+        + _SQL_CHECK * checked
     )
 
 

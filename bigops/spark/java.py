@@ -1,4 +1,4 @@
-"""Getting generated Java into a Spark application. All use of Spark's private JVM objects is here.
+"""Getting generated Java into a Spark application. All use of its private objects by Py4J is here.
 
 Janino, which Spark ships, compiles on the driver. The classes go into a jar with their data, and a
 function catalog offers each one to SQL.

@@ -69,3 +69,19 @@ def test_a_graph_that_does_not_compile_falls_back_to_python(spark, monkeypatch):
     assert both.collect() == [(70, 70), (71, 71)]
     with pytest.raises(bo.GraphError, match=r"compiling the graph failed.*auto"):
         graph.transform(df, engine="jvm")
+
+
+@pytest.mark.parametrize("source", ["parquet", "orc"])
+@pytest.mark.parametrize("off_heap", [False, True])
+def test_a_null_element_of_a_scan_spoils_its_own_row_only(spark, tmp_path, source, off_heap):
+    width = 19  # Flags are read eight at a time.
+    holed = [[None if i == hole else 1.0 for i in range(width)] for hole in range(width)]
+    rows = [row for each in holed for row in (each, [2.0] * width, None, [3.0] * width, [])]
+    table = spark.createDataFrame(list(enumerate(rows)), "id long, v array<double>")
+    table.coalesce(1).write.format(source).save(str(tmp_path / "table"))
+    v = bo.Input("v", "float64", (width,))
+    graph = bo.Graph([v], {"y": bo.sum(v)})
+    with configured(spark, {"spark.sql.columnVector.offheap.enabled": off_heap}):
+        table = spark.read.format(source).load(str(tmp_path / "table"))
+        found = graph.transform(table, engine="jvm", on_error="null").collect()
+    assert [row.y for row in found] == [None, 2.0 * width, None, 3.0 * width, None] * width

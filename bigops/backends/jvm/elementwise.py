@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
@@ -9,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, broadcast, cheap
+from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, broadcast, cheap, stored
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT, INTEGER, TEXT
 from bigops.primitives import elementwise as e
@@ -29,6 +30,8 @@ _NUMBERS: Final = {
     e.subtract: "{0} - {1}",
     e.multiply: "{0} * {1}",
     e.fmod: "{0} % {1}",
+    e.maximum: "Math.max({0}, {1})",
+    e.minimum: "Math.min({0}, {1})",
     e.power: "S.pow({0}, {1})",
     e.negative: "-{0}",
     e.absolute: "Math.abs({0})",
@@ -40,8 +43,6 @@ _FLOATS: Final = {
     e.divide: "{0} / {1}",
     e.floor_divide: "S.floorDivide({0}, {1})",
     e.remainder: "S.remainder({0}, {1})",
-    e.maximum: "S.max({0}, {1})",
-    e.minimum: "S.min({0}, {1})",
     e.atan2: "Math.atan2({0}, {1})",
     e.rint: "Math.rint({0})",
     e.sigmoid: "1 / (1 + Math.exp(-{0}))",
@@ -57,8 +58,6 @@ _INTEGERS: Final = {
     e.divide: "(double) {0} / {1}",
     e.floor_divide: "Math.floorDiv((long) {0}, (long) {1})",
     e.remainder: "Math.floorMod((long) {0}, (long) {1})",
-    e.maximum: "Math.max({0}, {1})",
-    e.minimum: "Math.min({0}, {1})",
     e.sign: "Long.signum({0})",
     e.invert: "~{0}",
     e.left_shift: "S.shiftLeft({0}, {1})",
@@ -75,6 +74,8 @@ _BOOLEANS: Final = {
 _BYTES: Final = _ANY | {p: t.format("S.compare({0}, {1})", 0) for p, t in _ORDERED.items()}
 _STRINGS: Final = _BYTES | {e.equal: "{0}.equals({1})", e.not_equal: "!{0}.equals({1})"}
 PRIMITIVES: Final = frozenset([*_FLOATS, *_INTEGERS])
+_FEWEST_APART: Final = 3
+_NOT_VECTORISED: Final = re.compile(r"[?%]|S\.|Math\.(?!abs|max|min|sqrt)")
 
 
 def _template(primitive: Primitive, dtype: str) -> str:
@@ -108,13 +109,19 @@ def fail_where(code: Code, x: RowTensor, test: str, message: str, shown: bool = 
         code.fail_if(test.format(item), message, *[item] * shown)
 
 
+def _apart(code: Code, x: RowTensor) -> RowTensor:
+    """HotSpot vectorises no loop with a choice in it, so plain arithmetic gets its own loop."""
+    if x.dtype in FLOAT and x.work >= _FEWEST_APART and not _NOT_VECTORISED.search(x.item):
+        return stored(code, x)
+    return x
+
+
 def lower(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
     primitive, last = node.primitive, operands[-1]
     template = _template(primitive, last.dtype)
-    if last.known is not None and last.dtype in FLOAT and primitive in (e.maximum, e.minimum):
-        # Where no two zeros can meet in the wrong order, Math's own vectorises.
-        wrong = (last.known == 0) & (np.signbit(last.known) == (primitive is e.maximum))
-        template = template if wrong.any() else template.replace("S.", "Math.")
+    if primitive is e.where:
+        operands = tuple(_apart(code, x) for x in operands)
+        last = operands[-1]
     if primitive is e.power and last.known is not None and np.all(last.known == 2):
         x = cheap(code, operands[0])
         return mapped("{0} * {0}", x.dtype, broadcast(code, node, [x, last])[:1])

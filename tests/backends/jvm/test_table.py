@@ -41,10 +41,11 @@ def test_floats_on_every_pair_of_awkward_values(spark, dtype):
     unary = "abs sign floor ceil round trunc sqrt exp expm1 log log1p sin cos tan asin acos atan"
     unary += " sinh cosh tanh asinh acosh atanh sigmoid isnan isinf negative"
     binary = "add subtract multiply divide floor_divide remainder fmod pow atan2 less_equal equal"
+    binary += " maximum minimum"
     outputs = {name: getattr(bo, name)(x) for name in unary.split()}
     outputs |= {name: getattr(bo, name)(x, y) for name in binary.split()}
     # Dividing shows the sign of a zero.
-    zeros = [bo.maximum(x, 0), bo.minimum(x, 0), x % y, x // y, bo.sign(x), bo.trunc(x)]
+    zeros = [bo.maximum(x, 0), x % y, x // y, bo.sign(x), bo.trunc(x)]
     outputs |= {f"zero{i}": 1 / value for i, value in enumerate(zeros)}
     check(spark, dict(zip([x, y], pairs(FLOATS), strict=True)), outputs | {"square": x**2})
 

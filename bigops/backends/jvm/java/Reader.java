@@ -4,7 +4,6 @@ import java.math.BigDecimal;
 import java.util.Arrays;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
-import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.unsafe.Platform;
@@ -93,7 +92,7 @@ public class Reader {
   }
 
   private void readArray(ArrayData array) {
-    if (depth == 1 && kind == wanted && kind < STRING && !holdsNull(array)) {
+    if (depth == 1 && kind == wanted && kind < STRING && !Nulls.in(array)) {
       found[0] = array.numElements();
       fit(found);
       //each $T $Name $kind: boolean Boolean BOOL, byte Byte INT8, short Short INT16, int Int INT32, long Long INT64, float Float FLOAT32, double Double FLOAT64
@@ -115,24 +114,12 @@ public class Reader {
     copy(array, 1);
   }
 
-  private static boolean holdsNull(ArrayData array) {
-    int size = array.numElements();
-    if (array instanceof UnsafeArrayData) {
-      UnsafeArrayData unsafe = (UnsafeArrayData) array;
-      long bits = 0, first = unsafe.getBaseOffset() + 8;
-      for (int i = 0; i < size; i += 64) bits |= Platform.getLong(unsafe.getBaseObject(), first + i / 8);
-      return bits != 0;
-    }
-    for (int i = 0; i < size; i++) if (array.isNullAt(i)) return true;
-    return false;
-  }
-
   private void measure(ArrayData array, int level) {
     int size = array.numElements();
     if (found[level] >= 0 && found[level] != size) throw badShape(wantedShape, "arrays of different lengths");
     found[level] = size;
     boolean last = level == depth - 1;
-    if (!(last && nullIsNan) && holdsNull(array)) {
+    if (!(last && nullIsNan) && Nulls.in(array)) {
       throw new BadRowError(
           "Column " + name + ": expected a value in every element, found a null inside an array.");
     }

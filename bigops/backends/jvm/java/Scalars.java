@@ -7,9 +7,6 @@ import org.apache.spark.unsafe.types.UTF8String;
 
 public class S {
   //each $T: float, double
-  // Between 0.0 and -0.0, NumPy keeps the second.
-  public static $T max($T a, $T b) { return a == b ? b : Math.max(a, b); }
-  public static $T min($T a, $T b) { return a == b ? b : Math.min(a, b); }
   public static $T sign($T a) { return Math.signum(a) + 0; }
   public static $T trunc($T a) { return ($T) (a < 0 ? Math.ceil(a) : Math.floor(a)); }
 
