@@ -105,6 +105,8 @@ def test_products_with_weights_of_many_widths(spark, dtype):
     rng = np.random.default_rng(0)
     x, seq = bo.Input("x", dtype, (45,)), bo.Input("seq", dtype, (None, 45))
     rows = np.maximum(rng.normal(size=(3, 45)), 0).astype(dtype)
+    rows[1] += 1  # A row without zeros takes another loop, and so does one with very few.
+    rows[2] += np.arange(45) != 1
     weights = [rng.normal(size=(45, n)).astype(dtype) for n in (1, 3, 10, 17, 64, 200)]
     endless = weights[2].copy()
     endless[np.flatnonzero(rows[0] == 0)[0], 0] = np.inf  # Zero times that is NaN.

@@ -50,8 +50,8 @@ public class $NameDense {
   }
 
   // Without a branch, which would be wrong half of the time.
-  private static int nonzero(float x) { return -(Float.floatToRawIntBits(x) & Integer.MAX_VALUE) >>> 31; }
-  private static int nonzero(double x) { return (int) (-(Double.doubleToRawLongBits(x) & Long.MAX_VALUE) >>> 63); }
+  protected static int nonzero(float x) { return -(Float.floatToRawIntBits(x) & Integer.MAX_VALUE) >>> 31; }
+  protected static int nonzero(double x) { return (int) (-(Double.doubleToRawLongBits(x) & Long.MAX_VALUE) >>> 63); }
 
   // HotSpot vectorises these loops, since each array starts at 0.
   private void multiply($T[] x, int first, int[] places, int count, $T[] y) {

@@ -31,21 +31,31 @@ public class $NameDenseVector extends $NameDense {
   }
 
   public void times($T[] x, int first, int[] places, $T[] y) {
-    int count = tileWidth(0) == 8 * LANES ? nonzeros(x, first, places) : 0;
+    boolean some = tileWidth(0) == 8 * LANES && seemsSparse(x, first);
+    int count = some ? nonzeros(x, first, places) : size;
     for (int t = 0, column = 0; t < tiles.length; t++) {
       int across = tileWidth(column);
-      if (across == 8 * LANES) eight(tiles[t], x, first, places, count, y, column);
+      if (across == 8 * LANES && some) eightSome(tiles[t], x, first, places, count, y, column);
+      else if (across == 8 * LANES) eightAll(tiles[t], x, first, places, count, y, column);
       else if (across == 2 * LANES) two(tiles[t], x, first, size, y, column);
       else one(tiles[t], x, first, size, y, column);
       column += across;
     }
   }
 
-  private static void eight($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
+  // Passing over zeros changes no sum, so a few elements may decide whether to look for them.
+  private boolean seemsSparse($T[] x, int first) {
+    int every = 1;
+    for (int i = 0, step = size / 12 | 1; i < size; i += step) every &= nonzero(x[first + i]);
+    return every == 0;
+  }
+
+  //each $Which $place: Some places[n], All n
+  private static void eight$Which($T[] w, $T[] x, int first, int[] places, int count, $T[] y, int column) {
     $NameVector a0 = $NameVector.zero(V), a1 = a0, a2 = a0, a3 = a0, a4 = a0, a5 = a0, a6 = a0, a7 = a0;
     for (int n = 0; n < count; n++) {
-      int at = places[n] * 8 * LANES;
-      $NameVector v = $NameVector.broadcast(V, x[first + places[n]]);
+      int at = $place * 8 * LANES;
+      $NameVector v = $NameVector.broadcast(V, x[first + $place]);
       //each $k: 0, 1, 2, 3, 4, 5, 6, 7
       a$k = $NameVector.fromArray(V, w, at + $k * LANES).fma(v, a$k);
       //end
@@ -54,6 +64,7 @@ public class $NameDenseVector extends $NameDense {
     a$k.intoArray(y, column + $k * LANES);
     //end
   }
+  //end
 
   // In a narrow tile, finding the zeros would cost what it saves. Four sums keep the processor busy.
   private static void two($T[] w, $T[] x, int first, int size, $T[] y, int column) {

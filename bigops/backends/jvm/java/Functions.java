@@ -36,13 +36,17 @@ public class Catalog implements FunctionCatalog {
 /** The base of a generated class, whose static `invoke` Spark calls from its own generated code. */
 public abstract class RowFunction implements UnboundFunction, ScalarFunction {
   private DataType[] types;
+  private DataType result;
 
   public String name() { return getClass().getName().replaceAll(".*[.]", ""); }
   public String canonicalName() { return getClass().getName(); }
   public String description() { return "a bigops graph"; }
   public String toString() { return name(); }
   public DataType[] inputTypes() { return types; }
-  public DataType resultType() { return DataType.fromJson(Data.text(getClass(), "result")); }
+
+  public DataType resultType() {
+    return result != null ? result : (result = DataType.fromJson(Data.text(getClass(), "result")));
+  }
 
   // Spark compares calls to share their work, and to find a plan in its cache.
   public boolean equals(Object other) { return other != null && other.getClass() == getClass(); }
