@@ -18,12 +18,27 @@ def canonical(key: Array) -> Array:
     return np.where(np.isnan(key), np.nan, key + 0) if key.dtype.kind == "f" else key
 
 
-def _numbered(key: Array) -> tuple[Array, int]:
+def _encoded(key: Array) -> tuple[Array, int]:
     import pyarrow as pa
 
     kind = pa.large_string() if key.dtype == object else None
     encoded = pa.array(canonical(key), kind).dictionary_encode()
     return encoded.indices.to_numpy(), len(encoded.dictionary)
+
+
+def _examples(ids: Array, count: int) -> Array:
+    examples = np.empty(count, np.intp)
+    examples[ids] = np.arange(len(ids))
+    return examples
+
+
+def _numbered(key: Array) -> tuple[Array, int]:
+    if key.dtype != object:
+        return _encoded(key)
+    # Equal strings are often one object, and its address is quicker to hash than its text.
+    objects, count = _encoded(np.frombuffer(key.tobytes(), np.intp))
+    ids, count = _encoded(key[_examples(objects, count)])
+    return ids[objects], count
 
 
 def numbered(keys: Sequence[Array]) -> tuple[Array, Array]:
@@ -32,9 +47,7 @@ def numbered(keys: Sequence[Array]) -> tuple[Array, Array]:
     for key in keys[1:]:
         inner, size = _numbered(key)
         ids, count = _numbered(ids.astype(np.int64) * size + inner)
-    examples = np.empty(count, np.intp)
-    examples[ids] = np.arange(len(ids))
-    return ids, examples
+    return ids, _examples(ids, count)
 
 
 def ranks(key: Array) -> Array:

@@ -128,12 +128,21 @@ def _values(array: pa.Array) -> Array:
     ):
         array = array.fill_null(pa.scalar(0).cast(array.type))
     if pa.types.is_string(array.type) or pa.types.is_large_string(array.type):
-        try:
-            array.validate(full=True)
-        except pa.ArrowInvalid:  # Spark's strings may hold any bytes, and it shows them so too.
-            cells = array.cast(pa.large_binary()).to_pylist()
-            array = pa.array([(cell and cell.decode(errors="replace")) or "" for cell in cells])
+        return _strings(array)
     values: Array = array.to_numpy(zero_copy_only=False)
+    return values
+
+
+def _strings(array: pa.Array) -> Array:
+    """Equal strings become one object, since making an object costs several times a hash."""
+    encoded = array.dictionary_encode(null_encoding="encode")
+    distinct = encoded.dictionary
+    try:
+        distinct.validate(full=True)
+    except pa.ArrowInvalid:  # Spark's strings may hold any bytes, and it shows them so too.
+        cells = distinct.cast(pa.large_binary()).to_pylist()
+        distinct = pa.array([(cell and cell.decode(errors="replace")) or "" for cell in cells])
+    values: Array = distinct.to_numpy(zero_copy_only=False).take(encoded.indices.to_numpy())
     return values
 
 

@@ -30,7 +30,7 @@ from bigops.spark.aggregates import aggregate_of, as_column, counted_vocabulary,
 from bigops.spark.codec import Reader
 from bigops.spark.execute import computed, stays_in_jvm
 from bigops.spark.fold import fold
-from bigops.spark.handing import handed, job_results, only
+from bigops.spark.handing import handed, in_long_batches, only
 from bigops.spark.names import free_prefix
 from bigops.spark.schema import spark_type
 from bigops.spark.session import own_errors
@@ -134,7 +134,7 @@ class SparkDataset:
             tuple(bounded.values()), tuple(aggregator.positions[i] for i in bounded)
         )
         df, job = handed(self.df, function, self.sources, self.settings)
-        read, small = functools.partial(job_results, job), all(map(_is_small, together.parts))
+        read, small = functools.partial(in_long_batches, job), all(map(_is_small, together.parts))
         results = fold(df, together, read, tree=not small)
         return list(map(dict(zip(bounded, results, strict=True)).get, range(len(aggregator.parts))))
 
@@ -183,15 +183,14 @@ class SparkDataset:
 
     def _computed(self, function: Function) -> tuple[DataFrame, list[Column]]:
         """A frame, and on it the results. A bad row is null only in those that need what failed."""
-        values, settings = (
-            list(dict.fromkeys(function.results)),
-            replace(self.settings, layout="array"),
-        )
-        df, columns = self.df, []
-        for some in [values] if settings.on_error == "raise" else ([value] for value in values):
+        values, settings = dict.fromkeys(function.results), replace(self.settings, layout="array")
+        # A copy of a column would go through a window's shuffle beside it.
+        fed = zip(function.params, self.sources, strict=False)
+        df, by_value = self.df, {p: s.column for p, s in fed if s and s.is_exact and p in values}
+        rest = [value for value in values if value not in by_value]
+        for some in filter(None, [rest] if settings.on_error == "raise" else ([v] for v in rest)):
             df, found, _ = computed(df, function.returning(some), self.sources, settings)
-            columns += found
-        by_value = dict(zip(values, columns, strict=True))
+            by_value.update(zip(some, found, strict=True))
         return df, [by_value[value] for value in function.results]
 
     def _frame(self, function: Function) -> DataFrame:

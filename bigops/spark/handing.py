@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Final
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -20,6 +21,8 @@ from bigops.spark.execute import staged
 from bigops.spark.planning import planned
 from bigops.spark.sources import Source, spread
 from bigops.spark.worker import Job, job_for
+
+_LONG_BATCH_BYTES: Final = 24 << 20
 
 
 def handed(
@@ -69,3 +72,19 @@ def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
 
 def job_results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
     return ((found, batch.size) for batch, found in job.results(b.columns for b in batches))
+
+
+def in_long_batches(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
+    """`job_results` for counting: each distinct string of a batch becomes one Python object."""
+    if all(reader.wanted.dtype != "string" for reader in job.readers):
+        return job_results(job, batches)
+    return job_results(job, _lengthened(batches))
+
+
+def _lengthened(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for first in batches:
+        taken, size = [first], first.nbytes
+        while size < _LONG_BATCH_BYTES and (more := next(batches, None)) is not None:
+            taken.append(more)
+            size += more.nbytes
+        yield from pa.Table.from_batches(taken).combine_chunks().to_batches()

@@ -46,6 +46,13 @@ class Source:
         assert isinstance(self.given, str)
         return self.given
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether it is a top-level column of numbers that needs no check or conversion."""
+        reader, wanted = self.reader, self.reader.wanted
+        plain = not (wanted.ndim or reader.depth or reader.nan or wanted.dtype in TEXT)
+        return bool(self.name) and plain and reader.found == wanted.dtype
+
     @cached_property
     def column(self) -> Column:
         """It as one column of `data_type`, which is how Python reads it."""

@@ -27,7 +27,7 @@ from bigops.spark.shipping import portable
 MOST_LOOKED_UP: Final = 100_000  # Keys. A larger table stays on the executors if it can.
 MOST_HELD: Final = 2_000_000  # Keys or words, when the driver has to hold them.
 MOST_NUMBERS: Final = 1 << 24  # In one reduction's column of a table that the driver holds.
-_SAMPLE: Final = 1_000_000
+_SAMPLE: Final = 300_000
 _RAGGED_SIZE: Final = 16  # A guess, for those bounds.
 
 
