@@ -16,6 +16,7 @@ from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import Array
 from bigops.primitives.composite import composite
+from bigops.primitives.indexing import argwhere
 from bigops.transforms.sizes import coarse, row_bytes
 
 _INTERPRETED_BYTES: Final = 64 << 20  # The most for one value of the rows that are handed back.
@@ -175,12 +176,18 @@ def _clusters(
 
     Accepted nodes have odd stages and the others even ones. A stage never reads a later one, so
     no path leaves a group and comes back into it.
+
+    Each `argwhere` has a stage of its own. A region runs once for each combination of shapes, so
+    one that read the rows of four experts would see hardly two rows alike.
     """
+    last_count = -2
     stage: dict[Node, int] = {}
     clusters: dict[Node, list[Node]] = {}
     for node in function.nodes:
         accepted = node.primitive not in (CONSTANT, region) and accepts(node)
         earliest = max((stage.get(value.node, 0) for value in node.inputs), default=0)
+        if node.primitive is argwhere:
+            earliest = last_count = max(earliest + earliest % 2, last_count + 2)
         stage[node] = earliest + (earliest % 2 != accepted)
         if accepted:
             before = [value.node for value in node.inputs] if joins else []

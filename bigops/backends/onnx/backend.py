@@ -111,7 +111,10 @@ class Cost:
     def of(function: Function, shapes: Sequence[Shape]) -> Cost:
         real = RealShapes(function, shapes)
         made = [value for node in function.nodes for value in node.outputs]
-        widths = [real.nbytes(value) for value in made if not value.type.shared]
+        # A recurrent operator holds the gates of all its steps, as its definition does.
+        loops = (n.attrs["body"] for n in function.nodes if n.primitive is composite)
+        gates = [v for body in loops if body.depth for node in body.nodes for v in node.outputs]
+        widths = [real.nbytes(value) for value in (*made, *gates) if not value.type.shared]
         # An operand needs no room in the cache, but is copied where it is not contiguous.
         widths += [real.nbytes(value) // 8 for value in function.params if not value.type.shared]
         heavy = [node for node in function.nodes if _reason([node], Options())]
