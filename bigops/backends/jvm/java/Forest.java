@@ -115,7 +115,7 @@ public class $NameForest {
     for (int tree = 0; tree < from.length; tree++) {
       int place = from[tree];
       //each $level: 1, 2, 3, 4, 5, 6
-      place = (char) Platform.getShort(chosen, CHARS + 2L * place);
+      place = Platform.getShort(chosen, CHARS + 2L * place) & 0xFFFF;  // Janino keeps the sign in a cast to char.
       //end
       to[tree] = place;
     }
@@ -135,7 +135,7 @@ public class $NameForest {
   }
 
   private static long next(long[] nodes, int[] slots, byte[] fails, long node) {
-    int bin = Platform.getInt(slots, INTS + 4L * (char) node);
+    int bin = Platform.getInt(slots, INTS + 4 * (node & 0xFFFF));
     long child = (node >>> 40) + Platform.getByte(fails, BYTES + (node >>> 16 & 0xFFFFFF) + bin);
     return Platform.getLong(nodes, LONGS + 8 * child);
   }
