@@ -29,12 +29,17 @@ class Rates:
     text: float
     product: float  # One multiplication and addition of a matrix product.
     tree: float
+    spill: float  # A forest n times as large as the cache takes n to this power times as long.
 
 
-JVM: Final = Rates(stage=30, node=1, element=0.4, transcendental=12, text=40, product=1, tree=7)
-PYTHON: Final = Rates(
-    stage=950, node=1, element=0.5, transcendental=8, text=80, product=0.045, tree=7
+JVM: Final = Rates(
+    stage=30, node=1, element=0.4, transcendental=12, text=40, product=1, tree=7, spill=1
 )
+PYTHON: Final = Rates(
+    stage=950, node=1, element=0.5, transcendental=8, text=80, product=0.045, tree=7, spill=0.5
+)
+_CACHED_TREE_NODES: Final = 50_000
+_MOST_SPILL: Final = 40  # By then every step misses the cache.
 # With constant weights, by the bytes that each row has to read: the nearer the cache, the quicker.
 _JVM_WEIGHTS: Final = ((1 << 19, 0.085), (1 << 24, 0.1), (math.inf, 0.4))
 _WITHOUT_VECTOR_API: Final = 2
@@ -75,7 +80,9 @@ def node_cost(node: Node, rates: Rates, vector_api: bool = True) -> float:
         return 0
     made = elements(node.outputs[0].type)
     if node.primitive is tree_ensemble:
-        return rates.tree * len(node.attrs["roots"]) * made / max(node.attrs["width"], 1)
+        size = min(max(len(node.attrs["feature"]) / _CACHED_TREE_NODES, 1), _MOST_SPILL)
+        trees = len(node.attrs["roots"]) * made / max(node.attrs["width"], 1)
+        return float(rates.tree * trees * size**rates.spill)
     if node.primitive is matmul:
         return rates.node + made * (node.inputs[0].shape[-1] or _RAGGED) * _product(
             node, rates, vector_api

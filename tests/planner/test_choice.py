@@ -8,6 +8,7 @@ import pytest
 import bigops as bo
 from bigops.core.columns import pieces
 from bigops.planner.plan import Cluster
+from bigops.primitives.trees import tree_ensemble
 from tests.planner.helpers import (
     LARGE,
     columns_of,
@@ -17,6 +18,7 @@ from tests.planner.helpers import (
     places,
     plan_of,
 )
+from tests.primitives.forests import full_forest
 
 a, x = bo.Input("a", "float32"), bo.Input("x", "float32", (8,))
 ROWS = np.random.default_rng(1).normal(size=(50, 8)).astype("float32")
@@ -47,6 +49,12 @@ def test_light_graphs_stay_inside_the_query(y, wanted):
 
 def test_a_large_network_goes_to_python():
     assert plan_of(bo.Graph([x], {"y": large_network(x)})).in_python
+
+
+@pytest.mark.parametrize(("depth", "in_python"), [(7, False), (13, True)])
+def test_a_forest_goes_to_python_once_it_outgrows_the_cache(depth, in_python):
+    forest = full_forest(np.random.default_rng(0), 100, depth, features=8)
+    assert plan_of(bo.Graph([x], {"y": tree_ensemble(x, **forest)})).in_python == in_python
 
 
 @pytest.mark.parametrize("engine", ["catalyst", "jvm", "arrow", "pandas"])

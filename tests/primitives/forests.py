@@ -40,6 +40,25 @@ def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4, se
     }
 
 
+def full_forest(rng, trees, depth, features):
+    """Complete float32 trees of any size. Their leaves are whole numbers, so sums are exact."""
+    size = 2 ** (depth + 1) - 1
+    tree, at = np.divmod(np.arange(trees * size), size)
+    inner, below = at < size // 2, (tree * size + 2 * at)[:, None] + [1, 2]
+    return {
+        "roots": np.int32(np.arange(trees) * size),
+        "feature": np.int32(np.where(inner, rng.integers(features, size=len(at)), -1)),
+        "threshold": rng.standard_normal(len(at), np.float32) / 3,
+        "equality": np.zeros(len(at), bool),
+        "missing": rng.random(len(at)) < 0.5,
+        "children": np.int32(np.where(inner[:, None], below, rng.integers(99, size=below.shape))),
+        "values": np.arange(99, dtype="float32")[:, None],
+        "column": np.zeros(trees, "int32"),
+        "width": 1,
+        "combine": "sum",
+    }
+
+
 def categories(dtype):
     """Awkward numbers, and many that are or nearly are a small category."""
     near = [-0.5, 0.5, 7.999, 2**31, 2**32, 2**32 + 1024, *range(10), *range(10)]

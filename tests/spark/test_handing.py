@@ -1,9 +1,11 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import bigops as bo
 from bigops.core.columns import pieces
 from bigops.planner.settings import Settings
+from bigops.spark import handing
 from bigops.spark.handing import handed, job_results
 from bigops.spark.sources import bind
 from tests.spark.helpers import frame
@@ -31,3 +33,15 @@ def test_only_results_cross_where_the_jvm_can_make_them(spark, value, options, s
     (((column,), size),) = job_results(job, df._collect_as_arrow())
     ((rows, data),) = pieces(column, size)
     assert (rows.tolist(), data.tolist()) == ([0, 2], expected)
+
+
+def test_strings_are_counted_in_long_batches(spark, monkeypatch):
+    words = [None if i % 7 == 0 else f"é{i % 5}" for i in range(100)]
+    df, graph = frame(spark, "word string", words), bo.Graph([word], {"y": word})._signature
+    _, job = handed(df, graph.function, bind(graph, df, None), Settings())
+    batches = pa.table({"c0": words}).to_batches(10)
+    monkeypatch.setattr(handing, "_LONG_BATCH_BYTES", batches[0].nbytes * 3.5)
+    found = list(handing.in_long_batches(job, iter(batches)))
+    assert [size for _, size in found] == [40, 40, 20]
+    kept = [w for (column,), size in found for _, data in pieces(column, size) for w in data]
+    assert kept == list(filter(None, words))

@@ -11,6 +11,8 @@ from numpy import int64, uint64
 from bigops.backends.fused.scalars import load, select, store, to_rank
 
 SETS = False  # The planner appends the true value, so that other forests do not pay for sets.
+_CACHED_BYTES = 4 << 20
+_MOST_KEYS = 1 << 19
 
 
 @njit(forceinline=True)
@@ -43,6 +45,8 @@ def kernel(
     (rows, size), width, k = x.shape, len(start), values.shape[1]
     stride, plain = len(used) + len(coded), 8 * len(used)
     block = 8 * max(1, min(64, 1024 // stride))
+    if slots.nbytes > _CACHED_BYTES:  # Each block fetches the trees again, so it should be long.
+        block = 8 * max(block // 8, min(rows // 8 + 1, _MOST_KEYS // 8 // stride))
     keys = np.zeros(block * stride, slots.dtype)
     reached = np.empty(block, np.int64)
     scores = np.empty((rows, width), x.dtype)

@@ -4,7 +4,7 @@ import pytest
 import bigops as bo
 from bigops.primitives.trees import tree_ensemble
 from tests.backends.fused.compare import assert_same, awkward
-from tests.primitives.forests import categories, random_forest
+from tests.primitives.forests import categories, full_forest, random_forest
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -29,3 +29,9 @@ def test_a_ragged_row_with_too_few_features_is_bad():
     errors = assert_same({x: [np.ones(n, np.float32) for n in (4, 3, 0, 9)]}, [y])
     assert sorted(errors) == [1, 2]
     assert "read 4 features, but a row has 3" in errors[1]
+
+
+def test_a_forest_past_the_cache_is_walked_in_long_blocks():
+    rng, x = np.random.default_rng(0), bo.Input("x", "float32", 300)
+    y = tree_ensemble(x, **full_forest(rng, 5, 15, features=300))
+    assert_same({x: rng.standard_normal((4001, 300), np.float32)}, [y])

@@ -12,7 +12,7 @@ from bigops.core.ir import PRIMITIVES
 from bigops.primitives.indexing import scatter
 from bigops.primitives.trees import tree_ensemble
 from tests.backends.jvm.compare import check
-from tests.primitives.forests import categories, random_forest
+from tests.primitives.forests import categories, full_forest, random_forest
 
 EXPECTED = """
     abs acos acosh add and argmax argmin asin asinh atan atan2 atanh broadcast_to cast ceil check
@@ -165,23 +165,11 @@ def test_trees_that_go_on_below_their_crowns(spark, monkeypatch, settled):
     ("trees", "depth", "features"), [(50, 9, 30), (300, 6, 30), (200, 7, 30), (40, 10, 30_000)]
 )
 def test_forests_whose_places_take_all_16_bits(spark, trees, depth, features):
-    rng, size = np.random.default_rng(trees), 2 ** (depth + 1) - 1
-    tree, at = np.divmod(np.arange(trees * size), size)
-    inner, x = at < size // 2, bo.Input("x", "float32", (features,))
-    below = (tree * size + 2 * at)[:, None] + [1, 2]
-    forest = {
-        "roots": np.int32(np.arange(trees) * size),
-        "feature": np.int32(np.where(inner, rng.integers(features, size=len(at)), -1)),
-        "threshold": rng.standard_normal(len(at), np.float32) / 3,
-        "equality": np.zeros(len(at), bool),
-        "missing": rng.random(len(at)) < 0.5,
-        "children": np.int32(np.where(inner[:, None], below, rng.integers(99, size=below.shape))),
-        "values": np.arange(99, dtype="float32")[:, None],
-        "column": np.zeros(trees, "int32"),
-    }
+    rng, x = np.random.default_rng(trees), bo.Input("x", "float32", (features,))
+    forest = full_forest(rng, trees, depth, features)
     rows = rng.standard_normal((3000 // features + 3, features), np.float32)
     rows[rng.random(rows.shape) < 0.05] = np.nan
-    check(spark, {x: rows.tolist()}, [tree_ensemble(x, **forest, width=1, combine="sum")])
+    check(spark, {x: rows.tolist()}, [tree_ensemble(x, **forest)])
 
 
 def test_lookups_of_every_length_and_kind(spark):

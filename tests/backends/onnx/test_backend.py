@@ -134,3 +134,12 @@ def test_device_names():
     for name in ("gpu", "cuda:", "cuda:-1", None):
         with pytest.raises(bo.GraphError, match="cpu, cuda"):
             check_device(name)
+
+
+def test_each_expert_has_a_region_of_its_own():
+    x = bo.Input("x", "float32", (6, 64))
+    experts = [bo.sum(network(bo, x[x[:, k] > 0]), 0) for k in range(3)]
+    graph, rows = bo.Graph([x], {"y": sum(experts)}), normal(40, 6, 64)
+    assert len(regions(graph)) == 3
+    wanted = [sum(network(np, row[row[:, k] > 0]).sum(0) for k in range(3)) for row in rows]
+    np.testing.assert_allclose(graph.run({"x": rows})["y"], wanted, atol=1e-4)
