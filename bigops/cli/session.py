@@ -9,8 +9,8 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import IO, Final
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO, Any, Final
 
 from py4j.protocol import Py4JError
 from pyspark.errors import PySparkRuntimeError
@@ -51,15 +51,29 @@ def spark_session(
         spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
     else:
         spark = _start_local({**_LOCAL, **(_METASTORE if tables else {}), **conf}, verbose)
-    if not running:
-        # PySpark cancels its jobs on Ctrl-C, after which a half-written output is cleared away.
-        signal.signal(signal.SIGTERM, signal.getsignal(signal.SIGINT))
+    with nullcontext() if running else _owned(spark), own_errors():
+        yield spark
+
+
+@contextmanager
+def _owned(spark: SparkSession) -> Iterator[None]:
+    """Stop the session at the end. SIGTERM does what Ctrl-C does."""
+    # PySpark cancels its jobs on Ctrl-C, after which a half-written output is cleared away.
+    interrupt: Any = signal.getsignal(signal.SIGINT)
+    asked = threading.Event()
+
+    def terminate(*details: object) -> None:
+        asked.set()
+        interrupt(*details)
+
+    signal.signal(signal.SIGTERM, terminate)
     try:
-        with own_errors():
-            yield spark
-    finally:
-        if not running:
-            spark.stop()
+        with spark:
+            yield
+    except Exception:
+        if asked.is_set():  # `timeout` signals the JVM too, and then every call to it fails.
+            raise KeyboardInterrupt from None
+        raise
 
 
 def _start_local(conf: Mapping[str, str], verbose: bool) -> SparkSession:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 
 from bigops.core.errors import check_choice
+from bigops.core.function import ancestors
 from bigops.core.ir import Node
 from bigops.core.signature import MISSING, Signature
 from bigops.core.types import FLOAT
 from bigops.primitives.elementwise import isnan, not_equal, where
+from bigops.primitives.nulls import fill_null
 from bigops.primitives.trees import tree_ensemble
 
 
@@ -22,13 +24,19 @@ def null_is_nan(signature: Signature, missing: str | None, has_nulls: bool = Fal
 
 
 def _warn(signature: Signature) -> None:
-    if any(map(_takes_nan, signature.function.walk())):
+    if any(_takes_nan(node) and _may_be_null(node) for node in signature.function.walk()):
         warnings.warn(
             "This graph has trees or an imputer, which take NaN for a missing value, but a null "
             'input gives a null output. Pass missing="nan" to read nulls as NaN, or '
             'missing="null" to keep them.',
             stacklevel=7,
         )
+
+
+def _may_be_null(node: Node) -> bool:
+    """Whether an input reaches the node other than through `fill_null`."""
+    nodes = ancestors(node.inputs[:1], lambda value: value.node.primitive is fill_null)
+    return any(not n.inputs and not n.outputs[0].type.shared for n in nodes)
 
 
 def _takes_nan(node: Node) -> bool:

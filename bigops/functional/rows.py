@@ -311,11 +311,14 @@ def encode(x: Any, size: int | None = None, min_count: int = 1) -> Value:
     return find(key, vocabulary(key, size, min_count))
 
 
-def target_encode(target: Any, *, by: Any, smoothing: float = 10.0) -> Value:
+def target_encode(
+    target: Any, *, by: Any, smoothing: float = 10.0, skip_nan: bool = False
+) -> Value:
     """The mean `target` of the key's rows, as if it had `smoothing` more at the overall mean.
 
     Once frozen, it no longer reads `target`, and an unseen key gets the overall mean. A row's own
     target is in its mean, so freeze it on other rows than those that a model is trained on.
+    One NaN target makes the overall mean NaN, and so every result, unless you pass `skip_nan`.
 
     >>> import bigops as bo
     >>> ad, click = bo.Input("ad", "string"), bo.Input("click", "int64")
@@ -327,8 +330,9 @@ def target_encode(target: Any, *, by: Any, smoothing: float = 10.0) -> Value:
     if target.dtype in TEXT:
         raise GraphError('bo.rows.target_encode: the target is text. Compare it: label == "yes".')
     wide = fn.cast(target, "float64")
-    seen, prior = count(wide, by=by, default=0), mean(wide)
-    blend = (sum(wide, by=by, default=0) + weight * prior) / (fn.cast(seen, "float64") + weight)
+    options = {"by": by, "default": 0, "skip_nan": skip_nan}
+    seen, prior = count(wide, **options), mean(wide, skip_nan=skip_nan)
+    blend = (sum(wide, **options) + weight * prior) / (fn.cast(seen, "float64") + weight)
     return fn.cast(fn.where(seen > 0, blend, prior), target.dtype)
 
 

@@ -263,3 +263,10 @@ def test_a_batch_can_be_its_own_dataset():
             to_array(c, v.type, size, []) for c, v in zip(columns, function.results, strict=True)
         )
         check(dict(zip(graph.outputs, map(listed, arrays), strict=True)), CASES, keys)
+
+
+def test_target_encoding_can_pass_over_nan():
+    ad, click = bo.Input("ad", "string"), bo.Input("click", "float64")
+    y = bo.rows.target_encode(click, by=ad, smoothing=2, skip_nan=True)
+    found = bo.Graph([ad, click], {"y": y}).run({"ad": list("aabc"), "click": [1, 2, 3, np.nan]})
+    np.testing.assert_allclose(found["y"], [7 / 4, 7 / 4, 7 / 3, 2])
