@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import re
 import threading
 import types
 import weakref
@@ -153,8 +154,10 @@ def _add_jar(
 
 
 def follows_bigops(df: DataFrame, prefix: str) -> bool:
-    """Whether the plan may hold an earlier transform, whose temporary columns start so."""
-    return is_connect(df.sparkSession) or prefix in df._jdf.queryExecution().analyzed().toString()
+    """Whether the plan may hold a stage or an input's expression, whose columns start so."""
+    if is_connect(df.sparkSession):
+        return True
+    return bool(re.search(rf"{prefix}x*[se]\d", df._jdf.queryExecution().analyzed().toString()))
 
 
 def register(spark: SparkSession, name: str, function: str) -> None:

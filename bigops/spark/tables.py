@@ -63,13 +63,13 @@ def table_frame(frame: DataFrame, part: ByKey) -> DataFrame:
 
 def attached(
     df: DataFrame, columns: Sequence[Column], part: ByKey, table: DataFrame, prefix: str
-) -> tuple[DataFrame, list[Column]]:
-    """`df` with each row's results beside it. `columns` are its keys, and then the operands.
+) -> tuple[DataFrame, list[str]]:
+    """`df` with each row's results beside it, and their names. `columns` are keys, then operands.
 
     A window gives Spark's own aggregates in one scan and one shuffle, where a join takes two.
     """
     count, names = len(part.keys), [f"{prefix}{name}" for name in table.columns]
-    keys, found = columns[:count], list(map(F.col, names[count:]))
+    keys, found = columns[:count], names[count:]
     if not all(map(has_aggregate, part.reductions)):
         same = (key == F.col(name) for key, name in zip(keys, names, strict=False))
         return df.join(table.toDF(*names), functools.reduce(operator.and_, same), "left"), found

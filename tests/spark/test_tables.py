@@ -71,7 +71,7 @@ def test_a_small_table_is_looked_up_in_the_jvm_and_keeps_the_order(df):
 def test_a_window_shuffles_each_column_once(df, few_keys):
     graph = bo.Graph([day, x], {"z": bo.rows.standardize(x, by=day)})
     plan = physical_plan(graph.transform(df))
-    assert "avg(x#" in plan and "stddev_pop(x#" in plan
+    assert "avg(x#" in plan and "stddev_pop(x#" in plan and "Generate" not in plan
 
 
 def test_narrow_tensors_are_reduced_and_looked_up_without_python(spark, monkeypatch):
