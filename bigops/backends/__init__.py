@@ -11,6 +11,7 @@ from bigops.backends.onnx import check_device, gpu_index
 from bigops.core.function import Function
 from bigops.transforms.composites import expanded
 from bigops.transforms.regions import Backend, Options, partition
+from bigops.transforms.selections import with_selections
 
 __all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
 
@@ -27,6 +28,7 @@ def accelerate(function: Function, options: Options) -> Function:
     A device that this process cannot use is an error, however small the job.
     """
     check_device(options.device)
+    function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
     for backend in BACKENDS:
         # An imported operator stays whole only for a back end that takes it so.
         function = expanded(function, lambda node: backend.accepts(node, options))  # noqa: B023

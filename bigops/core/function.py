@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Final, TypeVar
@@ -66,6 +66,19 @@ class Function:
     def used(self) -> set[Value]:
         """Every value that a node reads or the function returns."""
         return {value for node in self.nodes for value in node.inputs} | set(self.results)
+
+    @cached_property
+    def _readers(self) -> dict[Value, list[Node | None]]:
+        readers: dict[Value, list[Node | None]] = {value: [None] for value in self.results}
+        for node in self.nodes:
+            for value in node.inputs:
+                readers.setdefault(value, []).append(node)
+        return readers
+
+    def leaving(self, nodes: Iterable[Node], inside: Set[Node]) -> list[Value]:
+        """The results of `nodes` that are returned, or read by a node that is not `inside`."""
+        made = (value for node in nodes for value in node.outputs)
+        return [v for v in made if any(node not in inside for node in self._readers.get(v, ()))]
 
     @cached_property
     def depth(self) -> int:
@@ -137,6 +150,21 @@ def copy(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
     if not inputs and (node.primitive.kernel or node.primitive.pure):
         return node.outputs
     return node.primitive.bind(*inputs, **node.attrs)
+
+
+def descend(
+    node: Node, inputs: Sequence[Value], change: Callable[[Function], Function]
+) -> tuple[Value, ...]:
+    """A copy of `node`, with `change` applied to its branches or its loop's bodies."""
+    if not node.primitive.retrace or node.primitive.name == "composite" or not bodies(node):
+        return copy(node, inputs)
+
+    def changed(attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(changed, attr))
+        return change(attr) if isinstance(attr, Function) else attr
+
+    return node.primitive.bind(*inputs, **{key: changed(attr) for key, attr in node.attrs.items()})
 
 
 def rewrite(function: Function, rules: Callable[[], Rewrite]) -> Function:

@@ -27,7 +27,7 @@ OTHER_FORMATS: Final = (
     "Export any other model to ONNX."
 )
 _GRAPH: Final = "graph.json"
-_HOLD_CODE: Final = {"numpy_function", "region", "over_batch"}
+_NEVER_SAVED: Final = {"numpy_function", "over_batch", "region", "selection"}
 
 
 def save(graph: Signature, path: str | os.PathLike[str]) -> None:
@@ -142,7 +142,7 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
     check_size(0, len(document["nodes"]))
     check_nesting(document)
     used = {node[0] for node in document["nodes"]}
-    if used & _HOLD_CODE:
+    if used & _NEVER_SAVED:
         raise ValueError("it has a node that is never saved")
     if unknown := sorted(used - PRIMITIVES.keys()):
         raise ModelError(

@@ -10,7 +10,7 @@ from bigops.core.ir import OPERATORS, Value
 from bigops.core.leaves import as_value
 from bigops.functional import arithmetic as a
 from bigops.functional import manipulation as m
-from bigops.primitives.indexing import gather, strided
+from bigops.primitives.indexing import gather, positions, strided
 
 
 def getitem(x: Value, key: Any) -> Value:
@@ -73,6 +73,8 @@ def _sliced(x: Value, axis: int, item: slice) -> Value:
         bound = a.cast(bound, "int64")
         return a.clip(a.where(bound < 0, bound + size, bound), low, size + low)
 
+    if item.start is None and not isinstance(bounds[2], Value) and bounds[2] == 1:
+        return gather(x, positions(clamped(item.stop, size, -1)), axis=axis)
     index = m.arange(clamped(item.start, 0, size - 1), clamped(item.stop, size, -1), stride)
     return gather(x, index, axis=axis)
 

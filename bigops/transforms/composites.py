@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Final
 
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
 from bigops.primitives.composite import composite
 from bigops.transforms.passes import Pass
+from bigops.transforms.selections import selection
+
+_WHOLE: Final = (composite, selection)
 
 
 def expanded(function: Function, keep: Callable[[Node], bool] = lambda node: False) -> Function:
-    """`function` without composite nodes, in branches and loops too, but for those to `keep`."""
-    if not any(node.primitive is composite and not keep(node) for node in function.walk()):
+    """`function` without composites and selections, at any depth, but for those to `keep`."""
+    if not any(node.primitive in _WHOLE and not keep(node) for node in function.walk()):
         return function
 
     def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        if node.primitive is not composite or keep(node):
+        if node.primitive not in _WHOLE or keep(node):
             return None
         return inline(node.attrs["body"], inputs, lambda: rule)
 

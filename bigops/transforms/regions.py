@@ -10,12 +10,11 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, placed, take
-from bigops.core.function import Function, bodies, close_over, copy
+from bigops.core.function import Function, close_over, descend
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Node, Primitive, Value
+from bigops.core.ir import Node, Primitive
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import Array
-from bigops.primitives.composite import composite
 from bigops.primitives.indexing import argwhere
 from bigops.transforms.sizes import coarse, row_bytes
 
@@ -125,44 +124,22 @@ def partition(function: Function, backend: Backend, options: Options) -> Functio
         function, lambda node: backend.accepts(node, options), backend.joins
     )
     reasons = {id(cluster): backend.reason(cluster, options) for cluster in _distinct(clusters)}
-    readers: dict[Value, list[Node]] = {}
-    for node in function.nodes:
-        for value in node.inputs:
-            readers.setdefault(value, []).append(node)
-    env, returned = {param: param for param in function.params}, set(function.results)
+    env = {param: param for param in function.params}
     for node in sorted(function.nodes, key=stage.__getitem__):
         cluster = clusters.get(node)
         if cluster is None or not reasons[id(cluster)]:
             inputs = [env[value] for value in node.inputs]
-            env.update(zip(node.outputs, _descend(node, inputs, backend, options), strict=True))
+            results = descend(node, inputs, lambda body: partition(body, backend, options))
+            env.update(zip(node.outputs, results, strict=True))
         elif node is cluster[0]:
             members = set(cluster)
-            leaving = [
-                value
-                for member in cluster
-                for value in member.outputs
-                if value in returned or not members.issuperset(readers.get(value, ()))
-            ]
+            leaving = function.leaving(cluster, members)
             (body,), captured = close_over([leaving], members.__contains__)
             attrs = {"backend": backend.name, "reason": reasons[id(cluster)]}
             run = backend.runner(body, options)
             results = region.bind(*(env[v] for v in captured), body=body, run=run, **attrs)
             env.update(zip(leaving, results, strict=True))
     return function.returning(env[value] for value in function.results)
-
-
-def _descend(
-    node: Node, inputs: list[Value], backend: Backend, options: Options
-) -> Sequence[Value]:
-    if node.primitive in (region, composite) or not node.primitive.retrace or not bodies(node):
-        return copy(node, inputs)
-
-    def cut(attr: Any) -> Any:
-        if isinstance(attr, tuple):
-            return tuple(map(cut, attr))
-        return partition(attr, backend, options) if isinstance(attr, Function) else attr
-
-    return node.primitive.bind(*inputs, **{name: cut(attr) for name, attr in node.attrs.items()})
 
 
 def _distinct(clusters: dict[Node, list[Node]]) -> list[list[Node]]:

@@ -144,6 +144,8 @@ class RealShapes:
 
     def _guess(self, node: Node, shape: Shape) -> Sizes:
         """A ragged axis that the first operand has too, such as a length, is taken to be that."""
+        if node.primitive is indexing.argwhere:
+            return _guessed(shape, min(_USUAL, self.elements(node.inputs[0]) // 2 + 1))
         for x in node.inputs[:1]:
             sizes = zip(x.shape, self._shapes[x], strict=True)
             ragged = {axis: real for axis, (size, real) in enumerate(sizes) if size is None}

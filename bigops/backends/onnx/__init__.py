@@ -8,6 +8,7 @@ from bigops.backends.onnx import (  # noqa: F401
     lookups,
     opaque,
     reductions,
+    selections,
     shapes,
     trees,
     windows,

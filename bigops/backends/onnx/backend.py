@@ -17,11 +17,12 @@ from bigops.backends.onnx.composite import OPERATORS
 from bigops.backends.onnx.table import RULES, Site, lower_node
 from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.errors import BigOpsError
-from bigops.core.function import Function, ancestors
+from bigops.core.function import Function, ancestors, bodies
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, Array, Shape
 from bigops.primitives.composite import composite
 from bigops.transforms.regions import Backend, Options, Rejected
+from bigops.transforms.selections import selection
 from bigops.transforms.sizes import RealShapes, coarse
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _WINDOWS: Final = ("avg_pool", "conv", "max_pool")
 _LEFT_ALONE: Final = frozenset(
     "argwhere erfc fft parameter position_in scatter sum_to tree_ensemble".split()
 )
+_ENDS: Final = ("argwhere", "scatter")  # Of a selection, in which they do run here.
 
 # Rough seconds, which decide only when a session starts: once the interpreter has spent as long.
 _TO_IMPORT: Final = 0.1
@@ -54,12 +56,15 @@ _KEPT_SHAPES: Final = 1024
 
 
 def _accepts(node: Node, options: Options) -> bool:
-    primitive, values = node.primitive, (*node.inputs, *node.outputs)
-    if primitive.name not in RULES or primitive.name in _LEFT_ALONE:
-        return False
-    if any(value.dtype in (*TEXT, "bfloat16") or 0 in value.shape for value in values):
-        return False
-    if (uniform := _uniform_operands(node)) is None or not all(map(_from_shapes, uniform)):
+    if node.primitive is selection:
+        inner = node.attrs["body"].walk()
+        if not all(_suits(n, _ENDS) and _uniform_operands(n) is not None for n in inner):
+            return False
+    elif (
+        not _suits(node)
+        or (uniform := _uniform_operands(node)) is None
+        or not all(map(_from_shapes, uniform))
+    ):
         return False
     builder = Builder()
     operands = [
@@ -71,6 +76,13 @@ def _accepts(node: Node, options: Options) -> bool:
     except Unsupported:
         return False
     return True
+
+
+def _suits(node: Node, even: Sequence[str] = ()) -> bool:
+    name, values = node.primitive.name, (*node.inputs, *node.outputs)
+    if name not in RULES or (name in _LEFT_ALONE and name not in even):
+        return False
+    return not any(value.dtype in (*TEXT, "bfloat16") or 0 in value.shape for value in values)
 
 
 def _uniform_operands(node: Node) -> Sequence[Value] | None:
@@ -93,7 +105,7 @@ def _from_shapes(size: Value) -> bool:
 
 
 def _reason(nodes: Sequence[Node], options: Options) -> str | None:
-    inner = (n for node in nodes if node.primitive is composite for n in node.attrs["body"].walk())
+    inner = (n for node in nodes for body in bodies(node) for n in body.walk())
     found = {_HEAVY[n.primitive.name] for n in (*nodes, *inner) if n.primitive.name in _HEAVY}
     return f"it holds {' and '.join(sorted(found))}" if found else None
 
@@ -110,14 +122,19 @@ class Cost:
     @staticmethod
     def of(function: Function, shapes: Sequence[Shape]) -> Cost:
         real = RealShapes(function, shapes)
-        made = [value for node in function.nodes for value in node.outputs]
+        nodes = [
+            inner
+            for node in function.nodes
+            for inner in (node.attrs["body"].nodes if node.primitive is selection else [node])
+        ]
+        made = [value for node in nodes for value in node.outputs]
         # A recurrent operator holds the gates of all its steps, as its definition does.
-        loops = (n.attrs["body"] for n in function.nodes if n.primitive is composite)
+        loops = (n.attrs["body"] for n in nodes if n.primitive is composite)
         gates = [v for body in loops if body.depth for node in body.nodes for v in node.outputs]
         widths = [real.nbytes(value) for value in (*made, *gates) if not value.type.shared]
         # An operand needs no room in the cache, but is copied where it is not contiguous.
         widths += [real.nbytes(value) // 8 for value in function.params if not value.type.shared]
-        heavy = [node for node in function.nodes if _reason([node], Options())]
+        heavy = [node for node in nodes if _reason([node], Options())]
         # Exact for a matrix product, and near enough for the others.
         products = sum(
             math.sqrt(math.prod(map(real.elements, (*node.inputs[:2], node.outputs[0]))))

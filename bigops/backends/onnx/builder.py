@@ -174,10 +174,12 @@ class Builder:
         prefix: str = "_",
         quirks: Quirks | None = None,
         windows_fit: bool = False,
+        one_thread: bool = False,
     ) -> None:
         self.portable, self.scope = portable, NodeList()
         self._top = self.scope
         self.quirks, self.windows_fit = quirks or Quirks(), windows_fit
+        self.one_thread = one_thread  # Whether the model will run on one thread of a CPU.
         self.makes_nulls = False  # Whether the model fails on a row that would be null.
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
         self.narrowed: set[str] = set()  # Operators that compute float64 in float32.

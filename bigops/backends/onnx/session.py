@@ -41,11 +41,9 @@ class Session:
     def __init__(
         self, function: Function, options: Options, varies: Sequence[bool], windows_fit: bool
     ) -> None:
-        builder, self._on_gpu = (
-            Builder(quirks=quirks_here(), windows_fit=windows_fit),
-            options.device != "cpu",
-        )
-        self.threads = options.threads or _cores()
+        self.threads, self._on_gpu = options.threads or _cores(), options.device != "cpu"
+        one_thread = self.threads == 1 and not self._on_gpu
+        builder = Builder(quirks=quirks_here(), windows_fit=windows_fit, one_thread=one_thread)
         self.varies, self._args = varies, []
         for param, differs in zip(function.params, varies, strict=True):
             wire, shared = builder.wire(param.dtype), param.type.shared or not differs

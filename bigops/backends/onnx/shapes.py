@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -119,7 +118,7 @@ def _slice(
     return x.holding(x.wire.op("Slice", begins, ends, ints(axis + x.lead), ints(step)))
 
 
-def _moved(rank: int, start: int, count: int, to: int) -> list[int]:
+def moved(rank: int, start: int, count: int, to: int) -> list[int]:
     """The permutation that moves `count` axes from `start` to `to`."""
     rest = [axis for axis in range(rank) if not start <= axis < start + count]
     return [*rest[:to], *range(start, start + count), *rest[to:]]
@@ -127,6 +126,11 @@ def _moved(rank: int, start: int, count: int, to: int) -> list[int]:
 
 @lowers("gather")
 def _gather(site: Site, x: Tensor, *indices: Tensor, axis: int) -> Tensor:
+    return picked(x, indices, axis)
+
+
+def picked(x: Tensor, indices: Sequence[Tensor], axis: int) -> Tensor:
+    """What `gather` gives. Its shape is for the caller to fill in."""
     indices = tuple(index.holding(index.wire.cast("int64")) for index in indices)
     index, count = indices[0], len(indices)
     if count == 1 and not index.varies:
@@ -144,32 +148,76 @@ def _gather(site: Site, x: Tensor, *indices: Tensor, axis: int) -> Tensor:
         wires.insert(0, positions(rows.squeeze(0)).unsqueeze(*range(1, ndim + 1)))
     shape = functools.reduce(Wire.__add__, wires).op("Shape")
     columns = [wire.op("Expand", shape).unsqueeze(ndim + lead) for wire in wires]
-    data = x.wire.transpose(_moved(x.rank, axis + x.lead, count, x.lead))
-    found = data.op("GatherND", site.builder.op("Concat", *columns, axis=-1))
-    order = _moved(x.ndim - count + ndim + lead, lead, ndim, axis + lead)
-    return Tensor(found.transpose(order), site.shape, bool(lead), lead)
+    data = x.wire.transpose(moved(x.rank, axis + x.lead, count, x.lead))
+    found = data.op("GatherND", x.builder.op("Concat", *columns, axis=-1))
+    order = moved(x.ndim - count + ndim + lead, lead, ndim, axis + lead)
+    return Tensor(found.transpose(order), (None,) * (len(order) - lead), bool(lead), lead)
 
 
 @lowers("scatter")
 def _scatter(
     site: Site, x: Tensor, updates: Tensor, *indices: Tensor, axis: int, mode: str
 ) -> Tensor:
+    return scattered(x, updates, indices, axis, mode)
+
+
+def looked_up(table: Wire, index: Wire, rank: int) -> Wire:
+    """Elements of a vector, for an index of `rank` axes. Gather takes six times as long."""
+    if rank == 1:
+        return table.op("GatherElements", index)
+    return looked_up(table, index.reshape(-1), 1).reshape(index.op("Shape"))
+
+
+def _extent(x: Tensor, axis: int) -> Wire:
+    """The size of an axis of the wire, as a vector of one element."""
+    return x.builder.vector(x.wire.size(0) if axis < x.lead else x.size(axis - x.lead))
+
+
+def _flat_places(x: Tensor, indices: Sequence[Tensor], axis: int, axes: int) -> Wire:
+    """Where what `gather` would read lies, with the first `axes` axes of the wire as one."""
+    ndim, start, stop = max(i.ndim for i in indices), axis + x.lead, axis + x.lead + len(indices)
+    after, at = axes - stop, None
+    for j in range(axes):
+        size = _extent(x, j).squeeze(0)
+        places = positions(size)
+        if start <= j < stop:
+            index = indices[j - start].stacked()
+            # Looking the indices up checks their range, and counts negative ones from the end.
+            index = index.holding(looked_up(places, index.wire.cast("int64"), index.rank))
+            rank = start + ndim if index.varies else index.ndim
+            places = index.at_rank(rank).unsqueeze(*range(rank, rank + after))
+        else:
+            places = places.unsqueeze(
+                *range(1, start + ndim + after - j if j < start else axes - j)
+            )
+        at = places if at is None else at * size + places
+    assert at
+    return at
+
+
+def scattered(
+    x: Tensor, updates: Tensor, indices: Sequence[Tensor], axis: int, mode: str
+) -> Tensor:
+    """What `scatter` gives."""
     if rows := row_count(x, updates, *indices):
         x, updates = x.for_rows(rows), updates.for_rows(rows)
     if mode != "set" and x.wire.dtype in ("bool", "string"):
         raise Unsupported(f"ONNX cannot {mode} elements of {x.wire.dtype}. Cast them to numbers.")
-    # ScatterND races on repeated indices, so gather the flat positions and scatter to those.
-    shape = x.wire.op("Shape")
-    places = replace(x, wire=positions(x.wire.op("Size")).reshape(shape))
-    picked = _gather(site, places, *indices, axis=axis)
-    picked = replace(picked, shape=updates.shape).stacked()
-    if None in site.node.inputs[1].shape or None in x.shape:
-        differs = ~picked.wire.op("Shape").equals(updates.wire.op("Shape"))
-        site.builder.fail_if(differs, "The updates do not match the indices.")
+    stop = axis + x.lead + len(indices)
+    # ScatterND is several times as fast on whole slices, but its threads race on repeated indices.
+    whole = x.builder.one_thread and mode in ("add", "set") and stop < x.rank
+    shape, places = x.wire.op("Shape"), _flat_places(x, indices, axis, stop if whole else x.rank)
+    rest = [_extent(x, j) for j in range(stop, x.rank)] if whole else []
+    if any(None in t.shape for t in (x, updates, *indices)):
+        differs = ~x.builder.vector(places.op("Shape"), *rest).equals(updates.wire.op("Shape"))
+        x.builder.fail_if(differs, "The updates do not match the indices.")
     working = "float32" if x.wire.dtype in ("bfloat16", "float16") else x.wire.dtype
-    data, new = (t.wire.cast(working).reshape(-1) for t in (x, updates))
-    at, kind = picked.wire.reshape(-1), {"set": "none", "multiply": "mul"}.get(mode, mode)
-    result = data.op("ScatterElements", at, new, reduction=kind)
+    data, new = (t.wire.cast(working).reshape(-1, *rest) for t in (x, updates))
+    at, kind = places.reshape(-1), {"set": "none", "multiply": "mul"}.get(mode, mode)
+    if whole:
+        result = data.op("ScatterND", at.unsqueeze(1), new, reduction=kind)
+    else:
+        result = data.op("ScatterElements", at, new, reduction=kind)
     if mode in ("max", "min") and working in FLOAT:
         old_nan, new_nan = (isnan(wire).cast("int32") for wire in (data, new))
         nans = old_nan.op("ScatterElements", at, new_nan, reduction="add")

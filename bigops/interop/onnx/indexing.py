@@ -14,6 +14,7 @@ from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribut
 from bigops.interop.onnx.common import along, known, listed, single
 from bigops.interop.onnx.shapes import per_axis
 from bigops.primitives.indexing import gather, positions, scatter, window
+from bigops.primitives.shapes import broadcast_to
 
 _END: Final = 2**63 - 1
 
@@ -93,6 +94,16 @@ def _scatter_nd(x: Value, indices: Value, updates: Value, *, mode: str) -> Value
     return _scatter(x, updates, _tuples(indices), mode)
 
 
+def _non_zero(x: Value) -> Value:
+    """PyTorch writes ``y[mask] = ...`` with the mask stretched, which need not be searched so."""
+    width = x.shape[-1] if x.node.primitive is broadcast_to and x.ndim else None
+    if not width or (mask := x.node.inputs[0]).shape[-1:] != (1,):
+        return bo.argwhere(x).T
+    found = bo.argwhere(bo.broadcast_to(mask, [*bo.shape(x)[:-1], 1])).T
+    steps = bo.concat([bo.zeros((x.ndim - 1, width), "int64"), positions(width)[None]])
+    return bo.reshape(found[:, :, None] + steps[:, None], (x.ndim, bo.shape(found)[1] * width))
+
+
 def _compress(x: Value, condition: Value, *, axis: int | None) -> Value:
     return bo.take(
         bo.reshape(x, -1) if axis is None else x, bo.argwhere(condition)[:, 0], axis or 0
@@ -144,7 +155,7 @@ RULES: Final = {
     "Gather": Rule(bo.take, axis=attribute("axis", 0)),
     "GatherElements": Rule(bo.take_along_axis, axis=attribute("axis", 0)),
     "GatherND": Rule(_gather_nd, batch_dims=attribute("batch_dims", 0)),
-    "NonZero": Rule(lambda x: bo.argwhere(x).T),
+    "NonZero": Rule(_non_zero),
     "OneHot": Rule(_one_hot, depth=single(1), axis=attribute("axis", -1)),
     "ReverseSequence": Rule(
         reverse_sequence,

@@ -16,6 +16,7 @@ from bigops.core.columns import expand
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.transforms.regions import Options, partition
+from bigops.transforms.selections import with_selections
 from bigops.transforms.simplify import simplify
 
 TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-9}
@@ -60,7 +61,8 @@ def forced(graph, arrays):
         return run
 
     backend = dataclasses.replace(BACKEND, reason=lambda *_: "forced", runner=runner)
-    return interpreted(partition(function_of(graph), backend, Options(1)), arrays), worked
+    function = with_selections(function_of(graph), lambda node: backend.accepts(node, Options(1)))
+    return interpreted(partition(function, backend, Options(1)), arrays), worked
 
 
 def session_of(graph):

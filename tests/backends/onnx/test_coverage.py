@@ -10,7 +10,7 @@ IN_REGIONS = """
     dim divide ensure_shape equal erf exp expand_dims expm1 floor floor_divide fmod gather iota
     isinf isnan left_shift less less_equal log log1p log_softmax matmul max max_pool maximum
     mean min minimum multiply negative not not_equal opaque or patches permute pow prod
-    remainder reshape right_shift round sigmoid sign sin sinh slice softmax sqrt squeeze
+    remainder reshape right_shift round selection sigmoid sign sin sinh slice softmax sqrt squeeze
     stop_gradient subtract sum tan tanh trunc unpatch where xor
 """
 IN_EXPORTS_ONLY = """
@@ -28,7 +28,7 @@ NEVER = """
 
 def test_every_primitive_is_in_its_list():
     lowered = set(RULES)
-    branching = {name for name in lowered if PRIMITIVES[name].evaluate and name != "composite"}
+    branching = {name for name in lowered - {"composite", "selection"} if PRIMITIVES[name].evaluate}
     assert lowered - _LEFT_ALONE - branching == set(IN_REGIONS.split())
     assert lowered & (_LEFT_ALONE | branching) == set(IN_EXPORTS_ONLY.split())
     assert PRIMITIVES.keys() - lowered == set(NEVER.split())
