@@ -61,6 +61,8 @@ class Session:
         settings = ort.SessionOptions()
         settings.intra_op_num_threads, settings.inter_op_num_threads = self.threads, 1
         settings.log_severity_level = _SILENT
+        # The default order leaves the checks to the end, which keeps all that they read in memory.
+        settings.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         # Idle threads that spin would take the cores from Spark's other tasks.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # The weights are lent, which copies nothing and avoids protobuf's limit of 2 GB.
@@ -70,7 +72,10 @@ class Session:
         # TensorFloat-32 would round the operands of products to 10 bits.
         gpu = (CUDA, {"device_id": gpu_index(device), "use_tf32": 0})
         providers = [*[gpu] * self._on_gpu, "CPUExecutionProvider"]
-        session = ort.InferenceSession(model.proto.SerializeToString(), settings, providers)
+        # On a CPU, BiasGelu takes longer than the two operators that it replaces.
+        slower = [] if self._on_gpu else ["BiasGeluFusion"]
+        serialised = model.proto.SerializeToString()
+        session = ort.InferenceSession(serialised, settings, providers, disabled_optimizers=slower)
         session.disable_fallback()
         if self._on_gpu and CUDA not in session.get_providers():
             raise no_gpu(device, "ONNX Runtime could not start on it")
