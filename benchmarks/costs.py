@@ -19,6 +19,7 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 import bigops as bo
+from bigops.interop.classical.trees import Tree, tree_scores
 from bigops.planner.settings import Settings
 from bigops.spark.planning import planned
 from bigops.spark.sources import bind
@@ -43,6 +44,16 @@ def dense(*sizes: int) -> Callable[[Any], Any]:
     return build
 
 
+def forest(trees: int, depth: int) -> Callable[[Any], Any]:
+    def tree() -> Tree:
+        places = np.arange(2 ** (depth + 1) - 1)
+        left = np.where(places < len(places) // 2, 2 * places + 1, -1)
+        tests = rng.integers(WIDTH, size=len(places)), rng.uniform(-2, 2, len(places)).round(2)
+        return Tree(left, left + 1, *tests, value=rng.standard_normal(len(places)))
+
+    return lambda x: tree_scores(x, [tree() for _ in range(trees)], 1, "float32")[0]
+
+
 PROBES = {
     "stage": Probe("number", 4_000_000, lambda x: x + 1),
     "text": Probe(
@@ -55,6 +66,9 @@ PROBES = {
     "small product": Probe("packed", 300_000, dense(256)),
     "middle product": Probe("packed", 100_000, dense(256, 512)),
     "large product": Probe("packed", 20_000, dense(1024, 1024)),
+    "small forest": Probe("packed", 300_000, forest(200, 6)),
+    "middle forest": Probe("packed", 200_000, forest(200, 9)),
+    "large forest": Probe("packed", 100_000, forest(200, 12)),
 }
 
 

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, listed
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -66,10 +66,10 @@ def finds_all(wanted: Sequence[str], present: Sequence[str]) -> bool:
 
 def no_column(name: str, present: Sequence[str], purpose: str, advice: str) -> BigOpsError:
     close = difflib.get_close_matches(name, present, 1)
-    listed = ", ".join(map(repr, present[:20])) + ", ..." * (len(present) > 20)
+    columns = listed(list(map(repr, present)))
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return BigOpsError(
-        f"There is no column {name!r} {purpose}.{guess}\nThe columns are {listed}.\n{advice}"
+        f"There is no column {name!r} {purpose}.{guess}\nThe columns are {columns}.\n{advice}"
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Final
 
@@ -18,6 +18,7 @@ from bigops.cli.cells import sql_text
 from bigops.cli.errors import counted
 from bigops.cli.feeding import Feeding
 from bigops.cli.origins import Categories, categories
+from bigops.core.errors import listed
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN
 from bigops.core.types import FLOAT, Array
@@ -111,7 +112,7 @@ class Findings:
             for rows, n, examples in unseen[:_MOST_LISTED]
         )
         if rest := [self._feeds[n].name for _, n, _ in unseen[_MOST_LISTED:]]:
-            lines.append(f"There are more in {_listed(list(map(repr, rest)))}.")
+            lines.append(f"There are more in {listed(list(map(repr, rest)), _MOST_LISTED)}.")
         if re.match(_TOTAL, found.get("last", "")):
             lines.append(
                 f"The last row is labelled {found['last']!r}, and was scored like any other. "
@@ -131,7 +132,8 @@ class Findings:
         if not causes:
             return line + "although no input is missing there. The model itself gives null."
         ranked = sorted(causes, key=lambda name: -causes[name])
-        line += f"for missing values in {_listed([f'{n!r} ({causes[n]:,})' for n in ranked])}."
+        shares = [f"{name!r} ({causes[name]:,})" for name in ranked]
+        line += f"for missing values in {listed(shares, _MOST_LISTED)}."
         if not takes_nan and self._floats.intersection(causes):
             line += " If the model takes NaN for a missing number, pass --missing nan."
         return line
@@ -172,8 +174,3 @@ def _examples(seen: Mapping[str, Any], known: Categories) -> str:
         repr(value) + f" (it knows {twin!r})" * (twin is not None)
         for value, twin in zip(values, twins, strict=True)
     )
-
-
-def _listed(items: Sequence[str]) -> str:
-    rest = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + f" and {rest:,} more" * (rest > 0)

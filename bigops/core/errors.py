@@ -1,5 +1,7 @@
 """The errors that bigops raises on purpose."""
 
+from collections.abc import Sequence
+
 
 class BigOpsError(Exception):
     """Base of every error that bigops raises on purpose. Catch it to catch them all.
@@ -56,6 +58,12 @@ class ModelError(BigOpsError):
     ...     print(error)
     Cannot open nothing.onnx: No such file or directory. Check the path.
     """
+
+
+def listed(items: Sequence[str], most: int = 20) -> str:
+    """The first items, for a message, and how many more there are."""
+    rest = len(items) - most
+    return ", ".join(items[:most]) + f" and {rest:,} more" * (rest > 0)
 
 
 def check_choice(option: str, value: object, choices: tuple[str, ...]) -> None:

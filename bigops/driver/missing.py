@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 
 from bigops.core.errors import check_choice
-from bigops.core.function import ancestors
 from bigops.core.ir import Node
 from bigops.core.signature import MISSING, Signature
 from bigops.core.types import FLOAT
@@ -34,9 +33,15 @@ def _warn(signature: Signature) -> None:
 
 
 def _may_be_null(node: Node) -> bool:
-    """Whether an input reaches the node other than through `fill_null`."""
-    nodes = ancestors(node.inputs[:1], lambda value: value.node.primitive is fill_null)
-    return any(not n.inputs and not n.outputs[0].type.shared for n in nodes)
+    """Whether an input reaches the node other than as what `fill_null` fills."""
+    stack, seen = [node.inputs[0].node], set()
+    while stack:
+        if (node := stack.pop()) not in seen and not node.outputs[0].type.shared:
+            if not node.inputs:
+                return True
+            seen.add(node)
+            stack += (value.node for value in node.inputs[node.primitive is fill_null :])
+    return False
 
 
 def _takes_nan(node: Node) -> bool:

@@ -112,7 +112,7 @@ def call(importer: PathImporter | ObjectImporter, *args: Any, **options: Any) ->
     try:
         signature.bind(*args, **options)
     except TypeError as error:
-        known = ", ".join(list(signature.parameters)[len(args) :]) or "none"
+        known = ", ".join(list(signature.parameters)[1:]) or "none"
         raise ModelError(
             f"The {importer.name} importer {error}. Its options are: {known}."
         ) from None

@@ -51,7 +51,7 @@ def choose(function: Function, feeds: Sequence[Feed], settings: Settings, cluste
             cluster.python_engine if engine == "auto" else engine, reason=f"{asked} was asked for"
         )
         if isinstance(plan, str):
-            raise GraphError(f'{plan}. Use engine="auto" to run that part in Python.')
+            raise GraphError(f'{asked} fails, as {plan}. Use engine="auto" to run that in Python.')
         return plan
     inside = whole("catalyst", "jvm")
     why = inside if isinstance(inside, str) else "whole batches are quicker than single rows here"
@@ -249,12 +249,12 @@ class _Builder:
         self, function: Function, feeds: Sequence[Feed], made: Sequence[Feed]
     ) -> float | str:
         if self._cluster.no_jvm:
-            return f"The JVM engine cannot be used: {self._cluster.no_jvm}"
+            return f"the JVM engine cannot be used: {self._cluster.no_jvm}"
         columns = (
             f"the dtype of the column {feed.name!r}" for feed in feeds if not _readable(feed)
         )
         if obstacle := jvm.obstacle(function) or next(columns, None):
-            return f"The JVM engine cannot express {obstacle}"
+            return f"the JVM engine cannot express {obstacle}"
         work = costs.computing(function, costs.JVM, self._cluster.vector_api)
         return costs.JVM.stage + work + sum(map(costs.reading, [*feeds, *made]))
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-import re
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from bigops.core import tree
 from bigops.core.aggregator import Merging
+from bigops.core.errors import listed
 from bigops.core.interpreter import Meter
 from bigops.core.signature import Signature
 from bigops.driver.drawing import Picture
@@ -30,8 +30,6 @@ from bigops.spark.planning import Planned, planned
 from bigops.spark.session import own_errors
 from bigops.spark.sources import bind
 from bigops.spark.worker import Job, job_for
-
-_MOST_NAMED: Final = 20
 
 
 def _planned(
@@ -50,11 +48,8 @@ def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
         made = plan.made_by(stage)
         outputs = dict.fromkeys(n for n, i in zip(names, plan.results, strict=True) if i in made)
         heads = [f"Output {name}" for name in outputs] or [f"Stage {number}"]
-        reason = re.sub(r"^The ", "the ", stage.reason)
-        lines += (f"{head}: {stage.engine} engine, as {reason}" for head in heads)
-        read = [feed.name for feed in plan.feeds(stage)]
-        rest = len(read) - _MOST_NAMED
-        columns = ", ".join(read[:_MOST_NAMED] or ["none"]) + f" and {rest:,} more" * (rest > 0)
+        lines += (f"{head}: {stage.engine} engine, as {stage.reason}" for head in heads)
+        columns = listed([feed.name for feed in plan.feeds(stage)]) or "none"
         lines.append(
             f"  Columns that {'cross to Python' if stage.in_python else 'it reads'}: {columns}"
         )

@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from bigops.core.aggregator import Rows
 from bigops.core.feed import Feed
 from bigops.core.function import Function
+from bigops.core.gathering import gathered
 from bigops.core.leaves import placeholder
 from bigops.planner import costs
 from bigops.planner.choice import is_packed, packs
@@ -78,13 +79,5 @@ def in_long_batches(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Row
     """`job_results` for counting: each distinct string of a batch becomes one Python object."""
     if all(reader.wanted.dtype != "string" for reader in job.readers):
         return job_results(job, batches)
-    return job_results(job, _lengthened(batches))
-
-
-def _lengthened(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    for first in batches:
-        taken, size = [first], first.nbytes
-        while size < _LONG_BATCH_BYTES and (more := next(batches, None)) is not None:
-            taken.append(more)
-            size += more.nbytes
-        yield from pa.Table.from_batches(taken).combine_chunks().to_batches()
+    tables = gathered(batches, pa.Table.from_batches, _LONG_BATCH_BYTES)
+    return job_results(job, (b for table in tables for b in table.combine_chunks().to_batches()))

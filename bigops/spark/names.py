@@ -11,7 +11,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.core.errors import GraphError
+from bigops.core.errors import GraphError, listed
 from bigops.core.feed import unsanitised
 from bigops.core.signature import Signature
 from bigops.spark.session import case_sensitive
@@ -90,9 +90,9 @@ class Finder:
 
 
 def missing_column(name: object, present: Sequence[str]) -> GraphError:
-    more = f" and {len(present) - _MOST_LISTED} more" * (len(present) > _MOST_LISTED)
+    columns = listed(list(map(repr, present)), _MOST_LISTED) or "none"
     return GraphError(
-        f"There is no column {name!r}. The columns are {list(present[:_MOST_LISTED])}{more}. "
+        f"There is no column {name!r}. The columns are {columns}. "
         'Say which one feeds an input with inputs={"input name": "column name"}.'
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,9 @@ class Block:
             return merge(found, ends[-1])
 
         return Block(ends[-1], list(map(join, zip(*(b.columns for b in blocks), strict=True))))
+
+    def __len__(self) -> int:
+        return self.size
 
     @property
     def nbytes(self) -> int:
@@ -63,17 +66,3 @@ def _sliced(column: Column, start: int, stop: int) -> Column:
         low, high = rows.searchsorted((start, stop))
         parts.append((rows[low:high] - start, expand(data, len(rows))[low:high]))
     return merge(parts, stop - start)
-
-
-def gathered(blocks: Iterable[Block], nbytes: int, rows: float = np.inf) -> Iterator[Block]:
-    """The blocks joined, until they have that many bytes or rows."""
-    held: list[Block] = []
-    weight = size = 0
-    for block in blocks:
-        held.append(block)
-        weight, size = weight + block.nbytes, size + block.size
-        if weight >= nbytes or size >= rows:
-            whole, held, weight, size = Block.joined(held), [], 0, 0
-            yield whole
-    if held:
-        yield Block.joined(held)

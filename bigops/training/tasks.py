@@ -18,12 +18,13 @@ from pyspark import TaskContext
 from bigops.core.aggregator import Aggregator, Rows
 from bigops.core.columns import Column, Pieces, expand, pieces
 from bigops.core.function import Function
+from bigops.core.gathering import gathered
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array
 from bigops.optim import Elementwise, Optimizer
 from bigops.spark.handing import job_results
 from bigops.spark.worker import Job, task_options
-from bigops.training.blocks import Block, gathered
+from bigops.training.blocks import Block
 from bigops.training.measures import Gradient
 from bigops.training.slots import Slot
 from bigops.training.sums import Sums, distinct
@@ -45,7 +46,8 @@ def pack(
 ) -> Iterator[pa.RecordBatch]:
     """Blocks of the job's results, each with the ids that it reads of each table."""
     made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
-    blocks = (part for block in gathered(made, _BLOCK_BYTES, most) for part in block.cut(most))
+    large = gathered(made, Block.joined, _BLOCK_BYTES, most)
+    blocks = (part for block in large for part in block.cut(most))
     for number, block in enumerate(blocks):
         read: dict[int, list[Array]] = {}
         for lookup in lookups:
@@ -180,7 +182,7 @@ class Descent:
 
     def _batches(self, blocks: Iterable[Block]) -> Iterator[Block]:
         rng = np.random.default_rng([*self.seed, _partition()])
-        for window in gathered(blocks, _SHUFFLE_BYTES):
+        for window in gathered(blocks, Block.joined, _SHUFFLE_BYTES):
             keys: Any = window.columns[0]
             # Sorted by content first, so that the rows' order in the DataFrame does not matter.
             order = np.argsort(expand(keys, window.size))[rng.permutation(window.size)]

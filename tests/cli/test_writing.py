@@ -76,7 +76,8 @@ def test_overwrite_leaves_nothing_of_the_earlier_output(bigops, spark):
     assert {path.name for path in Path().iterdir()} == {"double.bigops", "in.csv", "out"}
 
 
-def test_a_job_killed_while_it_writes_leaves_the_earlier_output(bigops):
+@pytest.mark.parametrize("politely", [False, True], ids=["killed", "terminated"])
+def test_a_job_ended_while_it_writes_leaves_the_earlier_output(bigops, politely):
     create(EARLIER)
     before = contents("out/*")
     with pq.ParquetWriter("in.parquet", pa.schema({"unit_price": pa.int8()})) as writer:
@@ -100,9 +101,13 @@ def test_a_job_killed_while_it_writes_leaves_the_earlier_output(bigops):
     try:
         wait_for(lambda: job.poll() is not None or written())
         assert job.poll() is None, job.stderr.read()
+        if politely:
+            job.terminate()
+            assert "Traceback" not in job.communicate(timeout=120)[1]
+            assert job.returncode == 1
     finally:
         with suppress(psutil.NoSuchProcess):
             for process in reversed([job, *job.children(recursive=True)]):
                 process.kill()
         job.communicate()
-    assert written() and contents("out/*") == before
+    assert bool(written()) != politely and contents("out/*") == before

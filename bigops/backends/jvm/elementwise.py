@@ -99,6 +99,7 @@ def mapped(template: str, dtype: str, operands: Sequence[RowTensor]) -> RowTenso
         operands[0].shape,
         lambda index: narrowed(dtype, template.format(*(x.at(index) for x in operands))),
         work=1 + sum(x.work for x in operands),
+        vectorises=not _NOT_VECTORISED.search(template) and all(x.vectorises for x in operands),
     )
 
 
@@ -111,7 +112,7 @@ def fail_where(code: Code, x: RowTensor, test: str, message: str, shown: bool = 
 
 def _apart(code: Code, x: RowTensor) -> RowTensor:
     """HotSpot vectorises no loop with a choice in it, so plain arithmetic gets its own loop."""
-    if x.dtype in FLOAT and x.work >= _FEWEST_APART and not _NOT_VECTORISED.search(x.item):
+    if x.dtype in FLOAT and x.work >= _FEWEST_APART and x.vectorises:
         return stored(code, x)
     return x
 

@@ -44,6 +44,7 @@ class RowTensor:
 
     array: the variable that holds the elements in row-major order, if there is one.
     work: the operations that each use of `at` repeats.
+    vectorises: whether HotSpot has vector instructions for all of that work.
     known: the elements of a constant.
     """
 
@@ -54,6 +55,7 @@ class RowTensor:
     array: str | None = None
     work: int = 0
     known: Array | None = None
+    vectorises: bool = True
 
     @property
     def java_type(self) -> str:
@@ -66,7 +68,8 @@ class RowTensor:
 
     def viewed(self, shape: Sequence[Size], source: Callable[[Index], Index]) -> RowTensor:
         """The tensor whose element at an index is this one's at `source` of that index."""
-        return RowTensor(self.dtype, tuple(shape), lambda i: self.at(source(i)), work=self.work)
+        view = RowTensor(self.dtype, tuple(shape), lambda i: self.at(source(i)))
+        return replace(view, work=self.work, vectorises=self.vectorises)
 
 
 def scalar(dtype: str, expression: str, nulls: Nulls = NEVER_NULL) -> RowTensor:

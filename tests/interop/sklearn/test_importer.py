@@ -155,7 +155,7 @@ def test_one_error_lists_every_step_and_option():
     [
         (LogisticRegression(), {}, "not fitted"),
         (make_pipeline(StandardScaler(), SVC()), {}, "not fitted"),
-        (LogisticRegression(), {"colour": 1}, "options are: feature_names, dtype"),
+        (LogisticRegression(), {"colour": 1}, "options are: example, feature_names, dtype"),
         ({"weights": 1}, {}, "Cannot import a builtins.dict"),
         ("model.pkl", {}, "bo.load"),
     ],
