@@ -8,6 +8,7 @@ from typing import Final
 from bigops.backends import fused, onnx
 from bigops.backends.fused import forest_shap
 from bigops.backends.onnx import check_device, gpu_index
+from bigops.backends.onnx.layers import with_layers
 from bigops.core.function import Function
 from bigops.transforms.composites import expanded
 from bigops.transforms.regions import Backend, Options, partition
@@ -29,6 +30,8 @@ def accelerate(function: Function, options: Options) -> Function:
     """
     check_device(options.device)
     function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
+    if options.device == "cpu":
+        function = with_layers(function)
     for backend in BACKENDS:
         # An imported operator stays whole only for a back end that takes it so.
         function = expanded(function, lambda node: backend.accepts(node, options))  # noqa: B023

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Final
 
 from bigops.backends.onnx.builder import Builder, Unsupported
 from bigops.backends.onnx.composite import OPERATORS
+from bigops.backends.onnx.quantised import LAYER, has_long_rows
 from bigops.backends.onnx.table import RULES, Site, lower_node
 from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.errors import BigOpsError
@@ -87,7 +88,7 @@ def _suits(node: Node, even: Sequence[str] = ()) -> bool:
 
 def _uniform_operands(node: Node) -> Sequence[Value] | None:
     """The operands that rows must agree on to run together, or None if they never can."""
-    if node.primitive is composite and node.attrs["op"] in OPERATORS:
+    if node.primitive is composite and node.attrs["op"] in (*OPERATORS, LAYER):
         axes = [axis for _, axis in node.attrs["inputs"]]
     elif node.primitive.name == "opaque" and node.attrs.get("axes"):
         axes = node.attrs["axes"][0]
@@ -118,6 +119,7 @@ class Cost:
     row_bytes: int  # Of the widest value.
     weight_bytes: int
     largest_factor: int  # The bytes of the largest weight that every tile reads whole.
+    long_layers: frozenset[Node]
 
     @staticmethod
     def of(function: Function, shapes: Sequence[Shape]) -> Cost:
@@ -146,6 +148,7 @@ class Cost:
             max([1, *widths]),
             sum(real.nbytes(value) for value in made if value.type.shared),
             max(factors, default=0),
+            frozenset(node for node in nodes if has_long_rows(node, real)),
         )
 
     def tile(self, threads: int, device: str) -> int:
@@ -193,7 +196,8 @@ class Region:
         count = max(map(len, arrays), default=1)
         if not (self._session or self._eager or self._is_worthwhile(cost, count)):
             return None
-        session = self._session_for([len(array) > 1 or count == 1 for array in arrays], count)
+        varies = [len(array) > 1 or count == 1 for array in arrays]
+        session = self._session_for(varies, cost.long_layers, count)
         if not session or (self._checks_windows and self._misfit(shapes)):
             return None
         tile = cost.tile(session.threads, self._options.device)
@@ -208,22 +212,25 @@ class Region:
         to_start = _TO_START + nodes * _TO_START_NODE + cost.weight_bytes * _TO_START_BYTE
         return self._seconds > to_start + _TO_IMPORT * ("onnxruntime" not in sys.modules)
 
-    def _session_for(self, varies: list[bool], count: int) -> Session | None:
-        """One that computes once what all rows share, such as what comes from their shapes."""
-        session = self._session
-        if session and (count == 1 or all(map(operator.le, varies, session.varies))):
-            return session
-        self._start([*map(operator.or_, varies, session.varies)] if session else varies, session)
-        return None if self._failed else self._session_for(varies, count)
+    def _session_for(self, varies: list[bool], long: frozenset[Node], count: int) -> Session | None:
+        """One that computes once what all rows share, and suits the longest rows so far."""
+        if session := self._session:
+            varies, long = [*map(operator.or_, varies, session.varies)], long | session.long_layers
+            if count == 1 or (varies, long) == (session.varies, session.long_layers):
+                return session
+        self._start(varies, long, session)
+        return None if self._failed else self._session_for(varies, long, count)
 
-    def _start(self, varies: list[bool], replaced: Session | None) -> None:
+    def _start(self, varies: list[bool], long: frozenset[Node], replaced: Session | None) -> None:
         from bigops.backends.onnx.session import RUNTIME_ERRORS, Session
 
         with self._lock:
             if self._session is not replaced or self._failed:
                 return
             try:
-                self._session = Session(self._function, self._options, varies, self._checks_windows)
+                self._session = Session(
+                    self._function, self._options, varies, self._checks_windows, long
+                )
             except (*RUNTIME_ERRORS, Unsupported) as error:
                 problem = f"ONNX Runtime cannot run a region on {self._options.device}: {error}"
                 if self._must_start:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -154,6 +154,7 @@ class Quirks:
 
     erf_loses_nan: bool = True
     saturates: bool = True  # In products of uint8 and int8.
+    fuses_inexactly: bool = True  # A quantised layer, whose last bits then differ from its parts'.
 
 
 def ints(*values: int) -> Array:
@@ -175,11 +176,13 @@ class Builder:
         quirks: Quirks | None = None,
         windows_fit: bool = False,
         one_thread: bool = False,
+        long_layers: Container[object] = (),
     ) -> None:
         self.portable, self.scope = portable, NodeList()
         self._top = self.scope
         self.quirks, self.windows_fit = quirks or Quirks(), windows_fit
         self.one_thread = one_thread  # Whether the model will run on one thread of a CPU.
+        self.long_layers = long_layers  # The quantised layers to run row by row.
         self.makes_nulls = False  # Whether the model fails on a row that would be null.
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
         self.narrowed: set[str] = set()  # Operators that compute float64 in float32.
@@ -216,7 +219,7 @@ class Builder:
     ) -> list[Wire]:
         """Add a node as it is, with one result for each of `dtypes`."""
         domain, _, kind = kind.rpartition(".")
-        self.opsets.setdefault(domain, _ML_OPSET)
+        self.opsets.setdefault(domain, 1 if domain == "com.microsoft" else _ML_OPSET)
         results = [self.wire(dtype) for dtype in dtypes]
         self.scope.operators.append(Operator(kind, inputs, results, attrs, domain))
         for result in results:

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-import numpy as np
-
-from bigops.backends.onnx.builder import Wire, ints
+from bigops.backends.onnx.builder import Wire
 from bigops.backends.onnx.elementwise import isnan
+from bigops.backends.onnx.quantised import layer_by_row, quantised_by_row, without_saturation
 from bigops.backends.onnx.table import Site, lower, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stacked
 from bigops.core.function import Function
@@ -73,6 +72,8 @@ def _composite(
     outputs: tuple[int, ...],
 ) -> Sequence[Tensor]:
     builder, given, axes = site.builder, operands[: len(inputs)], [axis for _, axis in inputs]
+    if site.node in builder.long_layers and given[0].varies and not builder.quirks.fuses_inexactly:
+        return [layer_by_row(site, *given)]
     mixed = any(x.varies for x, axis in zip(given, axes, strict=True) if axis is None)
     # An exported model has no interpreter to hand rows to. The loop of an LSTM is too slow for it.
     inexact = op in _LOSE_NAN and not body.depth
@@ -84,37 +85,12 @@ def _composite(
         if op in _LOSE_NAN and wires[0].dtype in FLOAT and not builder.portable:
             builder.fail_if(isnan(wires[0].op("ReduceSum", keepdims=0)), f"{op} would drop NaN.")
         if op == "DynamicQuantizeLinear":
-            return _quantised_by_row(wires[0], given[0].ndim + (axes[0] == NEW_AXIS))
+            return quantised_by_row(wires[0], given[0].ndim + (axes[0] == NEW_AXIS))
         if op in _WEIGHTS and builder.quirks.saturates:
-            _without_saturation(placed, *_WEIGHTS[op])
+            without_saturation(placed, *_WEIGHTS[op])
         dtypes = [value.dtype for value in site.node.outputs]
         return builder.add(
             op, [*map(placed.get, range(max(placed) + 1))], dtypes, **dict(attributes)
         )
 
     return on_batch(site, given, axes, outputs, apply)
-
-
-def _quantised_by_row(x: Wire, rank: int) -> list[Wire]:
-    """ONNX's own operator would give all the rows one scale."""
-    low, high = (
-        (x.op(f"Reduce{kind}", ints(*range(1, rank)), keepdims=0) if rank > 1 else x).op(kind, 0)
-        for kind in ("Min", "Max")
-    )
-    scale = high.equals(low).where(1, (high - low) / 255)
-    zero = (-low / scale).op("Clip", 0, 255).op("Round").cast("uint8")
-    return [*x.builder.add("QuantizeLinear", [x, scale, zero], ["uint8"], axis=0), scale, zero]
-
-
-def _without_saturation(inputs: dict[int, Wire], weights: int, zero: int) -> None:
-    """Two products of a uint8 and an int8 may be added in 16 bits. Those of two uint8 are not."""
-    builder, array = inputs[weights].builder, inputs[weights].array
-    small = array is not None and max(-int(array.min(initial=0)), int(array.max(initial=0))) <= 64
-    if inputs[weights].dtype == "int8" and not small:
-        for position in (weights, zero):
-            signed = inputs.get(position) or builder.constant(0, "int8")
-            inputs[position] = (
-                (signed.cast("int32") + 128).cast("uint8")
-                if signed.array is None
-                else builder.constant(np.asarray(signed.array.view(np.uint8) ^ np.uint8(128)))
-            )

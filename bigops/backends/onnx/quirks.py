@@ -9,6 +9,8 @@ import onnxruntime as ort
 
 from bigops.backends.onnx.builder import Builder, Quirks
 from bigops.backends.onnx.model import Model
+from bigops.backends.onnx.quantised import LAYER, quantised_by_row
+from bigops.core.types import Array
 
 
 @functools.cache
@@ -21,9 +23,29 @@ def quirks_here() -> Quirks:
         x.op("Erf"),
         *builder.add("MatMulInteger", [codes, weights], ["int32"]),
     ]
+    erf, product = _run(builder, np.full(17, np.nan, np.float32), np.full((8, 64), 255, np.uint8))
+    saturates = bool((product != 64 * 255 * 127).any())
+    return Quirks(not np.isnan(erf).all(), saturates, _fuses_inexactly())
+
+
+def _fuses_inexactly() -> bool:
+    """A compiler may round the scaling and the bias as one, which depends on the processor."""
+    builder, rng = Builder(), np.random.default_rng(0)
+    rows, scales, bias = np.split(rng.standard_normal((18, 37), np.float32), [16, 17])
+    given = rng.integers(-64, 64, (37, 37), np.int8), scales[0], np.zeros(37, np.int8), bias[0]
+    builder.scope.inputs = [x := builder.wire("float32")]
+    fused = builder.add(LAYER, [x, *map(builder.constant, given)], ["float32"])
+    builder.scope.outputs = [*fused, *quantised_by_row(x, 3)]
+    found, codes, scale, zero = _run(builder, rows[None])
+    total = (codes.astype(np.int32) - zero) @ given[0]
+    return not np.array_equal(found, total.astype(np.float32) * (scale * scales) + bias)
+
+
+def _run(builder: Builder, *arrays: Array) -> list[Array]:
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = 1
     model = Model(builder).proto.SerializeToString()
-    feeds = {x.name: np.full(17, np.nan, np.float32), codes.name: np.full((8, 64), 255, np.uint8)}
-    erf, product = ort.InferenceSession(model, settings, ["CPUExecutionProvider"]).run(None, feeds)
-    return Quirks(not np.isnan(erf).all(), bool((product != 64 * 255 * 127).any()))
+    feeds = {wire.name: array for wire, array in zip(builder.scope.inputs, arrays, strict=True)}
+    session = ort.InferenceSession(model, settings, ["CPUExecutionProvider"])
+    found: list[Array] = session.run(None, feeds)
+    return found

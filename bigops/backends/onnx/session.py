@@ -19,6 +19,7 @@ from bigops.backends.onnx.tensors import Tensor, stacked
 from bigops.core.columns import expand
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function
+from bigops.core.ir import Node
 from bigops.core.types import Array
 from bigops.transforms.regions import Options
 
@@ -36,15 +37,26 @@ class Session:
     """Runs a function on rows of one shape. Several threads may call it at once.
 
     varies: for each parameter, whether rows may differ in it.
+    long_layers: the quantised layers to run row by row. An If would make that choice too slow.
     """
 
     def __init__(
-        self, function: Function, options: Options, varies: Sequence[bool], windows_fit: bool
+        self,
+        function: Function,
+        options: Options,
+        varies: Sequence[bool],
+        windows_fit: bool,
+        long_layers: frozenset[Node],
     ) -> None:
         self.threads, self._on_gpu = options.threads or _cores(), options.device != "cpu"
         one_thread = self.threads == 1 and not self._on_gpu
-        builder = Builder(quirks=quirks_here(), windows_fit=windows_fit, one_thread=one_thread)
-        self.varies, self._args = varies, []
+        builder = Builder(
+            quirks=quirks_here(),
+            windows_fit=windows_fit,
+            one_thread=one_thread,
+            long_layers=long_layers,
+        )
+        self.varies, self.long_layers, self._args = varies, long_layers, []
         for param, differs in zip(function.params, varies, strict=True):
             wire, shared = builder.wire(param.dtype), param.type.shared or not differs
             arg = Tensor(wire, param.shape) if shared else stacked(wire, param.shape)

@@ -38,12 +38,12 @@ def regions(graph):
 @pytest.fixture
 def sessions(monkeypatch):
     """The ONNX Runtime sessions that have been started."""
-    quirks_here()  # The first look starts a session of its own.
+    quirks_here()  # The first look starts sessions of its own.
     started = []
 
     class Recorded(onnxruntime.InferenceSession):
-        def __init__(self, *args):
-            super().__init__(*args)
+        def __init__(self, *args, **options):
+            super().__init__(*args, **options)
             started.append(self)
 
     monkeypatch.setattr(session.ort, "InferenceSession", Recorded)
