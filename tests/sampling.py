@@ -9,7 +9,7 @@ import pytest
 
 PLAIN, ON_SPARK, OF_THE_ENGINES = 2, 1, 3
 # Those that start a cluster, a kernel or a second JVM.
-COSTLY = ("cluster", "notebook", "demo", "process", "killed", "docs")
+COSTLY = ("cluster", "notebook", "demo", "process", "killed", "terminated", "docs")
 # Those whose oracle is the locked onnx or ONNX Runtime, which the oldest ones contradict.
 NEWER = (
     "test_conformance",

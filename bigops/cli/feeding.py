@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
@@ -17,7 +17,7 @@ from bigops.cli.columns import finds_all, named, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, listed
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
 from bigops.core.types import TensorType
@@ -67,7 +67,7 @@ def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: 
     doubt = rows.point_may_group and not request.decimal
     df, values, flaws = parsed(
         df.toDF(*safe.values(), *problems),
-        [cells for listed in wanted.values() for cells in listed],
+        [cells for some in wanted.values() for cells in some],
         Notation(request.decimal or ".", request.thousands, doubt),
         prefix,
     )
@@ -77,8 +77,7 @@ def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: 
         df = df.select("*", message.alias(f"{problem}s"))
         message = F.col(f"{problem}s")
         if request.on_error == "raise":
-            whole = F.concat(F.lit("BadRowError: "), message, F.lit(RAISE_ADVICE))
-            message = F.when(message.isNotNull(), F.raise_error(whole)).otherwise(message)
+            message = unless_bad(message, message)
         df = df.select("*", message.alias(problem))
     made = {sql: f"{prefix}f{i}" for i, sql in enumerate(dict.fromkeys(values.values()))}
     metadata = {field.name: field.metadata for field in df.schema}
@@ -89,10 +88,16 @@ def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: 
         for sql, name in made.items()
     )
     feeds = {
-        value: [FedColumn(cells.label, cells.column, made[values[cells]]) for cells in listed]
-        for value, listed in wanted.items()
+        value: [FedColumn(cells.label, cells.column, made[values[cells]]) for cells in some]
+        for value, some in wanted.items()
     }
     return Feeding(df.select("*", *fed), {n: safe[n] for n in rows.names}, feeds, problem)
+
+
+def unless_bad(column: Column, message: Column) -> Column:
+    """`column`, or an error that ends the job at a row that has a message."""
+    whole = F.concat(F.lit("BadRowError: "), message, F.lit(RAISE_ADVICE))
+    return F.when(message.isNotNull(), F.raise_error(whole)).otherwise(column)
 
 
 def _chosen(
@@ -117,9 +122,7 @@ def _chosen(
         return {value: _text_column(rows, value)}
     purpose, advice = _wording(rows, value)
     if others := [value.name for value in absent[1:]]:
-        advice += (
-            f" Also missing: {', '.join(map(repr, others[:10]))}{', ..' * (len(others) > 10)}."
-        )
+        advice += f" Also missing: {listed(list(map(repr, others)), 10)}."
     raise no_column(value.name, rows.names, purpose, advice)
 
 

@@ -13,6 +13,7 @@ from bigops.cli.request import IMAGES, Request, format_of, spark_options, unknow
 from bigops.cli.rows import OpenInput
 from bigops.cli.text_files import read_csv, read_json
 from bigops.core.errors import BigOpsError
+from bigops.spark.session import spark_version
 from bigops.storage.hadoop import Location
 
 _TEXT_SETTINGS: Final = {
@@ -25,6 +26,11 @@ _TEXT_SETTINGS: Final = {
 }
 _ANY_CASE: Final = ("".join(f"[{c}{c.upper()}]" for c in suffix[1:]) for suffix in IMAGES)
 _IMAGE_NAMES: Final = f"*.{{{','.join(_ANY_CASE)}}}"
+_IMAGE_OPTIONS: Final = {
+    "recursivefilelookup": "true",
+    "pathglobfilter": _IMAGE_NAMES,
+    "ignoredpathsegmentregex": r"^\.|^_temporary$",  # Cameras name photos _DSC0001.JPG.
+}
 
 
 def read_table(spark: SparkSession, name: str, request: Request) -> OpenInput:
@@ -48,7 +54,9 @@ def read(
     paths, options = [source.pattern for source in sources], spark_options(request.read_options)
     kind = request.input_format or format_of(request.source)
     if kind == "images" or (takes_bytes and not kind):
-        images = {"recursivefilelookup": "true", "pathglobfilter": _IMAGE_NAMES, **options}
+        images = {**_IMAGE_OPTIONS, **options}
+        if spark_version(spark) < (4, 3):
+            _note_unlisted(sources)
         if files := _listed(spark, paths, images):
             _check_options("images", len(files), request)
             return _read_images(spark, paths, files, images)
@@ -100,6 +108,18 @@ def _common_format(files: Sequence[str], request: Request) -> str:
             "Pass --input-format, or pick some with a pattern such as 'folder/*.csv'."
         )
     return first
+
+
+def _note_unlisted(sources: Sequence[Location]) -> None:
+    """Before 4.3, Spark cannot be made to read a name that starts with an underscore."""
+    folders = (source.pattern for source in sources if source.is_folder())
+    patterns = (f"{at}/{'[!.]*/' * depth}_{_IMAGE_NAMES}" for at in folders for depth in range(3))
+    found = (file for pattern in patterns for file in sources[0].at(pattern).matches())
+    if first := next(found, None):
+        note(
+            f"Passed over the images whose names start with _, such as {str(first)!r}. "
+            "To score them, rename them or use Spark 4.3."
+        )
 
 
 def _read_images(

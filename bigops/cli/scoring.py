@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from bigops.cli.columns import check_distinct, select
 from bigops.cli.errors import counted, note
-from bigops.cli.feeding import FedColumn, feeding
+from bigops.cli.feeding import FedColumn, feeding, unless_bad
 from bigops.cli.findings import Findings
 from bigops.cli.reading import files_of, read, read_table
 from bigops.cli.request import Request
@@ -86,6 +86,9 @@ def _scored(
     findings = Findings(graph, fed, rows.format in ("csv", "jsonl"), prefix)
     earlier = [fed.stored[name] for name in rows.names if reports and _is_error(name)]
     carried = [*(fed.stored[name] for name in keep), *earlier, *filter(None, [fed.problem])]
+    # A worker knows no file's name, so it reports a bad image, and the query then raises.
+    path = fed.stored["path"] if rows.format == "images" and not reports else None
+    carried += [path] if path and path not in carried else []
     labels = _labels([feed for feeds in fed.feeds.values() for feed in feeds])
     df = fed.df.selectExpr(*labels, *carried, *findings.columns)
     df = findings.graph.transform(
@@ -95,13 +98,19 @@ def _scored(
             for value, feeds in fed.feeds.items()
         },
         engine=request.engine,
-        on_error=request.on_error,
+        on_error="null" if path else request.on_error,
         missing=request.missing,
     )
     results: list[Column] = list(map(quoted, graph.outputs))
     if fed.problem:  # A row that could not be read has no outputs, whatever they needed.
         results = [
             F.when(F.isnull(fed.problem), column).alias(name, metadata=df.schema[name].metadata)
+            for name, column in zip(graph.outputs, results, strict=True)
+        ]
+    if path:
+        message = F.concat(path, F.lit(": "), ERROR_COLUMN)
+        results = [
+            unless_bad(column, message).alias(name, metadata=df.schema[name].metadata)
             for name, column in zip(graph.outputs, results, strict=True)
         ]
     error = F.coalesce(*filter(None, [fed.problem]), ERROR_COLUMN) if reports else F.lit(None)

@@ -12,10 +12,12 @@ from bigops.core.function import Function, bodies
 from bigops.core.interpreter import Meter
 from bigops.core.ir import Node
 from bigops.core.leaves import CONSTANT
+from bigops.primitives.composite import composite
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.opaque import opaque
 from bigops.transforms.regions import region
+from bigops.transforms.selections import selection
 
 # The nodes that run in the same place whichever engine has their neighbours.
 _APART: Final = {
@@ -87,13 +89,13 @@ def steps(
         return sum(meter.seconds[node] for node in nodes) if meter else None
 
     def place(node: Node) -> tuple[str, str] | None:
-        return None if bodies(node) else _APART.get(node.primitive, (engine, ""))
+        return None if _nests(node) else _APART.get(node.primitive, (engine, ""))
 
     def nested(node: Node) -> Iterable[Step]:
         if node.primitive is not region:
             return [replace(_control(node, engine, meter), seconds=seconds([node]))]
         body, where, why = (node.attrs[name] for name in ("body", "backend", "reason"))
-        if not body.depth:
+        if not any(map(_nests, body.nodes)):
             return [Step(_listed(_work(body)), where, why, seconds=seconds([node]))]
         return steps(body, where, meter, "interpreted, to count the rows" if meter else why)
 
@@ -107,6 +109,11 @@ def steps(
     if reason and found:
         found[0] = replace(found[0], reason=reason)
     return tuple(found)
+
+
+def _nests(node: Node) -> bool:
+    """Whether its bodies are shown. Those of a whole operator say nothing to a user."""
+    return bool(bodies(node)) and node.primitive not in (composite, selection)
 
 
 def _work(function: Function) -> list[Node]:
@@ -145,5 +152,9 @@ def node_name(node: Node) -> str:
     """The primitive, and for a general one what it stands for."""
     if node.primitive is over_rows:
         return f"rows.{node.attrs['kind']}"
+    if node.primitive is composite:
+        return str(node.attrs["op"]).rpartition(".")[2]
+    if node.primitive is selection:
+        return "work on selected items"
     detail = node.attrs.get("op") or node.attrs.get("kind")
     return f"{node.primitive} {detail}" if isinstance(detail, str) else node.primitive.name

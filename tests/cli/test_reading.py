@@ -7,6 +7,7 @@ import pytest
 from pyarrow import orc
 
 import bigops as bo
+from bigops.spark.session import spark_version
 
 pytestmark = pytest.mark.usefixtures("spark")
 
@@ -34,3 +35,26 @@ def test_a_folder_of_images_gives_a_row_for_each_even_if_it_is_empty(bigops):
     assert list(rows[0]) == ["path", "red", "_error"]
     found = {row["path"].rpartition("/in/")[2]: row["red"] for row in rows}
     assert len(rows) == 3 and found == {"a 1.png": 10, "cats/b.PNG": 20, "cut off.jpg": None}
+
+
+def test_a_cameras_underscore_loses_no_photo_in_silence(bigops, spark):
+    file = bo.Input("file", "bytes")
+    bo.Graph([file], {"blank": bo.is_null(file)}).save("blank.bigops")
+    Path("in/day [1]").mkdir(parents=True)
+    for name in "a.png", "day [1]/_DSC0001.PNG", "day [1]/._DSC0001.PNG":
+        Path("in", name).write_bytes(b"pixels")
+    said = bigops("run blank.bigops in out.csv")
+    can = spark_version(spark) >= (4, 3)
+    assert ("Wrote 2 rows" in said) == can == ("/_DSC0001.PNG'" not in said)
+
+
+def test_a_damaged_image_is_named(bigops):
+    images = pytest.importorskip("PIL.Image")
+    file = bo.Input("file", "bytes")
+    bo.Graph([file], {"red": bo.decode_image(file)[0, 0, 0]}).save("red.bigops")
+    Path("in").mkdir()
+    images.fromarray(np.zeros((2, 3, 3), "uint8")).save("in/whole.png")
+    Path("in/torn.png").write_bytes(Path("in/whole.png").read_bytes()[:20])
+    said = bigops.fails("run red.bigops in out.csv --keep length")
+    assert "/in/torn.png: decode_image: " in said and "--on-error null" in said
+    assert not Path("out.csv").exists()

@@ -155,6 +155,7 @@ class Quirks:
     erf_loses_nan: bool = True
     saturates: bool = True  # In products of uint8 and int8.
     fuses_inexactly: bool = True  # A quantised layer, whose last bits then differ from its parts'.
+    sqrt_loses_inf: bool = False  # Not assumed, as an export's normalisations would go unfused.
 
 
 def ints(*values: int) -> Array:

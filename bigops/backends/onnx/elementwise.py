@@ -130,6 +130,11 @@ def _atan2(y: Wire, x: Wire) -> Wire:
     return negative(x).where(math.pi - angle, angle) * (1 - 2 * negative(y).cast(y.dtype))
 
 
+def _sqrt(x: Wire) -> Wire:
+    found = x.op("Sqrt")
+    return x.equals(math.inf).where(x, found) if x.builder.quirks.sqrt_loses_inf else found
+
+
 def _erf(x: Wire) -> Wire:
     found = x.op("Erf")
     return isnan(x).where(x, found) if x.builder.quirks.erf_loses_nan else found
@@ -173,7 +178,7 @@ def _ordered(kind: str) -> Formula:
 isnan: Final = _float_test("IsNaN")
 _SAME_NAME: Final = """
     Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Log Round Sign Sin
-    Sinh Sqrt Tan Tanh Where
+    Sinh Tan Tanh Where
 """.split()
 _FORMULAS: Final[dict[str, Formula]] = {
     **{kind.lower(): _named(kind) for kind in _SAME_NAME},
@@ -192,6 +197,7 @@ _FORMULAS: Final[dict[str, Formula]] = {
     "expm1": _expm1,
     "log1p": _log1p,
     "atan2": _atan2,
+    "sqrt": _sqrt,
     "erf": _erf,
     "erfc": _erfc,
     "not_equal": lambda x, y: ~x.equals(y),

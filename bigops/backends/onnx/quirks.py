@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime as ort
 
 from bigops.backends.onnx.builder import Builder, Quirks
+from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.model import Model
 from bigops.backends.onnx.quantised import LAYER, quantised_by_row
 from bigops.core.types import Array
@@ -21,11 +22,13 @@ def quirks_here() -> Quirks:
     weights = builder.constant(np.full((64, 64), 127, np.int8))
     builder.scope.outputs = [
         x.op("Erf"),
+        isnan(x).where(np.inf, x).op("Sqrt"),
         *builder.add("MatMulInteger", [codes, weights], ["int32"]),
     ]
-    erf, product = _run(builder, np.full(17, np.nan, np.float32), np.full((8, 64), 255, np.uint8))
+    given = np.full(17, np.nan, np.float32), np.full((8, 64), 255, np.uint8)
+    erf, root, product = _run(builder, *given)
     saturates = bool((product != 64 * 255 * 127).any())
-    return Quirks(not np.isnan(erf).all(), saturates, _fuses_inexactly())
+    return Quirks(not np.isnan(erf).all(), saturates, _fuses_inexactly(), not np.isinf(root).all())
 
 
 def _fuses_inexactly() -> bool:

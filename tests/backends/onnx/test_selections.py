@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import bigops as bo
 from bigops.backends import accelerate
 from bigops.backends.onnx.backend import Region
+from bigops.driver.steps import steps
 from bigops.primitives.indexing import scatter
 from bigops.transforms.regions import Options, region
 from bigops.transforms.selections import selection
@@ -247,3 +248,8 @@ def test_an_assignment_through_a_mask_is_one_region_with_onnx_runtimes_results(a
     found = graph.run({"x": x})["y"]
     np.testing.assert_allclose(np.stack(found), [y[0] for y, _ in expected], rtol=1e-5, atol=1e-6)
     assert answers == [True]
+
+
+def test_the_steps_of_a_region_name_it_in_one_line():
+    (step,) = steps(accelerate(function_of(routing(["product"])), Options(1)))
+    assert step.label.endswith("work on selected items") and not step.steps

@@ -51,6 +51,12 @@ def test_float_functions(dtype):
     check(build, *pairs(dtype))
 
 
+def test_the_root_of_infinity_is_infinite_in_the_oldest_runtime_too():
+    x = np.full((3, 40), np.inf, np.float32)
+    (found,), worked = forced(graph_of(bo.sqrt, [x]), [x])
+    assert worked == [True] and np.isposinf(found).all()
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_small_results_keep_their_digits(dtype):
     x = np.array([1e-20, 1e-9, 1e-4, 3, 8], dtype)
