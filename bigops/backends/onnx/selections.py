@@ -182,7 +182,8 @@ class _Lowering:
             return _first_items(x, runs)
         if x.varies:
             x, places = _rows_at(x, axis), [owners, *places]
-        return Items(Tensor(picked(x, places, axis).wire, site.shape), runs)
+        alike = len({index.shape for index in places}) == 1
+        return Items(Tensor(picked(x, places, axis, alike).wire, site.shape), runs)
 
     def _scatter(
         self, site: Site, x: Operand, updates: Operand, *indices: Operand, axis: int, mode: str

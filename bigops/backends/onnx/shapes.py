@@ -129,8 +129,8 @@ def _gather(site: Site, x: Tensor, *indices: Tensor, axis: int) -> Tensor:
     return picked(x, indices, axis)
 
 
-def picked(x: Tensor, indices: Sequence[Tensor], axis: int) -> Tensor:
-    """What `gather` gives. Its shape is for the caller to fill in."""
+def picked(x: Tensor, indices: Sequence[Tensor], axis: int, alike: bool = False) -> Tensor:
+    """What `gather` gives, but for its shape. `alike` says that the indices have one shape."""
     indices = tuple(index.holding(index.wire.cast("int64")) for index in indices)
     index, count = indices[0], len(indices)
     if count == 1 and not index.varies:
@@ -146,8 +146,10 @@ def picked(x: Tensor, indices: Sequence[Tensor], axis: int) -> Tensor:
     wires = [index.stacked().at_rank(ndim + lead) for index in indices]
     if rows and x.varies:
         wires.insert(0, positions(rows.squeeze(0)).unsqueeze(*range(1, ndim + 1)))
-    shape = functools.reduce(Wire.__add__, wires).op("Shape")
-    columns = [wire.op("Expand", shape).unsqueeze(ndim + lead) for wire in wires]
+    if not alike:
+        shape = functools.reduce(Wire.__add__, wires).op("Shape")
+        wires = [wire.op("Expand", shape) for wire in wires]
+    columns = [wire.unsqueeze(ndim + lead) for wire in wires]
     data = x.wire.transpose(moved(x.rank, axis + x.lead, count, x.lead))
     found = data.op("GatherND", x.builder.op("Concat", *columns, axis=-1))
     order = moved(x.ndim - count + ndim + lead, lead, ndim, axis + lead)
