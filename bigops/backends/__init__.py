@@ -29,8 +29,8 @@ def accelerate(function: Function, options: Options) -> Function:
     A device that this process cannot use is an error, however small the job.
     """
     check_device(options.device)
-    function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
-    if options.device == "cpu":
+    if options.device == "cpu":  # A GPU writes to a repeated index in any order.
+        function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
         function = with_layers(function)
     for backend in BACKENDS:
         # An imported operator stays whole only for a back end that takes it so.

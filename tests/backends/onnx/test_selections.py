@@ -15,6 +15,7 @@ from bigops.primitives.indexing import scatter
 from bigops.transforms.regions import Options, region
 from bigops.transforms.selections import selection
 from tests.backends.onnx.compare import function_of, graph_of, normal
+from tests.interop.onnx.models import parse
 
 W = normal(4, 4)
 
@@ -253,3 +254,28 @@ def test_an_assignment_through_a_mask_is_one_region_with_onnx_runtimes_results(a
 def test_the_steps_of_a_region_name_it_in_one_line():
     (step,) = steps(accelerate(function_of(routing(["product"])), Options(1)))
     assert step.label.endswith("work on selected items") and not step.steps
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("mode", ["add", "set"])
+def test_many_items_for_one_place_are_written_in_order(mode, threads, answers):
+    def build(x):
+        tokens = bo.argwhere(x[:, 0] > 0)[:, 0]
+        return scatter(x, x[tokens] @ np.eye(4, dtype="float32"), tokens * 0, axis=0, mode=mode)
+
+    x = np.random.default_rng(0).integers(1, 9, (3, 50_000, 4)).astype(np.float32)
+    answers.clear()
+    found = graph_of(build, [x]).run({"x0": x}, threads=threads)["y0"]
+    np.testing.assert_array_equal(found[:, 0], x[:, -1] if mode == "set" else x[:, 0] + x.sum(1))
+    assert answers == [True]
+
+
+@pytest.mark.parametrize(
+    ("row", "wide"), [((1,), (3,)), ((2, 1), (2, 3)), ((1,), (2, 3)), ((2,), (3, 2))]
+)
+def test_the_places_in_a_stretched_mask_are_numpys(row, wide):
+    text = f"(float{list(row)} x) => (int64[?, ?] y) {{ e = Expand(x, wide)  y = NonZero(e) }}"
+    graph = bo.import_onnx(parse(text, wide=np.array(wide)), batch_axis=None)
+    x = np.maximum(normal(8, *row), 0)
+    for found, one in zip(graph.run({"x": x})["y"], x, strict=True):
+        np.testing.assert_array_equal(found, np.nonzero(np.broadcast_to(one, wide)))
