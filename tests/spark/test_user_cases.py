@@ -229,7 +229,7 @@ def test_column_names_follow_the_sessions_case_rule(spark, check):
     with (
         configured(spark, {"spark.sql.caseSensitive": True}),
         counted_jobs(spark) as jobs,
-        pytest.raises(bo.GraphError, match=r"no column 'Price'.*\['price'\]"),
+        pytest.raises(bo.GraphError, match=r"no column 'Price'. The columns are 'price'"),
     ):
         graph.transform(df)
     assert not jobs
