@@ -15,14 +15,14 @@ from pathlib import Path
 from harness import report, seconds  # isort: skip
 
 import numpy as np
-import onnxruntime
 import torch
 from huggingface_hub import hf_hub_download
+from models import BATCH, MINILM_ONNX, runtime
 from torch import nn
 
 import bigops as bo
 
-BATCH, WORDS, WIDTH, EXPERTS = 32, 20_000, 128, 8
+WORDS, WIDTH, EXPERTS = 20_000, 128, 8
 
 
 class Mixture(nn.Module):
@@ -55,13 +55,11 @@ def experts(folder: Path) -> Path:
 
 
 def quantised(folder: Path) -> Path:
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+    return Path(hf_hub_download(MINILM_ONNX, "onnx/model_quantized.onnx"))
 
 
 def measure(path: Path, rows: int, length: int, repeats: int) -> dict[str, float]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    runtime, graph = onnxruntime.InferenceSession(path, options), bo.load(path)
+    session, graph = runtime(str(path)), bo.load(path)
     ids = np.random.default_rng(length).integers(1000, WORDS, (rows, length))
     columns = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     feeds = {value.name: columns[value.name] for value in graph.inputs}
@@ -71,7 +69,7 @@ def measure(path: Path, rows: int, length: int, repeats: int) -> dict[str, float
 
     def theirs(size: int) -> list[np.ndarray]:
         parts = ({k: x[i : i + size] for k, x in feeds.items()} for i in range(0, rows, size))
-        return [runtime.run(None, part)[0] for part in parts]
+        return [session.run(None, part)[0] for part in parts]
 
     np.testing.assert_allclose(np.stack(ours()), np.concatenate(theirs(1)), atol=1e-4)
     contenders = {
