@@ -17,7 +17,7 @@ from bigops.core.types import TensorType
 from bigops.planner.settings import Settings
 from bigops.spark import schema
 from bigops.spark.execute import transform
-from bigops.spark.outputs import field_name
+from bigops.spark.outputs import check_replaced, field_name
 from bigops.spark.sources import resolve, source_for
 
 
@@ -36,6 +36,8 @@ def transform_module(
         binder = _Binder(df, look=True)
         result = module(binder.activity(inputs))
     signature = Signature(tuple(binder.inputs), _named(result, outputs))
+    if not outputs:
+        check_replaced(signature, df, binder.columns)
     return transform(signature, df, binder.columns, settings)
 
 

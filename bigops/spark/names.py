@@ -88,6 +88,15 @@ class Finder:
         name = given if isinstance(given, str) else field.name
         return column, st.StructField(name, field.dataType, field.nullable, field.metadata)
 
+    def whole_columns(self, given: Any) -> list[str]:
+        """The top-level columns that `given` is or lists. A struct's field is not one."""
+        if isinstance(given, list | tuple):
+            return [name for item in given for name in self.whole_columns(item)]
+        column, field = self.find(given)
+        name = field.name.strip("`") if column is not None else field.name
+        spellings = str(F.col(name)), str(quoted(name))
+        return [name] if column is None or str(column) in spellings else []
+
 
 def missing_column(name: object, present: Sequence[str]) -> GraphError:
     columns = listed(list(map(repr, present)), _MOST_LISTED) or "none"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,12 +9,14 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import NUMBER
-from bigops.spark.names import column_names, free_prefix
+from bigops.spark.names import Fields, Finder, column_names, free_prefix
 from bigops.spark.schema import tensor_metadata
+from bigops.spark.session import case_sensitive
 
 
 def field_name(key: int | str) -> str:
@@ -57,17 +58,31 @@ def _column(
     )
 
 
-def warn_of_replaced(graph: Signature, df: DataFrame, inputs: Any) -> None:
-    """An output may update the column that it is made from. Any other is likely the true label."""
-    given = (g if isinstance(g, list | tuple) else [g] for g in column_names(graph, inputs))
-    read = {name.lower() for names in given for name in names if isinstance(name, str)}
-    unread = {name.lower() for name in df.columns} - read
-    for name in (name for name in graph.outputs if name.lower() in unread):
-        warnings.warn(
-            f"The output {name!r} replaces the column of that name. To keep both, pass "
-            f"outputs={{{name!r}: 'another name'}}.",
-            stacklevel=3,
-        )
+def check_replaced(
+    graph: Signature, df: DataFrame, inputs: Any, kept: Sequence[str] | None = None
+) -> None:
+    """Refuse an output that would replace a column other than one that it is computed from.
+
+    It is for calls without ``outputs=``. `kept` are the columns at stake, by default all.
+    """
+    finder, fold = Finder(df), str if case_sensitive(df.sparkSession) else str.lower
+    present = {fold(name): name for name in (df.columns if kept is None else kept)}
+    for name, output in graph.outputs.items():
+        if fold(name) not in present:
+            continue
+        used = graph.function.returning(tree.leaves(output)).used
+        fed = zip(graph.inputs, column_names(graph, inputs), strict=True)
+        own = (finder.whole_columns(given) for value, given in fed if value in used)
+        if fold(name) not in {fold(column) for columns in own for column in columns}:
+            column = present[fold(name)]
+            raise GraphError(
+                f"The output {name!r} would replace the column {column!r}. To keep both, pass "
+                f"outputs={{{name!r}: 'another name'}}. To replace it, pass "
+                f"outputs={{{name!r}: {column!r}}}."
+            )
+
+
+warn_of_replaced = check_replaced
 
 
 def attach(
@@ -76,10 +91,16 @@ def attach(
     """`df` with only its `own` columns, and with `columns` in place of any of their names."""
     prefix = free_prefix(own.names)
     if error is not None:
-        if ERROR_COLUMN in columns:
+        exact = case_sensitive(df.sparkSession)
+        if any((name if exact else name.lower()) == ERROR_COLUMN for name in columns):
             raise GraphError(f"An output is called {ERROR_COLUMN}, which messages need. Rename it.")
-        if (ERROR_COLUMN, st.StringType()) in ((f.name, f.dataType) for f in own):
-            df = df.withColumnRenamed(ERROR_COLUMN, earlier := f"{prefix}_earlier")
+        if field := Fields(own.fields, exact).get(ERROR_COLUMN):
+            if not isinstance(field.dataType, st.StringType | st.NullType):
+                raise GraphError(
+                    f"The column {field.name!r} is {field.dataType.simpleString()}, and "
+                    'on_error="null" needs that name for its messages. Rename or drop it.'
+                )
+            df = df.withColumnRenamed(field.name, earlier := f"{prefix}_earlier")
             error = F.coalesce(F.col(earlier), error)  # An earlier step's messages stay.
         columns = {**columns, ERROR_COLUMN: error.alias(ERROR_COLUMN)}
     if {name.lower() for name in columns} & {name.lower() for name in own.names}:
