@@ -21,6 +21,7 @@ from bigops.core.types import (
     numpy_dtype,
     show_shape,
 )
+from bigops.primitives.integer_products import unsign_weights
 
 Results = tuple[tuple[str, Shape], ...]
 Axes = tuple[tuple[int | None, ...], tuple[int, ...]]
@@ -68,16 +69,18 @@ def _check_model(model: bytes) -> None:
 @lru_cache(maxsize=256)
 def session(model: bytes) -> Any:
     """An ONNX Runtime session of one thread, for the rows that no region takes."""
+    import onnx
     import onnxruntime
 
     _check_model(model)
+    unsign_weights((proto := onnx.ModelProto.FromString(model)).graph)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
     options.add_session_config_entry("session.load_model_format", "ONNX")
     try:
         return onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            proto.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # Its errors share no base class.
         raise GraphError(f"ONNX Runtime refuses it: {str(error).strip()[-300:]}") from None

@@ -13,6 +13,7 @@ from bigops.backends.onnx.tensors import Tensor, row_count, stacked
 from bigops.core.function import Function
 from bigops.core.types import FLOAT
 from bigops.primitives.composite import NEW_AXIS, BatchAxis
+from bigops.primitives.integer_products import WEIGHTS
 
 # A saved graph may name any operator. For one that is not here, the definition is lowered.
 OPERATORS: Final = frozenset(
@@ -23,8 +24,6 @@ OPERATORS: Final = frozenset(
 )
 # ONNX Runtime's kernels for these drop NaN, so the interpreter gets the rows that hold one.
 _LOSE_NAN: Final = frozenset("DynamicQuantizeLinear GRU LSTM RNN TopK".split())
-# The positions of an integer product's weights, and of their zero point.
-_WEIGHTS: Final = {"MatMulInteger": (1, 3), "QLinearConv": (3, 5), "QLinearMatMul": (3, 5)}
 
 
 def on_batch(
@@ -86,8 +85,8 @@ def _composite(
             builder.fail_if(isnan(wires[0].op("ReduceSum", keepdims=0)), f"{op} would drop NaN.")
         if op == "DynamicQuantizeLinear":
             return quantised_by_row(wires[0], given[0].ndim + (axes[0] == NEW_AXIS))
-        if op in _WEIGHTS and builder.quirks.saturates:
-            without_saturation(placed, *_WEIGHTS[op])
+        for positions in WEIGHTS.get(op, ()) if builder.quirks.saturates else ():
+            without_saturation(placed, *positions)
         dtypes = [value.dtype for value in site.node.outputs]
         return builder.add(
             op, [*map(placed.get, range(max(placed) + 1))], dtypes, **dict(attributes)

@@ -10,6 +10,7 @@ from bigops.backends.onnx.builder import OPSET, Builder, Unsupported, Wire
 from bigops.backends.onnx.composite import on_batch
 from bigops.backends.onnx.table import Site, lowers
 from bigops.backends.onnx.tensors import Tensor, row_by_row
+from bigops.primitives.integer_products import unsign_weights
 from bigops.primitives.opaque import Axes, Results
 
 
@@ -30,6 +31,8 @@ def _opaque(
                 f"{op} of opset {opsets['']} has no form in opset {OPSET}. "
                 "Import a model of a later opset."
             ) from None
+    if site.builder.quirks.saturates:
+        unsign_weights(proto.graph)
     site.builder.opsets[domain] = max(opsets[domain], site.builder.opsets.get(domain, 0))
     dtypes = [dtype for dtype, _ in results]
     mixed = axes and any(x.varies for x, at in zip(operands, axes[0], strict=True) if at is None)
