@@ -23,6 +23,8 @@ def _opaque(
     proto = onnx.ModelProto.FromString(model)
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     domain = proto.graph.node[0].domain
+    if site.builder.quirks.saturates:
+        unsign_weights(proto.graph)
     if not domain and opsets[""] < OPSET and onnx.defs.has(op):
         try:
             proto = onnx.version_converter.convert_version(proto, OPSET)
@@ -31,8 +33,6 @@ def _opaque(
                 f"{op} of opset {opsets['']} has no form in opset {OPSET}. "
                 "Import a model of a later opset."
             ) from None
-    if site.builder.quirks.saturates:
-        unsign_weights(proto.graph)
     site.builder.opsets[domain] = max(opsets[domain], site.builder.opsets.get(domain, 0))
     dtypes = [dtype for dtype, _ in results]
     mixed = axes and any(x.varies for x, at in zip(operands, axes[0], strict=True) if at is None)
