@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Final
+from functools import partial
+from typing import Any, Final
 
 import numpy as np
 
@@ -19,19 +20,27 @@ def _position_type(x: TensorType, *, keys: Array) -> TensorType:
     return TensorType("int64", x.shape)
 
 
-def _position(x: Array, *, keys: Array) -> Array:
-    import pyarrow as pa
-    import pyarrow.compute as pc
+class KeyIndex:
+    """A hash table of `keys`, which is built once. Arrow's would be built again at each call."""
 
-    def hashable(array: Array) -> pa.Array:
-        if array.dtype.kind == "f":  # Arrow compares bits, so each zero and NaN needs one form.
-            array = np.where(np.isnan(array), np.nan, array + 0)
-        return pa.array(array, pa.large_string() if array.dtype == object else None)
+    def __init__(self, *, keys: Array) -> None:
+        import pandas as pd
 
-    from_end = pc.index_in(hashable(x.reshape(-1)), hashable(keys[::-1])).fill_null(-1)
-    found: Array = len(keys) - 1 - from_end.to_numpy().astype(np.int64)
-    return found.reshape(x.shape)
+        self._index = partial(pd.Index, dtype=keys.dtype, copy=False)
+        last = ~self._index(keys).duplicated(keep="last")
+        self._distinct = self._index(keys[last])
+        self._positions = np.append(np.flatnonzero(last), len(keys)).astype(np.int64)
+        self.find(keys[:1])  # Fills the table, before several threads share it.
+
+    def find(self, x: Array) -> Array:
+        found = self._distinct.get_indexer(self._index(x.reshape(-1)))  # -1 for an absent key.
+        positions: Array = self._positions[found]
+        return positions.reshape(x.shape)
+
+
+def _position(x: Array, *, prepared: KeyIndex, **_: Any) -> Array:
+    return prepared.find(x)
 
 
 # Each element's last position in `keys`, or their count if it is not there. NaN matches NaN.
-position_in: Final = Primitive("position_in", _position_type, _position, flat)
+position_in: Final = Primitive("position_in", _position_type, _position, flat, prepare=KeyIndex)

@@ -70,7 +70,7 @@ class Forest:
     members: Array | None = None
     cover: Array | None = None
 
-    @property
+    @cached_property
     def features(self) -> int:
         """How many a row must have."""
         return int(self.feature.max()) + 1
@@ -184,8 +184,8 @@ def _ensemble_type(x: TensorType, **attrs: Any) -> TensorType:
     return TensorType(x.dtype, (*x.shape[:-1], forest.width))
 
 
-def _ensemble(x: Array, **attrs: Any) -> Array:
-    forest = Forest(**attrs)
+def _ensemble(x: Array, *, prepared: Forest, **_: Any) -> Array:
+    forest = prepared
     if x.shape[-1] < forest.features:
         raise RowFailure(np.ones(1, bool), f"tree_ensemble: {shortage(forest, x.shape[-1])}")
     (combine, start), k = COMBINE[forest.combine], forest.values.shape[1]
@@ -209,4 +209,6 @@ def _no_gradient(*values: Any, **attrs: Any) -> NoReturn:
 
 
 # Features on the last axis go in, and `width` scores come out in their place.
-tree_ensemble: Final = Primitive("tree_ensemble", _ensemble_type, _ensemble, _no_gradient)
+tree_ensemble: Final = Primitive(
+    "tree_ensemble", _ensemble_type, _ensemble, _no_gradient, prepare=Forest
+)

@@ -15,7 +15,7 @@ from bigops.core.types import BOOL, Array, TensorType, numpy_dtype, same_dtype
 from bigops.primitives.aggregates import Entries, Reduction
 from bigops.primitives.elementwise import flat
 from bigops.primitives.grouping import KEYS, Groups, canonical, numbered, ranks
-from bigops.primitives.lookup import position_in
+from bigops.primitives.lookup import KeyIndex
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,8 @@ def _find_type(x: TensorType, keys: TensorType) -> TensorType:
 
 
 def _find(x: Array, keys: Array) -> Array:
-    assert position_in.kernel
     if len(keys) == 1:
-        return np.asarray(position_in.kernel(x, keys=keys[0]))
+        return KeyIndex(keys=keys[0]).find(x)
     table = keys.reshape(len(keys), *[1] * (x.ndim - 1), keys.shape[1])
     same = (table == x[..., None]) | ((table != table) & (x != x)[..., None])
     last = np.max(same * np.arange(1, keys.shape[1] + 1), axis=-1, initial=0) - 1
