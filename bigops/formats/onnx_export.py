@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -18,12 +18,12 @@ from bigops.backends.onnx.model import Model
 from bigops.backends.onnx.table import NULL_MESSAGE, lower
 from bigops.backends.onnx.tensors import Tensor, row_by_row, stacked
 from bigops.core.errors import ModelError
-from bigops.core.function import Function, ancestors
+from bigops.core.function import Function
 from bigops.core.ir import Value
-from bigops.core.leaves import NULL_CONSTANT, Input, constant_value
+from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, numpy_dtype
-from bigops.primitives import nulls, shapes
+from bigops.formats.onnx_nulls import replace_nulls
 from bigops.transforms.simplify import simplify
 
 _MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
@@ -31,7 +31,9 @@ _ALIGNMENT: Final = 1 << 16  # At such offsets, a reader can map the weights int
 _MOST_DEPTH: Final = 30  # Protobuf reads 100 levels of messages, and a subgraph takes three.
 
 
-def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
+def export_onnx(
+    graph: Signature, path: str | os.PathLike[str], never_null: Collection[str] = ()
+) -> None:
     """Write `graph` to `path`. Weights past 2 GB go to a second file beside it."""
     outputs = list(_flattened(graph.outputs))
     names = [*(value.name for value in graph.inputs), *(name for name, _ in outputs)]
@@ -43,7 +45,8 @@ def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
             'input and output. Rename it with graph.select({"old name": "new name"}).'
         )
     function = simplify(Function(graph.inputs, tuple(value for _, value in outputs)))
-    _check_nulls(function)
+    function, notes = replace_nulls(function, _nullable(graph, never_null))
+    function = simplify(function)
     try:
         try:
             builder = _lowered(function, graph.inputs, names, together=True)
@@ -64,42 +67,18 @@ def export_onnx(graph: Signature, path: str | os.PathLike[str]) -> None:
         )
     if builder.makes_nulls:
         warnings.warn(f"The exported model fails on some rows. {NULL_MESSAGE}", stacklevel=3)
-    if imputed := _imputers(function):
-        warnings.warn(
-            f"An ONNX tensor is never null, so the exported model leaves out {imputed} "
-            "bo.fill_null. Fill those inputs before calling it, or pass NaN and replace that: "
-            "bo.where(bo.isnan(x), value, x).",
-            stacklevel=3,
-        )
+    for note in notes:
+        warnings.warn(f"An ONNX tensor is never null. {note}", stacklevel=3)
     _write(Model(builder), os.fspath(path))
 
 
-def _imputers(function: Function) -> int:
-    """How many fills are lost. One with NaN is not, since that is what an ONNX caller passes."""
-
-    def is_nan(fill: Value) -> bool:
-        while fill.node.primitive is shapes.broadcast_to:
-            fill = fill.node.inputs[0]
-        array = constant_value(fill)
-        return array is not None and fill.dtype in FLOAT and bool(np.isnan(array).all())
-
-    return sum(
-        node.primitive is nulls.fill_null and not is_nan(node.inputs[1]) for node in function.walk()
-    )
-
-
-def _check_nulls(function: Function) -> None:
-    """A null that the graph makes is exported as NaN, which a later look at nulls would miss."""
-    nodes = list(function.walk())
-    looked_at = [n.inputs[0] for n in nodes if n.primitive in (nulls.is_null, nulls.fill_null)]
-    before = ancestors(looked_at)
-    if any(n.primitive is NULL_CONSTANT for n in nodes) and any(
-        n.primitive is NULL_CONSTANT or n.primitive.retrace for n in before
-    ):
-        raise ModelError(
-            "Cannot export a graph that looks at nulls of its own making, since an ONNX tensor "
-            "cannot be null. Give these rows a value, such as NaN."
-        )
+def _nullable(graph: Signature, never_null: Collection[str]) -> list[Input]:
+    """The inputs that may be null when the function gets them."""
+    names = [x.name for x in graph.inputs]
+    if isinstance(never_null, str) or not set(never_null) <= set(names):
+        raise ModelError(f"never_null is a list of the inputs {names}, but got {never_null!r}.")
+    inputs = (x for x in graph.inputs if x.name not in never_null)
+    return [x for x in inputs if x.dtype not in FLOAT or graph.missing != "nan"]
 
 
 def _flattened(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:
@@ -131,9 +110,7 @@ def _lowered(
 
     builder.scope.inputs = [declared(builder.wire(x.dtype), x.name, x) for x in inputs]
     args = [stacked(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
-    # Of an input that only is_null reads, nothing is read either.
-    read = {v for n in function.nodes if n.primitive is not nulls.is_null for v in n.inputs}
-    needed = [x in read or x in set(function.results) for x in inputs]
+    needed = [x in function.used for x in inputs]
     needed[0] |= not any(needed)  # Some input must tell the number of rows.
     count = args[needed.index(True)].wire.size(0)
     for i, x in enumerate(inputs):

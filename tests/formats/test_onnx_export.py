@@ -60,10 +60,6 @@ def test_shapes_that_depend_on_the_data():
     check(build, normal(5, 6), np.array([0, 5, 1, 3, 2]), falls_back=True)
 
 
-def test_nothing_is_null_in_an_exported_model():
-    check(lambda x: [bo.is_null(x), bo.fill_null(x, np.nan)], normal(3, 2))
-
-
 @pytest.mark.parametrize("shape", [(2,), (1, 2), (3, 2)])
 @pytest.mark.parametrize(
     ("dtype", "combine", "shared"),
@@ -137,22 +133,14 @@ def test_the_deepest_nesting_still_loads():
     check(lambda x: nested(x, 30), np.arange(-1.0, 33))
 
 
-def test_a_lost_imputer_is_announced_but_a_fill_with_nan_is_not(tmp_path, recwarn):
-    x = bo.Input("x", "float64", (2,))
-    bo.Graph([x], {"y": bo.fill_null(x, np.nan)}).export_onnx(tmp_path / "model.onnx")
-    assert not recwarn
-    with pytest.warns(UserWarning, match="fill_null"):
-        bo.Graph([x], {"y": bo.fill_null(x, 3)}).export_onnx(tmp_path / "model.onnx")
-
-
 @pytest.mark.parametrize("build", [lambda x: x + 1, lambda x: bo.sum(bo.arange(x + 1)) // 2 + 1])
 def test_an_input_that_is_never_read_is_optional(build):
     label, x = bo.Input("label", "string", (None, 2)), bo.Input("x", "int64")
-    session = session_of(bo.Graph([label, x], {"y": build(x), "null": bo.is_null(label)}))
+    session = session_of(bo.Graph([label, x], {"y": build(x)}))
     assert [value.name for value in session.get_inputs()] == ["x"]
     for extra in ({}, {"label": np.full((2, 3, 2), "a", object)}):
         found = session.run(None, {"x": np.array([0, 3]), **extra})
-        assert [y.tolist() for y in found] == [[1, 4], [False, False]]
+        assert [y.tolist() for y in found] == [[1, 4]]
 
 
 def test_a_null_of_the_graphs_own_is_nan_or_else_an_error():

@@ -14,12 +14,13 @@ IN_REGIONS = """
     stop_gradient subtract sum tan tanh trunc unpatch where xor
 """
 IN_EXPORTS_ONLY = """
-    argwhere erfc fft fill_null is_null null parameter position_in scatter sum_to switch
+    argwhere erfc fft null parameter position_in scatter sum_to switch
     tree_ensemble while
 """
 NEVER = """
     category_hash center_crop checksum code_points count_terms decode_image decode_raw detokenize
-    find fingerprint_bucket format_number hash_buckets hash_text in_training join_text lgamma
+    fill_null find fingerprint_bucket format_number hash_buckets hash_text in_training is_null
+    join_text lgamma
     lookup_tokens map_text numpy_function over_batch over_rows parse_examples parse_pairs
     placeholder polygamma pooled_matmul pooled_scatter pooled_sum region resize_image split_text
     string_hash substring tokenize tree_shap
