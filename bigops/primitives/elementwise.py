@@ -113,6 +113,9 @@ def _on_integers(x: TensorType, y: TensorType) -> bool:
 def _power(x: Array, y: Array) -> Array:
     if y.dtype.kind != "f":
         fail_where(y < 0, NEGATIVE_POWER, y)
+    elif (root := y == 0.5).any():
+        # NumPy takes a square root where rows share that exponent, which makes NaN of -inf.
+        x = np.where(root & ((x == -np.inf) | (x == 0)), abs(x), x)
     return np.power(x, y)
 
 

@@ -141,10 +141,13 @@ def _mean(p: Program, x: View, axes: Sizes) -> View:
 def _softmax(p: Program, x: View, axis: int, log: bool) -> View:
     shifted = _apply(p, "subtract", x, _extreme(p, x, (axis,), largest=True))
     powers = _apply(p, "exp", shifted)
-    total = _fold(p, "sum", powers, (axis,))
-    if log:
-        return _apply(p, "subtract", shifted, p.map("np.log({0})", x.dtype, total))
-    return _apply(p, "divide", powers, total)
+    if not log:
+        return _apply(p, "divide", powers, _fold(p, "sum", powers, (axis,)))
+    # The peak's own 1 stays out of the sum, where it would round the small terms away.
+    peaks = p.map("{0} == 0", x.dtype, shifted)
+    rest = _fold(p, "sum", _apply(p, "subtract", powers, peaks), (axis,))
+    ties = _fold(p, "sum", peaks, (axis,))
+    return _apply(p, "subtract", shifted, p.map("np.log1p({0} + ({1} - 1))", x.dtype, rest, ties))
 
 
 def _cast(p: Program, x: View, dtype: str, wrap: bool = False) -> View:

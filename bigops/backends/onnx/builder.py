@@ -23,7 +23,7 @@ _KERNELS: Final = {
     for names, dtypes in {
         "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Sinh Tan": _SINGLE,
         "AveragePool Conv ConvTranspose GlobalAveragePool GRU LSTM RNN": _SINGLE,
-        "Ceil Clip Cos Exp Floor Log LogSoftmax MaxPool Pow Relu Round": _FLOATS,
+        "Ceil Clip Cos Exp Floor Log MaxPool Pow Relu Round": _FLOATS,
         "DFT Sigmoid Sin Softmax Sqrt Tanh LayerNormalization ReduceMean": _FLOATS,
         "Abs Add Div Max Min Mod Mul Neg Sign Sub Equal Less LessOrEqual Where": _WIDE,
         "ArgMax ArgMin CumSum MatMul ReduceMax ReduceMin ReduceProd ReduceSum": _WIDE,
@@ -155,7 +155,7 @@ class Quirks:
     erf_loses_nan: bool = True
     saturates: bool = True  # In products of uint8 and int8.
     fuses_inexactly: bool = True  # A quantised layer, whose last bits then differ from its parts'.
-    sqrt_loses_inf: bool = False  # Not assumed, as an export's normalisations would go unfused.
+    sqrt_loses_inf: bool = True
 
 
 def ints(*values: int) -> Array:

@@ -116,7 +116,7 @@ def _expm1(x: Wire) -> Wire:
     return u.equals(1).where(x, (abs(x) < 0.5).where((u - 1) * (x / u.op("Log")), u - 1))
 
 
-def _log1p(x: Wire) -> Wire:
+def log1p(x: Wire) -> Wire:
     u = x + 1
     return u.equals(1).where(x, u.op("Log") * (abs(x) < 0.5).where(x / (u - 1), 1))
 
@@ -132,7 +132,16 @@ def _atan2(y: Wire, x: Wire) -> Wire:
 
 def _sqrt(x: Wire) -> Wire:
     found = x.op("Sqrt")
-    return x.equals(math.inf).where(x, found) if x.builder.quirks.sqrt_loses_inf else found
+    # The guard would keep an exported normalisation from being fused.
+    if not x.builder.quirks.sqrt_loses_inf or (x.builder.portable and _is_variance(x)):
+        return found
+    return x.equals(math.inf).where(x, found)
+
+
+def _is_variance(x: Wire) -> bool:
+    """Whether `x` is a mean and an epsilon."""
+    terms = x.source.inputs if x.source and x.source.kind == "Add" else ()
+    return any(term and term.source and term.source.kind == "ReduceMean" for term in terms)
 
 
 def _erf(x: Wire) -> Wire:
@@ -195,7 +204,7 @@ _FORMULAS: Final[dict[str, Formula]] = {
     "minimum": _extreme("Min"),
     "trunc": lambda x: abs(x).op("Floor") * x.op("Sign"),
     "expm1": _expm1,
-    "log1p": _log1p,
+    "log1p": log1p,
     "atan2": _atan2,
     "sqrt": _sqrt,
     "erf": _erf,
@@ -225,12 +234,23 @@ RULES.update({name: _broadcasting(formula) for name, formula in _FORMULAS.items(
 @lowers("sigmoid")
 def _sigmoid(site: Site, x: Tensor) -> Tensor:
     # ONNX Runtime's Sigmoid is fast and fuses, but is only within 1e-7 of small results, and is 0
-    # below -18. That is enough for a gate, and not for a probability.
-    (result,) = site.node.outputs
-    readers = {node.primitive.name for node in site.function.nodes if result in set(node.inputs)}
-    if readers == {"multiply"} and x.wire.dtype == "float32":
+    # below -18. That is enough for a swish, and not for a probability.
+    if x.wire.dtype == "float32" and _is_swish(site):
         return x.holding(x.wire.op("Sigmoid"))
     return x.holding(1 / (1 + (-x.wire).op("Exp")))
+
+
+def _is_swish(site: Site) -> bool:
+    """Whether the sigmoid of `x`, or of a multiple of it, is read only to multiply `x`."""
+    (operand,), (result,) = site.node.inputs, site.node.outputs
+    factors = operand.node.inputs if operand.node.primitive.name == "multiply" else ()
+    unscaled = [factor for factor in factors if not factor.type.shared]
+    allowed = {operand, result, *(unscaled if len(unscaled) == 1 else ())}
+    readers = (node for node in site.function.nodes if result in set(node.inputs))
+    return result not in set(site.function.results) and all(
+        node.primitive.name == "multiply" and len(set(node.inputs) & allowed) == 2
+        for node in readers
+    )
 
 
 @lowers("cast")
@@ -249,14 +269,4 @@ def _cast(site: Site, x: Tensor, *, dtype: str, wrap: bool = False) -> Tensor:
 @lowers("check")
 def _check(site: Site, x: Tensor, ok: Tensor, *, message: str) -> Tensor:
     site.builder.fail_if(~ok.wire, message)
-    return x
-
-
-@lowers("is_null")
-def _is_null(site: Site, x: Tensor) -> Tensor:
-    return Tensor(site.builder.constant(False), ())
-
-
-@lowers("fill_null")
-def _fill_null(site: Site, x: Tensor, fill: Tensor) -> Tensor:
     return x

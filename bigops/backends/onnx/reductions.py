@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
-from bigops.backends.onnx.elementwise import isnan
+from bigops.backends.onnx.elementwise import isnan, log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT
@@ -144,10 +144,12 @@ def _argsort(x: Wire, axis: int) -> Wire:
 
 
 def _log_softmax(x: Wire, axis: int) -> Wire:
-    if x.dtype != "float64":
-        return x.op("LogSoftmax", axis=axis)
-    shifted = x - _reduce("ReduceMax", x, [axis])  # The float64 kernel does not spread NaN.
-    return shifted - _sum(shifted.op("Exp"), [axis]).op("Log")
+    # LogSoftmax adds the peak's own 1 to the small terms, which rounds them away.
+    wide = x.cast(x.builder.working_dtype("Exp", x.dtype))
+    shifted = wide - _reduce("ReduceMax", wide, [axis])
+    peaks = shifted.equals(0).cast(wide.dtype)
+    rest = _sum(shifted.op("Exp") - peaks, [axis]) + (_sum(peaks, [axis]) - 1)
+    return (shifted - log1p(rest)).cast(x.dtype)
 
 
 def _along(formula: Callable[[Wire, int], Wire], sums: bool = False) -> NodeLowering:
