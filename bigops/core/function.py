@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import PRIMITIVES, Node, Value
-from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, placeholder
+from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, KeylessSeed, placeholder
 
 MAX_DEPTH: Final = 64
 
@@ -50,6 +50,15 @@ class Function:
                 raise GraphError(
                     f"The outputs depend on {node.outputs[0]!r}, which is not among the inputs. "
                     "Add it to them. A loop's state cannot be used outside that loop."
+                )
+            if isinstance(node.outputs[0], KeylessSeed) and not all(
+                param.type.shared for param in self.params
+            ):
+                raise GraphError(
+                    "Random values without a key would be the same in every row. Pass an id "
+                    "column as the key, as in RandomUniform()(shape, key) or "
+                    "bo.random_uniform(key, shape). For one tensor that all rows share, pass a "
+                    "constant key."
                 )
         if self.depth > MAX_DEPTH:
             raise GraphError(

@@ -148,6 +148,15 @@ class Literal(Value):
         Node(CONSTANT, (), _frozen(data, None), self)
 
 
+class KeylessSeed(Value):
+    """The seed of random values that have no key. A Function of rows refuses it."""
+
+    __slots__ = ()
+
+    def __init__(self, seed: int) -> None:
+        Node(CONSTANT, (), _frozen(seed, "int64"), self)
+
+
 def as_value(data: Any, dtype: str | None = None) -> Value:
     """`data` as a value. Only Python data takes `dtype`: values and NumPy arrays keep theirs."""
     if not isinstance(data, Value):

@@ -1,7 +1,8 @@
 """Random tensors that are a pure function of a seed, the row's key and each element's position.
 
 So a row gets the same values in any partition, on any engine and after any retry. A key is a
-tensor, best an id, or a tuple of tensors. Without one, all rows get the same values.
+tensor, best an id, or a tuple of tensors. A constant key gives all rows the same values.
+A graph of rows refuses values that have none.
 The bits are SplitMix64's, in wrapping int64 arithmetic, which is not fit for cryptography.
 """
 
@@ -15,7 +16,7 @@ import numpy as np
 from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
-from bigops.core.leaves import as_value, constant
+from bigops.core.leaves import KeylessSeed, as_value, constant
 from bigops.core.types import FLOAT, INTEGER, NUMBER, TensorType, as_dtype, same_dtype
 from bigops.functional import arithmetic as a
 from bigops.functional import statistics
@@ -76,8 +77,9 @@ def _word(key: Value) -> Value:
 def _state(seed: int, key: Any) -> Value:
     if not isinstance(seed, int | np.integer):
         raise GraphError(f"a seed is an integer, but got {seed!r}.")
-    state = _bits(constant(_signed(int(seed)), "int64"), 0)
-    for part in [] if key is None else tree.leaves(key):
+    parts, start = [] if key is None else tree.leaves(key), _signed(int(seed))
+    state = _bits(constant(start, "int64") if parts else KeylessSeed(start), 0)
+    for part in parts:
         state = _bits(state, _word(as_value(part)))
     return state
 

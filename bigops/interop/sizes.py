@@ -110,6 +110,8 @@ def _factors(sizes: Sequence[Any]) -> tuple[int, Counter[Hashable], dict[Hashabl
             number *= size
         elif size.node.primitive is elementwise.multiply:
             stack += size.node.inputs
+        elif size.node.primitive is reductions.product and _is_short(size.node.inputs[0]):
+            stack += entries(size.node.inputs[0])
         else:
             key: Hashable = id(size)
             if size.node.primitive is shapes.dim:
@@ -121,6 +123,16 @@ def _factors(sizes: Sequence[Any]) -> tuple[int, Counter[Hashable], dict[Hashabl
             ragged[key] += 1
             values[key] = size
     return 0, ragged, values
+
+
+def _is_short(vector: Value) -> bool:
+    return vector.ndim == 1 and 0 < (vector.shape[0] or 0) <= _MOST_FACTORS
+
+
+def quotient(size: Any, divisor: Any) -> int | None:
+    """`size` over `divisor`, if their ragged factors cancel and leave a whole number."""
+    (total, have, _), (part, used, _) = _factors([size]), _factors([divisor])
+    return total // part if min(total, part) > 0 and not total % part and have == used else None
 
 
 def solved(x: Value, sizes: Sequence[Any]) -> Sequence[Any]:

@@ -1,14 +1,13 @@
 """Random tensors.
 
 With a `key` entry, such as an id column, each row gets its own values, and the same ones under any
-partitioning or retry. Without one, all rows get the same. ``seed=None`` picks a new seed at each
-call, which the graph then keeps.
+partitioning or retry. A graph of rows needs one, and `forward` does not. ``seed=None`` picks a new
+seed at each call, which the graph then keeps.
 """
 
 from __future__ import annotations
 
 import secrets
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,13 +27,6 @@ def _draw(
     key: Any,
     *parameters: float,
 ) -> Value:
-    if key is None and not shape.type.shared:
-        name = type(operation).__name__
-        warnings.warn(
-            f"{name} has no key, so rows of one shape get the same values. "
-            "Pass T(shape, key) with an id column to give each row its own.",
-            stacklevel=5,
-        )
     seed = secrets.randbits(63) if operation.seed is None else operation.seed
     return sampler(key, sizes(shape, "the shape"), *parameters, seed=seed, dtype=operation.dtype)
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -59,10 +61,37 @@ def test_a_seed_repeats_and_no_seed_does_not():
     assert fresh.forward([2, 3]).tolist() != fresh.forward([2, 3]).tolist()
 
 
-def test_shapes_from_a_column_without_a_key_warn():
-    with pytest.warns(UserWarning, match="no key") as caught:
-        ops.TruncatedNormal()(bo.Input("shape", "int32", (1,)))
-    assert caught[0].filename == __file__
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda x: x + ops.RandomUniform(seed=1)([]),
+        lambda x: ops.RandomUniform()([2]),
+        lambda x: ops.TruncatedNormal()(bo.cast(x, "int32")[None]),
+        lambda x: x * bo.truncated_normal(None),
+        lambda x: bo.cond(x > 0, lambda: random_normal(None), lambda: x),
+        lambda x: bo.while_loop(lambda y: y < 1, lambda y: y + random_uniform(()), x),
+        lambda x: x + bo.Graph([], {"noise": random_uniform(None)})(),
+    ],
+)
+def test_a_graph_of_rows_asks_for_a_key(build):
+    with pytest.raises(bo.GraphError, match=r"same in every row.*as the key"):
+        draws(build, dtype="float32")
+
+
+def test_an_operation_on_a_dataframe_asks_for_a_key(spark):
+    with pytest.raises(bo.GraphError, match="without a key"):
+        ops.RandomUniform().transform(spark.sql("SELECT array(2) AS size"), ["size"], ["y"])
+
+
+def test_a_constant_key_gives_all_rows_one_tensor():
+    found = draws(lambda k: ops.RandomUniform(seed=5)([3], 9), KEYS[:2])
+    np.testing.assert_allclose(found, [oracles.uniform(5, 9, 3, 0, 1)] * 2, atol=1e-6)
+
+
+def test_a_graph_that_was_saved_without_a_key_keeps_its_values():
+    graph = bo.load(Path(__file__).parent / "samples" / "keyless.bigops")
+    noise = ops.RandomUniform(seed=1).forward([2])
+    np.testing.assert_array_equal(graph.run({"x": [[0, 0], [1, 1]]})["y"], [noise, noise + 1])
 
 
 def test_a_row_gets_the_same_values_under_any_partitioning(spark):

@@ -35,6 +35,7 @@ from bigops.interop.onnx.model import (
     walk,
 )
 from bigops.interop.onnx.sequences import Items, Stacked
+from bigops.interop.onnx.size_expressions import always_equals
 from bigops.interop.onnx.tensors import (
     Carried,
     declared_shape,
@@ -45,15 +46,19 @@ from bigops.interop.onnx.tensors import (
 from bigops.interop.onnx.translate import Scope, Translator, opsets_of
 from bigops.interop.onnx.weight_files import weight_files
 from bigops.interop.problems import FAILED
+from bigops.interop.random_keys import key_inputs
 from bigops.modules import Graph
 
 
-def import_onnx(path: ModelSource, batch_axis: int | None = 0) -> Graph:
+def import_onnx(
+    path: ModelSource, batch_axis: int | None = 0, *, key: Input | None = None
+) -> Graph:
     """The graph of an ONNX model, given as a path or a ``ModelProto``.
 
     The model's `batch_axis` becomes the rows, and each row gets the answer that the model gives
     for that row alone. With ``batch_axis=None`` a whole input tensor is one row. Names are kept,
-    and every inner tensor can be asked for as an output.
+    and every inner tensor can be asked for as an output. `key` is one more input, such as an id,
+    that random operators draw from. Without it, they draw from the row's other inputs.
 
     >>> import bigops as bo
     >>> import onnx.parser
@@ -63,7 +68,7 @@ def import_onnx(path: ModelSource, batch_axis: int | None = 0) -> Graph:
     [[0.0, 2.0]]
     """
     with _opened(path) as (model, file):
-        graph, translator = _import(model, file, batch_axis)
+        graph, translator = _import(model, file, batch_axis, key)
     if graph is None:
         raise translator.problems.error(
             path if file else "the model", "bigops.interop.onnx.register"
@@ -112,6 +117,7 @@ class _Batching:
     size: int
     name: str | None
     others: frozenset[str]  # The names of the sizes that lie beside the batch, such as a length.
+    free: frozenset[str] = frozenset()  # The names of all the inputs' sizes.
 
     @staticmethod
     def of(inputs: Sequence[ValueInfoProto], axis: int | None) -> _Batching:
@@ -123,7 +129,13 @@ class _Batching:
             raise ModelError(f"no input has an axis {axis}. Pass another batch_axis")
         name = next(filter(None, (names[axis] for names in named)), None)
         beside = {other for names in named if names[axis] == name for other in names}
-        return _Batching(axis, size, name, frozenset(beside - {name, ""}))
+        free = frozenset(other for info in inputs for other in _names(info.type))
+        return _Batching(axis, size, name, frozenset(beside - {name, ""}), free)
+
+    def _is_batch(self, name: str) -> bool:
+        """Whether a declared size is the batch's: by its name, or as an expression."""
+        known = {self.name: self.size} if self.name else {}
+        return name == self.name or always_equals(name, self.size, known, self.free)
 
     def _axis(self, declared: TypeProto, shape: Shape, is_input: bool) -> int | None:
         """The batch axis of a tensor that has `shape` at this batch size, if it has one."""
@@ -132,7 +144,9 @@ class _Batching:
         names, given = _names(declared), declared_shape(declared)
         if given is None or len(given) != len(shape):
             return axis if shape[axis : axis + 1] == (self.size,) else None
-        named = [i for i, name in enumerate(names) if name == self.name and shape[i] in (None, 1)]
+        named = [
+            i for i, name in enumerate(names) if shape[i] in (None, 1) and self._is_batch(name)
+        ]
         if named:
             return axis if axis in named else named[0]
         if axis < len(shape):
@@ -174,14 +188,17 @@ class _Batching:
 
 
 def _import(
-    model: ModelProto, path: Path | None, batch_axis: int | None
+    model: ModelProto, path: Path | None, batch_axis: int | None, key: Input | None = None
 ) -> tuple[Graph | None, Translator]:
     translator = Translator(model, path)
-    graph = translator.problems.attempt("The model", partial(_build, model, translator, batch_axis))
+    build = partial(_build, model, translator, batch_axis, key_inputs(key))
+    graph = translator.problems.attempt("The model", build)
     return (None if translator.problems else graph), translator
 
 
-def _build(model: ModelProto, translator: Translator, batch_axis: int | None) -> Graph | None:
+def _build(
+    model: ModelProto, translator: Translator, batch_axis: int | None, ids: tuple[Input, ...]
+) -> Graph | None:
     check_nesting(model)
     batching = _Batching.of(_inputs(model), batch_axis)
     keys = map_keys(model.graph)
@@ -192,8 +209,10 @@ def _build(model: ModelProto, translator: Translator, batch_axis: int | None) ->
         row, scope.values[info.name] = (FAILED, FAILED) if fed is FAILED else fed
         rows.append(row)
     read = set().union(*map(reads, model.graph.node))
-    key = tuple(value for name, value in scope.values.items() if name in read)
-    scope = replace(scope, key=key, shown=never_dropped(model.graph))
+    used = tuple(value for name, value in scope.values.items() if name in read)
+    scope = replace(
+        scope, key=ids or used or tuple(scope.values.values()), shown=never_dropped(model.graph)
+    )
     outputs, metadata = {}, {}
     for info, found in zip(model.graph.output, translator.graph(model.graph, scope), strict=True):
         if found is not FAILED:
@@ -212,4 +231,4 @@ def _build(model: ModelProto, translator: Translator, batch_axis: int | None) ->
         and name not in outputs
         and constant_value(value) is None
     }
-    return Graph(rows, outputs, layers=layers, metadata=metadata, keys=keys)
+    return Graph([*rows, *ids], outputs, layers=layers, metadata=metadata, keys=keys)

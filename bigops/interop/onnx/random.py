@@ -10,11 +10,15 @@ from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.interop.adapters import Rule, SourceNode, attribute
 from bigops.interop.onnx.common import element_type
+from bigops.interop.onnx.tensors import Refusal
+from bigops.interop.random_keys import NO_KEY
 
 Draw = Callable[..., Value]
 
 
 def _key(node: SourceNode) -> tuple[Any, ...]:
+    if not any(isinstance(part, Value) and not part.type.shared for part in node.key):
+        raise Refusal(NO_KEY)
     parts = (float(node.attribute("seed", 0.0)), *node.key)
     return tuple(part for part in parts if isinstance(part, Value | int | float))
 

@@ -24,7 +24,7 @@ from bigops.interop.onnx.common import (
     shape_vector,
 )
 from bigops.interop.onnx.tensors import as_constant, check_size
-from bigops.interop.sizes import product, solved
+from bigops.interop.sizes import product, quotient, solved
 from bigops.primitives.indexing import positions, window
 
 _MOST_LISTED: Final = 4096  # A longer range is computed when the graph runs.
@@ -58,6 +58,10 @@ def _range(start: Value, limit: Value, delta: Value) -> Value:
         return bo.cast(bo.cast(positions(count), exact) * step + first, start.dtype)
     if wide == "int64" and known([first, step]) and (first, step) == (0, 1):
         return positions(last)
+    from_zero = wide == "int64" and known([first]) and first == 0 and is_size(step)
+    if from_zero and (steps := quotient(last, step)):  # As in an EmbeddingBag's offsets.
+        check_size([steps])
+        return positions(steps) * step
     scalars = (bo.asarray(bound, wide) for bound in (first, last, step))
     return bo.cast(bo.arange(*scalars), start.dtype)
 

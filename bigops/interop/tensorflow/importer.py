@@ -22,6 +22,7 @@ from bigops.interop.allowance import Allowance
 from bigops.interop.batching import batch_size, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
+from bigops.interop.random_keys import NO_KEY, key_inputs
 from bigops.interop.tensorflow import protos
 from bigops.interop.tensorflow.frames import structured
 from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, tensor_named
@@ -47,6 +48,7 @@ def import_tensorflow(
     signature: str | None = None,
     batch_axis: int | None = 0,
     max_iterations: int = MAX_ITERATIONS,
+    key: Input | None = None,
 ) -> Graph:
     """The graph of a frozen GraphDef file or a SavedModel folder. TensorFlow is not needed.
 
@@ -58,13 +60,15 @@ def import_tensorflow(
     signature: the SavedModel's signature, if not ``"serving_default"`` or the only one.
     batch_axis: the model's axis that becomes the rows. With ``None`` a whole tensor is one row.
     max_iterations: a row that takes more trips through one loop is bad.
+    key: one more input, such as an id, that random operators draw from. Without it, they draw
+        from the row's other inputs.
 
     >>> import bigops as bo
     >>> graph = bo.import_tensorflow("exported/")  # doctest: +SKIP
     >>> graph.run({"pixels": [[0.0, 0.5, 1.0]]})  # doctest: +SKIP
     """
     with fetched(path) as local:
-        importer = _Importer(_read(local, path, signature), batch_axis, max_iterations)
+        importer = _Importer(_read(local, path, signature), batch_axis, max_iterations, key)
         graph: Graph = importer.attempt(inputs, outputs)
     if importer.problems:
         raise importer.problems.error(path, "bigops.interop.tensorflow.register")
@@ -113,8 +117,13 @@ def _names(given: InputNames) -> list[str]:
 
 class _Importer:
     def __init__(
-        self, model: ParsedModel, axis: int | None, max_iterations: int = MAX_ITERATIONS
+        self,
+        model: ParsedModel,
+        axis: int | None,
+        max_iterations: int = MAX_ITERATIONS,
+        key: Input | None = None,
     ) -> None:
+        self.ids = key_inputs(key)
         self.model, self.inputs, self.outputs = model, model.inputs, model.outputs
         self.axis, self.batch = axis, 1
         self.found: dict[str, str] = {}  # The outputs' types, which a GraphDef does not declare.
@@ -190,7 +199,9 @@ class _Importer:
     ) -> Graph | None:
         scope = FunctionScope()
         if not plan.ops.isdisjoint(chance.RULES):
-            given = tuple(row for row in rows if row is not FAILED) or None
+            if not (self.ids or rows or plan.ops.isdisjoint(chance.STATEFUL)):
+                raise ModelError(NO_KEY)
+            given = self.ids or tuple(row for row in rows if row is not FAILED) or 0
             self.translator.chance.key = [fn.random_uniform(given, (), 0, 2**62, dtype="int64")]
         results = dict(zip(self.outputs, self.translator.run(plan, args, scope), strict=True))
         for name, value in results.items():
@@ -207,9 +218,8 @@ class _Importer:
             for name, value in scope.layers.items()
             if isinstance(value, Value) and name not in results and constant_value(value) is None
         }
-        return Graph(
-            rows, {name: self._row(value) for name, value in results.items()}, layers=layers
-        )
+        outputs = {name: self._row(value) for name, value in results.items()}
+        return Graph([*rows, *self.ids], outputs, layers=layers)
 
     def _input(self, name: str, given: Mapping[str, Input]) -> Input:
         found = self.inputs[name]

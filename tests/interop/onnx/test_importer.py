@@ -154,3 +154,34 @@ def test_a_local_function_takes_attributes_and_their_defaults():
 def test_a_senseless_batch_axis_is_refused(axis):
     with pytest.raises(bo.ModelError, match="batch_axis"):
         bo.import_onnx(parse("(float[N] x) => (float[N] y) { y = Neg(x) }"), axis)
+
+
+BAGS = """(int64[n, k] ids) => (float[size, 2] y) {
+    sizes = Shape(ids)  total = ReduceProd<keepdims = 0>(sizes)  length = Gather(sizes, one)
+    starts = Range(zero, total, length)  flat = Reshape(ids, all)  items = Gather(table, flat)
+    count = COUNT
+    y = Loop<body = bag (int64 i, bool going) => (bool again, float[2] sum) {
+        again = Identity(going)  start = Gather(starts, i)  stop = Add(start, length)
+        places = Range(start, stop, one)  found = Gather(items, places)
+        sum = ReduceSum<keepdims = 0>(found, first) }>(count, "") }"""
+
+
+@pytest.mark.parametrize(
+    ("size", "count", "shape"),
+    [
+        ("Loop_dim_0", "Size(starts)", (2,)),
+        ("((n*k + k - 1)//k)", "Div(total, length)", (2,)),
+        ("CeilToInt(IntTrueDiv(k*n, k))", "Div(total, length)", (2,)),
+        ("(n*k + 63)//64", "Div(total, length)", (1, 2)),
+        ("Min(1, u0)", "Div(total, length)", (1, 2)),
+        ("9**9**9 (", "Div(total, length)", (1, 2)),
+    ],
+)
+def test_an_output_size_that_works_out_to_the_batchs_is_the_batch_axis(size, count, shape):
+    table, bags = normal(9, 2), [[1, 2, 3], [8], [4, 4]]
+    constants = {"zero": 0, "one": 1, "all": [-1], "first": [0], "table": table}
+    model = parse(BAGS.replace("COUNT", count), **constants)
+    model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = size
+    for found, bag in zip(bo.import_onnx(model).run({"ids": bags})["y"], bags, strict=True):
+        assert found.shape == shape
+        np.testing.assert_allclose(found.ravel(), table[bag].sum(0), atol=1e-6)

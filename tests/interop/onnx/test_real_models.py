@@ -145,3 +145,21 @@ def test_slice_bounds_of_unknown_length_need_no_opaque_node():
     found = graph.run({"x": rows})["y"]
     assert [y.tolist() for y in found] == [rows[0, 2:3].tolist(), rows[1, 1:3, 1:].tolist()]
     assert "opaque" not in {node.primitive.name for node in graph._function.walk()}
+
+
+@pytest.mark.parametrize("inputs", ["", "float[N] x"])
+def test_a_key_gives_equal_rows_their_own_random_numbers(inputs):
+    model = parse(f"({inputs}) => (float[1, 3] y) {{ y = RandomNormal<shape = [1, 3]>() }}")
+    graph = bo.import_onnx(model, key=bo.Input("id", "int64"))
+    first, second, again = graph.run({"x": [0, 0, 5], "id": [1, 2, 1]})["y"].tolist()
+    assert first == again != second
+
+
+def test_random_numbers_are_never_the_same_for_all_rows():
+    body = "=> (float[1, 3] y) { y = RandomUniform<shape = [1, 3]>() }"
+    first, second = run(f"(float[N] x) {body}", [1, 2]).tolist()
+    assert first != second
+    with pytest.raises(bo.ModelError, match=r"key=bo\.Input"):
+        bo.import_onnx(parse(f"() {body}"))
+    with pytest.raises(bo.ModelError, match="one more input"):
+        bo.import_onnx(parse(f"() {body}"), key="id")

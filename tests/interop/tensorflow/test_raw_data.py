@@ -115,3 +115,12 @@ def test_dropout_that_stays_on_draws_a_mask_for_each_call_and_row(recorded, name
     assert abs((first == 0).mean() - 0.25) < 0.03
     for other in (second[0], first[1]):
         assert abs(((first[0] == 0) & (other == 0)).mean() - 0.25**2) < 0.03
+
+
+def test_a_random_model_without_inputs_asks_for_a_key(write):
+    path = write([const("shape", [1, 3], "int32"), node("y", "RandomUniform", "shape")])
+    with pytest.raises(bo.ModelError, match=r"key=bo\.Input"):
+        bo.load(path)
+    graph = bo.load(path, key=bo.Input("id", "int64"))
+    first, second, again = graph.run({"id": [1, 2, 1]})["y"].tolist()
+    assert first == again != second

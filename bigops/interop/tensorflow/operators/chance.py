@@ -36,7 +36,7 @@ class Chance:
     def fresh(self, like: TensorType) -> Value:
         self._count += 1
         shape: Any = like.shape
-        key = tuple(self.key) or None
+        key = tuple(self.key)
         return fn.random_uniform(key, shape, 0, 2**31 - 1, seed=self._count, dtype=like.dtype)
 
     def operands(self, op: str, inputs: Sequence[Any]) -> list[Any]:
