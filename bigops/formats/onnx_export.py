@@ -59,12 +59,6 @@ def export_onnx(
             f"Cannot export branches and loops that nest more than {_MOST_DEPTH} deep. "
             "Use bo.switch for a long chain of alternatives."
         )
-    if builder.narrowed:
-        warnings.warn(
-            f"ONNX Runtime has no float64 {', '.join(sorted(builder.narrowed))}, "
-            "so the exported model computes that in float32.",
-            stacklevel=3,
-        )
     if builder.makes_nulls:
         warnings.warn(f"The exported model fails on some rows. {NULL_MESSAGE}", stacklevel=3)
     for note in notes:

@@ -1,9 +1,12 @@
 """Exported models in ONNX Runtime. Each primitive is covered in tests/backends/onnx."""
 
+import re
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import scipy.special
 from onnx import helper
 
 import bigops as bo
@@ -100,10 +103,16 @@ def test_weights_past_the_limit_of_protobuf_go_beside_the_model(tmp_path, monkey
     np.testing.assert_allclose(y, x @ first @ second, atol=1e-3)
 
 
-def test_a_loss_of_precision_is_announced(tmp_path):
-    x = bo.Input("x", "float64")
-    with pytest.warns(UserWarning, match="no float64 Erf"):
-        bo.Graph([x], {"y": bo.erf(x)}).export_onnx(tmp_path / "model.onnx")
+@pytest.mark.parametrize("name", "acos acosh asin asinh atan atanh cosh erf sinh tan".split())
+def test_float64_keeps_its_digits_and_range_where_the_runtime_has_no_kernel(name):
+    sizes = [0, 1e-300, 1e-9, 0.3, 1 - 1e-12, 1, 1 + 1e-12, 1.5, 4, 100, 710, 1e9, 1e200, np.inf]
+    x = np.array([*sizes, *np.negative(sizes), np.nan])
+    with np.errstate(all="ignore"):
+        expected = (
+            scipy.special.erf(x) if name == "erf" else getattr(np, re.sub("^a", "arc", name))(x)
+        )
+    (found,) = exported(graph_of(getattr(bo, name), [x]), [x])
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
 
 
 def nested(x, depth):

@@ -186,7 +186,6 @@ class Builder:
         self.long_layers = long_layers  # The quantised layers to run row by row.
         self.makes_nulls = False  # Whether the model fails on a row that would be null.
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
-        self.narrowed: set[str] = set()  # Operators that compute float64 in float32.
         self._names: Iterator[str] = (f"{prefix}{i}" for i in itertools.count())
         self._constants: dict[Hashable, Wire] = {}
 
@@ -255,9 +254,6 @@ class Builder:
         for wider in known:
             if np.can_cast(numpy_dtype(dtype), wider):
                 return wider
-        if dtype == "float64" and self.portable:
-            self.narrowed.add(kind)
-            return "float32"
         raise Unsupported(f"ONNX Runtime has no {kind} for {dtype}. Cast to {known[0]} first.")
 
     def fail_if(self, bad: Wire, message: str) -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
+from bigops.backends.onnx.special import apply, erfc, expm1, log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT, INTEGER
@@ -110,23 +111,12 @@ def _right_shift(x: Wire, y: Wire) -> Wire:
     return within.where(_floor_divide(wide, factor), -(wide < 0).cast("int64")).cast(x.dtype)
 
 
-def _expm1(x: Wire) -> Wire:
-    # Near 0, dividing by log(u) cancels the rounding error of u.
-    u = x.op("Exp")
-    return u.equals(1).where(x, (abs(x) < 0.5).where((u - 1) * (x / u.op("Log")), u - 1))
-
-
-def log1p(x: Wire) -> Wire:
-    u = x + 1
-    return u.equals(1).where(x, u.op("Log") * (abs(x) < 0.5).where(x / (u - 1), 1))
-
-
 def _atan2(y: Wire, x: Wire) -> Wire:
     def negative(value: Wire) -> Wire:  # Also true of -0.0.
         return (value < 0) | (1 / value < 0)
 
     ratio = abs(y).equals(abs(x)).where((~y.equals(0)).cast(y.dtype), abs(y / x))
-    angle = ratio.op("Atan")
+    angle = apply("Atan", ratio)
     return negative(x).where(math.pi - angle, angle) * (1 - 2 * negative(y).cast(y.dtype))
 
 
@@ -145,27 +135,8 @@ def _is_variance(x: Wire) -> bool:
 
 
 def _erf(x: Wire) -> Wire:
-    found = x.op("Erf")
+    found = apply("Erf", x)
     return isnan(x).where(x, found) if x.builder.quirks.erf_loses_nan else found
-
-
-@functools.cache
-def _erfc_series() -> list[float]:
-    """A polynomial in 2t - 1 for exp(z * z) * erfc(z) / t, where t is 2 / (2 + z)."""
-    from scipy.special import erfcx
-
-    series = np.polynomial.Chebyshev.interpolate(lambda u: erfcx(4 / (u + 1) - 2) * 2 / (u + 1), 24)
-    return [float(term) for term in np.polynomial.chebyshev.cheb2poly(series.coef)]
-
-
-def _erfc(x: Wire) -> Wire:
-    # 1 - erf(x) would lose the tail, which is what erfc is for.
-    z = abs(x.cast("float64"))
-    t = 2 / (2 + z)
-    u, series = 2 * t - 1, _erfc_series()
-    total = functools.reduce(lambda sum, term: sum * u + term, series[-2::-1], t * 0 + series[-1])
-    tail = t * total * (-z * z).op("Exp")
-    return (x < 0).where(2 - tail, tail).cast(x.dtype)
 
 
 def _float_test(kind: str) -> Formula:
@@ -185,12 +156,11 @@ def _ordered(kind: str) -> Formula:
 
 
 isnan: Final = _float_test("IsNaN")
-_SAME_NAME: Final = """
-    Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Equal Exp Floor Log Round Sign Sin
-    Sinh Tan Tanh Where
-""".split()
+_SAME_NAME: Final = "Abs Add Ceil Cos Equal Exp Floor Log Round Sign Sin Tanh Where".split()
+_SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split()
 _FORMULAS: Final[dict[str, Formula]] = {
     **{kind.lower(): _named(kind) for kind in _SAME_NAME},
+    **{kind.lower(): partial(apply, kind) for kind in _SINGLE_ONLY},
     **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},
     "subtract": _named("Sub"),
     "multiply": _named("Mul"),
@@ -203,12 +173,12 @@ _FORMULAS: Final[dict[str, Formula]] = {
     "maximum": _extreme("Max"),
     "minimum": _extreme("Min"),
     "trunc": lambda x: abs(x).op("Floor") * x.op("Sign"),
-    "expm1": _expm1,
+    "expm1": expm1,
     "log1p": log1p,
     "atan2": _atan2,
     "sqrt": _sqrt,
     "erf": _erf,
-    "erfc": _erfc,
+    "erfc": erfc,
     "not_equal": lambda x, y: ~x.equals(y),
     "less": _ordered("Less"),
     "less_equal": _ordered("LessOrEqual"),

@@ -12,7 +12,8 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
-from bigops.backends.onnx.elementwise import isnan, log1p
+from bigops.backends.onnx.elementwise import isnan
+from bigops.backends.onnx.special import log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, aligned
 from bigops.core.types import FLOAT

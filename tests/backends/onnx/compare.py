@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -98,10 +97,7 @@ def check(build, *arrays, ragged=False, falls_back=False, tolerance=0.0):
     found, worked = forced(graph, arrays)
     same(found, least_tolerance=tolerance)
     assert falls_back or all(worked)
-    with warnings.catch_warnings(record=True) as narrowed:
-        warnings.simplefilter("always", UserWarning)
-        found = exported(graph, arrays)
-    same(found, least_tolerance=max(tolerance, TOLERANCE["float32"] * bool(narrowed)))
+    same(exported(graph, arrays), least_tolerance=tolerance)
 
 
 def normal(*shape, dtype="float32"):
