@@ -7,9 +7,11 @@ from typing import Final
 
 from bigops import functional as bo
 from bigops.core.errors import ModelError
+from bigops.core.function import ancestors
 from bigops.core.ir import Value
 from bigops.core.types import Shape
 from bigops.primitives import shapes
+from bigops.primitives.reductions import product, total
 from bigops.transforms.grad import as_view
 
 MAX_BATCH: Final = 1 << 16
@@ -35,6 +37,18 @@ def with_batch(row: Value, axis: int, size: int) -> Value:
     """A batch that copies of `row` fill."""
     batch = bo.expand_dims(row, axis)
     return batch if size == 1 else bo.take(batch, [0] * size, axis)
+
+
+def check_rows_apart(output: Value, size: int) -> None:
+    """Refuse a total over a fixed batch, which would count a row `size` times. A mean does not."""
+    if size == 1 or size in output.shape:
+        return
+    totals = (n for n in ancestors([output]) if n.primitive in (total, product))
+    if any(n.inputs[0].shape[axis] == size for n in totals for axis in n.attrs["axes"]):
+        raise ModelError(
+            f"it is a total over a batch that is fixed at {size}, so no row has its own. Export "
+            "the model with a free batch, or pass batch_axis=None to take a whole input as one row"
+        )
 
 
 def without_batch(value: Value, axis: int, size: int) -> Value:

@@ -18,8 +18,12 @@ def _recased(x: Value, function: str | None) -> Value:
     return map_text(x, function=function, options=()) if function else x
 
 
-def _normalise(x: Value, *, case: str | None, exact: bool, stop_words: Sequence[str]) -> Value:
+def _normalise(
+    x: Value, *, case: str | None, exact: bool, stop_words: Sequence[str], locale: str
+) -> Value:
     """Case follows Unicode alone, so no locale need be installed."""
+    if locale.lower().startswith(("tr", "az")):
+        raise ModelError(f"the locale {locale!r} has its own case for the letter I. Install it")
     if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,), (None,)):
         raise ModelError(f"it takes strings of shape [count] or [1, count], not {x.type}")
     if not stop_words:
@@ -46,7 +50,7 @@ RULES: Final = {
     ),
     "StringNormalizer": Rule(
         _normalise,
-        ignore=["locale"],
+        locale=attribute("locale", ""),
         case=choice(
             "case_change_action",
             {"NONE": None, "LOWER": "utf8_lower", "UPPER": "utf8_upper"},

@@ -19,7 +19,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.interop.adapters import Rule
 from bigops.interop.allowance import Allowance
-from bigops.interop.batching import batch_size, with_batch, without_batch
+from bigops.interop.batching import batch_size, check_rows_apart, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
 from bigops.interop.random_keys import NO_KEY, key_inputs
@@ -207,6 +207,8 @@ class _Importer:
         for name, value in results.items():
             if isinstance(value, Value):
                 self.found[name] = str(value.type)
+                check = partial(check_rows_apart, value, self.batch)
+                self.problems.attempt(f"Output {name!r}", check)
             elif value is not FAILED:
                 self.problems.add(f"Output {name!r}", "it is a list or a table, and not a tensor")
         if self.problems:

@@ -128,6 +128,13 @@ def test_a_fixed_batch_above_one_is_filled_with_the_row():
     np.testing.assert_allclose(found, powers / powers.sum(1, keepdims=True), 1e-5)
 
 
+def test_a_total_over_a_fixed_batch_is_refused():
+    model = parse("(float[4, 2] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
+    with pytest.raises(bo.ModelError, match=r"fixed at 4.*batch_axis=None"):
+        bo.import_onnx(model)
+    assert bo.import_onnx(model, None).run({"x": np.ones((1, 4, 2))})["y"].tolist() == [8]
+
+
 def test_inputs_and_outputs_without_a_batch_axis_are_whole():
     model = parse("""(float[N, 3] x, float limit) => (int64[2, K] y) {
         above = Greater(x, limit)

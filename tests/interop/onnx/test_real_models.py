@@ -163,3 +163,14 @@ def test_random_numbers_are_never_the_same_for_all_rows():
         bo.import_onnx(parse(f"() {body}"))
     with pytest.raises(bo.ModelError, match="one more input"):
         bo.import_onnx(parse(f"() {body}"), key="id")
+
+
+def test_turkish_text_gets_its_own_case_or_an_error():
+    node = 'StringNormalizer<locale = "tr_TR.UTF-8", case_change_action = "LOWER">(x)'
+    model = parse(f"(string[N, 1] x) => (string[N, 1] y) {{ y = {node} }}")
+    try:
+        graph = bo.import_onnx(model)
+    except bo.ModelError as error:  # This machine lacks the locale.
+        assert "tr_TR" in str(error)
+    else:
+        assert graph.run({"x": [["I"]]})["y"].tolist() == [["\N{LATIN SMALL LETTER DOTLESS I}"]]

@@ -63,6 +63,12 @@ def test_a_fixed_batch_and_a_reduction_over_everything_see_one_row(write, batch)
     np.testing.assert_array_equal(found.run({"x": X})["y"], X[:, None], strict=True)
 
 
+def test_a_total_over_a_fixed_batch_is_refused(write):
+    nodes = [placeholder("x", (4, 2)), const("axis", 0, "int32"), node("y", "Sum", "x", "axis")]
+    with pytest.raises(bo.ModelError, match="fixed at 4"):
+        bo.load(write(nodes))
+
+
 @pytest.mark.parametrize(("axis", "shape"), [(1, (2, None)), (None, (2,))])
 def test_the_batch_may_be_on_another_axis_or_on_none(write, axis, shape):
     nodes = [placeholder("x", shape), const("axis", 0, "int32"), node("y", "Cumsum", "x", "axis")]
