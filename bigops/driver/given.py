@@ -15,6 +15,7 @@ from bigops.core.feed import unsanitised
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
+from bigops.driver.column_types import encode_rows
 from bigops.driver.missing import null_is_nan
 
 _PANDAS_NULLS: Final = ("NAType", "NaTType")  # By name, since pandas is slow to import.
@@ -36,6 +37,8 @@ def given_rows(
                 "run takes rows first. Wrap one row in a list, or use forward."
             ) from None
         if value in used:
+            if value.name in signature.encodings:
+                rows = encode_rows(rows, signature.encodings[value.name])
             ready = type(rows) is np.ndarray and rows.dtype.kind in "biuf"
             data[value.name] = rows if ready else _plain(rows, value, signature, missing)
     if absent := [v.name for v in signature.inputs if v in used and v.name not in data]:
@@ -55,7 +58,7 @@ def _plain(rows: Any, value: Input, signature: Signature, missing: str | None) -
         days = np.datetime_data(rows.dtype)[0] in ("Y", "M", "W", "D")
         rows = rows.astype("M8[D]" if days else "M8[us]").tolist()
     if isinstance(rows, np.ma.MaskedArray):
-        if floats and null_is_nan(signature, missing, np.ma.is_masked(rows)):
+        if floats and null_is_nan(signature, missing):
             whole = np.ma.getmaskarray(rows).all(tuple(range(1, rows.ndim)), keepdims=True)
             filled = np.where(np.ma.getmaskarray(rows), np.nan, rows.data)
             return np.ma.masked_array(filled, np.broadcast_to(whole & bool(value.ndim), rows.shape))
@@ -71,7 +74,7 @@ def _plain(rows: Any, value: Input, signature: Signature, missing: str | None) -
         kinds = set(map(type, rows))
     if any(issubclass(kind, datetime.date) for kind in kinds):
         rows = [_since_1970(row, floats) for row in rows]
-    if floats and null_is_nan(signature, missing, type(None) in kinds):
+    if floats and null_is_nan(signature, missing):
         return [row if row is None and value.ndim else _with_nan(row) for row in rows]
     return rows
 

@@ -15,6 +15,7 @@ from bigops.core.leaves import CONSTANT
 from bigops.primitives.composite import composite
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
+from bigops.primitives.library import library_step
 from bigops.primitives.opaque import opaque
 from bigops.transforms.regions import region
 from bigops.transforms.selections import selection
@@ -89,6 +90,8 @@ def steps(
         return sum(meter.seconds[node] for node in nodes) if meter else None
 
     def place(node: Node) -> tuple[str, str] | None:
+        if node.primitive is library_step:
+            return "its own library", node.attrs["reason"]
         return None if _nests(node) else _APART.get(node.primitive, (engine, ""))
 
     def nested(node: Node) -> Iterable[Step]:
@@ -156,5 +159,7 @@ def node_name(node: Node) -> str:
         return str(node.attrs["op"]).rpartition(".")[2]
     if node.primitive is selection:
         return "work on selected items"
+    if node.primitive is library_step:
+        return str(node.attrs["step"])
     detail = node.attrs.get("op") or node.attrs.get("kind")
     return f"{node.primitive} {detail}" if isinstance(detail, str) else node.primitive.name

@@ -1,12 +1,17 @@
-"""The saved format: a zip file of ``graph.json`` and raw little-endian arrays. Never pickle."""
+"""The saved format: a zip file of ``graph.json`` and raw little-endian arrays.
+
+Only a graph with a step that runs in its own library holds a pickle, and it opens only on trust.
+"""
 
 from __future__ import annotations
 
 import base64
+import hashlib
 import json
 import math
 import os
 import zipfile
+from collections.abc import Callable
 from typing import IO, Any, Final
 
 import numpy as np
@@ -18,9 +23,12 @@ from bigops.core.signature import Signature
 from bigops.core.types import BOOL, NUMBER, Array, as_array, numpy_dtype
 from bigops.formats import version1
 from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
+from bigops.primitives.library import library_step
 from bigops.storage import replacing
+from bigops.storage.pickles import pickle_code, unpickle_code
+from bigops.transforms.specialise import TypeTable
 
-VERSION: Final = 2
+VERSION: Final = 3
 OTHER_FORMATS: Final = (
     "bigops opens its own saved graphs, .onnx and .pb files, the files of XGBoost, LightGBM and "
     "CatBoost, pickles, and folders of TensorFlow, Spark ML, MLflow and Hugging Face. "
@@ -44,19 +52,19 @@ def write(graph: Signature, file: IO[bytes]) -> None:
 
 def _write(graph: Signature, file: IO[bytes]) -> None:
     """Whatever `read` would refuse is refused here, while the graph can still be changed."""
-    function, names = graph.to_parts()
-    records, top = flatten(function)
-    effort = Effort(len(records))
-    rewrite(unflatten((records, top), effort.check), effort.rules)
+    table = graph.specialiser and graph.specialiser.tabulate()
     with zipfile.ZipFile(file, "w") as archive:
-        entries: dict[int, str] = {}
+        entries: dict[tuple[object, ...], str] = {}
 
         def stored(array: Array) -> str:
-            if id(array) not in entries:
-                entries[id(array)] = name = f"arrays/{len(entries)}"
-                little = np.ascontiguousarray(_bits(array), f"<u{array.itemsize}")
-                archive.writestr(zipfile.ZipInfo(name), little.reshape(-1).view(np.uint8).data)
-            return entries[id(array)]
+            little = np.ascontiguousarray(_bits(array), f"<u{array.itemsize}")
+            data = little.reshape(-1).view(np.uint8).data
+            # A model's forms have most of their arrays in common.
+            same = hashlib.sha256(data).digest() if table else id(array)
+            if (key := (same, array.dtype, array.shape)) not in entries:
+                entries[key] = f"arrays/{len(entries)}"
+                archive.writestr(zipfile.ZipInfo(entries[key]), data)
+            return entries[key]
 
         def encode(attr: Any) -> Any:
             if isinstance(attr, np.ndarray):
@@ -79,24 +87,41 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
                 "and loading never runs code. Build that step from bigops functions instead."
             )
 
-        nodes = [
-            [n, inputs, {k: encode(v) for k, v in attrs.items()}] for n, inputs, attrs in records
-        ]
-        document = {
-            "format": "bigops",
-            "version": VERSION,
-            **names,
-            "nodes": nodes,
-            "main": encode(top),
-        }
-        document["version"] = 1 if version1.holds(document) else VERSION
+        def describe(signature: Signature) -> dict[str, Any]:
+            function, names = signature.to_parts()
+            records, top = flatten(function)
+            effort = Effort(len(records))
+            rewrite(unflatten((records, top), effort.check), effort.rules)
+            nodes = [
+                [n, ins, {k: encode(v) for k, v in attrs.items()}] for n, ins, attrs in records
+            ]
+            return {**names, "nodes": nodes, "main": encode(top)}
+
+        document = {"format": "bigops", "version": VERSION, **(main := describe(graph))}
+        if table:
+            forms = ((key, describe(form)) for key, form in table.forms.items())
+            listed = [[key, None if form == main else form] for key, form in forms]
+            document["types"] = {
+                "forms": listed,
+                "rounded": table.rounded,
+                "stacked": table.stacked,
+            }
+        elif graph.specialiser:
+            document["pickle"] = encode(np.frombuffer(pickle_code(graph.specialiser), np.uint8))
+        later = document.keys() & {"encodings", "pickle", "types"}
+        document["version"] = 1 if version1.holds(document) else VERSION if later else 2
         try:
             text = json.dumps(document)
         except (TypeError, ValueError) as error:
             raise ModelError(f"its metadata must be plain JSON. {error}.") from None
-        check_size(len(text), len(nodes))
+        check_size(len(text), len(_list_nodes(document)))
         check_nesting(json.loads(text))
         archive.writestr(zipfile.ZipInfo(_GRAPH), text)
+
+
+def _list_nodes(document: dict[str, Any]) -> list[Any]:
+    forms = [form for _, form in document.get("types", {}).get("forms", ()) if form]
+    return [node for form in (document, *forms) for node in form["nodes"]]
 
 
 def _bits(array: Array) -> Array:
@@ -104,11 +129,11 @@ def _bits(array: Array) -> Array:
     return array.view(np.dtype(f"u{array.itemsize}").newbyteorder(array.dtype.byteorder))
 
 
-def read(file: str | os.PathLike[str] | IO[bytes]) -> Signature:
+def read(file: str | os.PathLike[str] | IO[bytes], trust: bool = False) -> Signature:
     name = file if isinstance(file, str | os.PathLike) else "the graph"
     try:
         with zipfile.ZipFile(file) as archive:
-            return _read(archive, _document(archive))
+            return _read(archive, _document(archive, trust))
     except ModelError as error:
         raise ModelError(f"Cannot load {name}: {error}") from None
     except Exception as error:  # Whatever a damaged file trips, the remedy is the same.
@@ -118,7 +143,7 @@ def read(file: str | os.PathLike[str] | IO[bytes]) -> Signature:
         ) from None
 
 
-def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
+def _document(archive: zipfile.ZipFile, trust: bool) -> dict[str, Any]:
     if _GRAPH not in archive.namelist():
         raise ModelError(f"it is a zip file, but has no {_GRAPH}. {OTHER_FORMATS}")
     # Nothing is compressed and no entries overlap, so what is read is never larger than the file.
@@ -139,9 +164,15 @@ def _document(archive: zipfile.ZipFile) -> dict[str, Any]:
             f"it has format version {document['version']}, and this bigops reads up to {VERSION}. "
             "Upgrade bigops."
         )
-    check_size(0, len(document["nodes"]))
+    check_size(0, len(nodes := _list_nodes(document)))
     check_nesting(document)
-    used = {node[0] for node in document["nodes"]}
+    used = {node[0] for node in nodes}
+    if ("pickle" in document or library_step.name in used) and not trust:
+        raise ModelError(
+            "a step of its model runs in its own library, so it holds a pickle, and opening one "
+            "runs the code in it. If you trust its maker, pass trust=True, or --trust on the "
+            "command line."
+        )
     if used & _NEVER_SAVED:
         raise ValueError("it has a node that is never saved")
     if unknown := sorted(used - PRIMITIVES.keys()):
@@ -179,6 +210,17 @@ def _read(archive: zipfile.ZipFile, document: dict[str, Any]) -> Signature:
                 raise ValueError("an attribute of an unknown kind")
         return attr
 
+    graph = _build(document, decode)
+    if "pickle" in document:
+        return graph.with_specialiser(unpickle_code(decode(document["pickle"]).tobytes()))
+    if not (types := document.get("types")):
+        return graph
+    forms = {tuple(key): _build(form, decode) if form else graph for key, form in types["forms"]}
+    groups = ([tuple(map(str, group)) for group in types[name]] for name in ("rounded", "stacked"))
+    return graph.with_specialiser(TypeTable(forms, *groups))
+
+
+def _build(document: dict[str, Any], decode: Callable[[Any], Any]) -> Signature:
     records = (
         (name, inputs, {key: decode(attr) for key, attr in attrs.items()})
         for name, inputs, attrs in document["nodes"]

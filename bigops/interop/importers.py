@@ -86,15 +86,14 @@ PATHS: Final = (
 )
 HUB: Final = PathImporter("hub", "bigops.interop.huggingface:from_hub", lambda path: False)
 
-# The boosters' estimators are scikit-learn's too, so they come first.
 OBJECTS: Final = (
     ObjectImporter("XGBoost", f"{_BOOSTERS}.xgboost:from_object", ("xgboost",)),
     ObjectImporter("LightGBM", f"{_BOOSTERS}.lightgbm:from_object", ("lightgbm",)),
     ObjectImporter("CatBoost", f"{_BOOSTERS}.catboost:from_object", ("catboost",)),
     ObjectImporter("Spark ML", "bigops.interop.sparkml:from_object", ("pyspark.ml",)),
     ObjectImporter("PyTorch", "bigops.interop.pytorch:from_object", ("torch",)),
-    ObjectImporter("scikit-learn", "bigops.interop.sklearn:from_object", ("sklearn",)),
 )
+ANY_OBJECT: Final = ObjectImporter("scikit-learn", "bigops.interop.sklearn:from_object", ())
 
 
 def comes_from(model: object, *packages: str) -> bool:

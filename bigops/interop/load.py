@@ -12,7 +12,7 @@ from typing import Any
 
 from bigops.core.errors import ModelError
 from bigops.formats.saved import OTHER_FORMATS, read
-from bigops.interop.importers import HUB, OBJECTS, PATHS, PathImporter, call, comes_from
+from bigops.interop.importers import ANY_OBJECT, HUB, OBJECTS, PATHS, PathImporter, call, comes_from
 from bigops.interop.problems import MALFORMED
 from bigops.modules import Graph
 from bigops.storage import fetched
@@ -64,12 +64,16 @@ def on_disk(path: str | os.PathLike[str]) -> AbstractContextManager[Path]:
 def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
     """A fitted scikit-learn, XGBoost, LightGBM, CatBoost, Spark ML or PyTorch model as a graph.
 
+    Any other object with ``predict`` or ``transform`` will do too. Each step is compiled if that
+    gives the library's own answers on probe rows, and otherwise runs in its library, which
+    ``fallback=False`` refuses.
+
     The graph has one input for each feature name that the model knows, or else one called
     ``features``. A null is the library's missing value. The outputs are ``prediction``, and for a
     classifier ``probability``, in the order of its classes.
 
-    example: rows as the model takes them. The graph is checked against the model's own answers on
-        them. PyTorch needs them, and keeps its own inputs and outputs.
+    example: rows as the model takes them. They are checked beside the probe rows.
+        PyTorch needs them, and keeps its own inputs and outputs.
 
     >>> import bigops as bo
     >>> from sklearn.linear_model import LinearRegression
@@ -84,9 +88,12 @@ def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
     for importer in OBJECTS:
         if comes_from(model, *importer.packages):
             return call(importer, model, example, **options)
+    if not isinstance(model, type) and (hasattr(model, "predict") or hasattr(model, "transform")):
+        return call(ANY_OBJECT, model, example, **options)
     raise ModelError(
         f"Cannot import a {type(model).__module__}.{type(model).__qualname__}. import_model takes "
-        f"fitted models of {', '.join(i.name for i in OBJECTS)}. Export any other model to ONNX."
+        f"fitted models of scikit-learn, {', '.join(i.name for i in OBJECTS)}, and any other "
+        "object that has predict or transform."
     )
 
 
@@ -138,5 +145,5 @@ def from_pickle(path: Path, **options: Any) -> Graph:
     return import_model(model, **options)
 
 
-def from_saved(path: Path) -> Graph:
-    return Graph._of(read(path))
+def from_saved(path: Path, trust: bool = False) -> Graph:
+    return Graph._of(read(path, trust))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,14 @@ from bigops.core.leaves import Input, as_value
 from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import compatible
+from bigops.driver.column_types import find_types
 from bigops.driver.memory import run_graph
 from bigops.driver.tracing import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
 from bigops.planner.settings import Settings, SettingsByName
 from bigops.transforms.regions import Options
+from bigops.transforms.specialise import derive
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
@@ -54,7 +57,7 @@ class Graph(Module):
         *,
         layers: Mapping[str, Value] | None = None,
         metadata: Mapping[str, Mapping[str, Any]] | None = None,
-        missing: str | None = None,
+        missing: str = "null",
         keys: Mapping[str, Sequence[Any]] | None = None,
     ) -> None:
         if not isinstance(inputs, Sequence) or not all(isinstance(i, Input) for i in inputs):
@@ -76,14 +79,10 @@ class Graph(Module):
 
     @staticmethod
     def _of(signature: Signature) -> Graph:
-        return Graph(
-            signature.inputs,
-            signature.outputs,
-            layers=signature.layers,
-            metadata=signature.metadata,
-            missing=signature.missing,
-            keys=signature.keys,
-        )
+        graph = Graph(signature.inputs, signature.outputs)
+        whole = replace(signature, outputs=graph._signature.outputs)
+        graph._signature = whole.with_specialiser(signature.specialiser)
+        return graph
 
     @property
     def inputs(self) -> tuple[Input, ...]:
@@ -132,7 +131,7 @@ class Graph(Module):
         return Picture(self.inputs, self.outputs, outline(self._signature)).svg()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_parts, self._signature.to_parts()
+        return Graph._of, (self._signature,)
 
     def apply(self, input: Any) -> Any:
         """What calling the graph gives: its output, or a Table of its outputs by name.
@@ -167,20 +166,36 @@ class Graph(Module):
             return self
         names = [outputs] if isinstance(outputs, str) else outputs
         renames = dict(names) if isinstance(names, Mapping) else {name: name for name in names}
-        known = {**self.layers, **self.outputs}
-        if unknown := [name for name in renames if name not in known]:
-            raise GraphError(
-                f"The graph has no output {unknown[0]!r}. Its outputs are {list(self.outputs)}. "
-                'To rename one, pass outputs={"old name": "new name"}.'
-            )
-        if len(set(renames.values())) < len(renames):
-            raise GraphError(f"The output names {list(renames.values())} repeat.")
-        outputs = {new: known[old] for old, new in renames.items()}
-        metadata = {new: self.metadata[old] for old, new in renames.items() if old in self.metadata}
+        change = partial(Signature.select, renames=renames)
         return self._signature.once(
-            ("select", *renames.items()),
-            lambda: Graph._of(replace(self._signature, outputs=outputs, metadata=metadata)),
+            ("select", *renames.items()), lambda: Graph._of(derive(self._signature, change))
         )
+
+    def specialise(self, rows: Any, inputs: Any = None) -> Graph:
+        """An imported model's graph for the types of these columns. Any other graph as it is.
+
+        `rows` is a DataFrame, or rows as `run` takes them. `run` and `transform` do this by
+        themselves. Call it before an export, which never sees the columns. It starts no job.
+
+        >>> import bigops as bo, numpy as np
+        >>> from sklearn.preprocessing import StandardScaler
+        >>> graph = bo.import_model(StandardScaler().fit([[0.0], [3.0]]))
+        >>> graph.specialise({"features": np.zeros((1, 1), "float32")})
+        Graph(features: float32[1] -> transformed: float64[1])
+        """
+        if (specialiser := self._signature.specialiser) is None:
+            return self
+        if hasattr(rows, "sparkSession"):
+            from bigops.spark.column_types import find_types as find_spark_types
+
+            types = find_spark_types(self._signature, rows, inputs)
+        else:
+            types = find_types(rows, self.inputs)
+        form = specialiser(types)
+        return form.once(("graph", *form.encodings.items()), lambda: Graph._of(form))
+
+    def _fit_to(self, rows: Any, inputs: Any, outputs: Outputs) -> Signature:
+        return self.specialise(rows, inputs).select(outputs)._signature
 
     def run(
         self,
@@ -203,7 +218,7 @@ class Graph(Module):
         >>> bo.Graph([x], {"y": bo.isnan(x)}).run({"x": [1, None]}, missing="nan")["y"].tolist()
         [False, True]
         """
-        signature = self.select(outputs)._signature
+        signature = self._fit_to(inputs, None, outputs)
         return run_graph(signature, inputs, on_error, Options(threads, device), missing)
 
     def transform(
@@ -239,13 +254,13 @@ class Graph(Module):
         [Row(price=1.5, twice=3.0), Row(price=None, twice=None)]
         """
         from bigops.spark.execute import transform
-        from bigops.spark.outputs import warn_of_replaced
+        from bigops.spark.outputs import check_replaced
 
         settings = Settings(engine, on_error, layout, device, threads, missing)
-        result = transform(self.select(outputs)._signature, df, inputs, settings)
+        signature = self._fit_to(df, inputs, outputs)
         if outputs is None:
-            warn_of_replaced(self._signature, df, inputs)
-        return result
+            check_replaced(signature, df, inputs)
+        return transform(signature, df, inputs, settings)
 
     def explain(
         self,
@@ -266,7 +281,7 @@ class Graph(Module):
         """
         from bigops.spark.explain import explain
 
-        return explain(self.select(outputs)._signature, df, inputs, Settings(**options))
+        return explain(self._fit_to(df, inputs, outputs), df, inputs, Settings(**options))
 
     def profile(
         self,
@@ -288,7 +303,7 @@ class Graph(Module):
         """
         from bigops.spark.explain import profile
 
-        return profile(self.select(outputs)._signature, df, inputs, Settings(**options))
+        return profile(self._fit_to(df, inputs, outputs), df, inputs, Settings(**options))
 
     def trace(self, row: Any) -> Trace:
         """One row's values by layer, the branches that it took, and where a null or NaN arose.
@@ -329,7 +344,9 @@ class Graph(Module):
         """
         from bigops.spark.dataset import freeze
 
-        return Graph._of(freeze(self._signature, df, inputs, Settings(**options), only))
+        return Graph._of(
+            freeze(self._fit_to(df, inputs, None), df, inputs, Settings(**options), only)
+        )
 
     def transform_files(
         self,
@@ -408,10 +425,6 @@ class Graph(Module):
         from bigops.formats.onnx_export import export_onnx
 
         export_onnx(self._signature, path)
-
-
-def _from_parts(function: Function, names: Mapping[str, Any]) -> Graph:
-    return Graph._of(Signature.from_parts(function, names))
 
 
 def _argument(arg: Value, param: Input) -> Value:

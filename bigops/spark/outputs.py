@@ -82,9 +82,6 @@ def check_replaced(
             )
 
 
-warn_of_replaced = check_replaced
-
-
 def attach(
     df: DataFrame, own: st.StructType, columns: Mapping[str, Column], error: Column | None
 ) -> DataFrame:

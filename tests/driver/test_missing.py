@@ -3,15 +3,17 @@ import pytest
 import bigops as bo
 
 
-def test_only_an_imputer_that_a_null_can_reach_warns(recwarn):
+@pytest.mark.parametrize(
+    ("own", "asked", "wanted"),
+    [("null", None, None), ("nan", None, 7), ("null", "nan", 7), ("nan", "null", None)],
+)
+def test_a_call_may_override_the_graphs_rule_for_nulls(own, asked, wanted):
     x = bo.Input("x", "float64")
+    graph = bo.Graph([x], {"y": bo.where(bo.isnan(x), 7.0, x)}, missing=own)
+    assert graph.run({"x": [1.0, None]}, missing=asked)["y"].tolist() == [1, wanted]
 
-    def imputed(value):
-        graph = bo.Graph([x], {"y": bo.where(bo.isnan(value), 7.0, value)})
-        return graph.run({"x": [1.0, None]})["y"].tolist()
 
-    assert imputed(bo.fill_null(x * 2, 0.0)) == [2, 0] and not recwarn
-    with pytest.warns(UserWarning, match='Pass missing="nan"'):
-        assert imputed(x * 2) == [2, None]
-    with pytest.warns(UserWarning, match='Pass missing="nan"'):
-        assert imputed(bo.fill_null(x * 2, x)) == [2, None]
+def test_a_graph_has_one_of_two_rules():
+    x = bo.Input("x", "float64")
+    with pytest.raises(bo.GraphError, match="missing"):
+        bo.Graph([x], {"y": x}, missing=None)

@@ -22,6 +22,7 @@ from bigops.interop.classical.features import (
     Replaced,
     is_missing,
     is_text,
+    note,
     number,
     text,
 )
@@ -36,6 +37,7 @@ def categorise(feature: Feature, categories: Sequence[Any]) -> tuple[CaseIndex, 
 
     A missing value finds the category None, or else NaN.
     """
+    note(feature, "categories", categories)
     places = {item: i for i, item in enumerate(categories) if not is_missing(item)}
     missing = [i for i, item in enumerate(categories) if is_missing(item)]
     absent = next((i for i in missing if categories[i] is None), missing[0] if missing else UNSEEN)
@@ -84,6 +86,8 @@ def _operand(feature: Raw | Computed, keys: Array) -> Value:
     if keys.dtype == object:
         return text(feature)
     if isinstance(feature, Computed):
+        if keys.dtype.kind == "i":
+            raise ModelError("its categories are integers too large for a computed column")
         return fn.cast(number(feature, "float64"), keys.dtype.name)
     column = feature.read(keys.dtype.name)
     return column if feature.index is None else column[feature.index]

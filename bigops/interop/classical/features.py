@@ -10,7 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 import numpy as np
@@ -20,6 +20,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import null
 from bigops.core.types import Array
+from bigops.interop.classical.hints import Hints
 from bigops.primitives.control import switch
 from bigops.primitives.indexing import scatter
 
@@ -39,6 +40,7 @@ class Raw:
     name: str
     read: Callable[..., Value]
     index: int | None = None
+    hints: Hints = field(default_factory=Hints)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +119,19 @@ class Coded:
 
 
 Feature = Raw | Computed | Replaced | Coded
+
+
+def note(feature: Feature, kind: str, values: Any) -> None:
+    """Add to that field of the `Hints` of the column that the feature comes from, if any."""
+    while not isinstance(feature, Raw):
+        if isinstance(feature, Replaced) and kind != "codes":
+            feature = feature.base
+        elif isinstance(feature, Computed) and feature.origin and kind in ("thresholds", "typical"):
+            values = (np.asarray(values) - feature.origin.offset) / (feature.origin.factor or 1)
+            feature = feature.origin.base
+        else:
+            return
+    feature.hints.add(kind, values)
 
 
 def elements(source: Value | Bag) -> list[Feature]:

@@ -3,28 +3,41 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Final
 
 from bigops import functional as fn
+from bigops.core import tree
 from bigops.core.errors import ModelError
 from bigops.core.function import Function, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
+from bigops.core.signature import Signature
 from bigops.interop.classical.answers import Answers
 from bigops.interop.classical.features import Feature, Raw
+from bigops.interop.classical.hints import Hints
 from bigops.modules import Graph
+from bigops.primitives.column_types import column_is
+from bigops.transforms.specialise import TypeTable, decide_types
 
 UNNAMED: Final = "features"
 # A column that is used in several ways is read as the last of them.
-_WIDTHS: Final = ("float32", "float64", "int64", "string")
+_WIDTHS: Final = ("float32", "float64", "int64", "bytes", "string")
+
+HintsByColumn = defaultdict[tuple[str, int | None], Hints]  # By name, and place in a vector.
 
 
 class Inputs:
     """One input for each of `names`, or without names one vector of `count` called ``features``."""
 
-    def __init__(self, names: Sequence[str] | None = None, count: int = 0) -> None:
+    def __init__(
+        self, names: Sequence[str] | None = None, count: int = 0, hints: HintsByColumn | None = None
+    ) -> None:
+        self.hints: HintsByColumn = defaultdict(Hints) if hints is None else hints
+        self.missing = "nan"
+        self.encodings: dict[str, str] = {}
         self._uses: dict[str, dict[str, Input]] = {}
         self._filled: dict[Value, Value] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
@@ -40,21 +53,34 @@ class Inputs:
         if name in self._uses:
             raise ModelError(f"Two of the model's features are called {name!r}. Rename one.")
         self._uses[name], self._shapes[name] = {}, shape
-        return Raw(name, partial(self._read, name))
+        return Raw(name, partial(self.read, name), None, self.hints[name, None])
 
     def vector(self, name: str, count: int) -> list[Feature]:
         """The elements of one more input."""
         read = self.column(name, (count,)).read
-        return [Raw(name, read, i) for i in range(count)]
+        return [Raw(name, read, i, self.hints[name, i]) for i in range(count)]
 
     def keyed(self, name: str, keys: Sequence[Any]) -> list[Feature]:
         """The values of these keys in an input, which is then a map."""
         if self.keys.setdefault(name, list(keys)) != list(keys):
             raise ModelError(f"the map {name!r} is read with two different lists of keys")
         self._shapes[name] = (len(keys),)
-        return [Raw(name, partial(self._read, name), i) for i in range(len(keys))]
+        return [Raw(name, partial(self.read, name), i) for i in range(len(keys))]
 
-    def _read(self, name: str, dtype: str, filled: bool = False) -> Value:
+    def read_json(self, name: str) -> Value:
+        """A map, a struct or an array, as its text."""
+        self.encodings[name] = "json"
+        return self._uses[name].setdefault("string", Input(name, "string"))
+
+    def is_read_as(self, name: str, dtype: str) -> bool:
+        return dtype in self._uses[name]
+
+    def list_rounded(self) -> list[tuple[str, ...]]:
+        """The groups of columns whose types decide whether a step computes in float32."""
+        groups = {group for hints in self.hints.values() for group in hints.rounded_with}
+        return sorted(group for group in groups if set(group) <= self._uses.keys())
+
+    def read(self, name: str, dtype: str, filled: bool = False) -> Value:
         uses = self._uses[name]
         if dtype not in uses:
             uses[dtype] = Input(name, dtype, self._shapes[name])
@@ -67,6 +93,15 @@ class Inputs:
 
     def graph(self, answers: Answers | None, more: Mapping[str, Value] | None = None) -> Graph:
         """The graph from these inputs to a model's answers, and to `more` outputs."""
+        signature = self.signature(answers, more)
+        if not any(node.primitive is column_is for node in signature.to_parts()[0].nodes):
+            return Graph._of(signature)
+        return Graph._of(decide_types(signature, {}).with_specialiser(TypeTable({(): signature})))
+
+    def signature(
+        self, answers: Answers | None, more: Mapping[str, Value] | None = None
+    ) -> Signature:
+        """As `graph`, with each `column_is` still open."""
         outputs, layers, metadata = {}, {}, {}
         if answers:
             outputs["prediction"] = answers.prediction
@@ -78,19 +113,22 @@ class Inputs:
                 layers["score"] = answers.score
         outputs.update(more or {})
         every = tuple(value for uses in self._uses.values() for value in uses.values())
-        function = Function(every, (*outputs.values(), *layers.values()))
+        function = Function(every, (*tree.leaves(outputs), *layers.values()))
         inputs = {name: self._declared(name, function.used) for name in self._uses}
         results: Sequence[Value] = function.results
         if any(v in function.used and v is not inputs[v.name] for v in every):
             args = [fn.cast(inputs[v.name], v.dtype) if v in function.used else v for v in every]
             results = inline(function, args)
-        return Graph(
-            list(inputs.values()),
-            dict(zip(outputs, results, strict=False)),
-            layers=dict(zip(layers, results[len(outputs) :], strict=True)),
-            metadata=metadata,
-            missing="nan",
-            keys=self.keys,
+        made = iter(results)
+        named = {name: tree.refill(output, made) for name, output in outputs.items()}
+        return Signature(
+            tuple(inputs.values()),
+            named,
+            dict(zip(layers, made, strict=True)),
+            {name: noted for name, noted in metadata.items() if name in outputs},
+            self.missing,
+            {name: keys for name, keys in self.keys.items() if inputs[name].ndim},
+            {name: how for name, how in self.encodings.items() if not inputs[name].ndim},
         )
 
     def _declared(self, name: str, used: set[Value]) -> Input:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Final
 
 import numpy as np
 
@@ -21,10 +22,13 @@ from bigops.interop.classical.features import (
     Feature,
     Scaling,
     each,
+    note,
     numeric,
     vector,
 )
 from bigops.interop.classical.trees import Tree, tree_scores
+
+_MOST_NOTED: Final = 256
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,7 @@ def forest(
     sets: dict[int, Array] = {}
     for i, start, stop in zip(used.tolist(), starts, starts[1:], strict=False):
         nodes, feature = order[start:stop], numeric(features[i], rounded)
+        note(features[i], "thresholds", tests.threshold[nodes[:: 1 + len(nodes) // _MOST_NOTED]])
         key: object = i
         if i not in with_sets and isinstance(feature, Coded) and _two_valued(feature):
             sets |= _test_code(tests, nodes, feature, rounded)

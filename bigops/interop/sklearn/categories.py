@@ -75,10 +75,11 @@ def _target(step: Any, frame: Frame) -> Frame:
 
 
 def _bins(step: Any, frame: Frame) -> Frame:
-    dtype = frame.precision(step.bin_edges_[0]) if step.dtype is None else np.dtype(step.dtype).name
+    dtype = frame.precision() if step.dtype is None else np.dtype(step.dtype).name
     features: list[ft.Feature] = []
     for feature, edges in zip(frame.features, step.bin_edges_, strict=True):
         x = ft.requiring([feature], ft.number(feature, dtype).astype("float64"))
+        ft.note(feature, "thresholds", edges)
         bins = np.arange(max(len(edges) - 1, 1))
         code = ft.CaseIndex(count_up_to(x, edges[1:-1]), len(bins))
         hot = step.encode != "ordinal"

@@ -225,6 +225,9 @@ def _elementwise(build: Callable[..., Value], like: Any, operands: Sequence[Any]
     count, features, dtypes = len(widest._frame), [], []
     for i in range(count):
         own = [_column(x, i, count) for x in operands]
+        for column in own:
+            if isinstance(column, Frame):
+                column.note_rounding()
         samples = [_sample(x) if isinstance(x, Frame) else x for x in own]
         with np.errstate(all="ignore"):
             kind, wide = like(*samples).dtype, np.result_type(*samples)

@@ -10,9 +10,20 @@ import numpy as np
 
 from bigops.core.errors import ModelError
 from bigops.core.types import Array
-from bigops.interop.classical.features import Feature
+from bigops.interop.classical.features import Feature, Raw
+from bigops.interop.sklearn.routes import Route
 
 _Item = TypeVar("_Item")
+
+
+class NotFittedError(ModelError):
+    """No fallback can help such a step."""
+
+    def __init__(self, step: object) -> None:
+        super().__init__(
+            f"Cannot import the {type(step).__name__}: it is not fitted. Call fit first, and for "
+            "a search leave refit on."
+        )
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Frame:
 
     dtypes: what scikit-learn holds each column in, which decides how it rounds. None is unknown.
     as_map: reads a column as a map, and gives the values of some keys.
+    route: how the library itself gets these columns, where that is known.
     """
 
     features: Sequence[Feature]
@@ -28,6 +40,7 @@ class Frame:
     names: Sequence[str] | None = None
     sparse: bool = False
     as_map: Callable[[str, Sequence[Any]], list[Feature]] | None = None
+    route: Route | None = None
 
     @staticmethod
     def of(features: Sequence[Feature], dtype: Any, sparse: bool = False) -> Frame:
@@ -36,10 +49,16 @@ class Frame:
     def __len__(self) -> int:
         return len(self.features)
 
-    def precision(self, fitted: Any = None) -> str:
-        """The float dtype that a step computes in. One of its `fitted` arrays may give it away."""
-        guess = np.float32 if getattr(fitted, "dtype", None) == np.float32 else np.float64
-        kinds = {np.dtype(guess) if dtype is None else dtype for dtype in self.dtypes}
+    def note_rounding(self) -> None:
+        """Record that the types of the table's columns among these decide how a step rounds."""
+        columns = [feature for feature in self.features if isinstance(feature, Raw)]
+        if columns:
+            columns[0].hints.rounded_with.add(tuple(dict.fromkeys(raw.name for raw in columns)))
+
+    def precision(self) -> str:
+        """The float dtype that a step computes in."""
+        self.note_rounding()
+        kinds = {np.dtype(np.float64) if dtype is None else dtype for dtype in self.dtypes}
         return "float32" if kinds and np.result_type(*kinds) == np.float32 else "float64"
 
     def take(self, positions: Iterable[int]) -> Frame:
@@ -49,6 +68,7 @@ class Frame:
             features=[self.features[i] for i in at],
             dtypes=[self.dtypes[i] for i in at],
             names=None if self.names is None else [self.names[i] for i in at],
+            route=None,
         )
 
     def only(self) -> Feature:

@@ -1,22 +1,36 @@
-"""From a fitted scikit-learn model to a Graph."""
+"""From a fitted Python model to a Graph, which is made again for other types of columns."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+import copy
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Final
 
 import numpy as np
 
 from bigops.core.errors import ModelError
-from bigops.interop.classical.checking import check_example
-from bigops.interop.classical.features import vector
-from bigops.interop.classical.inputs import UNNAMED, Inputs
-from bigops.interop.importers import comes_from
-from bigops.interop.problems import FAILED
-from bigops.interop.sklearn.frames import Frame
-from bigops.interop.sklearn.reader import UNKNOWN, StepReader
+from bigops.core.signature import Signature
+from bigops.interop.sklearn.compiler import Compiled, Compiler
+from bigops.interop.sklearn.reader import Rule
+from bigops.interop.sklearn.tables import find_example_types, find_table
 from bigops.modules import Graph
+from bigops.primitives.library import list_library_steps
+from bigops.storage.pickles import pickle_code, unpickle_code
+from bigops.transforms.specialise import (
+    NARROW,
+    ColumnTypes,
+    TypeTable,
+    element_type,
+    find_ticks,
+    is_float32,
+)
+
+_MOST_GROUPS: Final = 3  # A saved graph has a form for each mix of precisions in so many groups.
 
 
 def from_object(
@@ -24,108 +38,133 @@ def from_object(
     example: Any = None,
     feature_names: Sequence[str] | None = None,
     dtype: str | None = None,
+    fallback: bool = True,
 ) -> Graph:
-    """The graph of a fitted estimator, pipeline or transformer.
+    """The graph of any fitted object that has ``predict`` or ``transform``.
 
     feature_names: the columns, for a model that was fitted without their names.
-    dtype: ``"float32"`` if the model gets float32 numbers, which its scalers then compute in.
-        With `example`, its dtypes say so.
+    dtype: ``"float32"`` or ``"float64"``, to give the model that, whatever floats a table has.
+    fallback: whether a step may run in its own library.
     """
+    return import_by_rule(model, None, example, feature_names, dtype, fallback)
+
+
+def import_by_rule(
+    model: Any,
+    rule: Rule | None,
+    example: Any = None,
+    feature_names: Sequence[str] | None = None,
+    dtype: str | None = None,
+    fallback: bool = True,
+) -> Graph:
+    """As `from_object`, with ``rule(model, frame)`` to compile the model. It must pickle."""
     if dtype not in (None, "float32", "float64"):
         raise ModelError(f'dtype is "float32" or "float64", but got {dtype!r}.')
     if hasattr(example, "sparkSession"):
         raise ModelError("The example is a Spark DataFrame. Pass df.limit(100).toPandas().")
-    inputs, frame = _start(model, example, feature_names, dtype)
-    reader, predicts = StepReader(), hasattr(model, "predict")
-    result = (reader.predict if predicts else reader.transform)(None, model, frame or FAILED)
-    if not frame and not reader.problems:
-        raise ModelError(
-            f"The {type(model).__name__} does not know its columns. Fit it first, or pass "
-            "example rows or feature_names=[...]."
-        )
-    if not predicts and not reader.problems:
-        result = reader.problems.attempt("Its output", partial(vector, result.features, "float64"))
-    if reader.problems:
-        lines = [f"Cannot import the {type(model).__name__}:", *(f"- {p}" for p in reader.problems)]
-        if any(UNKNOWN in line for line in lines):
-            lines.append("To add a step, give bigops.interop.sklearn.register a rule for it.")
-        raise ModelError("\n".join(lines))
-    graph = inputs.graph(result) if predicts else inputs.graph(None, {"transformed": result})
-    if example is not None:
-        _refuse_dates(graph, example)
-        check_example(graph, example, _own_answers(model, example, graph))
-    return graph
+    # The forms for other columns are made later, and must not see the model fitted again.
+    with suppress(TypeError, copy.Error):
+        model = copy.deepcopy(model)
+    table = find_table(model, example, feature_names)
+    columns = {} if example is None else table.read_example(example)
+    forms = _ModelForms(Compiler(model, table, rule, columns, fallback), dtype)
+    return Graph._of(forms.usual.signature.with_specialiser(forms))
 
 
-def _refuse_dates(graph: Graph, example: Any) -> None:
-    used = {value.name for value in graph.inputs if value in graph._function.used}
-    kinds = getattr(example, "dtypes", {}) if hasattr(example, "columns") else {}
-    if dates := [name for name, kind in kinds.items() if kind.kind in "mM" and name in used]:
-        raise ModelError(
-            f"The model reads the columns {dates} in pandas' own ticks, but bigops reads a date as "
-            "days and a timestamp as seconds since 1970. Fit it on those numbers."
-        )
+@dataclass(eq=False)
+class _ModelForms:
+    """The `Specialiser` of a model that is at hand."""
+
+    compiler: Compiler
+    dtype: str | None
+    _compiled: dict[object, Compiled] = field(default_factory=dict)
+    _signatures: dict[object, Signature] = field(default_factory=dict)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_forms, (pickle_code(self.compiler), self.dtype)
+
+    @cached_property
+    def _example_types(self) -> dict[str, str]:
+        return find_example_types(self.compiler.example)
+
+    @property
+    def usual(self) -> Compiled:
+        return self._compile(self._example_types)
+
+    @cached_property
+    def _is_compiled(self) -> bool:
+        return not list_library_steps(self.usual.signature.to_parts()[0])
+
+    def __call__(self, types: ColumnTypes) -> Signature:
+        if (key := tuple(types.items())) not in self._signatures:
+            self._signatures[key] = self._specialise(types)
+        return self._signatures[key]
+
+    def _specialise(self, types: ColumnTypes) -> Signature:
+        usual = self.usual
+        if self.compiler.table.is_known:
+            names = [value.name for value in usual.signature.inputs]
+            types = {**self._example_types, **{n: types[n] for n in names if n in types}}
+        if self._is_compiled:
+            form = self._compile_rounding(types).signature
+            if not list_library_steps(form.to_parts()[0]):
+                ticks = find_ticks(usual.stacked, types)
+                return replace(form, encodings=ticks) if ticks != form.encodings else form
+        return self._compile(types).signature
+
+    def _compile_rounding(self, types: ColumnTypes) -> Compiled:
+        """To compiled steps, columns differ only in whether they are held in float32."""
+
+        def keep_narrow(given: ColumnTypes) -> dict[str, str]:
+            kept = (name for group in self.usual.rounded for name in group if name in given)
+            found = {name: given[name] for name in kept if element_type(given[name]) in NARROW}
+            return found if any(is_float32((name,), found) for name in found) else {}
+
+        if self.dtype or (narrow := keep_narrow(types)) == keep_narrow(self._example_types):
+            return self.usual
+        wide = {
+            name: kind.replace("float32", "float64") for name, kind in self._example_types.items()
+        }
+        return self._compile({**wide, **narrow})
+
+    def _compile(self, types: ColumnTypes) -> Compiled:
+        if self.dtype:
+            types = _force_floats(types, self.compiler, self.dtype)
+        if (key := tuple(types.items())) not in self._compiled:
+            with warnings.catch_warnings(), np.errstate(all="ignore"):
+                warnings.simplefilter("ignore")  # Of the probe rows, which are odd on purpose.
+                self._compiled[key] = self.compiler.compile(types)
+        return self._compiled[key]
+
+    def tabulate(self) -> TypeTable | None:
+        return self._table if self._is_compiled else None
+
+    @cached_property
+    def _table(self) -> TypeTable:
+        groups = () if self.dtype else self.usual.rounded
+        count, forms = len(groups), {}
+        mixes = itertools.product((False, True), repeat=count)
+        ends = [(False,) * count, (True,) * count]
+        vector = not self.compiler.table.names
+        tables: list[Mapping[str, str]] = [self._example_types]
+        for mix in mixes if count <= _MOST_GROUPS else ends:
+            names = itertools.chain(*itertools.compress(groups, mix))
+            tables.append(dict.fromkeys(names, "array<float32>" if vector else "float32"))
+        for types in tables:
+            with suppress(ModelError):  # Such a table is refused when it comes.
+                form = self._compile_rounding(types).signature
+                if not list_library_steps(form.to_parts()[0]):
+                    key = tuple(is_float32(group, types) for group in groups)
+                    forms.setdefault(key, replace(form, encodings={}))
+        return TypeTable(forms, groups, self.usual.stacked)
 
 
-def _first_step(model: Any) -> Any:
-    """The step that sees the user's data."""
-    for name in ("steps", "transformer_list"):
-        steps = [step for _, step in getattr(model, name, ()) if not isinstance(step, str | None)]
-        if steps:
-            return _first_step(steps[0])
-    for name in ("best_estimator_", "regressor_", "estimator_"):
-        if hasattr(model, name) and not hasattr(model, "n_features_in_"):
-            return _first_step(getattr(model, name))
-    for name in ("calibrated_classifiers_", "estimators_"):
-        if len(getattr(model, name, ())) and not hasattr(model, "n_features_in_"):
-            first = getattr(model, name)[0]
-            return _first_step(first.estimator if hasattr(first, "calibrators") else first)
-    return model
+def _force_floats(types: ColumnTypes, compiler: Compiler, dtype: str) -> dict[str, str]:
+    names = compiler.table.names
+    usual = dict.fromkeys(names or (), dtype) if names else {"features": f"array<{dtype}>"}
+    numbers = ("float", "int", "bool", "array")
+    return {**usual, **{n: kind for n, kind in types.items() if not kind.startswith(numbers)}}
 
 
-def _start(model: Any, example: Any, names: Any, dtype: str | None) -> tuple[Inputs, Frame]:
-    first = _first_step(model)
-    count = getattr(first, "n_features_in_", None)
-    trained = getattr(first, "feature_names_in_", None)
-    if names is not None:
-        if isinstance(names, str) or not all(isinstance(name, str) for name in names):
-            raise ModelError(f"feature_names is a list of strings, but got {names!r}.")
-        if count and len(names) != count:
-            raise ModelError(f"The model has {count} features, but got {len(names)} names.")
-    elif trained is not None:
-        names = trained
-    elif not count and comes_from(first, "sklearn.feature_extraction"):
-        names = [UNNAMED]
-    elif not count and hasattr(example, "columns"):
-        names = list(map(str, example.columns))
-    elif not count and np.ndim(example) == 2:
-        count = np.shape(example)[1]
-    inputs = Inputs(names, count or 0)
-    dtypes = _dtypes(example, trained, len(inputs.features), dtype)
-    known = trained if trained is not None else names
-    sparse = hasattr(example, "toarray")
-    return inputs, Frame(
-        inputs.features, dtypes, None if known is None else list(known), sparse, inputs.keyed
-    )
-
-
-def _dtypes(example: Any, names: Any, count: int, given: str | None) -> list[Any]:
-    def plain(dtype: Any) -> Any:
-        found = getattr(dtype, "numpy_dtype", dtype)
-        return found if isinstance(found, np.dtype) and found.kind in "biuf" else np.dtype(object)
-
-    if given is None and hasattr(example, "columns") and hasattr(example, "dtypes"):
-        found = dict(zip(example.columns, map(plain, example.dtypes), strict=True))
-        listed = list(found.values()) if names is None else [found.get(name) for name in names]
-        return listed if len(listed) == count else [None] * count
-    if given is None and hasattr(example, "dtype"):
-        return [plain(example.dtype)] * count
-    return [None if given is None else np.dtype(given)] * count
-
-
-def _own_answers(model: Any, example: Any, graph: Graph) -> dict[str, Any]:
-    methods = {"prediction": "predict", "probability": "predict_proba", "transformed": "transform"}
-    try:
-        return {name: getattr(model, methods[name])(example) for name in graph.outputs}
-    except (LookupError, TypeError, ValueError) as error:
-        raise ModelError(f"The model itself refuses the example rows: {error}") from None
+def _open_forms(compiler: bytes, dtype: str | None) -> _ModelForms:
+    return _ModelForms(unpickle_code(compiler), dtype)

@@ -47,7 +47,7 @@ def _with_indicators(step: Any, filled: Sequence[ft.Feature], dtype: Any, frame:
 
 
 def _simple(step: Any, frame: Frame) -> Frame:
-    fills, dtype = step.statistics_.tolist(), frame.precision(np.zeros(0, step._fit_dtype))
+    fills, dtype = step.statistics_.tolist(), frame.precision()
     kept = [
         i for i, fill in enumerate(fills) if step.keep_empty_features or not ft.is_missing(fill)
     ]
@@ -61,7 +61,7 @@ def _simple(step: Any, frame: Frame) -> Frame:
 
 def _neighbours(step: Any, frame: Frame) -> Frame:
     require(step, metric=["nan_euclidean"], weights=["uniform", "distance"])
-    seen, dtype = ~step._mask_fit_X, frame.precision(step._fit_X)
+    seen, dtype = ~step._mask_fit_X, frame.precision()
     known = np.where(seen, step._fit_X, 0).astype(np.float64)
     x = ft.vector(frame.features, "float64")
     absent = _absent(step, x)

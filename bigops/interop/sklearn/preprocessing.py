@@ -51,6 +51,11 @@ def in_place(frame: Frame, dtype: str, *operations: tuple[Any, Any]) -> Frame:
     return Frame.of(features, dtype, frame.sparse)
 
 
+def note_typical(frame: Frame, values: Any) -> None:
+    for feature, own in zip(frame.features, values, strict=True):
+        ft.note(feature, "typical", own)
+
+
 def _mapped(frame: Frame, dtype: str, formula: ft.Formula, *parameters: Any) -> Frame:
     return Frame.of(ft.each(frame.features, dtype, formula, *parameters), dtype, frame.sparse)
 
@@ -61,24 +66,28 @@ def _clipped(frame: Frame, low: float, high: float) -> Frame:
 
 def _standard(step: Any, frame: Frame) -> Frame:
     dtype = frame.precision()
+    if step.mean_ is not None:
+        spread = np.outer(1 if step.scale_ is None else step.scale_, [-2, 0, 2])
+        note_typical(frame, step.mean_[:, None] + spread)
     mean = step.mean_.astype(dtype) if step.with_mean else None
     scale = step.scale_.astype("float64" if frame.sparse else dtype) if step.with_std else None
     return in_place(frame, dtype, (operator.sub, mean), (operator.truediv, scale))
 
 
 def _min_max(step: Any, frame: Frame) -> Frame:
-    dtype = frame.precision(step.scale_)
+    dtype = frame.precision()
+    note_typical(frame, np.stack([step.data_min_, step.data_max_], 1))
     result = in_place(frame, dtype, (operator.mul, step.scale_), (operator.add, step.min_))
     return _clipped(result, *step.feature_range) if step.clip else result
 
 
 def _max_abs(step: Any, frame: Frame) -> Frame:
-    result = in_place(frame, frame.precision(step.scale_), (operator.truediv, step.scale_))
+    result = in_place(frame, frame.precision(), (operator.truediv, step.scale_))
     return _clipped(result, -1, 1) if getattr(step, "clip", False) else result
 
 
 def _robust(step: Any, frame: Frame) -> Frame:
-    dtype = frame.precision(step.center_)
+    dtype = frame.precision()
     return in_place(frame, dtype, (operator.sub, step.center_), (operator.truediv, step.scale_))
 
 
@@ -107,7 +116,7 @@ def _power(step: Any, frame: Frame) -> Frame:
         size, mirrored = xp.log1p(abs(x)), np.asarray(2 - power, power.dtype)
         return xp.where(x >= 0, _box_cox(xp, size, power), -_box_cox(xp, size, mirrored))
 
-    result = _mapped(frame, frame.precision(step.lambdas_), formula, step.lambdas_)
+    result = _mapped(frame, frame.precision(), formula, step.lambdas_)
     return _standard(step._scaler, result) if step.standardize else result
 
 
@@ -125,6 +134,7 @@ def _quantiles(step: Any, frame: Frame) -> Frame:
     if frame.sparse:
         raise ModelError("it is not supported on a sparse matrix")
     normal, ranks, dtype = step.output_distribution == "normal", step.references_, frame.precision()
+    note_typical(frame, step.quantiles_.T)
     results = []
     for feature, marks in zip(frame.features, step.quantiles_.T.astype(np.float64), strict=True):
         x = ft.number(feature, "float64")
@@ -154,7 +164,7 @@ def _project(step: Any, frame: Frame) -> Frame:
         weights = weights / np.maximum(spread, np.finfo(spread.dtype).eps)
     bias = -step.mean_ @ weights if hasattr(step, "mean_") else 0
     projected = ft.complete(linear(frame.features, weights, bias))
-    return Frame.of(ft.elements(projected), frame.precision(step.components_))
+    return Frame.of(ft.elements(projected), frame.precision())
 
 
 def _distances(step: Any, frame: Frame) -> Frame:
@@ -166,7 +176,9 @@ def _distances(step: Any, frame: Frame) -> Frame:
 def _function(step: Any, frame: Frame) -> Frame:
     if step.func is None:
         return frame
-    return as_frame(step.func(Columns(frame), **(step.kw_args or {})))
+    if not isinstance(step.func, np.ufunc) or step.kw_args:
+        raise ModelError(f"it calls the function {getattr(step.func, '__name__', step.func)}")
+    return as_frame(step.func(Columns(frame)))
 
 
 _SELECTORS: Final = (

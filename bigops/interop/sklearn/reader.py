@@ -1,7 +1,8 @@
-"""Finding each step's rule, and collecting everything that stops an import."""
+"""Reading a model step by step: by its rule where that agrees, and else through its library."""
 
 from __future__ import annotations
 
+import inspect
 import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -13,10 +14,10 @@ import numpy as np
 
 from bigops.core.errors import ModelError
 from bigops.interop.classical.answers import Answers, as_labels
-from bigops.interop.classical.features import each
+from bigops.interop.classical.features import Raw, each
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.importers import comes_from
-from bigops.interop.problems import FAILED, Problems
+from bigops.interop.problems import FAILED
 from bigops.interop.sklearn import (
     categories,
     imputers,
@@ -26,12 +27,15 @@ from bigops.interop.sklearn import (
     trees,
     wrappers,
 )
+from bigops.interop.sklearn.checking import Checker
 from bigops.interop.sklearn.columns import Columns, as_frame
-from bigops.interop.sklearn.frames import Frame
+from bigops.interop.sklearn.fallback import Fallback
+from bigops.interop.sklearn.frames import Frame, NotFittedError
+from bigops.interop.sklearn.routes import Route
 
-UNKNOWN: Final = "unsupported step"
+Rule = Callable[[Any, Frame], Any]
+
 _BOOSTERS: Final = ("xgboost", "lightgbm", "catboost")
-_METHODS: Final = {"transform", "predict", "predict_proba", "decision_function"}
 _TRANSFORMERS: Final[dict[str, Callable[..., Frame]]] = {
     **preprocessing.RULES,
     **categories.RULES,
@@ -43,7 +47,7 @@ _REGISTERED: Final[dict[type, Callable[[Any, Columns], Any]]] = {}
 
 
 def register(kind: type, rule: Callable[[Any, Columns], Any]) -> None:
-    """Teach ``bo.import_model`` a step of your own. It calls ``rule(step, columns)``.
+    """Compile a step of your own, which otherwise runs in Python, by ``rule(step, columns)``.
 
     A transformer's rule returns `Columns`, a value, or a list or a dictionary of either. A
     predictor's returns a dictionary with ``prediction``, and perhaps ``probability`` and ``score``.
@@ -59,94 +63,167 @@ def register(kind: type, rule: Callable[[Any, Columns], Any]) -> None:
     _REGISTERED[kind] = rule
 
 
+@dataclass
+class Survey:
+    """What a reading without the library finds. It goes on after a failure, for the hints' sake.
+
+    steps: each compiled step, with the route to it and its result.
+    stacked: the groups of columns that a step makes one array of. "" is a computed one.
+    """
+
+    problems: dict[str, None] = field(default_factory=dict)
+    steps: list[tuple[Any, Route | None, Any]] = field(default_factory=list)
+    stacked: dict[tuple[str, ...], None] = field(default_factory=dict)
+
+
 @dataclass(frozen=True)
 class StepReader:
-    """Reads the step at `path`. What fails gives FAILED, and the steps after it are still tried."""
+    """Reads the step at `path`.
 
-    problems: Problems = field(default_factory=Problems)
+    Without `library` it surveys, and what fails gives FAILED. With it, each step that has a route
+    is checked, and falls back. A failure elsewhere is that of the step around it.
+    """
+
+    inputs: Inputs
+    library: tuple[Checker, Fallback] | None = None
+    root_rule: Rule | None = None
+    survey: Survey = field(default_factory=Survey)
     path: tuple[str, ...] = ()
 
     def transform(self, name: Any, step: Any, frame: Any) -> Any:
         """The Frame that a transformer makes, or FAILED."""
         if step is None or (isinstance(step, str) and step == "passthrough"):
             return frame
-        result = self._read(name, step, frame, predicts=False)
-        if result is FAILED or result.names is not None:
-            return result
-        if _gives_dataframes(step):
-            with suppress(AttributeError):  # A step inside it may not name its columns.
-                return replace(result, names=list(step.get_feature_names_out()))
-            return result
-        if None in result.dtypes or not len(result):
-            return result
-        return replace(result, dtypes=[np.result_type(*set(result.dtypes))] * len(result))
+        if (result := self._read(name, step, frame, predicts=False)) is FAILED:
+            return FAILED
+        return replace(result, route=frame.route and frame.route.then(step))
 
     def predict(self, name: Any, step: Any, frame: Any) -> Any:
         """The Answers of a predictor, or FAILED."""
         return self._read(name, step, frame, predicts=True)
 
     def _read(self, name: Any, step: Any, frame: Any, predicts: bool) -> Any:
-        inner = replace(self, path=self.path if name is None else (*self.path, str(name)))
-        subject = type(step).__name__ + (f" at {'__'.join(inner.path)!r}" if inner.path else "")
-        rule = inner._rule(step, predicts)
-        if rule is None:
-            self.problems.add(subject, UNKNOWN)
+        path = self.path if name is None else (*self.path, str(name))
+        inner, route = replace(self, path=path, root_rule=None), getattr(frame, "route", None)
+        title = type(step).__name__ + (f" at {'__'.join(path)!r}" if path else "")
+        try:
+            rule, doubt = (self.root_rule, "") if self.root_rule else inner._find(step, predicts)
+            if rule is None or (doubt and self.library):
+                raise ModelError(doubt)
+            if doubt:  # Its base's rule still tells which rows to probe it with.
+                self.survey.problems[f"{title}: {doubt}"] = None
+            result = rule(step, self._fit_frame(step, frame))
+            if result is FAILED:
+                return FAILED
+            result = result if predicts else _as_returned(step, result)
+            if self.library and route:
+                self.library[0].check(step, route, result)
+            self.survey.steps.append((step, route, result))
+            return FAILED if frame is FAILED or doubt else result
+        except NotFittedError:
+            raise
+        except Exception as error:  # A rule may trip on anything in a version that it never saw.
+            said = str(error) if isinstance(error, ModelError) else repr(error)
+            reason = said.strip().rstrip(".")[:500]
+        if not self.library:
+            self.survey.problems[f"{title}: {reason}"] = None
             return FAILED
-        result = self.problems.attempt(subject, lambda: rule(step, _fitted_to(step, frame)))
-        return FAILED if frame is FAILED else result
+        if not route:
+            raise ModelError(f"{title}: {reason}")
+        fallback = self.library[1]
+        return (fallback.predict if predicts else fallback.transform)(title, reason, step, route)
 
-    def _rule(self, step: Any, predicts: bool) -> Callable[[Any, Any], Any] | None:
+    def _find(self, step: Any, predicts: bool) -> tuple[Rule | None, str]:
+        """The rule of the step's nearest class that has one, and why it does not apply."""
+        for kind in type(step).__mro__:
+            if rule := self._rule_of(kind, predicts):
+                if kind is not type(step):
+                    return rule, f"it is a subclass of {kind.__name__}"
+                own = getattr(step, "__dict__", ())
+                methods = [n for n in own if _is_method(inspect.getattr_static(kind, n, None))]
+                return rule, f"its {methods[0]} was replaced" if methods else ""
+        return None, "bigops has no rule for it"
+
+    def _rule_of(self, kind: type, predicts: bool) -> Rule | None:
+        package, name = kind.__module__.partition(".")[0], kind.__name__
         plain = _PREDICTORS if predicts else _TRANSFORMERS
         nested = wrappers.PREDICTORS if predicts else wrappers.TRANSFORMERS
-        for kind in type(step).__mro__:
-            package, name = kind.__module__.partition(".")[0], kind.__name__
-            if kind in _REGISTERED:
-                return partial(_by_user, _REGISTERED[kind], predicts)
-            if package in _BOOSTERS and predicts:
-                return partial(_boosted, package)
-            if package == "sklearn":
-                if name in nested:
-                    return partial(nested[name], self)
-                return partial(_when_fitted, plain[name]) if name in plain else None
-            if _METHODS & vars(kind).keys():  # A subclass that behaves in its own way.
-                return None
+        if kind in _REGISTERED:
+            return partial(_by_user, _REGISTERED[kind], predicts)
+        if package in _BOOSTERS and predicts:
+            return partial(_boosted, package)
+        if (package == "sklearn" and name in nested) or (package, name) == ("imblearn", "Pipeline"):
+            return partial(self._read_parts, nested[name], name in wrappers.CHAINS)
+        if package == "sklearn" and name in plain:
+            return partial(self._read_plain, plain[name])
         return None
 
+    def _read_parts(self, rule: Callable[..., Any], chain: bool, step: Any, frame: Any) -> Any:
+        # Parts that fell back one by one would each run the steps before them again.
+        if not chain and frame is not FAILED and frame.route and frame.route.steps:
+            frame = replace(frame, route=None)
+        return rule(self, step, frame)
 
-def _when_fitted(rule: Callable[[Any, Frame], Any], step: Any, frame: Any) -> Any:
-    from sklearn.exceptions import NotFittedError
-    from sklearn.utils.validation import check_is_fitted
+    def _read_plain(self, rule: Rule, step: Any, frame: Any) -> Any:
+        from sklearn import exceptions
+        from sklearn.utils.validation import check_is_fitted
 
-    try:
-        if not hasattr(step, "vocabulary_"):
-            check_is_fitted(step)
-    except NotFittedError:
-        raise ModelError("it is not fitted. Call fit first") from None
-    return FAILED if frame is FAILED else rule(step, frame)
-
-
-def _fitted_to(step: Any, frame: Any) -> Any:
-    """The frame under the names that the step knows. After a failure, one like it."""
-    names, count = getattr(step, "feature_names_in_", None), getattr(step, "n_features_in_", None)
-    if frame is FAILED:
-        if not count and not comes_from(step, "sklearn.feature_extraction"):
+        try:
+            if not hasattr(step, "vocabulary_"):
+                check_is_fitted(step)
+        except exceptions.NotFittedError:
+            raise NotFittedError(step) from None
+        if frame is FAILED:
             return FAILED
-        inputs = Inputs([f"x{i}" for i in range(count or 1)])
-        frame = Frame(inputs.features, [None] * (count or 1), as_map=inputs.keyed)
-    if names is not None and frame.names is not None and set(names) <= set(frame.names):
-        places = {name: i for i, name in enumerate(frame.names)}
-        return frame.take(places[name] for name in names)
-    if count and count != len(frame):
-        raise ModelError(f"it was fitted on {count} columns, but gets {len(frame)}")
-    return frame if names is None else replace(frame, names=list(names))
+        names = (f.name if isinstance(f, Raw) else "" for f in frame.features)
+        self.survey.stacked[tuple(dict.fromkeys(names))] = None
+        return rule(step, frame)
+
+    def _fit_frame(self, step: Any, frame: Any) -> Any:
+        """The frame under the names that the step knows. After a failure, one like it."""
+        names = getattr(step, "feature_names_in_", None)
+        count = getattr(step, "n_features_in_", None)
+        if frame is FAILED:
+            if not count and not comes_from(step, "sklearn.feature_extraction"):
+                return FAILED
+            # A column often keeps its name and its values through a step of the user's own.
+            unnamed = [f"\0{i}" for i in range(count or 1)]
+            inputs = Inputs(unnamed if names is None else names, hints=self.inputs.hints)
+            frame = Frame(inputs.features, [None] * (count or 1), as_map=inputs.keyed)
+        if names is not None and frame.names is not None and set(names) <= set(frame.names):
+            places = {name: i for i, name in enumerate(frame.names)}
+            same = list(names) == list(frame.names)
+            return frame if same else frame.take(places[name] for name in names)
+        if count and count != len(frame):
+            raise ModelError(f"it was fitted on {count} columns, but gets {len(frame)}")
+        return frame if names is None else replace(frame, names=list(names))
+
+
+def _is_method(attribute: Any) -> bool:
+    return inspect.isfunction(attribute) or hasattr(attribute, "fn")  # That is `available_if`'s.
+
+
+def _as_returned(step: Any, frame: Frame) -> Frame:
+    """With a DataFrame's names, or with an array's one dtype."""
+    if frame.names is not None:
+        return frame
+    if _gives_dataframes(step):
+        with suppress(AttributeError):  # A step inside it may not name its columns.
+            return replace(frame, names=list(step.get_feature_names_out()))
+        return frame
+    if None in frame.dtypes or not len(frame):
+        return frame
+    frame.note_rounding()
+    return replace(frame, dtypes=[np.result_type(*set(frame.dtypes))] * len(frame))
 
 
 def _gives_dataframes(step: Any) -> bool:
+    if not hasattr(step, "set_output") or not hasattr(step, "get_feature_names_out"):
+        return False
     from sklearn import get_config
 
     usual = get_config()["transform_output"]
-    output = getattr(step, "_sklearn_output_config", {}).get("transform", usual)
-    return output != "default" and hasattr(step, "get_feature_names_out")
+    return getattr(step, "_sklearn_output_config", {}).get("transform", usual) != "default"
 
 
 def _by_user(rule: Callable[..., Any], predicts: bool, step: Any, frame: Any) -> Any:

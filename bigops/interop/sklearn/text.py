@@ -25,9 +25,10 @@ def _count(step: Any, frame: Frame) -> Frame:
         tokenizer=[None, str.split],
         strip_accents=[None, "ascii", "unicode"],
     )
+    ft.note(frame.only(), "terms", terms := step.get_feature_names_out().tolist())
     bag = bag_of_terms(
         ft.text(frame.only()),
-        step.get_feature_names_out().tolist(),
+        terms,
         step.get_stop_words() or (),
         unit=step.analyzer,
         pattern=r"\S+" if step.tokenizer else step.token_pattern or "",
@@ -52,6 +53,10 @@ def _dictionary(step: Any, frame: Frame) -> Frame:
     if not isinstance(column, ft.Raw) or column.index is not None or frame.as_map is None:
         raise ModelError("it must read a column of the table, and not another step's output")
     keys = np.array(step.feature_names_, object).tolist()
+    pairs = (
+        key.partition(step.separator) if isinstance(key, str) else (key, "", "") for key in keys
+    )
+    ft.note(column, "keys", [(key, text) if sign else key for key, sign, text in pairs])
     return Frame.of(frame.as_map(column.name, keys), step.dtype, step.sparse)
 
 

@@ -26,7 +26,7 @@ from bigops.interop.classical.answers import (
 from bigops.interop.classical.encoders import interpolated
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn.columns import Columns, as_frame
-from bigops.interop.sklearn.frames import Frame, joined, named
+from bigops.interop.sklearn.frames import Frame, NotFittedError, joined, named
 from bigops.interop.sklearn.imputers import iterative
 from bigops.interop.sklearn.preprocessing import in_place
 
@@ -38,7 +38,7 @@ _SEARCHES: Final = "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingR
 
 def _fitted(step: Any, name: str) -> Any:
     if not hasattr(step, name):
-        raise ModelError(f"it has no {name}. Call fit first, and for a search leave refit on")
+        raise NotFittedError(step)
     return getattr(step, name)
 
 
@@ -52,7 +52,8 @@ def _take(frame: Any, positions: Any) -> Any:
 
 def _through(reader: StepReader, steps: Sequence[tuple[str, Any]], frame: Any) -> Any:
     for name, step in steps:
-        frame = reader.transform(name, step, frame)
+        if not hasattr(step, "fit_resample"):  # A sampler works in training alone.
+            frame = reader.transform(name, step, frame)
     return frame
 
 
@@ -72,11 +73,13 @@ def _side_by_side(step: Any, parts: dict[str, Any], sparse: bool | None = None) 
 
 
 def _by_column(reader: StepReader, step: Any, frame: Any) -> Any:
-    parts = {
-        name: reader.transform(name, part, _take(frame, columns))
-        for name, part, _ in _fitted(step, "transformers_")
-        if part != "drop" and len(columns := step._transformer_to_input_indices[name])
-    }
+    parts = {}
+    for name, part, key in _fitted(step, "transformers_"):
+        if part != "drop" and len(columns := step._transformer_to_input_indices[name]):
+            own = _take(frame, columns)
+            if own is not FAILED and frame.route:
+                own = replace(own, route=frame.route.take(list(map(int, columns)), key))
+            parts[name] = reader.transform(name, part, own)
     return _side_by_side(step, parts, step.sparse_output_)
 
 
@@ -268,7 +271,8 @@ def _transformed_target(reader: StepReader, step: Any, frame: Any) -> Any:
         return FAILED
     y, transformer = Columns(as_frame(answers.prediction.astype("float64"))), step.transformer_
     if (kind := type(transformer).__name__) == "FunctionTransformer":
-        undo = transformer.inverse_func or (lambda y: y)
+        if not isinstance(undo := transformer.inverse_func or np.positive, np.ufunc):
+            raise ModelError("its inverse_func is a Python function")
         y = undo(y, **(transformer.inv_kw_args or {}))
     elif kind in ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler"):
         zero, one = transformer.inverse_transform(np.outer([0, 1.0], np.ones(y.shape[1] or 0)))
@@ -279,6 +283,8 @@ def _transformed_target(reader: StepReader, step: Any, frame: Any) -> Any:
     return replace(answers, prediction=prediction[0] if step._training_dim == 1 else prediction)
 
 
+# The steps whose parts run one after another.
+CHAINS: Final = ("Pipeline", "FrozenEstimator", *_SEARCHES.split())
 TRANSFORMERS: Final[dict[str, Callable[..., Any]]] = {
     "Pipeline": lambda reader, step, frame: _through(reader, step.steps, frame),
     "ColumnTransformer": _by_column,

@@ -1,0 +1,89 @@
+"""The types of the columns that users pass to `run`, and the encodings that imports ask for."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Final
+
+import numpy as np
+
+from bigops.core.leaves import Input
+from bigops.transforms.specialise import is_timestamp
+
+# A timestamp is a date too, and a boolean an integer, so the order matters.
+_ITEMS: Final[Mapping[Any, str]] = {
+    str: "string",
+    bytes: "bytes",
+    datetime.datetime: "datetime64[us]",
+    datetime.date: "date",
+    Decimal: "decimal",
+    bool: "bool",
+    int: "int64",
+    float: "float64",
+}
+
+
+def find_types(inputs: Any, declared: Sequence[Input] = ()) -> dict[str, str]:
+    """The type of each column of a dictionary or a pandas DataFrame, where it shows one."""
+    found = {name: kind for name, rows in inputs.items() if (kind := _find_type(rows))}
+    for value in declared:  # Python's own floats have no dtype, so they take their input's.
+        if value.dtype == "float32" and value.name in found and type(inputs[value.name]) is list:
+            found[value.name] = found[value.name].replace("float64", "float32")
+    return found
+
+
+def _find_type(rows: Any) -> str | None:
+    if hasattr(rows, "to_pandas"):
+        rows = rows.to_pandas()
+    if hasattr(rows, "columns"):
+        rows = rows.to_numpy()
+    dtype = getattr(rows, "dtype", np.dtype(object))
+    if hasattr(dtype, "categories"):
+        return _find_type(dtype.categories)
+    dtype = getattr(dtype, "numpy_dtype", dtype)
+    if dtype.kind == "M":
+        unit = getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]
+        return "date" if unit in "YMWD" else f"datetime64[{unit}]"
+    if dtype.kind in "biuf":
+        return dtype.name if np.ndim(rows) < 2 else f"array<{dtype.name}>"
+    if not hasattr(rows, "__len__"):
+        return None
+    # One item of each class will do.
+    items = {type(item): item for item in (rows.dropna() if hasattr(rows, "dropna") else rows)}
+    found = {_find_item_type(item) for item in items.values()} - {None}
+    if len(found) > 1:  # NaN marks a null among texts, and integers may stand among floats.
+        found = found - {"float64", "int64", "bool"} or {"float64"}
+    return found.pop() if len(found) == 1 else None
+
+
+def _find_item_type(item: Any) -> str | None:
+    if isinstance(item, list | tuple | np.ndarray):
+        inner = _find_type(item) or "float64"
+        if inner in ("string", "json"):
+            return "json"
+        # One row of a list cannot tell whether the others hold fractions.
+        return f"array<{inner if isinstance(item, np.ndarray) and item.ndim == 1 else 'float64'}>"
+    if isinstance(item, Mapping):
+        return "json<int>" if isinstance(next(iter(item), ""), int) else "json"
+    if isinstance(item, np.number | np.bool_):
+        return str(item.dtype.name)
+    return next((name for kind, name in _ITEMS.items() if isinstance(item, kind)), None)
+
+
+def encode_rows(rows: Any, encoding: str) -> Any:
+    """A column in one of the encodings of `Signature`, with None or a mask for its nulls."""
+    import pandas as pd
+
+    cells = pd.Series(rows.to_pandas() if hasattr(rows, "to_pandas") else rows)
+    if is_timestamp(encoding):
+        ticks = pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)
+        return np.ma.masked_array(ticks, cells.isna()) if cells.hasnans else ticks
+    write = _write_json if encoding == "json" else str
+    return [None if null else write(cell) for cell, null in zip(rows, cells.isna(), strict=True)]
+
+
+def _write_json(cell: Any) -> str:
+    return json.dumps(cell, default=lambda item: item.tolist())

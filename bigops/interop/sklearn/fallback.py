@@ -1,0 +1,153 @@
+"""The nodes that run a step in its own library, and the features or answers that they give."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Final, NoReturn
+
+import numpy as np
+import pandas as pd
+
+from bigops import functional as fn
+from bigops.core.errors import ModelError
+from bigops.core.ir import Node, Value
+from bigops.core.table import Table
+from bigops.interop.classical import features as ft
+from bigops.interop.classical.answers import Answers, as_labels
+from bigops.interop.classical.inputs import Inputs
+from bigops.interop.classical.probes import storage_dtype
+from bigops.interop.sklearn import layouts
+from bigops.interop.sklearn.calls import LibraryCall
+from bigops.interop.sklearn.frames import Frame
+from bigops.interop.sklearn.layouts import Layout, SparseLayout, TableLayout, TensorLayout
+from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows, take_rows
+from bigops.primitives.library import library_step
+from bigops.storage.pickles import pickle_code
+from bigops.transforms.specialise import element_type
+
+_USUAL_ROWS: Final = 3
+
+
+def call_library(step: Any, method: str, route: Route, cells: Cells) -> Any:
+    try:
+        return getattr(step, method)(route.follow(cells))
+    except Exception as error:
+        raise ModelError(f"its {method} raises {type(error).__name__}: {error}") from None
+
+
+@dataclass
+class Fallback:
+    """Each node runs all the steps from the table's columns to its own, as the library would.
+
+    probes: rows that the model answers, or None if there are none.
+    """
+
+    inputs: Inputs
+    probes: Cells | None
+    calls: dict[Node, LibraryCall] = field(default_factory=dict)
+
+    def transform(self, title: str, reason: str, step: Any, route: Route) -> Frame:
+        assert self.probes is not None
+        sample = call_library(step, "transform", route, self.probes)
+        if not layouts.is_sparse(sample) and len(sample) != count_rows(self.probes):
+            raise ModelError(f"{title} drops or adds rows, so a row may have no one answer.")
+        layout = layouts.transformer_layout(sample)
+        first, *others = self.add_node(title, reason, step, "transform", route, layout)
+        if isinstance(layout, SparseLayout):
+            bag = ft.Bag(first, others[0], layout.width)
+            return Frame.of(ft.elements(bag), sample.dtype, sparse=True)
+        table = layouts.to_table(sample)
+        made = dict(zip(layout.numbers, ft.elements(first), strict=True))
+        made.update(zip(layout.texts, map(ft.Computed, others), strict=True))
+        features = [made.get(i) or _unreadable(label) for i, label in enumerate(layout.labels)]
+        named = isinstance(sample, pd.DataFrame) and all(isinstance(n, str) for n in layout.labels)
+        names = list(layout.labels) if named else None
+        dtypes = [plain_dtype(dtype) for dtype in table.dtypes]
+        return Frame(features, dtypes, names, layouts.is_sparse(sample))
+
+    def predict(self, title: str, reason: str, step: Any, route: Route) -> Answers:
+        add = partial(self.add_node, title, reason, step, route=route)
+        classes = getattr(step, "classes_", None)
+        labels = None if classes is None or np.ndim(classes[0]) else as_labels(classes)
+        if self.probes is None:
+            return _guess_answers(add, step, labels)
+        sample = call_library(step, "predict", route, self.probes)
+        if isinstance(sample, pd.DataFrame) and (record := TableLayout.of(sample)).texts:
+            prediction = _to_record(sample, record, add("predict", layout=record))
+        else:
+            (prediction,) = add("predict", layout=TensorLayout.of(sample))
+        others = []
+        for method in ("predict_proba", "decision_function"):
+            try:
+                sample = call_library(step, method, route, self.probes)
+                usable = not isinstance(sample, list)  # Several targets give one array each.
+                others.append(add(method, layout=TensorLayout.of(sample))[0] if usable else None)
+            except ModelError:
+                others.append(None)
+        probability, score = others
+        if score is None and isinstance(prediction, Value) and prediction.dtype.startswith("float"):
+            score = prediction if labels is None else None
+        return Answers(prediction, probability, score, labels)
+
+    def add_node(
+        self, title: str, reason: str, step: Any, method: str, route: Route, layout: Layout
+    ) -> tuple[Value, ...]:
+        usual = None
+        if self.probes is not None:
+            own = {column.name: self.probes[column.name] for column in route.columns}
+            usual = take_rows(own, np.arange(min(_USUAL_ROWS, count_rows(own))))
+        call = LibraryCall(title, route, step, method, layout, usual)
+        results = library_step.bind(
+            *map(self._read, route.columns),
+            call=np.frombuffer(pickle_code(call), np.uint8),
+            results=layout.results,
+            step=title,
+            reason=reason,
+        )
+        self.calls[results[0].node] = call
+        return results
+
+    def _read(self, column: TableColumn) -> Value:
+        if column.width:
+            return self.inputs.read(column.name, storage_dtype(element_type(column.type)))
+        if column.type.startswith(("json", "array")):
+            return self.inputs.read_json(column.name)
+        return self.inputs.read(column.name, storage_dtype(column.type))
+
+
+def plain_dtype(dtype: Any) -> np.dtype[Any]:
+    found = getattr(dtype, "numpy_dtype", dtype)
+    return found if isinstance(found, np.dtype) and found.kind in "biuf" else np.dtype(object)
+
+
+def _unreadable(label: Any) -> ft.Raw:
+    def refuse(*args: Any, **options: Any) -> NoReturn:
+        raise ModelError(f"its column {label!r} holds neither plain numbers nor texts")
+
+    return ft.Raw(str(label), refuse)
+
+
+def _to_record(sample: pd.DataFrame, layout: TableLayout, results: Sequence[Value]) -> Any:
+    if len(layout.numbers) + len(layout.texts) < len(layout.labels):
+        raise ModelError("its predict gives a column that holds neither numbers nor texts")
+    fields = dict(zip(layout.texts, results[1:], strict=True))
+    for place, i in enumerate(layout.numbers):
+        dtype = plain_dtype(sample.dtypes.iloc[i])
+        fields[i] = fn.cast(results[0][place], "float64" if dtype.kind == "O" else dtype.name)
+    if len(fields) == 1:
+        return fields[0]
+    return Table({str(label): fields[i] for i, label in enumerate(layout.labels)})
+
+
+def _guess_answers(add: Any, step: Any, labels: Any) -> Answers:
+    """Those of a model that has not been seen to answer. Others would make its rows bad."""
+    if labels is None:
+        (prediction,) = add("predict", layout=TensorLayout("float64", ()))
+        return Answers(prediction, score=prediction)
+    (prediction,) = add("predict", layout=TensorLayout.of(labels))
+    if not hasattr(step, "predict_proba"):
+        return Answers(prediction, classes=labels)
+    (probability,) = add("predict_proba", layout=TensorLayout("float64", (len(labels),)))
+    return Answers(prediction, probability, classes=labels)
