@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
@@ -81,8 +82,25 @@ def encode_rows(rows: Any, encoding: str) -> Any:
     if is_timestamp(encoding):
         ticks = pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)
         return np.ma.masked_array(ticks, cells.isna()) if cells.hasnans else ticks
-    write = _write_json if encoding == "json" else str
+    write: Any = {"json": _write_json, "string": str}.get(encoding)
+    if write is None:
+        if cells.dtype == encoding:
+            return rows
+        write = functools.partial(_read_number, dtype=encoding)
+        rows = np.asarray(rows) if cells.dtype == np.float32 else rows
     return [None if null else write(cell) for cell, null in zip(rows, cells.isna(), strict=True)]
+
+
+def _read_number(cell: Any, dtype: str) -> Any:
+    """A number counts by its value, since pandas holds integers with nulls as floats."""
+    try:
+        number = json.loads(cell) if isinstance(cell, str) else cell
+        value = float(str(number)) if dtype == "float64" else np.dtype(dtype).type(number).item()
+    except (TypeError, ValueError, OverflowError):
+        return None
+    if isinstance(cell, str):
+        return value if json.dumps(value) == cell or "E" in cell else None
+    return value if dtype == "float64" or value == number else None
 
 
 def _write_json(cell: Any) -> str:

@@ -86,11 +86,12 @@ PATHS: Final = (
 )
 HUB: Final = PathImporter("hub", "bigops.interop.huggingface:from_hub", lambda path: False)
 
+# The models of xgboost.spark are Spark ML's, so that comes first.
 OBJECTS: Final = (
+    ObjectImporter("Spark ML", "bigops.interop.sparkml:from_object", ("pyspark.ml",)),
     ObjectImporter("XGBoost", f"{_BOOSTERS}.xgboost:from_object", ("xgboost",)),
     ObjectImporter("LightGBM", f"{_BOOSTERS}.lightgbm:from_object", ("lightgbm",)),
     ObjectImporter("CatBoost", f"{_BOOSTERS}.catboost:from_object", ("catboost",)),
-    ObjectImporter("Spark ML", "bigops.interop.sparkml:from_object", ("pyspark.ml",)),
     ObjectImporter("PyTorch", "bigops.interop.pytorch:from_object", ("torch",)),
 )
 ANY_OBJECT: Final = ObjectImporter("scikit-learn", "bigops.interop.sklearn:from_object", ())

@@ -146,4 +146,6 @@ def from_pickle(path: Path, **options: Any) -> Graph:
 
 
 def from_saved(path: Path, trust: bool = False) -> Graph:
-    return Graph._of(read(path, trust))
+    signature = read(path, trust)
+    # A graph whose first stages run in Spark is pickled whole, in the specialiser's place.
+    return getattr(signature.specialiser, "staged_graph", None) or Graph._of(signature)

@@ -29,8 +29,12 @@ _TYPES: Final = {
 _OTHERS: Final = {
     st.StringType: "string",
     st.BinaryType: "bytes",
-    st.DecimalType: "decimal",
     st.DateType: "date",
+}
+_SPELLINGS: Final = {
+    "bool": r"^(true|false)\z",
+    "int64": r"^(0|-?[1-9]\d{0,17})\z",
+    "float64": r"^(?!-0\.0\z)-?\d+\.\d+(E-?\d+)?\z",
 }
 
 
@@ -63,6 +67,8 @@ def _find_type(field: st.StructField) -> str:
         return f"array<{dtype}>" if depth else dtype
     if depth:
         return "json"
+    if isinstance(element, st.DecimalType):
+        return f"decimal({element.scale})"
     if isinstance(element, st.TimestampType | st.TimestampNTZType):
         return _timestamp_type()
     if isinstance(element, st.MapType) and isinstance(element.keyType, st.IntegralType):
@@ -80,6 +86,9 @@ def encode_column(
 ) -> tuple[Column, st.StructField]:
     """A column in one of the encodings of `Signature`, with its field."""
     column = quoted(field.name) if column is None else column
+    if encoding in _SPELLINGS:
+        wanted = schema.SPARK_TYPES[encoding]
+        return _read_number(column, field.dataType, encoding), st.StructField(field.name, wanted)
     if encoding == "json":
         encoded = F.to_json(column, {"ignoreNullFields": "false"})
     elif encoding == "string":
@@ -92,3 +101,13 @@ def encode_column(
         )
         return ticks, st.StructField(field.name, st.LongType())
     return encoded, st.StructField(field.name, st.StringType())
+
+
+def _read_number(column: Column, found: st.DataType, dtype: str) -> Column:
+    wanted, text = schema.SPARK_TYPES[dtype], column.cast("string")
+    if dtype == "int64" and isinstance(found, st.IntegralType):
+        return column.cast(wanted)
+    number = F.when(text.rlike(_SPELLINGS[dtype]), text.cast(wanted))
+    if isinstance(found, st.FloatType | st.DoubleType):
+        return number
+    return F.when(number.cast("string") == text, number)

@@ -1,7 +1,8 @@
 """Fitting an imported graph to the types of its columns, as those are part of a model's answer.
 
-A column's type is a dtype, ``"decimal"``, ``"date"``, ``"datetime64[us]"`` or another unit,
-``"array<float32>"`` or another dtype, or ``"json"`` for a map, a struct or any other array.
+A column's type is a dtype, ``"decimal"`` or with its scale ``"decimal(2)"``, ``"date"``,
+``"datetime64[us]"`` or another unit, ``"array<float32>"`` or another dtype, or ``"json"`` for a
+map, a struct or any other array.
 A map with integer keys is ``"json<int>"``.
 """
 

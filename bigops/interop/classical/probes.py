@@ -55,7 +55,7 @@ def storage_dtype(kind: str) -> str:
         return "float32" if kind == "float16" else kind
     if kind.startswith(("json", "array")):
         return "string"
-    return "float64" if kind == "decimal" else "int64"
+    return "float64" if kind.startswith("decimal") else "int64"
 
 
 def _draw(

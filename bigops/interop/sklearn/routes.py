@@ -58,7 +58,7 @@ class TableColumn:
             usual = kind == "string" and isinstance(self.null, float)
             return pd.Series(values, dtype=pd.Series([""]).dtype if usual else object)
         if not nulls.any():
-            return values if kind == "decimal" else values.astype(kind, copy=False)
+            return values if kind.startswith("decimal") else values.astype(kind, copy=False)
         if kind == "bool":
             return np.where(nulls, None, values.astype(bool))
         return np.where(nulls, np.nan, values)

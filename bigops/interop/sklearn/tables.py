@@ -140,7 +140,7 @@ def _to_dtype(kind: str | None) -> np.dtype[Any] | None:
     if kind is None:
         return None
     kind = element_type(kind)
-    if is_timestamp(kind) or kind in ("date", "decimal"):
+    if is_timestamp(kind) or kind.startswith(("date", "decimal")):
         return np.dtype(np.float64)
     return np.dtype(kind if kind in NARROW or kind[-2:] in ("32", "64") else object)
 
