@@ -74,7 +74,7 @@ PATHS: Final = (
     PathImporter(
         "huggingface",
         "bigops.interop.huggingface:from_path",
-        _holds("config.json", "modules.json"),
+        _holds("config.json", "modules.json", "adapter_config.json"),
     ),
     PathImporter("xgboost", f"{_BOOSTERS}.xgboost:from_path", _starts(_XGBOOST)),
     PathImporter("lightgbm", f"{_BOOSTERS}.lightgbm:from_path", _starts(_LIGHTGBM)),

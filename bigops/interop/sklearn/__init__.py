@@ -1,7 +1,7 @@
 """Importing scikit-learn's models, and any other object with `predict` or `transform`."""
 
 from bigops.interop.sklearn.columns import Columns
-from bigops.interop.sklearn.importer import from_object, import_by_rule
+from bigops.interop.sklearn.importer import from_object
 from bigops.interop.sklearn.reader import register
 
-__all__ = ["Columns", "from_object", "import_by_rule", "register"]
+__all__ = ["Columns", "from_object", "register"]

@@ -20,7 +20,7 @@ from bigops.interop.sklearn.checking import Checker, keep_answered
 from bigops.interop.sklearn.fallback import Fallback, call_library
 from bigops.interop.sklearn.frames import Frame
 from bigops.interop.sklearn.layouts import TensorLayout
-from bigops.interop.sklearn.reader import Rule, StepReader, Survey
+from bigops.interop.sklearn.reader import StepReader, Survey, unwrap
 from bigops.interop.sklearn.routes import Cells, Route
 from bigops.interop.sklearn.tables import Table
 from bigops.primitives.library import list_library_steps
@@ -43,13 +43,16 @@ class Compiler:
 
     model: Any
     table: Table
-    rule: Rule | None
     example: Mapping[str, Any]
     fallback: bool
 
     @property
     def _method(self) -> str:
         return "predict" if hasattr(self.model, "predict") else "transform"
+
+    @property
+    def _title(self) -> str:
+        return type(unwrap(self.model)).__name__
 
     def compile(self, types: ColumnTypes) -> Compiled:
         if not self.table.is_known:
@@ -72,11 +75,11 @@ class Compiler:
                 return Compiled(signature, inputs.list_rounded(), tuple(survey.stacked))
         inputs, frame = self.table.open(types, route)
         fallback = Fallback(inputs, probes)
-        reader = StepReader(inputs, (replace(checker, inputs=inputs), fallback), self.rule)
+        reader = StepReader(inputs, (replace(checker, inputs=inputs), fallback))
         try:
             signature = self._name_outputs(inputs, self._read(reader, frame))
         except ModelError as error:
-            raise ModelError(f"Cannot import the {type(self.model).__name__}: {error}") from None
+            raise ModelError(f"Cannot import the {self._title}: {error}") from None
         self._check_fallback(signature, list(survey.problems))
         for node in signature.function.nodes:
             if node in fallback.calls:
@@ -87,7 +90,7 @@ class Compiler:
         return Compiled(signature, inputs.list_rounded(), tuple(reader.survey.stacked))
 
     def _survey(self, inputs: Inputs, frame: Any) -> tuple[Survey, Any]:
-        reader = StepReader(inputs, root_rule=self.rule)
+        reader = StepReader(inputs)
         return reader.survey, self._read(reader, frame)
 
     def _read(self, reader: StepReader, frame: Any) -> Any:
@@ -137,7 +140,7 @@ class Compiler:
 
     def _leave_whole(self, types: ColumnTypes, route: Route, survey: Survey) -> Compiled:
         """With no row that it answers, nothing can be checked, so nothing is compiled."""
-        inputs, title = self.table.open(types)[0], type(self.model).__name__
+        inputs, title = self.table.open(types)[0], self._title
         reason = "it answers none of the probe rows" if route.columns else "its columns are unknown"
         reason += ", so no step could be checked. An example would give such rows"
         fallback = Fallback(inputs, None)
@@ -161,7 +164,7 @@ class Compiler:
             raise ModelError(
                 "\n".join(
                     [
-                        f"Cannot import the {type(self.model).__name__} with fallback=False:",
+                        f"Cannot import the {self._title} with fallback=False:",
                         *lines,
                         "Leave that option out to run these steps in their own library, or give "
                         "bigops.interop.sklearn.register a rule for them.",

@@ -16,7 +16,6 @@ import numpy as np
 from bigops.core.errors import ModelError
 from bigops.core.signature import Signature
 from bigops.interop.sklearn.compiler import Compiled, Compiler
-from bigops.interop.sklearn.reader import Rule
 from bigops.interop.sklearn.tables import find_example_types, find_table
 from bigops.modules import Graph
 from bigops.primitives.library import list_library_steps
@@ -46,18 +45,6 @@ def from_object(
     dtype: ``"float32"`` or ``"float64"``, to give the model that, whatever floats a table has.
     fallback: whether a step may run in its own library.
     """
-    return import_by_rule(model, None, example, feature_names, dtype, fallback)
-
-
-def import_by_rule(
-    model: Any,
-    rule: Rule | None,
-    example: Any = None,
-    feature_names: Sequence[str] | None = None,
-    dtype: str | None = None,
-    fallback: bool = True,
-) -> Graph:
-    """As `from_object`, with ``rule(model, frame)`` to compile the model. It must pickle."""
     if dtype not in (None, "float32", "float64"):
         raise ModelError(f'dtype is "float32" or "float64", but got {dtype!r}.')
     if hasattr(example, "sparkSession"):
@@ -67,7 +54,7 @@ def import_by_rule(
         model = copy.deepcopy(model)
     table = find_table(model, example, feature_names)
     columns = {} if example is None else table.read_example(example)
-    forms = _ModelForms(Compiler(model, table, rule, columns, fallback), dtype)
+    forms = _ModelForms(Compiler(model, table, columns, fallback), dtype)
     return Graph._of(forms.usual.signature.with_specialiser(forms))
 
 

@@ -86,7 +86,6 @@ class StepReader:
 
     inputs: Inputs
     library: tuple[Checker, Fallback] | None = None
-    root_rule: Rule | None = None
     survey: Survey = field(default_factory=Survey)
     path: tuple[str, ...] = ()
 
@@ -104,10 +103,10 @@ class StepReader:
 
     def _read(self, name: Any, step: Any, frame: Any, predicts: bool) -> Any:
         path = self.path if name is None else (*self.path, str(name))
-        inner, route = replace(self, path=path, root_rule=None), getattr(frame, "route", None)
-        title = type(step).__name__ + (f" at {'__'.join(path)!r}" if path else "")
+        inner, route = replace(self, path=path), getattr(frame, "route", None)
+        title = type(unwrap(step)).__name__ + (f" at {'__'.join(path)!r}" if path else "")
         try:
-            rule, doubt = (self.root_rule, "") if self.root_rule else inner._find(step, predicts)
+            rule, doubt = inner._find(unwrap(step), predicts)
             if rule is None or (doubt and self.library):
                 raise ModelError(doubt)
             if doubt:  # Its base's rule still tells which rows to probe it with.
@@ -197,6 +196,11 @@ class StepReader:
         if count and count != len(frame):
             raise ModelError(f"it was fitted on {count} columns, but gets {len(frame)}")
         return frame if names is None else replace(frame, names=list(names))
+
+
+def unwrap(step: Any) -> Any:
+    """The library's own object, if `step` is an adapter that gives it scikit-learn's methods."""
+    return getattr(step, "bigops_wraps", step)
 
 
 def _is_method(attribute: Any) -> bool:
