@@ -1,4 +1,4 @@
-"""Raw text and images. These need the extras ``bigops[text]`` and ``bigops[images]``."""
+"""Raw text and images. These need the libraries `tokenizers` and Pillow."""
 
 from __future__ import annotations
 
@@ -58,6 +58,7 @@ def tokenize(
     max_length: int | None = ...,
     *,
     truncate: str = ...,
+    split_special: bool = ...,
     type_ids: Literal[False] = ...,
 ) -> Value: ...
 @overload
@@ -67,6 +68,7 @@ def tokenize(
     max_length: int | None = ...,
     *,
     truncate: str = ...,
+    split_special: bool = ...,
     type_ids: Literal[True],
 ) -> tuple[Value, Value]: ...
 def tokenize(
@@ -75,6 +77,7 @@ def tokenize(
     max_length: int | None = None,
     *,
     truncate: str = "right",
+    split_special: bool = False,
     type_ids: bool = False,
 ) -> Value | tuple[Value, Value]:
     """The ragged int64 ids of a string, or of a pair of them, with special tokens and no padding.
@@ -82,6 +85,7 @@ def tokenize(
     tokenizer: the path of a ``tokenizer.json``, or its content. It is saved inside the graph.
     max_length: the most ids to give, special tokens included. A pair's longer text is cut first.
     truncate: the end that is cut, ``"right"`` or ``"left"``.
+    split_special: read a special token that a text holds, such as ``[SEP]``, as ordinary text.
     type_ids: return the ids and their token types, which tell the texts of a pair apart.
 
     >>> import bigops as bo
@@ -92,7 +96,7 @@ def tokenize(
     >>> graph.run({"text": ["good old film"]})["ids"][0].tolist()
     [1, 0, 2]
     """
-    check_flags(type_ids=type_ids)
+    check_flags(split_special=split_special, type_ids=type_ids)
     check_choice("truncate", truncate, ("right", "left"))
     texts = [as_value(part) for part in (text if isinstance(text, tuple | list) else [text])]
     truncation = None
@@ -101,8 +105,10 @@ def tokenize(
             raise GraphError(f"max_length is an integer above 0, or None, but got {max_length!r}.")
         rule = {"strategy": "LongestFirst", "stride": 0, "direction": truncate.title()}
         truncation = {"max_length": int(max_length), **rule}
-    ids, kinds = subwords.tokenize.bind(*texts, tokenizer=_packed(tokenizer, truncation))
-    special = subwords.special_count(ids.node.arguments["prepared"], len(texts))
+    ids, kinds = subwords.tokenize.bind(
+        *texts, tokenizer=_packed(tokenizer, truncation), split_special=bool(split_special)
+    )
+    special = len(ids.node.arguments["prepared"].encode([""] * len(texts)))
     if max_length is not None and max_length <= special:
         raise GraphError(
             f"max_length={max_length} leaves no room beside the {special} special tokens. Raise it."

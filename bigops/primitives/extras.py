@@ -8,13 +8,8 @@ from typing import Any, Final
 
 from bigops.core.errors import BigOpsError
 
-_EXTRAS: Final = {
-    "PIL": "images",
-    "huggingface_hub": "hub",
-    "safetensors": "hub",
-    "tokenizers": "text",
-    **dict.fromkeys(("onnxscript", "torch", "transformers"), "torch"),
-}
+# The package index's names, where they are not the modules' own.
+_DISTRIBUTIONS: Final = {"PIL": "pillow", "huggingface_hub": "huggingface-hub"}
 
 
 class MissingExtraError(BigOpsError, ImportError):
@@ -29,5 +24,5 @@ def extra(module: str) -> Any:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"The Python at {sys.executable} lacks the module {error.name}. "
-            f'Run `pip install "bigops[{_EXTRAS[package]}]"` for it, on each machine that needs it.'
+            f"Run `pip install {_DISTRIBUTIONS.get(package, package)}` wherever it is needed."
         ) from None

@@ -1,10 +1,14 @@
 """Text to token ids and back, by Hugging Face's `tokenizers`.
 
-The attribute `tokenizer` holds the bytes of a ``tokenizer.json``, truncation included.
+The attribute `tokenizer` holds the bytes of a ``tokenizer.json``, truncation included. With
+`split_special`, a special token that is written in a text is read as any other characters.
 """
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
@@ -15,6 +19,7 @@ from bigops.core.interpreter import fail_where
 from bigops.core.ir import Primitive
 from bigops.core.types import Array, TensorType
 from bigops.primitives.elementwise import flat
+from bigops.primitives.excerpts import SHORT, cut_excerpts
 from bigops.primitives.extras import extra
 
 
@@ -36,7 +41,9 @@ def _check_tokenizer(tokenizer: Array) -> None:
         raise GraphError("the tokenizer must be the bytes of a tokenizer.json.")
 
 
-def _tokenize_type(*texts: TensorType, tokenizer: Array) -> tuple[TensorType, TensorType]:
+def _tokenize_type(
+    *texts: TensorType, tokenizer: Array, split_special: bool = False
+) -> tuple[TensorType, TensorType]:
     _check_tokenizer(tokenizer)
     if len(texts) not in (1, 2) or any((t.dtype, t.shape) != ("string", ()) for t in texts):
         found = " and ".join(map(str, texts)) or "nothing"
@@ -44,24 +51,49 @@ def _tokenize_type(*texts: TensorType, tokenizer: Array) -> tuple[TensorType, Te
     return TensorType("int64", (None,)), TensorType("int64", (None,))
 
 
-def _encode(parsed: Any, texts: tuple[str, ...]) -> Any:
-    # Since version 1.0, which added decode_tokens, a pair is one argument.
-    whole = len(texts) > 1 and hasattr(parsed, "decode_tokens")
-    return parsed.encode(texts) if whole else parsed.encode(*texts)
+class Encoder:
+    """A tokenizer that reads no more of a long text than its truncation keeps."""
+
+    def __init__(self, *, tokenizer: Array, split_special: bool = False) -> None:
+        self._tokenizer, self._split_special = tokenizer, split_special
+        self._parsed = parse(tokenizer=tokenizer)
+
+    def encode(self, texts: Sequence[str]) -> Any:
+        if max(map(len, texts)) > SHORT and self._untruncated:
+            parsed, truncation = self._untruncated
+            texts = cut_excerpts(
+                texts,
+                lambda text: list(self._apply(parsed, [text], add_special_tokens=False).ids),
+                truncation["max_length"],
+                truncation.get("direction") == "Left",
+            )
+        return self._apply(self._parsed, texts)
+
+    def _apply(self, parsed: Any, texts: Sequence[str], **options: bool) -> Any:
+        # Version 1.0, which added decode_tokens, takes a pair as one argument, and the flag too.
+        if hasattr(parsed, "decode_tokens"):
+            given = tuple(texts) if len(texts) > 1 else texts[0]
+            return parsed.encode(given, encode_special_tokens=self._split_special, **options)
+        parsed.encode_special_tokens = self._split_special
+        return parsed.encode(*texts, **options)
+
+    @cached_property
+    def _untruncated(self) -> tuple[Any, dict[str, Any]] | None:
+        """The tokenizer without its truncation, and that truncation, if it has one."""
+        document = json.loads(self._tokenizer.tobytes())
+        if not (truncation := document.get("truncation")):
+            return None
+        plain = np.frombuffer(json.dumps({**document, "truncation": None}).encode(), np.uint8)
+        return parse(tokenizer=plain), truncation
 
 
-def special_count(parsed: Any, texts: int) -> int:
-    """How many ids the tokenizer adds to so many texts."""
-    return len(_encode(parsed, ("",) * texts))
-
-
-def _tokenize(*texts: Array, prepared: Any, **_: Any) -> tuple[Column, Column]:
+def _tokenize(*texts: Array, prepared: Encoder, **_: Any) -> tuple[Column, Column]:
     ids: list[int] = []
     kinds: list[int] = []
     ends = []
     # Row by row, since encode_batch starts a thread for each core of the machine, in each task.
     for row in zip(*expand_all(*texts), strict=True):
-        encoding = _encode(prepared, row)
+        encoding = prepared.encode(row)
         ids += encoding.ids
         kinds += encoding.type_ids
         ends.append(len(ids))
@@ -77,7 +109,7 @@ tokenize: Final = Primitive(
     _tokenize,
     flat,
     can_fail=lambda *_, **__: True,
-    prepare=parse,
+    prepare=Encoder,
 )
 
 

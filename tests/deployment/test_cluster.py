@@ -101,7 +101,7 @@ def decode_with_python(spark, python):
 
 
 def test_executors_name_the_extra_that_a_graph_needs(driver, tmp_path):
-    with pytest.raises(RuntimeError, match=r"^BigOpsError: .*lacks the module PIL.*bigops\[images"):
+    with pytest.raises(RuntimeError, match=r"^BigOpsError: .*lacks the module PIL.*install pillow"):
         driver(decode_with_python, python_without(tmp_path, "bigops", "PIL"))
 
 

@@ -287,9 +287,11 @@ def test_a_saved_graph_runs_on_spark_without_the_tokenizers_file(spark, tokenize
     ]
 
 
-@pytest.mark.parametrize(("module", "name"), [("tokenizers", "text"), ("PIL.Image", "images")])
-def test_a_missing_library_names_its_extra_and_blames_no_row(tokenizer, monkeypatch, module, name):
+@pytest.mark.parametrize(
+    ("module", "name"), [("tokenizers", "tokenizers"), ("PIL.Image", "pillow")]
+)
+def test_a_missing_library_is_named_and_blames_no_row(tokenizer, monkeypatch, module, name):
     graph = both(tokenizer)
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(bo.BigOpsError, match=rf'pip install "bigops\[{name}\]"'):
+    with pytest.raises(bo.BigOpsError, match=f"pip install {name}"):
         graph.run({"text": ["a"], "content": [photo(4, 4)]}, on_error="null")
