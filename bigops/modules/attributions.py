@@ -37,7 +37,7 @@ def attributions(graph: Graph, output: str | None = None, baseline: Any = None) 
     output: the output or layer to explain. The default is the layer ``score``, which is an
         imported model's raw score, or else the only float output.
     baseline: the row, or some rows, to compare with, by input name or as an array. The default is
-        the training data for trees, and else zeros.
+        the training data for trees, and else zeros. Trees get interventional SHAP against it.
 
     >>> import bigops as bo
     >>> area, age = bo.Input("area", "float64"), bo.Input("age", "float64")

@@ -83,21 +83,32 @@ def gauss(points: int) -> tuple[Array, Array]:
     return (places + 1) / 2, weights / 2
 
 
-def _shap_type(x: TensorType, *, players: Array, share: Array, **attrs: Any) -> TensorType:
+def shap_type(x: TensorType, *, players: Array, **attrs: Any) -> TensorType:
     (scores,) = tree_ensemble.infer([x], attrs)
     if len(x.shape) != 1 or (players.dtype, players.shape) != ("int32", x.shape):
         raise GraphError(f"needs a vector of fixed size, and a player for each element, not {x}.")
     if players.min() < 0 or players.max() >= len(players):
         raise GraphError("the players must be numbered from 0.")
-    if (share.dtype, share.shape) != ("float64", attrs["feature"].shape):
-        raise GraphError("needs a float64 share for each node.")
     levels_of(Forest(**attrs))
     return TensorType(x.dtype, (*scores.shape, int(players.max()) + 1))
 
 
-def _shap(x: Array, *, players: Array, share: Array, **attrs: Any) -> Array:
+def _shap_type(x: TensorType, *, share: Array, **attrs: Any) -> TensorType:
+    result = shap_type(x, **attrs)
+    if (share.dtype, share.shape) != ("float64", attrs["feature"].shape):
+        raise GraphError("needs a float64 share for each node.")
+    return result
+
+
+def _prepare(*, players: Array, share: Array, **attrs: Any) -> tuple[Forest, Edges]:
     forest = Forest(**attrs)
-    edges = Edges.of(forest, players, share)
+    return forest, Edges.of(forest, players, share)
+
+
+def _shap(
+    x: Array, *, players: Array, share: Array, prepared: tuple[Forest, Edges], **_: Any
+) -> Array:
+    forest, edges = prepared
     result = np.zeros((forest.width, int(players.max()) + 1, len(x)))
     step = max(1, _CELLS // (len(share) * int(edges.points.max()) * forest.values.shape[1]))
     for first in range(0, len(x), step):
@@ -140,4 +151,4 @@ def _credit(forest: Forest, edges: Edges, share: Array, x: Array, result: Array)
 
 
 # A vector of features goes in, and [width, players] comes out.
-tree_shap: Final = Primitive("tree_shap", _shap_type, _shap)
+tree_shap: Final = Primitive("tree_shap", _shap_type, _shap, prepare=_prepare)

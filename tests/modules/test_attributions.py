@@ -61,21 +61,22 @@ def test_contributions_add_up_across_kinks_and_branches(tmp_path):
     np.testing.assert_allclose(found["contributions"].sum(1), found["y"], atol=1e-12)
 
 
-def test_trees_get_shapleys_values_against_a_baseline_row():
+@pytest.mark.parametrize("baseline", [ROWS[9:10], ROWS[9:15]], ids=["one row", "several"])
+def test_trees_get_shapleys_values_against_a_baseline(baseline, tmp_path):
     attrs = random_forest(np.random.default_rng(1), "float64", 6)
-    found, orders = (
-        explain(3 * tree_ensemble(X, **attrs), baseline=ROWS[9]),
-        list(itertools.permutations(range(4))),
-    )
-    for row, ours in zip(ROWS[:3], found, strict=False):
+    graph = bo.Graph([X], {"y": 3 * tree_ensemble(X, **attrs)})
+    bo.attributions(graph, baseline=baseline).save(tmp_path / "explained")
+    found = bo.load(tmp_path / "explained").run({"x": ROWS[:3]})["contributions"]
+    walks = list(itertools.product(baseline, itertools.permutations(range(4))))
+    for row, ours in zip(ROWS, found, strict=False):
         expected = np.zeros((2, 5))
-        for order in orders:
-            mixed = ROWS[9].copy()
+        for other, order in walks:
+            mixed = other.copy()
+            expected[:, 4] += score(other, **attrs)
             for i in order:
                 before, mixed[i] = score(mixed, **attrs), row[i]
-                expected[:, i] += 3 * (score(mixed, **attrs) - before) / len(orders)
-        expected[:, 4] = 3 * score(ROWS[9], **attrs)
-        np.testing.assert_allclose(ours, expected, atol=1e-12)
+                expected[:, i] += score(mixed, **attrs) - before
+        np.testing.assert_allclose(ours, 3 * expected / len(walks), atol=1e-12)
 
 
 def test_a_link_after_trees_scales_their_parts():

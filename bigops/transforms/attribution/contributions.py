@@ -1,9 +1,9 @@
 """Each feature's part in a score, as further nodes.
 
-Every term has a start: for trees their expected value, and else its mean over the baseline. The
-score's slope, averaged on the way from the starts to the row, times a term's change is that term's
-part. For trees the change is first split by exact SHAP. A linear score has one slope everywhere,
-so its parts are exact too.
+Every term has a start: its mean over the baseline, or for trees without one their expected value.
+The score's slope, averaged on the way from the starts to the row, times a term's change is that
+term's part. For trees the change is first split by exact SHAP. A linear score has one slope
+everywhere, so its parts are exact too.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Parameter, constant, constant_value
 from bigops.core.types import Array
 from bigops.primitives.indexing import scatter
+from bigops.primitives.interventional_shap import interventional_shap
 from bigops.primitives.tree_shap import gauss, levels_of, tree_shap
 from bigops.primitives.trees import Forest, tree_of
 from bigops.transforms.attribution.owners import LARGEST_GROUP, MANY, Owners, size_of
@@ -29,7 +30,6 @@ from bigops.transforms.grad import vjp
 
 STEPS: Final = 64
 MOST_SCORES: Final = 256
-_CELLS: Final = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -95,44 +95,35 @@ def _trees(term: Value, owners: Owners, baseline: Baseline) -> _Term:
             "come from a projection or another model, so SHAP cannot tell the features apart. "
             "Explain the trees by themselves, on the values that they read."
         )
-    forest = Forest(**attrs)
-    levels, parent = levels_of(forest)
+    distinct, players = np.unique(owners.of(x).reshape(-1), return_inverse=True)
+    forest, row, players = Forest(**attrs), fn.reshape(x, (-1,)), players.astype(np.int32)
     if baseline.given:
-        share = _counted(forest, levels, parent, baseline.evaluate([x])[0].reshape(-1, size_of(x)))
-    elif forest.cover is not None:
-        share = forest.cover / np.where(forest.cover > 0, forest.cover, 1)[parent]
+        rows, scores = baseline.evaluate([x, term])
+        background, expected = rows.reshape(len(rows), -1), scores.mean(0, np.float64)
+        change = interventional_shap(row, players=players, background=background, **attrs)
     else:
+        share, expected = _weigh_paths(forest)
+        change = tree_shap(row, players=players, share=share, **attrs)
+    shape: Any = term.shape
+    return _Term(expected.astype(term.dtype).reshape(shape), change, distinct)
+
+
+def _weigh_paths(forest: Forest) -> tuple[Array, Array]:
+    """Each node's share of the training rows at its parent, and the scores' means over them."""
+    levels, parent = levels_of(forest)
+    if forest.cover is None:
         raise GraphError(
             "attributions: these trees do not record how their training rows were spread. Pass "
             "some typical rows as baseline=, or import the model from its library's own file."
         )
+    share = forest.cover / np.where(forest.cover > 0, forest.cover, 1)[parent]
     reach, leaves = np.ones(len(share)), np.flatnonzero(forest.feature < 0)
     for level in levels:
         reach[level] = reach[parent[level]] * share[level]
     values, expected = forest.values[forest.children[leaves, 0]], np.zeros(forest.width)
     first = forest.column[tree_of(forest.roots, forest.children, forest.feature)[leaves], None]
     np.add.at(expected, first + np.arange(values.shape[1]), reach[leaves, None] * values)
-    distinct, players = np.unique(owners.of(x).reshape(-1), return_inverse=True)
-    change = tree_shap(fn.reshape(x, (-1,)), players=players.astype(np.int32), share=share, **attrs)
-    shape: Any = term.shape
-    return _Term(expected.astype(term.dtype).reshape(shape), change, distinct)
-
-
-def _counted(forest: Forest, levels: Sequence[Array], parent: Array, rows: Array) -> Array:
-    """Each node's share of the rows at its parent. Where none arrive, all the rows are asked."""
-    arrived, passed = np.zeros((2, len(parent)))
-    step = max(1, _CELLS // len(parent))
-    for first in range(0, len(rows), step):
-        x = rows[first : first + step].T
-        here = np.ones((len(parent), x.shape[1]), bool)
-        for level in levels:
-            above = parent[level[::2]]
-            left = forest.passes(above[:, None], x[forest.feature[above]])
-            sides = np.stack([left, ~left], 1).reshape(len(level), -1)
-            here[level] = here[parent[level]] & sides
-            passed[level] += sides.sum(1)
-        arrived += here.sum(1)
-    return np.where(arrived[parent] > 0, arrived / arrived[parent].clip(1), passed / len(rows))
+    return share, expected
 
 
 def _slopes(score: Value, points: Sequence[Value], dtype: str) -> list[Value]:

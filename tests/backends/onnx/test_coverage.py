@@ -23,7 +23,7 @@ NEVER = """
     join_text lgamma
     lookup_tokens map_text numpy_function over_batch over_rows parse_examples parse_pairs
     placeholder polygamma pooled_matmul pooled_scatter pooled_sum region resize_image split_text
-    string_hash substring tokenize tree_shap
+    string_hash substring tokenize tree_shap interventional_shap
 """
 
 
