@@ -32,6 +32,15 @@ class Settings:
     device: str = "cpu"
     threads: int | None = None
     missing: str | None = None  # None leaves it to the graph.
+    for_reductions: bool = False
+
+    @property
+    def error_mode(self) -> str:
+        """`on_error`, or ``"skip"``: a bad row is null only in the results that need what failed.
+
+        That is what a reduction wants, since it skips only the rows on which its operand failed.
+        """
+        return "skip" if self.for_reductions and self.on_error == "null" else self.on_error
 
     def __post_init__(self) -> None:
         check_choice("engine", self.engine, ENGINES)

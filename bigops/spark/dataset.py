@@ -107,7 +107,11 @@ class SparkDataset:
         reductions = (r for p in others for r in (p.reductions if isinstance(p, ByKey) else [p]))
         if not all(map(has_aggregate, reductions)):
             return False
-        return stays_in_jvm(self.df, function, self.sources, replace(self.settings, layout="array"))
+        return stays_in_jvm(self.df, function, self.sources, self._for_operands)
+
+    @property
+    def _for_operands(self) -> Settings:
+        return replace(self.settings, layout="array", for_reductions=True)
 
     def _totals(self, function: Function, aggregator: Together) -> list[Any]:
         """The results that one row of aggregates has, and None for the others."""
@@ -183,14 +187,13 @@ class SparkDataset:
 
     def _computed(self, function: Function) -> tuple[DataFrame, list[Column]]:
         """A frame, and on it the results. A bad row is null only in those that need what failed."""
-        values, settings = dict.fromkeys(function.results), replace(self.settings, layout="array")
+        values = dict.fromkeys(function.results)
         # A copy of a column would go through a window's shuffle beside it.
         fed = zip(function.params, self.sources, strict=False)
         df, by_value = self.df, {p: s.column for p, s in fed if s and s.is_exact and p in values}
-        rest = [value for value in values if value not in by_value]
-        for some in filter(None, [rest] if settings.on_error == "raise" else ([v] for v in rest)):
-            df, found, _ = computed(df, function.returning(some), self.sources, settings)
-            by_value.update(zip(some, found, strict=True))
+        if rest := [value for value in values if value not in by_value]:
+            df, found, _ = computed(df, function.returning(rest), self.sources, self._for_operands)
+            by_value.update(zip(rest, found, strict=True))
         return df, [by_value[value] for value in function.results]
 
     def _frame(self, function: Function) -> DataFrame:

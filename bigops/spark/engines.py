@@ -73,7 +73,11 @@ def through_python(
 
 
 def evaluated_once(df: DataFrame, column: Column, name: str) -> DataFrame:
-    """`df` plus `column`. A later filter on it is not pushed below it, to compute it again."""
+    """`df` plus `column`, which Spark then computes once for each row of `df`, and for no other.
+
+    From a plain projection, it would copy the expression into a later filter, and move that below
+    the joins and filters that made `df`. It would move the projection below a limit too.
+    """
     return df.select(F.explode(F.array(column)).alias(name), "*")
 
 

@@ -47,7 +47,7 @@ def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
     yield state
     for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]
-        made = result_fields(stage.function, settings.on_error, stage.packed)
+        made = result_fields(stage.function, settings.error_mode, stage.packed)
         name, sealed = f"{prefix}s{number}", stage.cost > _CHEAP or follows()
         df, results = _applied(state.df, plan, stage, operands, made, settings, name, sealed)
         feeds = (plan.columns[i] for i in plan.made_by(stage))
@@ -76,10 +76,13 @@ def _applied(
         return through_python(df, operands, job, made, stage.engine, name)
     feeds, columns = plan.feeds(stage), [source.sql for source in operands]
     if stage.engine == "catalyst":
-        return sql.project(df, stage.function, feeds, columns, made, name, sealed)
-    call = calls.call(*calls.installed(spark, stage, feeds, settings.on_error), feeds, columns)
+        return sql.project(
+            df, stage.function, feeds, columns, made, name, settings.error_mode, sealed
+        )
+    function, generated = calls.installed(spark, stage, feeds, settings.error_mode)
+    call = calls.call(function, generated, feeds, columns)
     results = [f"{name}.{field.name}" for field in made] if len(made) > 1 else [name]
-    if sealed:
+    if sealed or generated.can_fail:
         return evaluated_once(df, F.expr(call), name), results
     return df.selectExpr(f"{call} AS {name}", "*"), results
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import io
 import re
 import threading
 import types
@@ -20,14 +21,14 @@ from typing import Any, Final
 
 from py4j.java_gateway import JavaPackage
 from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import types as st
 from pyspark.sql.udf import UDFRegistration
 
 from bigops.backends.jvm import JavaClass, library_sources
 from bigops.core.errors import GraphError
-from bigops.spark.session import is_connect
-from bigops.spark.shipping import scratch_folder
+from bigops.spark.scratch import application_file
+from bigops.spark.session import is_connect, spark_version
 
 
 class JavaUnavailable(GraphError):
@@ -40,7 +41,7 @@ class _Application:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     loader: Any = None
-    jars: dict[str, str] = field(default_factory=dict)
+    jars: set[str] = field(default_factory=set)
     refusal: str | None = None
     vector_api: bool | None = None
 
@@ -91,44 +92,63 @@ def _trying(what: str) -> Iterator[None]:
 
 def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> str:
     """The function's name in SQL. It is compiled and sent once for each application."""
-    application, package = _application(spark), _package()
-    with application.lock:
-        if package not in application.jars:
-            try:
-                with _trying("setting up its library"):
-                    _install_library(spark, application)
-            except JavaUnavailable as error:
-                application.refusal = str(error)
-                raise
+    with _application(spark).lock:
+        library = _install_library(spark)
         with _trying("compiling the graph"):
-            if generated.name not in application.jars:
-                files = _compiled(spark, application.loader, generated.source)
-                files[f"{package}/{generated.name}.data"] = generated.data
-                files[f"{package}/{generated.name}.result"] = result.json().encode()
-                _add_jar(spark, application, generated.name, files)
+            own = _add_jar(spark, generated.name, lambda: _compile_graph(spark, generated, result))
             # From Spark 4, the tasks of a session that has jars of its own get only those.
-            if spark.sparkContext._jsc.sc().addedJars().size() > 1:
-                for name in (package, generated.name):
-                    spark.sql(f"ADD JAR '{application.jars[name]}'")
-    return f"{package}.{generated.name}"
+            for jar in (library, own):
+                spark.sql(f"ADD JAR '{jar}'")
+    return f"{_package()}.{generated.name}"
 
 
-def _install_library(spark: SparkSession, application: _Application) -> None:
-    # Every thread of the driver sees the loader above the session's, but only some see that one.
+def _install_library(spark: SparkSession) -> str:
+    application = _application(spark)
+    try:
+        with _trying("setting up its library"):
+            if application.loader is None:
+                application.loader = _driver_loader(spark)
+            jar = _add_jar(spark, _package(), lambda: _compile_library(spark))
+            _declare_catalog(spark)
+    except JavaUnavailable as error:
+        application.refusal = str(error)
+        raise
+    return jar
+
+
+def _driver_loader(spark: SparkSession) -> Any:
+    """The highest loader that takes jars. Every thread sees it, and so does a later application."""
     loader = spark._jsparkSession.sharedState().jarClassLoader()
-    above = loader.getParent()
     mutable = _java(spark, "java.lang.Class").forName("org.apache.spark.util.MutableURLClassLoader")
-    application.loader = above if mutable.isInstance(above) else loader
+    while mutable.isInstance(above := loader.getParent()):
+        loader = above
+    return loader
+
+
+def _declare_catalog(spark: SparkSession) -> None:
+    # As a setting's default, the catalog is in every session, and so a UDF works in any.
+    key = f"spark.sql.catalog.{_package()}"
+    if not spark.conf.isModifiable(key):  # An earlier call may have declared it.
+        settings = _java(spark, "org.apache.spark.sql.internal.SQLConf")
+        settings.buildConf(key).internal().stringConf().createWithDefault(f"{_package()}.Catalog")
+
+
+def _compile_library(spark: SparkSession) -> dict[str, bytes]:
     plain, vector = library_sources()
     if has_vector_api(spark):
         imports, _, classes = vector.partition("\n")
         plain = "\n".join([imports, plain, classes])
-    _add_jar(spark, application, _package(), _compiled(spark, application.loader, plain))
-    # As a setting's default, the catalog is in every session, and so a UDF works in any.
-    settings = _java(spark, "org.apache.spark.sql.internal.SQLConf")
-    key = f"spark.sql.catalog.{_package()}"
-    if not spark.conf.isModifiable(key):  # An earlier application may have declared it.
-        settings.buildConf(key).internal().stringConf().createWithDefault(f"{_package()}.Catalog")
+    return _compiled(spark, _application(spark).loader, plain)
+
+
+def _compile_graph(
+    spark: SparkSession, generated: JavaClass, result: st.DataType
+) -> dict[str, bytes]:
+    return {
+        **_compiled(spark, _application(spark).loader, generated.source),
+        f"{_package()}/{generated.name}.data": generated.data,
+        f"{_package()}/{generated.name}.result": result.json().encode(),
+    }
 
 
 def _compiled(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
@@ -140,17 +160,21 @@ def _compiled(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]
     return {f"{name.replace('.', '/')}.class": bytes(code) for name, code in classes}
 
 
-def _add_jar(
-    spark: SparkSession, application: _Application, name: str, files: Mapping[str, bytes]
-) -> None:
-    path = scratch_folder() / f"{name}.jar"
-    if not path.exists():  # An earlier application of this process may have it open.
-        with zipfile.ZipFile(path, "w") as jar:
-            for entry, content in files.items():
-                jar.writestr(entry, content)
-    application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
-    spark.sparkContext._jsc.addJar(path.as_uri())
-    application.jars[name] = path.as_uri()
+def _add_jar(spark: SparkSession, name: str, files: Callable[[], Mapping[str, bytes]]) -> str:
+    """The URI of the application's jar of this name."""
+
+    def archive() -> list[memoryview]:
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as jar:
+            for entry, content in files().items():
+                jar.writestr(zipfile.ZipInfo(entry), content)
+        return [buffer.getbuffer()]
+
+    application, path = _application(spark), application_file(f"{name}.jar", archive)
+    if name not in application.jars:
+        application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
+        spark.sparkContext._jsc.addJar(path.as_uri())
+        application.jars.add(name)
+    return path.as_uri()
 
 
 def follows_bigops(df: DataFrame, prefix: str) -> bool:
@@ -160,15 +184,20 @@ def follows_bigops(df: DataFrame, prefix: str) -> bool:
     return bool(re.search(rf"{prefix}x*[se]\d", df._jdf.queryExecution().analyzed().toString()))
 
 
-def register(spark: SparkSession, name: str, function: str) -> None:
-    """Make an installed function of a struct and its type a SQL function of the struct's fields."""
-    state = spark._jsparkSession.sessionState()
-    call = state.sqlParser().parseExpression(f"{function}(0, 0)")
-    alias = _application(spark).loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
+def register(spark: SparkSession, name: str, body: Column, count: int, wrong_count: str) -> None:
+    """Make `body` a SQL function, whose `count` arguments it reads as ``c0``, ``c1`` and so on.
+
+    ``{}`` in the message `wrong_count` is the number of arguments that a call has instead.
+    """
+    with (application := _application(spark)).lock:
+        _install_library(spark)
+    session = spark._jsparkSession
+    template = session.expression(body._jc) if spark_version(spark) >= (4,) else body._jc.expr()
+    alias = application.loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
     gateway: Any = spark.sparkContext._gateway
-    arguments = gateway.new_array(_java(spark, "java.lang.Object"), 1)
-    arguments[0] = call
-    state.functionRegistry().createOrReplaceTempFunction(
+    arguments = gateway.new_array(_java(spark, "java.lang.Object"), 3)
+    arguments[0], arguments[1], arguments[2] = template, count, wrong_count
+    session.sessionState().functionRegistry().createOrReplaceTempFunction(
         name, alias.newInstance(arguments), "java_udf"
     )
 

@@ -47,7 +47,7 @@ def planned(
     try:
         for stage in plan.stages:
             if stage.engine == "jvm":
-                calls.installed(spark, stage, plan.feeds(stage), settings.on_error)
+                calls.installed(spark, stage, plan.feeds(stage), settings.error_mode)
     except java.JavaUnavailable as error:
         if settings.engine == "jvm":
             raise GraphError(

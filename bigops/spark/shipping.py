@@ -5,17 +5,17 @@ Both travel as Spark files, which Spark Connect has too and which pass through n
 
 from __future__ import annotations
 
-import atexit
 import functools
 import hashlib
 import importlib.machinery
 import importlib.util
+import io
 import marshal
 import mmap
 import pickle
-import shutil
 import tempfile
 import threading
+import uuid
 import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -29,6 +29,7 @@ from pyspark.sql import SparkSession
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.spark import guard
+from bigops.spark.scratch import application_file, application_path, write_whole
 from bigops.spark.session import check_arrow, is_connect
 
 # What a worker may import, with the oldest supported versions.
@@ -45,6 +46,8 @@ WORKER_LIBRARIES: Final = {
 _INLINE_BYTES: Final = 256 << 10  # Anything larger travels apart from the tasks.
 _WEIGHT_BYTES: Final = 16 << 10  # An array of this size is kept out of the pickle.
 _ALIGNMENT: Final = 64
+# Spark refuses a second file of one name, and a Connect server may have many clients.
+_PACKAGE_NAME: Final = f"bigops-{uuid.uuid4().hex}.zip"
 
 cloudpickle.register_pickle_by_value(guard)
 
@@ -91,7 +94,6 @@ class _Sent:
     functions: weakref.WeakKeyDictionary[Function, Shipment] = field(
         default_factory=weakref.WeakKeyDictionary
     )
-    has_package: bool = False
 
 
 _sent: Final[weakref.WeakKeyDictionary[Any, _Sent]] = weakref.WeakKeyDictionary()
@@ -106,7 +108,7 @@ def _sent_to(spark: SparkSession) -> _Sent:
 def ship(spark: SparkSession, function: Function) -> Shipment:
     sent = _sent_to(spark)
     with sent.lock:
-        if function not in sent.functions:
+        if function not in sent.functions or _is_lost(spark, sent.functions[function]):
             pickled, arrays = _pickled(function)
             padded = [part for a in arrays for part in (a, bytes(-len(a) % _ALIGNMENT))]
             digests, parcels = zip(
@@ -115,6 +117,12 @@ def ship(spark: SparkSession, function: Function) -> Shipment:
             sizes = tuple(map(len, arrays))
             sent.functions[function] = Shipment("".join(digests), parcels[0], parcels[1], sizes)
         return sent.functions[function]
+
+
+def _is_lost(spark: SparkSession, shipment: Shipment) -> bool:
+    """Whether something has cleaned away one of its files."""
+    names = (parcel for parcel in (shipment.pickled, shipment.weights) if isinstance(parcel, str))
+    return not is_connect(spark) and not all(application_path(name).exists() for name in names)
 
 
 def _pickled(function: Function) -> tuple[bytes, list[memoryview]]:
@@ -145,30 +153,35 @@ def _posted(
     if sum(map(len, parts)) <= _INLINE_BYTES:
         return digest, b"".join(parts)
     name = f"bigops-{digest}"
-    if name not in sent.files:
-        path = Path(tempfile.mkdtemp(dir=scratch_folder()), name)
-        with path.open("wb") as file:
-            file.writelines(parts)
-        if is_connect(spark):
-            spark.addArtifacts(str(path), file=True)
-            shutil.rmtree(path.parent)
-        else:
-            spark.sparkContext.addFile(str(path))  # Each new executor fetches it from there.
-        sent.files.add(name)
+    _add_file(spark, sent, name, parts, is_package=False)
     return digest, name
+
+
+def _add_file(
+    spark: SparkSession,
+    sent: _Sent,
+    name: str,
+    parts: Sequence[bytes | memoryview],
+    is_package: bool,
+) -> None:
+    if not is_connect(spark):
+        path, context = application_file(name, lambda: parts), spark.sparkContext
+        if name not in sent.files:
+            (context.addPyFile if is_package else context.addFile)(str(path))
+    elif name not in sent.files:
+        with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
+            write_whole(path := Path(folder, name), parts)
+            spark.addArtifacts(str(path), pyfile=is_package, file=not is_package)
+    sent.files.add(name)
 
 
 def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     """`task` in a form that runs on executors without bigops, and says what else they lack."""
     sent = _sent_to(spark)
     with sent.lock:
-        if not sent.has_package:
+        if _PACKAGE_NAME not in sent.files:
             check_arrow(spark)
-            if is_connect(spark):
-                spark.addArtifacts(_package(), pyfile=True)
-            else:
-                spark.sparkContext.addPyFile(_package())
-            sent.has_package = True
+        _add_file(spark, sent, _PACKAGE_NAME, [_package()], is_package=True)
     guarded, needs, sealed = guard.guarded, _needs(), cloudpickle.dumps(task)
 
     def bigops(*args: Any) -> Iterator[Any]:
@@ -185,25 +198,15 @@ def _needs() -> guard.Needs:
 
 
 @functools.cache
-def scratch_folder() -> Path:
-    folder = Path(tempfile.mkdtemp(prefix="bigops-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    return folder
-
-
-@functools.cache
-def _package() -> str:
+def _package() -> bytes:
     """This package as a zip file, with its bytecode, so that workers need not compile it.
 
     An archive that bigops came in will not do: Spark may have it already, and never puts a wheel
     on the workers' path.
     """
-    # Spark refuses a second file of one name, and a Connect server may have many clients.
-    folder = Path(tempfile.mkdtemp(prefix="bigops-", dir=scratch_folder()))
-    path = folder / f"{folder.name}.zip"
     # PyZipFile would write beside the source, which may be read-only.
     unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552.
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
         for name, file in _files(_root(), "bigops"):
             archive.writestr(name, data := file.read_bytes())
             if name.endswith(".py"):
@@ -211,7 +214,7 @@ def _package() -> str:
                 on_disk = isinstance(file, Path)  # There, Python may have its bytecode already.
                 code = loader.get_code(name) if on_disk else loader.source_to_code(data, name)
                 archive.writestr(f"{name}c", unchecked + marshal.dumps(code))
-    return str(path)
+    return buffer.getvalue()
 
 
 def _root() -> Path | zipfile.Path:

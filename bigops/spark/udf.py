@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Final
 
-import numpy as np
-import pyarrow as pa
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
-from pyspark.sql.pandas.types import to_arrow_type
 
 from bigops.backends.jvm import JAVA_TYPES, JavaClass, generate
 from bigops.core.errors import GraphError
 from bigops.core.feed import Feed
-from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.table import Table
@@ -28,14 +22,16 @@ from bigops.driver.passes import needs_dataset, per_row
 from bigops.planner.choice import choose, is_packed
 from bigops.planner.settings import Settings
 from bigops.spark import java
-from bigops.spark.codec import reader_for_arrow
-from bigops.spark.engines import arrow_udf, pandas_udf, to_frame
 from bigops.spark.outputs import field_name
 from bigops.spark.planning import cluster_of
+from bigops.spark.python_udf import PythonUdf, wrong_count
 from bigops.spark.schema import spark_type
-from bigops.spark.session import has_arrow_udf
-from bigops.spark.worker import job_for, result_fields
+from bigops.spark.session import has_arrow_udf, is_connect, spark_version
 from bigops.transforms.composites import expanded
+
+# Always null. From Spark 4, a filter that might raise stays above a join and above other filters.
+# Spark does not fold a lambda, and so does not see that this one cannot.
+_MIGHT_RAISE: Final = "transform(array(0), z -> IF(z = 0, NULL, raise_error('')))[0]"
 
 
 def graph_udf(graph: Signature, settings: Settings) -> Any:
@@ -59,15 +55,14 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
     function, nan = per_row(graph), null_is_nan(graph, settings.missing, has_nulls=True)
     feeds = [Feed(v.name, v.type, nan=nan and v.dtype in FLOAT) for v in graph.inputs]
     packed = [is_packed(value.type, settings.layout) for value in function.results]
-
-    def in_python() -> Any:
-        return _python_udf(spark, function, feeds, packed, returns, settings)
-
+    python = PythonUdf(spark, function, feeds, packed, returns, settings)
+    if not is_connect(spark):
+        java.extend_registration(GraphUdf, _register)
     # A UDF is one expression, so a plan of several stages runs in Python as a whole.
     plan = choose(function, feeds, settings, cluster := cluster_of(spark))
     readable = feeds and all(feed.wanted.dtype in JAVA_TYPES for feed in feeds)
     if plan.in_python or cluster.no_jvm or not readable:
-        return in_python()
+        return GraphUdf(python)
     nesting = _nesting(returned)
     generated = generate(
         expanded(function), feeds, packed, settings.on_error, nesting, returns.json()
@@ -77,77 +72,56 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
     except java.JavaUnavailable:
         if settings.engine == "jvm":
             raise
-        return in_python()
-    java.extend_registration(JavaUdf, _register)
-    return JavaUdf(generated, returns, functools.cache(in_python))
+        return GraphUdf(python)
+    return GraphUdf(python, generated)
 
 
 @dataclass(frozen=True)
-class JavaUdf:
-    """Called on columns, or registered for SQL, it is generated Java.
+class GraphUdf:
+    """Called on columns, or registered for SQL, it is the `generated` Java if there is any.
 
-    Anything else that PySpark asks of a UDF is answered by the same graph's Python UDF.
+    Anything else that PySpark asks of a UDF is answered by the same graph's plain Python UDF.
     """
 
-    generated: JavaClass
-    returnType: st.DataType
-    python: Callable[[], Any]
+    python: PythonUdf
+    generated: JavaClass | None = None
+
+    @property
+    def returnType(self) -> st.DataType:
+        return self.python.returns
 
     def __call__(self, *columns: Column | str) -> Column:
-        given = (F.col(column) if isinstance(column, str) else column for column in columns)
-        row = F.struct(*(column.alias(f"c{i}") for i, column in enumerate(given)))
-        name = java.install(SparkSession.active(), self.generated, self.returnType)
-        return F.call_function(name, row, F.typeof(row))
+        if len(columns) != len(self.python.feeds):
+            raise GraphError(wrong_count(self.python.feeds, len(columns)))
+        given = [F.col(column) if isinstance(column, str) else column for column in columns]
+        return self.call(SparkSession.active(), given)
+
+    def call(self, spark: SparkSession, columns: Sequence[Column]) -> Column:
+        if self.generated:
+            parts = (part for i, column in enumerate(columns) for part in (F.lit(f"c{i}"), column))
+            row, name = F.named_struct(*parts), java.install(spark, self.generated, self.returnType)
+            result = F.call_function(name, row, F.typeof(row))
+        else:
+            result = self.python.call(columns)
+        return F.coalesce(result, F.expr(_MIGHT_RAISE)) if spark_version(spark) >= (4,) else result
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self.python(), name)
+        return getattr(self.python.plain, name)
 
 
-def _register(spark: SparkSession, name: str, udf: JavaUdf) -> None:
-    java.register(spark, name, java.install(spark, udf.generated, udf.returnType))
+def _register(spark: SparkSession, name: str, udf: GraphUdf) -> None:
+    feeds = udf.python.feeds
+    call = udf.call(spark, [F.col(f"c{i}") for i in range(len(feeds))])
+    try:
+        java.register(spark, name, call, len(feeds), wrong_count(feeds, "{}"))
+    except java.JavaUnavailable:
+        spark.udf.register(name, udf.python.plain)
 
 
 def _nesting(output: Any) -> Any:
     return None if isinstance(output, Value) else [_nesting(item) for item in output.values()]
-
-
-def _python_udf(
-    spark: SparkSession,
-    function: Function,
-    feeds: Sequence[Feed],
-    packed: Sequence[bool],
-    returns: Any,
-    settings: Settings,
-) -> Any:
-    job = job_for(spark, function, (), settings)
-    fields = result_fields(function, settings.on_error, packed)
-    inputs = [(feed.name, feed.wanted) for feed in feeds]
-
-    def results(batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
-        for arrays in batches:
-            if len(arrays) != len(inputs):
-                names = [name for name, _ in inputs]
-                raise GraphError(f"The UDF takes the columns {names}, but got {len(arrays)}.")
-            readers = (
-                reader_for_arrow(feed.name, array.type, feed.wanted, feed.nan)
-                for feed, array in zip(feeds, arrays, strict=True)
-            )
-            for flat in replace(job, readers=tuple(readers)).outputs([arrays], fields):
-                yield _nested(iter(flat), to_arrow_type(returns))
-
-    def pandas_results(batches: Iterator[Any]) -> Iterator[Any]:
-        arrays = (list(map(_from_pandas, b, itertools.cycle(inputs))) for b in batches)
-        for array in results(arrays):
-            if isinstance(returns, st.StructType):
-                yield to_frame(array.flatten(), returns.names)
-            else:
-                yield to_frame([array], ["result"])["result"]
-
-    if settings.engine != "pandas" and has_arrow_udf(spark):
-        return arrow_udf(spark, results, returns)
-    return pandas_udf(spark, pandas_results, returns)
 
 
 def _return_type(output: Any, layout: str) -> st.DataType:
@@ -155,24 +129,3 @@ def _return_type(output: Any, layout: str) -> st.DataType:
         return spark_type(output.type, is_packed(output.type, layout))
     items = output.items()
     return st.StructType([st.StructField(field_name(k), _return_type(v, layout)) for k, v in items])
-
-
-def _nested(flat: Iterator[pa.Array], arrow_type: pa.DataType) -> pa.Array:
-    if not pa.types.is_struct(arrow_type):
-        return next(flat)
-    arrays = [_nested(flat, field.type) for field in arrow_type]
-    return pa.StructArray.from_arrays(arrays, fields=list(arrow_type))
-
-
-def _from_pandas(series: Any, wanted: Any) -> pa.Array:
-    """A bare pandas UDF cannot tell null from NaN, and gets longs beside a null as doubles."""
-    name, tensor = wanted
-    array = elements = pa.array(series.to_numpy(), from_pandas=True)
-    while pa.types.is_list(elements.type):
-        elements = elements.flatten()
-    maybe_rounded = tensor.dtype == "int64" and elements.type == pa.float64()
-    if maybe_rounded and (np.abs(elements.drop_null().to_numpy()) >= 2**53).any():
-        raise GraphError(
-            f"pandas rounded the large integers of {name!r}. Use transform, which is exact."
-        )
-    return array

@@ -62,12 +62,12 @@ class Job:
         self, batches: Iterable[Sequence[pa.Array]], meter: Meter | None = None
     ) -> Iterator[tuple[Batch, list[Column]]]:
         """The results for each slice of the batches. Arrays past the readers only count rows."""
-        function = self.function()
+        function, on_error = self.function(), "raise" if self.on_error == "raise" else "null"
         for arrays in batches:
             fed = list(zip(self.readers, arrays, strict=False))
             most = most_rows(function, [read.longest(array) for read, array in fed])
             for start in range(0, count := len(arrays[0]), most):
-                batch = Batch.of(min(most, count - start), self.on_error, meter)
+                batch = Batch.of(min(most, count - start), on_error, meter)
                 columns = [read(array.slice(start, batch.size), batch) for read, array in fed]
                 yield batch, batch.run(function, columns)
 
@@ -77,9 +77,11 @@ class Job:
         """The arrays of `fields`, which `result_fields` made, for each slice of the batches."""
         values, types = self.function().results, to_arrow_schema(fields).types
         for batch, columns in self.results(batches):
-            results = zip(without_bad_rows(columns, batch), values, types, strict=False)
+            if self.on_error == "null":
+                columns = without_bad_rows(columns, batch)
+            results = zip(columns, values, types, strict=False)
             arrays = [to_arrow(column, value.type, batch.size, t) for column, value, t in results]
-            if batch.errors is not None:
+            if self.on_error == "null" and batch.errors is not None:
                 messages = list(map(batch.errors.get, range(batch.size))) if batch.errors else None
                 arrays.append(
                     pa.array(messages, types[-1]) if messages else pa.nulls(batch.size, types[-1])
@@ -91,7 +93,7 @@ def job_for(
     spark: SparkSession, function: Function, readers: Iterable[Reader], settings: Settings
 ) -> Job:
     shipment = ship(spark, function)
-    return Job(shipment, tuple(readers), settings.on_error, settings.device, settings.threads)
+    return Job(shipment, tuple(readers), settings.error_mode, settings.device, settings.threads)
 
 
 def result_fields(function: Function, on_error: str, packed: Sequence[bool]) -> st.StructType:

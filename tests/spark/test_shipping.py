@@ -81,11 +81,12 @@ def test_a_function_that_cannot_travel_is_refused_on_the_driver(spark):
 
 
 REPACK = """
-import shutil, sys
+import pathlib, sys
 sys.path.insert(0, sys.argv[1])
 from bigops.spark import shipping
 assert shipping.__file__.startswith(sys.argv[1])
-print(shutil.copy(shipping._package(), "."))
+pathlib.Path(shipping._PACKAGE_NAME).write_bytes(shipping._package())
+print(shipping._PACKAGE_NAME)
 """
 
 

@@ -5,8 +5,10 @@ import pytest
 from pyspark.sql import functions as F
 
 import bigops as bo
+from bigops.spark.session import spark_version
 from tests.random_graphs import assert_same
-from tests.spark.helpers import cells, frame
+from tests.spark.helpers import cells, configured, frame, physical_plan
+from tests.spark.relational import REMOVALS, stored
 
 UDF_ENGINES = ["jvm", "pandas", *["arrow"] * hasattr(F, "arrow_udf")]
 
@@ -62,6 +64,9 @@ def test_wrong_arguments_are_named(spark):
     udf, df = bo.Graph([x], {"y": x}).udf(), frame(spark, "x double", [1.0])
     with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 2"):
         df.select(udf("x", "x")).collect()
+    spark.udf.register("same", udf)
+    with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 0"):
+        spark.sql("SELECT same()")
     with pytest.raises(Exception, match=r"Unsupported tensor type .*string for the input 'x'"):
         df.select(udf(F.lit("text"))).collect()
 
@@ -83,3 +88,47 @@ def test_dates_are_days_and_timestamps_seconds(spark, engine):
         31,
         61,
     )
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_nan_and_null_stay_apart_on_the_oldest_spark_too(spark, engine):
+    x, v, nan = bo.Input("x", "float64"), bo.Input("v", "float32", (2,)), math.nan
+    outputs = {"x": x + 1, "v": bo.sqrt(v), "nested": bo.T(x, bo.is_null(x))}
+    udf = spark.udf.register("apart", bo.Graph([x, v], outputs).udf(engine=engine, on_error="null"))
+    vectors = [[nan, 4.0], [-1.0, 9.0], None, [None, 1.0]]
+    df = frame(spark, "x double, v array<float>", [nan, None, 1.0, 1.0], vectors)
+    for call in (udf("x", "v"), F.expr("apart(x, v)")):
+        found = cells(df.withColumn("y", call), "y")
+        assert [row._error is not None for row in found] == [False, False, False, True]
+        assert_same(
+            [[row.x, row.v, *row.nested] for row in found[:3]],
+            [
+                [nan, [nan, 2.0], nan, False],
+                [None, [nan, 3.0], None, True],
+                [2.0, None, 1.0, False],
+            ],
+        )
+
+
+def test_pysparks_own_pandas_udf_refuses_what_it_cannot_tell(spark):
+    x = bo.Input("x", "float64")
+    plain = bo.Graph([x], {"y": x + 1}).udf(engine="pandas").asNondeterministic()
+    assert cells(frame(spark, "x double", [1.0]).withColumn("y", plain("x")), "y") == [2]
+    with pytest.raises(Exception, match="cannot tell null from NaN in 'x'"):
+        frame(spark, "x double", [math.nan]).select(plain("x")).collect()
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES[::2])
+def test_a_filter_on_a_udf_stays_above_what_removed_a_bad_row(spark, tmp_path, engine):
+    if spark_version(spark) < (4,):
+        pytest.skip("Before Spark 4, nothing holds an expression in its place.")
+    k = bo.Input("k", "int64")
+    udf = spark.udf.register("share", bo.Graph([k], {"y": 12 // k}).udf(engine=engine))
+    rows = stored(frame(spark, "k long", [3, 0, -4, 6]), tmp_path)
+    for step in ("a filter", "a join", "an anti join", "having"):
+        df = REMOVALS[step](rows, [1])
+        assert cells(df.withColumn("y", udf("k")).where("y > 0 AND y < 9"), "y") == [4, 2], step
+        assert cells(df.where("share(k) > 0"), "i") == [0, 3], step
+    with configured(spark, {"spark.sql.maxMetadataStringLength": 999}):
+        plan = physical_plan(rows.withColumn("y", udf("k")).where("y > 0 AND i > 1"))
+    assert "GreaterThan(i,1)" in plan

@@ -24,7 +24,11 @@ NEVER_NULL: Final[Nulls] = frozenset()
 
 
 class Code:
-    def __init__(self) -> None:
+    """If it `catches`, a failure does not end the row, but is a null in the value that failed."""
+
+    def __init__(self, catches: bool = False) -> None:
+        self.catches = catches
+        self.failures = 0  # How many of the statements so far may throw.
         self.items: list[Any] = []  # The constants, for `data.encoded`.
         self._types: dict[str, str] = {}
         self._blocks: list[list[str]] = [[]]
@@ -60,26 +64,49 @@ class Code:
             self._constants[key] = self.kept(java_type, f"({java_type}) {self.data(item)}")
         return self._constants[key]
 
-    def pooled(self, java_type: str, value: Any, finish: Any) -> str:
-        """One scalar, in an array of all of its type. `finish` makes the data of their list."""
-        if java_type not in self._pools:
+    def pooled(self, pool: str, java_type: str, value: Any, finish: Any) -> str:
+        """One scalar, in an array of all of its `pool`. `finish` makes the data of their list."""
+        if pool not in self._pools:
             values: list[Any] = []
-            self._pools[java_type] = self.constant(f"{java_type}[]", lambda: finish(values)), values
-        name, values = self._pools[java_type]
+            self._pools[pool] = self.constant(f"{java_type}[]", lambda: finish(values)), values
+        name, values = self._pools[pool]
         values.append(value)
         return f"{name}[{len(values) - 1}]"
 
     def message(self, text: str, *found: str) -> str:
         """A String expression: `text`, with each ``{}`` replaced by one of `found`."""
         parts = [
-            self.pooled("String", part, lambda texts: Texts("String", texts))
+            self.pooled("messages", "String", part, lambda texts: Texts("String", texts))
             for part in text.split("{}", len(found))
         ]
         shown = [f"Show.of({value})" for value in found[: len(parts) - 1]]
         return " + ".join(filter(None, itertools.chain(*itertools.zip_longest(parts, shown))))
 
+    def may_fail(self, java: str) -> str:
+        """`java`, which may throw for some rows."""
+        self.failures += 1
+        return java
+
     def fail_if(self, condition: str, text: str, *found: str) -> None:
-        self.emit(f"if ({condition}) throw new BadRowError({self.message(text, *found)});")
+        error = f"new BadRowError({self.message(text, *found)})"
+        self.emit(self.may_fail(f"if ({condition}) throw {error};"))
+
+    @contextmanager
+    def catching(self) -> Iterator[set[str]]:
+        """Yields a set that holds, afterwards, the flag of a failure inside, if one is caught."""
+        flags: set[str] = set()
+        if not self.catches:
+            yield flags
+            return
+        before = self.failures
+        with self._nested() as statements:
+            yield flags
+        if self.failures == before:
+            self._blocks[-1] += statements
+            return
+        flags.add(flag := self.variable("boolean", "false"))
+        body = " ".join(self._short(statements))
+        self.emit(f"try {{ {body} }} catch (BadRowError error) {{ {flag} = true; }}")
 
     def any_of(self, nulls: Collection[str]) -> str:
         """One boolean expression, which is a variable if there are several."""
@@ -98,12 +125,18 @@ class Code:
     @contextmanager
     def block(self, head: str, whole: bool = False) -> Iterator[None]:
         """Statements under `head`. A `whole` block stays in one method, to see a loop's counter."""
+        with self._nested() as statements:
+            yield
+        if statements:
+            self.emit(f"{head} {{ {' '.join(statements if whole else self._short(statements))} }}")
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[str]]:
         self._blocks.append([])
         self._joined.append({})
-        yield
+        yield self._blocks[-1]
         self._joined.pop()
-        if statements := self._blocks.pop():
-            self.emit(f"{head} {{ {' '.join(statements if whole else self._short(statements))} }}")
+        self._blocks.pop()
 
     @contextmanager
     def unless(self, nulls: Collection[str]) -> Iterator[None]:

@@ -73,7 +73,7 @@ def fill_null(code: Code, call: Call, node: Node, x: RowTensor, fill: RowTensor)
     slot = _Slot.of(code, node.outputs[0].type)
     with code.block(f"if ({missing})"):
         slot.assign(code, fill)
-    with code.block("else"):
+    with code.block(f"if (!{missing})"):
         slot.assign(code, replace(x, nulls=frozenset()))
     return [slot.read()]
 
@@ -115,7 +115,9 @@ def while_loop(code: Code, call: Call, node: Node, *args: RowTensor) -> list[Row
     state = [*(slot.read(nullable=True) for slot in slots), *outer]
     turn, going = code.variable("long", 0), code.variable("boolean", "true")
     unknown = code.variable("boolean", "false")
+    task = code.variable("org.apache.spark.TaskContext", "org.apache.spark.TaskContext.get()")
     with code.block(f"while ({going})"):
+        code.emit(f"if ({task} != null) {task}.killTaskIfInterrupted();")
         (verdict,) = call(code, test, state)
         code.emit(f"{unknown} = {code.any_of(verdict.nulls)};")
         code.emit(f"{going} = !{unknown} && {verdict.item};")

@@ -66,12 +66,14 @@ class JavaClass:
     `arguments` says what to call it with. Each is a form and the positions of its feeds:
     ``value`` (the column, or anything in place of its null), ``isnull``, ``struct`` (of several
     columns), or ``types`` (the SQL type of such a struct).
+    `can_fail` is false if no row can be bad.
     """
 
     name: str
     source: str
     data: bytes
     arguments: tuple[tuple[str, tuple[int, ...]], ...]
+    can_fail: bool
 
 
 def generate(
@@ -85,9 +87,10 @@ def generate(
     """The class that gives the results in `nesting`, a nest of lists with None for each result.
 
     A list is a struct. If bad rows give null, the outermost has their message as a last field.
+    With ``on_error="skip"``, a failure is only a null in the results that need what failed.
     Classes with another `label` get another name.
     """
-    code, arguments = Code(), _Arguments()
+    code, arguments = Code(catches=on_error == "skip"), _Arguments()
     results = lower(code, function, arguments.read(code, feeds))
     written = [_written(code, *pair) for pair in zip(results, packed, strict=True)]
     failure = f"throw new BadRowError(error.getMessage() + {json.dumps(RAISE_ADVICE)});"
@@ -113,7 +116,8 @@ def generate(
     data = b"".join(encoded(code.items))
     types = repr([[value.type for value in function.results], packed, label])
     name = f"g{hashlib.sha256(source.encode() + types.encode() + data).hexdigest()[:20]}"
-    return JavaClass(name, source.replace("NAME", name), data, tuple(arguments.forms))
+    forms = tuple(arguments.forms)
+    return JavaClass(name, source.replace("NAME", name), data, forms, code.failures > 0)
 
 
 def _blank(nesting: Sequence[Any]) -> str:
@@ -161,6 +165,8 @@ class _Arguments:
                 flag = f"({value} == null)"
                 if feed.nullable and feed.found not in TEXT and not feed.nan_in_place:
                     flag = self._add(code, "isnull", [i], "boolean")
+            if wanted == "string" and not feed.trusted:
+                value = code.variable(kind, f"Utf8.repair({value})")
             x = scalar(feed.found, value)
             if wanted != feed.found:
                 x = mapped("{0} ? 1 : 0" if feed.found == "bool" else "{0}", wanted, [x])
@@ -180,12 +186,14 @@ class _Arguments:
         specs = code.data([_spec(feeds[i]) for i in positions])
         readers, found = code.kept("Readers", f"new Readers((Object[]) {specs})"), {}
         names = code.message(str([feeds[i].name for i in positions]))
-        code.emit(f"{readers}.expect({types}, {names}); {readers}.read({row});")
+        code.emit(f"{readers}.expect({types}, {names});")
         for at, i in enumerate(positions):
             wanted, reader = feeds[i].wanted, f"{readers}.each[{at}]"
             kind = JAVA_TYPES[wanted.dtype]
             array = f"{reader}.{'blob' if wanted.dtype == 'bytes' else kind}s"
-            nulls = frozenset([f"{reader}.isNull"])
+            with code.catching() as failed:
+                code.emit(code.may_fail(f"{reader}.read({row}, {at});"))
+            nulls = frozenset([f"{reader}.isNull", *failed])
             if not wanted.ndim:
                 found[i] = scalar(wanted.dtype, f"{array}[0]", nulls)
                 continue

@@ -8,6 +8,7 @@ from typing import Final
 
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.elementwise import fail_where, narrowed
+from bigops.backends.jvm.ranges import integer_range
 from bigops.backends.jvm.tensors import (
     Index,
     RowTensor,
@@ -59,7 +60,8 @@ def reshape(code: Code, node: Node, x: RowTensor, *given: RowTensor) -> RowTenso
     shape: list[Size] = list(node.outputs[0].shape)  # type: ignore[arg-type]
     if not (node.inputs[0].type.static and node.outputs[0].type.static):
         old, new = (", ".join(map(str, sizes)) for sizes in (x.shape, _target(node, given)))
-        solved = code.variable("int[]", f"S.reshaped(new long[] {{{old}}}, new long[] {{{new}}})")
+        call = code.may_fail(f"S.reshaped(new long[] {{{old}}}, new long[] {{{new}}})")
+        solved = code.variable("int[]", call)
         shape = [
             code.variable("int", f"{solved}[{axis}]") if size is None else size
             for axis, size in enumerate(shape)
@@ -89,7 +91,7 @@ def broadcast_to(code: Code, node: Node, x: RowTensor, *given: RowTensor) -> Row
     for operand in given:
         fail_where(code, operand, "{0} < 0", "broadcast_to: a size cannot be {}.")
     shape = [
-        code.variable("int", f"S.size({size})") if isinstance(size, str) else size
+        code.variable("int", code.may_fail(f"S.size({size})")) if isinstance(size, str) else size
         for size in _target(node, given)
     ]
     for own, size in zip(x.shape[::-1], shape[::-1], strict=False):
@@ -162,7 +164,7 @@ def dim(code: Code, node: Node, x: RowTensor) -> RowTensor:
 
 
 def iota(code: Code, node: Node, count: RowTensor) -> RowTensor:
-    size = code.variable("int", f"S.size(Math.max({count.item}, 0L))")
+    size = code.variable("int", code.may_fail(f"S.size(Math.max({count.item}, 0L))"))
     return RowTensor("int64", (size,), lambda index: f"((long) {index[0]})")
 
 
@@ -175,15 +177,19 @@ def _picked(
 ) -> RowTensor:
     """A view of what the indices pick, after a check of their range."""
     axis, places = node.attrs["axis"], []
-    for index, size in zip(indices, x.shape[axis:], strict=False):
+    values = node.inputs[len(node.inputs) - len(indices) :]
+    for index, value, size in zip(indices, values, x.shape[axis:], strict=False):
         known = index.known
         if known is not None and isinstance(size, int) and not known.ndim and -size <= known < size:
             places.append(scalar("int32", str(int(known) % size)))
             continue
         index = cheap(code, index)
-        with code.each(index.shape) as at:
-            item = code.variable("long", index.at(at))
-            code.fail_if(f"{item} < -{size} || {item} >= {size}", OUT_OF_RANGE, item, str(size))
+        low, high = integer_range(value)
+        if isinstance(size, str) or low < -size or high >= size:
+            with code.each(index.shape) as at:
+                item = code.variable("long", index.at(at))
+                outside = f"{item} < -{size} || {item} >= {size}"
+                code.fail_if(outside, OUT_OF_RANGE, item, str(size))
         place = RowTensor(
             "int32",
             index.shape,

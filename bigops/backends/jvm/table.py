@@ -102,10 +102,12 @@ def lower(code: Code, function: Function, args: Sequence[RowTensor]) -> list[Row
     uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
     for node in function.nodes:
         operands = [env[value] for value in node.inputs]
-        if node.primitive in _CONTROL:
-            results = _CONTROL[node.primitive](code, lower, node, *operands)
-        else:
-            results = [_strict(code, node, operands, uses[node.outputs[0]])]
+        with code.catching() as failed:
+            if node.primitive in _CONTROL:
+                results = _CONTROL[node.primitive](code, lower, node, *operands)
+            else:
+                results = [_strict(code, node, operands, uses[node.outputs[0]])]
+        results = [replace(x, nulls=x.nulls | failed) for x in results]
         env.update(zip(node.outputs, results, strict=True))
     return [env[value] for value in function.results]
 

@@ -87,7 +87,7 @@ def constant(code: Code, array: Array, dtype: str) -> RowTensor:
         return _data(np.array(values, object if dtype in TEXT else dtype), dtype)
 
     if array.size == 1:
-        item = code.pooled(JAVA_TYPES[dtype], array.flat[0], pooled)
+        item = code.pooled(dtype, JAVA_TYPES[dtype], array.flat[0], pooled)
         return RowTensor(dtype, array.shape, lambda _: item, known=array)
 
     def at(index: Index) -> str:
@@ -130,7 +130,7 @@ def allocate(code: Code, dtype: str, shape: Sequence[Size]) -> RowTensor:
     if isinstance(size, int):
         return dense(dtype, shape, code.kept(f"{kind}[]", f"S.sized(({kind}[]) null, {size})"))
     array = code.kept(f"{kind}[]", "null")
-    code.emit(f"{array} = S.sized({array}, (double) {size});")
+    code.emit(code.may_fail(f"{array} = S.sized({array}, (double) {size});"))
     return dense(dtype, shape, array)
 
 

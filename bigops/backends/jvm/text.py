@@ -77,7 +77,8 @@ def ids(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
         for i, x in enumerate(cells):
             code.emit(f"{found}.split({i}, {x.at(index)}, {delimiter});")
         if node.primitive is tokens.hash_buckets:
-            code.emit(f"{found}.cross({int(attrs['size'])});")
+            cross = f"{found}.cross({int(attrs['size'])});"
+            code.emit(code.may_fail(cross) if len(cells) > 1 else cross)
         else:
             code.emit(
                 f"{found}.lookUp({_keys(code, attrs['vocabulary'])}, {int(attrs['buckets'])});"
@@ -94,5 +95,6 @@ def parse_pairs(code: Code, node: Node, cells: RowTensor, size: RowTensor) -> Ro
     result = allocate(code, node.outputs[0].dtype, [*cells.shape, width])
     with code.each(cells.shape) as index:
         first = offset([*index, "0"], result.shape)
-        code.emit(f"{parser}.parse({cells.at(index)}, {result.array}, {first}, {width});")
+        parse = f"{parser}.parse({cells.at(index)}, {result.array}, {first}, {width});"
+        code.emit(code.may_fail(parse))
     return result

@@ -218,3 +218,16 @@ def test_a_long_graph_is_cut_into_methods(spark):
     for i in range(600):
         y = bo.where(y > i, y * 0.5 + 2, y + 1.25)
     check(spark, {x: [1.0, None, 900.0]}, [bo.cond(x > 0, lambda: y + 1, lambda: x)])
+
+
+def test_constants_of_dtypes_that_share_a_java_type_keep_their_values(spark):
+    x = bo.Input("x", "uint8")
+    check(spark, {x: [0, 9, 255]}, [bo.cast(x + 1, "int16") * 1000, bo.minimum(x, 200)])
+
+
+def test_an_index_goes_unchecked_only_where_it_cannot_be_out_of_range(spark):
+    word, n = bo.Input("word", "string"), bo.Input("n", "int8")
+    place = bo.lookup(word, ["a", "b"], [0, 1], 2)
+    data = {word: ["a", "b", "c", None], n: [127, -128, 0, None]}
+    for index in (place, place + 1, bo.fill_null(place, 3), bo.cast(n, "int64"), n + n):
+        check(spark, data, [bo.take(np.array([5, 6, 7]), index)])

@@ -1,7 +1,6 @@
 // The constants of a generated class, which lie beside it in its jar. `data.py` writes them.
 
 import java.io.IOException;
-import java.io.InputStream;
 import java.lang.ref.SoftReference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
@@ -28,17 +27,22 @@ public class Data {
   }
 
   private static byte[] bytes(Class owner, String suffix) {
-    String name = "/" + owner.getName().replace('.', '/') + "." + suffix;
+    String name = owner.getName().replace('.', '/') + "." + suffix;
+    IOException failure = new java.io.FileNotFoundException(name);
     try {
-      InputStream stream = owner.getResourceAsStream(name);
-      try {
-        return org.apache.commons.io.IOUtils.toByteArray(stream);
-      } finally {
-        stream.close();
+      // The driver still lists the jars of earlier applications, whose files may have gone.
+      java.util.Enumeration copies = owner.getClassLoader().getResources(name);
+      while (copies.hasMoreElements()) {
+        try {
+          return org.apache.commons.io.IOUtils.toByteArray((java.net.URL) copies.nextElement());
+        } catch (IOException error) {
+          failure = error;
+        }
       }
     } catch (IOException error) {
-      throw new IllegalStateException(error);
+      failure = error;
     }
+    throw new IllegalStateException(failure);
   }
 
   private static Object next(ByteBuffer from) {

@@ -1,10 +1,8 @@
 // How Spark finds and calls a generated class.
 
 import java.util.Locale;
-import org.apache.spark.sql.catalyst.expressions.CreateNamedStruct;
+import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute;
 import org.apache.spark.sql.catalyst.expressions.Expression;
-import org.apache.spark.sql.catalyst.expressions.Literal;
-import org.apache.spark.sql.catalyst.expressions.TypeOf;
 import org.apache.spark.sql.connector.catalog.FunctionCatalog;
 import org.apache.spark.sql.connector.catalog.Identifier;
 import org.apache.spark.sql.connector.catalog.functions.BoundFunction;
@@ -12,7 +10,6 @@ import org.apache.spark.sql.connector.catalog.functions.ScalarFunction;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
-import org.apache.spark.unsafe.types.UTF8String;
 import scala.collection.JavaConverters;
 
 public class Catalog implements FunctionCatalog {
@@ -59,26 +56,39 @@ public abstract class RowFunction implements UnboundFunction, ScalarFunction {
   }
 }
 
-/** Makes `name(a, b)` in SQL stand for `call(struct(a, b), typeof(struct(a, b)))`. */
+/** Makes `name(a, b)` in SQL stand for `body`, with `a` and `b` in place of its columns c0 and c1. */
 public class SqlAlias extends scala.runtime.AbstractFunction1 {
-  private final Expression call;
+  private final Expression body;
+  private final int count;
+  private final String wrongCount;
 
-  public SqlAlias(Expression call) { this.call = call; }
+  public SqlAlias(Expression body, int count, String wrongCount) {
+    this.body = body;
+    this.count = count;
+    this.wrongCount = wrongCount;
+  }
 
-  public Object apply(Object arguments) {
-    java.util.List fields = new java.util.ArrayList();
-    for (Object argument : JavaConverters.seqAsJavaList((scala.collection.Seq) arguments)) {
-      fields.add(new Literal(UTF8String.fromString("c" + fields.size()), DataTypes.StringType));
-      fields.add(argument);
-    }
-    // By reflection, since Scala's Seq is another class in each of Spark's versions.
+  public Object apply(Object given) {
+    java.util.List arguments = JavaConverters.seqAsJavaList((scala.collection.Seq) given);
+    if (arguments.size() != count) throw new GraphError(wrongCount.replace("{}", "" + arguments.size()));
     try {
-      Object row = CreateNamedStruct.class.getConstructors()[0].newInstance(new Object[] {seq(fields)});
-      Object both = seq(java.util.Arrays.asList(new Object[] {row, new TypeOf((Expression) row)}));
-      return method(call.getClass(), "withNewChildren").invoke(call, new Object[] {both});
+      return substitute(body, arguments);
     } catch (ReflectiveOperationException error) {
       throw new IllegalStateException(error);
     }
+  }
+
+  // By reflection, since Scala's Seq is another class in each of Spark's versions.
+  private static Object substitute(Object node, java.util.List arguments) throws ReflectiveOperationException {
+    if (node instanceof UnresolvedAttribute) {
+      return arguments.get(Integer.parseInt(((UnresolvedAttribute) node).name().substring(1)));
+    }
+    Object old = method(node.getClass(), "children").invoke(node, new Object[0]);
+    java.util.List children = new java.util.ArrayList();
+    for (Object child : JavaConverters.seqAsJavaList((scala.collection.Seq) old)) {
+      children.add(substitute(child, arguments));
+    }
+    return method(node.getClass(), "withNewChildren").invoke(node, new Object[] {seq(children)});
   }
 
   private static Object seq(java.util.List items) { return JavaConverters.asScalaBuffer(items).toList(); }

@@ -224,7 +224,7 @@ public class Reader {
       case INT16: put(i, (long) from.getShort(at)); break;
       case INT8: put(i, (long) from.getByte(at)); break;
       case BOOL: put(i, from.getBoolean(at) ? 1L : 0L); break;
-      case STRING: UTF8Strings[i] = from.getUTF8String(at); break;
+      case STRING: UTF8Strings[i] = Utf8.repair(from.getUTF8String(at)); break;
       case BYTES: blobs[i] = from.getBinary(at); break;
       case DECIMAL: put(i, from.getDecimal(at, precision, scale).toJavaBigDecimal()); break;
       default:
@@ -297,9 +297,5 @@ public class Readers {
     types = null;
     for (int i = 0; i < each.length; i++) each[i].expect(struct.fields()[i].dataType());
     types = text;
-  }
-
-  public void read(InternalRow row) {
-    for (int i = 0; i < each.length; i++) each[i].read(row, i);
   }
 }
