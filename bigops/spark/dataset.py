@@ -15,6 +15,7 @@ from pyspark.sql import functions as F
 from bigops.core.aggregator import Aggregator, Bounded, Rows, Together
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
 from bigops.driver.freezing import fixed_by, frozen
@@ -32,6 +33,7 @@ from bigops.spark.execute import computed, stays_in_jvm
 from bigops.spark.fold import fold
 from bigops.spark.handing import handed, in_long_batches, only
 from bigops.spark.names import free_prefix
+from bigops.spark.row_ids import with_row_ids
 from bigops.spark.schema import spark_type
 from bigops.spark.session import own_errors
 from bigops.spark.sources import Source, bind
@@ -98,6 +100,14 @@ class SparkDataset:
                 elif found[i] is None and isinstance(part, ByKey):
                     found[i] = self._table(before, read, part)
         return found
+
+    def row_ids(self, function: Function) -> Value:
+        df, (key, order) = self._computed(function)
+        self.df, name = with_row_ids(df, key, order)
+        like = function.results[0].type
+        source = Source(name, spark_type(like), Reader.exactly("a row's id", like))
+        self.sources = [*self.sources, source]
+        return placeholder(like)
 
     def _suits_sql(self, function: Function, parts: Sequence[Part]) -> bool:
         queries = {i for i, part in enumerate(parts) if isinstance(part, ByKey | Vocabulary)}
