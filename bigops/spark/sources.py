@@ -20,6 +20,7 @@ from bigops.driver.missing import null_is_nan
 from bigops.planner.binding import Binding, bound
 from bigops.spark import schema
 from bigops.spark.codec import Reader
+from bigops.spark.column_types import encode_column
 from bigops.spark.names import Finder, backticked, column_names, free_prefix, quoted
 
 _CHAR: Final = "__CHAR_VARCHAR_TYPE_STRING"
@@ -256,22 +257,21 @@ def bind(
     graph: Signature, df: DataFrame, inputs: Any, missing: str | None = None
 ) -> list[Source | None]:
     """The source of each input that the outputs need. This starts no job."""
-    finder, nan = Finder(df), (missing or graph.missing) == "nan"
+    finder, nan = Finder(df), null_is_nan(graph, missing)
 
     def source(given: Any, value: Any) -> Source:
         if isinstance(given, list | tuple):
             return _gathered([finder.find(item) for item in given], value.type, nan)
         column, field = finder.find(given)
+        if value.name in graph.encodings:
+            column, field = encode_column(column, field, graph.encodings[value.name])
         if isinstance(field.dataType, st.MapType) and value.name in graph.keys:
             whole = quoted(field.name) if column is None else column
             return _keyed(whole, field, value.type, graph.keys[value.name])
         return source_for(column, field, value.type, nan)
 
     pairs = zip(column_names(graph, inputs), graph.inputs, strict=True)
-    sources = [None if given is None else source(given, value) for given, value in pairs]
-    floats = (s.reader for s in sources if s and s.reader.wanted.dtype in FLOAT)
-    null_is_nan(graph, missing, any(r.nullable and r.found != "vector" for r in floats))
-    return sources
+    return [None if given is None else source(given, value) for given, value in pairs]
 
 
 def spread(function: Function, sources: Sequence[Source | None]) -> tuple[Function, list[Source]]:

@@ -52,7 +52,7 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
     returns: Any = _return_type(returned, settings.layout)
     if settings.on_error == "null":
         returns = st.StructType([*returns.fields, st.StructField(ERROR_COLUMN, st.StringType())])
-    function, nan = per_row(graph), null_is_nan(graph, settings.missing, has_nulls=True)
+    function, nan = per_row(graph), null_is_nan(graph, settings.missing)
     feeds = [Feed(v.name, v.type, nan=nan and v.dtype in FLOAT) for v in graph.inputs]
     packed = [is_packed(value.type, settings.layout) for value in function.results]
     python = PythonUdf(spark, function, feeds, packed, returns, settings)
