@@ -23,7 +23,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, numpy_dtype
-from bigops.formats.onnx_nulls import replace_nulls
+from bigops.formats.onnx_nulls import hides_own_nulls, replace_nulls
 from bigops.transforms.simplify import simplify
 
 _MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
@@ -90,7 +90,7 @@ def _lowered(
     prefix = "_"
     while any(name.startswith(prefix) for name in names):
         prefix += "_"
-    builder = Builder(portable=True, prefix=prefix)
+    builder = Builder(portable=True, prefix=prefix, null_as_nan=not hides_own_nulls(function))
 
     def declared(wire: Wire, name: str, value: Value) -> Wire:
         if wire.dtype == "bytes":

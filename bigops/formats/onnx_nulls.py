@@ -193,6 +193,31 @@ def _refuse(node: Node, inputs: Sequence[Input]) -> NoReturn:
     )
 
 
+def hides_own_nulls(function: Function) -> bool:
+    """Whether NaN, in place of a null that the function makes, could lead to a plain answer."""
+    nullable: set[Value] = set()
+    for node in function.nodes:
+        reads_null = not nullable.isdisjoint(node.inputs)
+        if any(map(hides_own_nulls, bodies(node))) or (reads_null and _can_drop_nan(node)):
+            return True
+        if reads_null or any(inner.primitive is NULL_CONSTANT for inner in _within(node)):
+            nullable.update(value for value in node.outputs if value.dtype in FLOAT)
+    return False
+
+
+def _can_drop_nan(node: Node) -> bool:
+    """As a comparison, a tree or an integer result does."""
+    return any(
+        inner.primitive is tree_ensemble
+        or (
+            any(value.dtype in FLOAT for value in inner.inputs)
+            and any(value.dtype not in FLOAT for value in inner.outputs)
+            and inner.primitive is not shapes.dim
+        )
+        for inner in _within(node)
+    )
+
+
 def _check_own_nulls(function: Function) -> None:
     """A null that the graph makes is exported as NaN, which a later look at nulls would miss."""
     nodes = list(function.walk())

@@ -3,10 +3,12 @@
 import numpy as np
 import onnxruntime
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 import bigops as bo
+from bigops.backends.onnx.session import RUNTIME_ERRORS
 from bigops.formats.onnx_export import export_onnx
-from tests.backends.onnx.compare import exported
+from tests.backends.onnx.compare import exported, session_of
 
 A, B = bo.Input("a", "float64"), bo.Input("b", "float64")
 NAN = np.nan
@@ -88,3 +90,13 @@ def test_a_null_that_nan_cannot_stand_for_is_refused(dtype, build, row, expected
 def test_never_null_lists_inputs(names, tmp_path):
     with pytest.raises(bo.ModelError, match="list of the inputs"):
         export_onnx(bo.Graph([A], {"y": A})._signature, tmp_path / "model.onnx", never_null=names)
+
+
+def test_a_row_that_a_classifier_cannot_score_gets_no_label():
+    model = LogisticRegression().fit([[0.0], [1.0]], [0, 1])
+    with pytest.warns(UserWarning, match="would be null"):
+        session = session_of(bo.import_model(model))
+    rows = np.array([[3.0], [-3.0]])
+    assert session.run(None, {"features": rows})[0].tolist() == model.predict(rows).tolist()
+    with pytest.raises(RUNTIME_ERRORS, match="would be null"):
+        session.run(None, {"features": np.array([[NAN]])})

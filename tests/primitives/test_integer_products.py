@@ -64,7 +64,7 @@ CASES = {
     ),
     "lstm": (
         """s, y = com.microsoft.DynamicQuantizeLSTM<hidden_size = 6>(
-            r, gates, memory, "", "", "", "", "", steps, zeros, steps, zeros)""",
+            r, gates, memory, , , , , , steps, zeros, steps, zeros)""",
         first_lstm_step(),
     ),
     "convolution": (

@@ -178,12 +178,14 @@ class Builder:
         windows_fit: bool = False,
         one_thread: bool = False,
         long_layers: Container[object] = (),
+        null_as_nan: bool = True,
     ) -> None:
         self.portable, self.scope = portable, NodeList()
         self._top = self.scope
         self.quirks, self.windows_fit = quirks or Quirks(), windows_fit
         self.one_thread = one_thread  # Whether the model will run on one thread of a CPU.
         self.long_layers = long_layers  # The quantised layers to run row by row.
+        self.null_as_nan = null_as_nan  # Whether a float that would be null may be NaN.
         self.makes_nulls = False  # Whether the model fails on a row that would be null.
         self.opsets = {"": OPSET}  # By domain. An opaque node may need a later one.
         self._names: Iterator[str] = (f"{prefix}{i}" for i in itertools.count())

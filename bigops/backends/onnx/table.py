@@ -112,11 +112,11 @@ def _constant(site: Site, *, value: Array, dtype: str, name: str | None = None) 
 
 @lowers("null")
 def _null(site: Site, *, dtype: str, shape: Shape, **_: Any) -> Tensor:
-    """NaN for floats. Otherwise it fails, which in a branch it does only if some row takes that."""
+    """NaN where that will show. Else it fails, which a branch does only if some row takes it."""
     builder, blank = site.builder, float("nan") if dtype in FLOAT else "" if dtype in TEXT else 0
-    if dtype not in FLOAT:
+    if dtype not in FLOAT or not builder.null_as_nan:
         if builder.is_at_top:
-            raise Unsupported(f"an ONNX tensor cannot be null, and {dtype} has no NaN.")
+            raise Unsupported(f"an ONNX tensor cannot be null, and no NaN stands for this {dtype}.")
         builder.makes_nulls = True
         builder.fail_if(builder.constant(True), NULL_MESSAGE)
     sizes = builder.vector(*(size or 0 for size in shape))

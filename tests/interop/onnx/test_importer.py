@@ -170,7 +170,7 @@ BAGS = """(int64[n, k] ids) => (float[size, 2] y) {
     y = Loop<body = bag (int64 i, bool going) => (bool again, float[2] sum) {
         again = Identity(going)  start = Gather(starts, i)  stop = Add(start, length)
         places = Range(start, stop, one)  found = Gather(items, places)
-        sum = ReduceSum<keepdims = 0>(found, first) }>(count, "") }"""
+        sum = ReduceSum<keepdims = 0>(found, first) }>(count, yes) }"""
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ BAGS = """(int64[n, k] ids) => (float[size, 2] y) {
 )
 def test_an_output_size_that_works_out_to_the_batchs_is_the_batch_axis(size, count, shape):
     table, bags = normal(9, 2), [[1, 2, 3], [8], [4, 4]]
-    constants = {"zero": 0, "one": 1, "all": [-1], "first": [0], "table": table}
+    constants = {"zero": 0, "one": 1, "all": [-1], "first": [0], "yes": True, "table": table}
     model = parse(BAGS.replace("COUNT", count), **constants)
     model.graph.output[0].type.tensor_type.shape.dim[0].dim_param = size
     for found, bag in zip(bo.import_onnx(model).run({"ids": bags})["y"], bags, strict=True):
