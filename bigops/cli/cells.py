@@ -1,13 +1,14 @@
 """Text cells as the numbers, booleans and tensors that a model takes, in Spark SQL.
 
-A cell that is not blank and does not parse gets a message. Spark's own casts would make it null,
+A cell that is not missing and does not parse gets a message. Spark's own casts would make it null,
 or read 1d as a number.
 """
 
 from __future__ import annotations
 
+import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -16,13 +17,16 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.cli.notation import Notation
 from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
 from bigops.spark.schema import nested, unnested
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
+_MINUS: Final = "\u2212"
 _DATE: Final = r"^\d{4}-\d\d-\d\d"
 _MOMENT: Final = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d+)?"
-_AMBIGUOUS: Final = r"[1-9]\d{0,2}\.\d{3}$"
+# What spreadsheets, databases, R and pandas write for no value. A dash can also mean zero.
+_MISSING: Final = r"(?i)^(#?n/?a|n\.a\.?|#n/a n/a|<na>|null|none|missing|\\n|\?)?$"
 
 
 def sql_text(value: str) -> str:
@@ -30,41 +34,38 @@ def sql_text(value: str) -> str:
     return f"CAST(X'{value.encode().hex()}' AS STRING)"
 
 
-@dataclass(frozen=True)
-class Notation:
-    """How numbers are written. With `doubt`, 1.500 could be either of two, and is refused."""
+def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
+    """SQL for the value of `cell`, or null."""
+    if dtype in TEXT:
+        return cell
+    if dtype == "bool":
+        return f"try_cast({_trimmed(cell)} AS BOOLEAN)"
+    plain = _trimmed(cell)
+    if notation.thousands:
+        plain = f"regexp_replace({plain}, {sql_text(notation.group_mark)}, '')"
+    plain = f"translate({plain}, {sql_text(notation.decimal + _MINUS)}, '.-')"
+    value = f"try_cast({plain} AS DOUBLE)"
+    if dtype in INTEGER:  # 12.0 and 1e3 are whole too, as far as a double is exact.
+        exact = f"{value} = rint({value}) AND abs({value}) < {2**53}"
+        digits = f"try_cast({plain} AS LONG)"
+        if dtype == "uint64":
+            digits = f"IF({plain} RLIKE '^[0-9]+$', try_cast({plain} AS DECIMAL(20)), {digits})"
+        value = f"coalesce({digits}, IF({exact}, CAST({value} AS LONG), NULL))"
+    truth = f"CASE lower({_trimmed(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    other = f"coalesce({truth}, {_since_1970(_trimmed(cell), dtype in INTEGER)})"
+    return f"IF({_trimmed(cell)} RLIKE {sql_text(notation.pattern)}, {value}, {other})"
 
-    decimal: str = "."
-    thousands: str | None = None
-    doubt: bool = False
 
-    def value(self, cell: str, dtype: str) -> str:
-        """SQL for the value of `cell`, or null."""
-        if dtype in TEXT:
-            return cell
-        if dtype == "bool":
-            return f"try_cast({_trimmed(cell)} AS BOOLEAN)"
-        point, plain, whole = re.escape(self.decimal), _trimmed(cell), r"\d+"
-        if self.thousands:
-            mark = "[ \xa0\u202f]" if self.thousands == " " else re.escape(self.thousands)
-            whole = rf"(\d+|[1-9]\d{{0,2}}({mark}\d{{3}})+)"
-            plain = f"regexp_replace({plain}, {sql_text(mark)}, '')"
-        if self.decimal != ".":
-            plain = f"replace({plain}, {sql_text(self.decimal)}, '.')"
-        clear = f"(?!{_AMBIGUOUS})" * self.doubt
-        number = (
-            rf"(?i)^[+-]?{clear}(({whole}({point}\d*)?|{point}\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
-        )
-        value = f"try_cast({plain} AS DOUBLE)"
-        if dtype in INTEGER:  # 12.0 and 1e3 are whole too, as far as a double is exact.
-            exact = f"{value} = rint({value}) AND abs({value}) < {2**53}"
-            digits = f"try_cast({plain} AS LONG)"
-            if dtype == "uint64":
-                digits = f"IF({plain} RLIKE '^[0-9]+$', try_cast({plain} AS DECIMAL(20)), {digits})"
-            value = f"coalesce({digits}, IF({exact}, CAST({value} AS LONG), NULL))"
-        truth = f"CASE lower({_trimmed(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-        other = f"coalesce({truth}, {_since_1970(_trimmed(cell), dtype in INTEGER)})"
-        return f"IF({_trimmed(cell)} RLIKE {sql_text(number)}, {value}, {other})"
+def match_category(cell: str, keys: Sequence[str]) -> str:
+    """SQL for `cell`, or for the one of `keys` that differs from it only by the spaces around."""
+    counts = Counter(key.strip(_SPACES) for key in set(keys))
+    twins = {bare: key for key in keys if counts[bare := key.strip(_SPACES)] == 1 and bare}
+    known = f"from_json({sql_text(json.dumps(list(keys)))}, 'array<string>')"
+    table = f"from_json({sql_text(json.dumps(twins))}, 'map<string, string>')"
+    # Both are searched from the start, so a cell that needs no search gets none.
+    padded = f"{cell} != {_trimmed(cell)}" if twins.keys() == set(twins.values()) else "true"
+    twin = f"coalesce(try_element_at({table}, {_trimmed(cell)}), {cell})"
+    return f"IF({padded} AND NOT array_contains({known}, {cell}), {twin}, {cell})"
 
 
 def _since_1970(cell: str, whole: bool) -> str:
@@ -87,19 +88,8 @@ class Cells:
     wanted: TensorType
 
 
-def point_may_group(cells: Sequence[str], separator: str) -> bool:
-    """Whether a CSV file's 1.500 may be 1500. Semicolons suggest so, unless a cell shows not.
-
-    >>> [point_may_group(["1.500", other], ";") for other in ("2", "2,5", "2.5", "[2.125]")]
-    [True, True, False, False]
-    """
-
-    def has(pattern: str) -> bool:
-        return any(re.fullmatch(pattern, cell.strip()) for cell in cells)
-
-    if separator != "," and has(r"-?[\d.]+,\d+"):
-        return True
-    return separator == ";" and not has(rf"-?(?!{_AMBIGUOUS})\d+\.\d+|\[.*")
+def _is_missing(cell: str) -> str:
+    return f"({_trimmed(cell)} RLIKE {sql_text(_MISSING)})"
 
 
 def _trimmed(cell: str) -> str:
@@ -164,11 +154,12 @@ def _parsed_together(
     texts, flaws = f"{name}_cells", []
     df = df.selectExpr("*", f"array({', '.join(cells.column for cells in members)}) AS {texts}")
     if is_json:
-        alone = f"IF({_trimmed('x')} != '', array(x), NULL)" if depth == 1 else "NULL"
+        blank = f"{_trimmed('x')} = ''" if dtype in TEXT else _is_missing("x")
+        alone = f"IF({blank} OR x IS NULL, NULL, array(x))" if depth == 1 else "NULL"
         items = f"IF(startswith({_trimmed('x')}, '['), {_json_items('x', depth, notation, dtype)}"
         df = df.selectExpr("*", f"transform({texts}, x -> {items}, {alone})) AS {name}_items")
         flaws.append((texts, texts := f"{name}_items", 0, "a JSON array such as [1, 2.5]", False))
-    values = _mapped(texts, depth + 1, lambda cell: notation.value(cell, dtype))
+    values = _mapped(texts, depth + 1, lambda cell: _parse_cell(cell, dtype, notation))
     df = df.selectExpr("*", f"{values} AS {name}")
     if dtype not in TEXT:
         what = "a number" if dtype in FLOAT else "an integer"
@@ -187,9 +178,9 @@ def _parsed_together(
 
 
 def _unread(text: str, value: str, depth: int) -> str:
-    """SQL for the first cell that is not blank and yet has no value, or null."""
+    """SQL for the first cell that is not missing and yet has no value, or null."""
     if not depth:
-        return f"IF({value} IS NULL AND {_trimmed(text)} != '', {text}, NULL)"
+        return f"IF({value} IS NULL AND NOT {_is_missing(text)}, {text}, NULL)"
     t, v = f"t{depth}", f"v{depth}"
     each = f"zip_with({text}, {value}, ({t}, {v}) -> {_unread(t, v, depth - 1)})"
     return f"get(array_compact({each}), 0)"

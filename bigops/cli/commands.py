@@ -22,16 +22,16 @@ from bigops.storage import is_remote, replacing
 
 
 def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callable[[Any], Any]:
-    """A repeatable KEY=VALUE option, as a dictionary. With `alone`, KEY means KEY=KEY."""
+    """A repeatable KEY=VALUE option, as a dictionary. With `alone`, a bare KEY has None."""
 
-    def parse(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, str]:
-        found: dict[str, str] = {}
+    def parse(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+        found: dict[str, str | None] = {}
         for key, equals, value in (text.partition("=") for text in given):
             if not key or not (equals or alone):
                 raise click.BadParameter(f"{key + equals + value!r} is not of the form {metavar}.")
             if key in found:
                 raise click.BadParameter(f"{key!r} is given twice.")
-            found[key] = value if equals else key
+            found[key] = value if equals else None
         return found
 
     return click.option(*names, metavar=metavar, help=help, multiple=True, callback=parse)
@@ -123,7 +123,7 @@ def main() -> None:
     type=click.IntRange(min=0),
     default=0,
     metavar="N",
-    help="The rows above a CSV file's header, not counting blank lines.",
+    help="The rows above a CSV header, not counting blank lines. Default: its titles.",
 )
 @click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark in text numbers.")
 @click.option(
@@ -156,7 +156,8 @@ def run(
         # A mistake in a local model is told without the wait for Java.
         spark = stack.enter_context(session) if _through_spark(request.model) else None
         chosen = {key: _parsed(text) for key, text in model_option.items()}
-        graph, outputs = bigops.load(request.model, trust, **chosen), dict(request.outputs)
+        graph = bigops.load(request.model, trust, **chosen)
+        outputs = {name: column or name for name, column in request.outputs.items()}
         if attributions or attributions_of:
             graph = bigops.attributions(graph, attributions_of)
             if outputs:

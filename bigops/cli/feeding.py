@@ -12,15 +12,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.cells import Cells, Notation, parsed
+from bigops.cli.cells import Cells, match_category, parsed
 from bigops.cli.columns import finds_all, named, no_column, select
 from bigops.cli.errors import note
+from bigops.cli.notation import Notation, infer_notation
+from bigops.cli.origins import find_known_strings, number_elements
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.core.errors import BigOpsError, listed
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
-from bigops.core.types import TensorType
+from bigops.core.types import TEXT, TensorType
+from bigops.modules import Graph
+from bigops.spark.schema import unnested
 from bigops.spark.sources import resolve
 
 _SAMPLE_ROWS: Final = 200
@@ -49,7 +53,9 @@ class Feeding:
     problem: str | None
 
 
-def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: str) -> Feeding:
+def feeding(
+    rows: OpenInput, graph: Graph, inputs: Sequence[Input], request: Request, prefix: str
+) -> Feeding:
     """A few projections, whose depth does not grow with the number of columns."""
     chosen = _chosen(rows, inputs, request.inputs)
     own = rows.df.columns
@@ -64,13 +70,21 @@ def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: 
         ]
         for value, names in chosen.items()
     }
-    doubt = rows.point_may_group and not request.decimal
-    df, values, flaws = parsed(
-        df.toDF(*safe.values(), *problems),
-        [cells for some in wanted.values() for cells in some],
-        Notation(request.decimal or ".", request.thousands, doubt),
-        prefix,
-    )
+    df = df.toDF(*safe.values(), *problems)
+    columns = list(dict.fromkeys(cells for some in wanted.values() for cells in some))
+    notation = _choose_notation(df, columns, [safe[name] for name in rows.names], rows, request)
+    df, values, flaws = parsed(df, columns, notation, prefix)
+    if rows.format == "csv":  # Programs that quote every cell write "" for a missing one.
+        texts = (cells for cells in columns if cells.wanted.dtype in TEXT)
+        values |= {c: f"IF({c.column} = '', NULL, {values[c]})" for c in texts}
+    if rows.is_text:
+        strings = {field.name for field in df.schema if field.dataType == st.StringType()}
+        numbers = {cells: number for number, cells in enumerate(columns)}
+        elements = number_elements({x: [numbers[c] for c in some] for x, some in wanted.items()})
+        for number, keys in find_known_strings(graph._function, elements).items():
+            cells = columns[number]
+            if cells.wanted == TensorType("string") and cells.column in strings:
+                values[cells] = match_category(values[cells], keys)
     problem = f"{prefix}problem" if problems or flaws else None
     if problem:
         message = F.coalesce(*problems, *flaws)
@@ -92,6 +106,26 @@ def feeding(rows: OpenInput, inputs: Sequence[Input], request: Request, prefix: 
         for value, some in wanted.items()
     }
     return Feeding(df.select("*", *fed), {n: safe[n] for n in rows.names}, feeds, problem)
+
+
+def _choose_notation(
+    df: DataFrame, columns: Sequence[Cells], own: Sequence[str], rows: OpenInput, request: Request
+) -> Notation:
+    """The marks that the user gave, or else those that a CSV file shows."""
+    texts = {f.name for f in df.schema if isinstance(unnested(f.dataType)[0], st.StringType)}
+    numbers = [c for c in columns if c.column in texts and c.wanted.dtype not in (*TEXT, "bool")]
+    if request.decimal or request.thousands:
+        if not numbers:
+            raise BigOpsError(
+                "--decimal and --thousands have no effect, as no text feeds a number here. "
+                "Leave them out."
+            )
+        return Notation(request.decimal or ".", request.thousands)
+    if not (numbers and rows.separator):
+        return Notation()
+    # Where a cell may hold several numbers, "1,5" could be two.
+    single = [cells.column for cells in numbers if set(cells.wanted.shape) <= {1}]
+    return infer_notation(df, single, own, rows.separator) if single else Notation()
 
 
 def unless_bad(column: Column, message: Column) -> Column:

@@ -3,31 +3,26 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, Final
 
-import numpy as np
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.cells import sql_text
 from bigops.cli.errors import counted
 from bigops.cli.feeding import Feeding
-from bigops.cli.origins import Categories, categories
+from bigops.cli.origins import Categories, categories, number_elements
 from bigops.core.errors import listed
-from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN
-from bigops.core.types import FLOAT, Array
+from bigops.core.types import FLOAT
 from bigops.modules import Graph
 from bigops.spark.names import quoted
 
 _MOST_LISTED: Final = 10
 _LABEL_COLUMNS: Final = 5  # A row's label is its first cell that is not blank, among so many.
-_PADDED: Final = r"^\h|\h$"
 _TOTAL: Final = (
     r"(?i)^\W*(grand\W*|sub\W*)?"
     r"(totals?|sum|summe|gesamt(summe)?|totaal|totale|somme|suma|итого|всего|合計|合计|总计)\b"
@@ -46,12 +41,7 @@ class Findings:
         self._feeds = list(dict.fromkeys(feed for feeds in fed.feeds.values() for feed in feeds))
         self._floats = {f.name for x, feeds in fed.feeds.items() if x.dtype in FLOAT for f in feeds}
         numbers = {feed: number for number, feed in enumerate(self._feeds)}
-        shapes: dict[Value, Any] = {x: x.shape for x in fed.feeds if x.type.static}
-        elements: dict[Value, Array] = {
-            x: np.reshape([numbers[feed] for feed in feeds], shapes[x])
-            for x, feeds in fed.feeds.items()
-            if x in shapes and math.prod(shapes[x]) == len(feeds)
-        }
+        elements = number_elements({x: [numbers[f] for f in fs] for x, fs in fed.feeds.items()})
         self._categories = categories(graph._function, elements)
         flags = {f"{prefix}unseen{n}": found.unseen for n, found in self._categories.items()}
         self.graph = Graph._of(replace(graph._signature, outputs={**graph.outputs, **flags}))
@@ -157,11 +147,10 @@ def _array(items: Iterator[str]) -> str:
 
 
 def _unseen(flag: str, cell: str) -> str:
-    """A count and a few examples, in fixed memory. One with spaces around it comes first."""
+    """A count and a few examples, in fixed memory."""
     value = f"IF({flag}, left({cell}, 60), NULL)"
-    padded = f"IF({flag} AND {cell} RLIKE {sql_text(_PADDED)}, left({cell}, 60), NULL)"
     any_other = f"min_by({value}, IF({flag} AND {cell} IS NOT NULL, hash({cell}), NULL))"
-    examples = f"array(min({padded}), min({value}), {any_other}, max({value}))"
+    examples = f"array(min({value}), {any_other}, max({value}))"
     return f"named_struct('rows', count({value}), 'examples', {examples})"
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bigops.core.function import Function, ancestors
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import Array
-from bigops.primitives import indexing, nulls, shapes
+from bigops.primitives import control, elementwise, indexing, nulls, shapes
 from bigops.primitives.lookup import position_in
 
 # The origin of an element is the number of the one column that it is computed from, or:
@@ -42,13 +43,49 @@ class Categories:
     unseen: Value
 
 
+def number_elements(columns: Mapping[Value, Sequence[int]]) -> dict[Value, Array]:
+    """The column of each element, for the inputs that have a column for each."""
+    shapes: dict[Value, Any] = {x: x.shape for x in columns if x.type.static}
+    whole = (x for x, shape in shapes.items() if math.prod(shape) == len(columns[x]))
+    return {x: np.reshape(columns[x], shapes[x]) for x in whole}
+
+
+def find_known_strings(function: Function, columns: Mapping[Value, Array]) -> dict[int, list[str]]:
+    """By column, the strings that it is looked up among or compared with, in branches too."""
+    known = defaultdict(list)
+    for numbers, keys in _find_keys(function, columns):
+        for number in set(numbers.flat) - {_FIXED, _MIXED}:
+            known[int(number)] += keys.ravel().tolist()
+    return dict(known)
+
+
+def _find_keys(function: Function, columns: Mapping[Value, Array]) -> Iterator[tuple[Array, Array]]:
+    tests = (position_in, elementwise.equal, elementwise.not_equal, control.switch)
+    nodes = [node for node in function.nodes if node.primitive in tests]
+    origins = _trace_origins([x for n in nodes for x in n.inputs if x.dtype == "string"], columns)
+    for node in nodes:
+        if node.primitive is control.switch:
+            for branch in node.attrs["branches"]:
+                pairs = zip(branch.params, node.inputs[1:], strict=True)
+                yield from _find_keys(branch, {p: origins[x] for p, x in pairs if x in origins})
+        elif node.inputs[0].dtype == "string":
+            lists = [node.attrs.get("keys"), *map(constant_value, node.inputs)]
+            for numbers in (origins[x] for x in node.inputs if x in origins):
+                yield from ((numbers, np.asarray(keys)) for keys in lists if keys is not None)
+
+
+def _trace_origins(values: Sequence[Value], columns: Mapping[Value, Array]) -> dict[Value, Array]:
+    origins = dict(columns)
+    for node in ancestors(values, origins.__contains__):
+        if (found := _traced(node, origins)) is not None:
+            origins[node.outputs[0]] = found
+    return origins
+
+
 def categories(function: Function, columns: Mapping[Value, Array]) -> dict[int, Categories]:
     """By column. `columns` numbers the column of each element of some of the inputs."""
     lookups = [node for node in function.nodes if node.primitive is position_in]
-    origins = dict(columns)
-    for node in ancestors((node.inputs[0] for node in lookups), origins.__contains__):
-        if (found := _traced(node, origins)) is not None:
-            origins[node.outputs[0]] = found
+    origins = _trace_origins([node.inputs[0] for node in lookups], columns)
     keys, tests = defaultdict(list), defaultdict(list)
     for node in (node for node in lookups if node.inputs[0] in origins):
         numbers = origins[node.inputs[0]]

@@ -8,12 +8,17 @@ from urllib.parse import unquote
 
 from pyspark.sql import DataFrame, SparkSession
 
+from bigops.cli.csv_files import read_csv
 from bigops.cli.errors import counted, note
-from bigops.cli.request import IMAGES, Request, format_of, spark_options, unknown_format
+from bigops.cli.images import IMAGE_OPTIONS, check_underscores, read_images
+from bigops.cli.json_files import read_json
+from bigops.cli.request import Request, format_of, unknown_format
 from bigops.cli.rows import OpenInput
-from bigops.cli.text_files import read_csv, read_json
+from bigops.cli.spark_options import check_read_options, normalise_options
+from bigops.cli.tables import Table
 from bigops.core.errors import BigOpsError
 from bigops.spark.session import spark_version
+from bigops.storage.addresses import find_table_among
 from bigops.storage.hadoop import Location
 
 _TEXT_SETTINGS: Final = {
@@ -24,22 +29,14 @@ _TEXT_SETTINGS: Final = {
     "spark.sql.csv.filterPushdown.enabled": "false",
     "spark.sql.sources.partitionColumnTypeInference.enabled": "false",  # id=007 stays 007.
 }
-_ANY_CASE: Final = ("".join(f"[{c}{c.upper()}]" for c in suffix[1:]) for suffix in IMAGES)
-_IMAGE_NAMES: Final = f"*.{{{','.join(_ANY_CASE)}}}"
-_IMAGE_OPTIONS: Final = {
-    "recursivefilelookup": "true",
-    "pathglobfilter": _IMAGE_NAMES,
-    "ignoredpathsegmentregex": r"^\.|^_temporary$",  # Cameras name photos _DSC0001.JPG.
-}
 
 
-def read_table(spark: SparkSession, name: str, request: Request) -> OpenInput:
-    _check_options("table", 1, request)
-    if not spark.catalog.tableExists(name):
-        raise BigOpsError(
-            f"There is no table {name}. Check its name, and that --conf names your catalog."
-        )
-    df = spark.read.options(**request.read_options).table(name)
+def read_table(spark: SparkSession, table: Table, request: Request) -> OpenInput:
+    if request.read_options and table.provider in ("", "hive"):
+        raise BigOpsError("Nothing reads --option for a view or a Hive table. Leave it out.")
+    check_read_options(table.provider, request.read_options)
+    _check_flags("table", request)
+    df = spark.read.options(**request.read_options).table(str(table))
     return OpenInput(df, "table", df.columns)
 
 
@@ -51,27 +48,38 @@ def read(
     takes_bytes: bool,
 ) -> OpenInput:
     """`wanted` are the columns that feed the model, by which a CSV file's header is known."""
-    paths, options = [source.pattern for source in sources], spark_options(request.read_options)
-    kind = request.input_format or format_of(request.source)
+    paths, options = [source.pattern for source in sources], normalise_options(request.read_options)
+    every = _listed(spark, paths, {"recursivefilelookup": "true"})
+    if table := find_table_among(sources, every):
+        raise BigOpsError(
+            f"{table.explain_misreading(request.source)} Name the table as table:NAME, with its "
+            "catalog in --conf, or give a path apart from it."
+        )
+    is_old = spark_version(spark) < (4, 3)
+    if is_old and "ignoredpathsegmentregex" in options:
+        raise BigOpsError("Nothing reads --option ignoredPathSegmentRegex before Spark 4.3.")
+    kind, files = request.input_format or format_of(request.source), []
     if kind == "images" or (takes_bytes and not kind):
-        images = {**_IMAGE_OPTIONS, **options}
-        if spark_version(spark) < (4, 3):
-            _note_unlisted(sources)
-        if files := _listed(spark, paths, images):
-            _check_options("images", len(files), request)
-            return _read_images(spark, paths, files, images)
-    files = _listed(spark, paths, options)
+        if is_old:
+            check_underscores(sources, options)
+        if files := _listed(spark, paths, IMAGE_OPTIONS | options):
+            kind, options = "images", IMAGE_OPTIONS | options
+    files = files or _listed(spark, paths, options)
     if not files:
         raise BigOpsError(
             f"{request.source} is empty, or has only names that start with _ or ., which Spark "
             "passes over. For files in subfolders, pass --option recursiveFileLookup=true."
         )
     kind = kind or _common_format(files, request)
-    _check_options(kind, len(files), request)
+    check_read_options(kind, request.read_options)
+    _check_flags(kind, request)
+    if others := set(every).difference(files):
+        note(f"Passed over {counted(len(others), 'other file')}, such as {min(others)!r}.")
     if kind == "images":
-        return _read_images(spark, paths, files, options)
+        return read_images(spark, paths, files, options)
     if kind in ("parquet", "orc"):
-        df = spark.read.options(**options).load(paths, kind)
+        # Spark would take the columns of one file, and drop any that only the others have.
+        df = spark.read.options(**{"mergeschema": "true", **options}).load(paths, kind)
         return OpenInput(df, kind, df.columns)
     for key, value in _TEXT_SETTINGS.items():
         spark.conf.set(key, value)
@@ -89,9 +97,9 @@ def files_of(df: DataFrame) -> list[str]:
     return sorted(map(unquote, df.inputFiles()))
 
 
-def _check_options(kind: str, files: int, request: Request) -> None:
-    if request.skip_rows and (kind != "csv" or files > 1):
-        raise BigOpsError("--skip-rows is for a single CSV file. Score the files one at a time.")
+def _check_flags(kind: str, request: Request) -> None:
+    if request.skip_rows and kind != "csv":
+        raise BigOpsError("--skip-rows is for CSV. Leave it out.")
     if request.thousands == "." and kind != "csv":
         raise BigOpsError(
             "--thousands . is for CSV. Elsewhere it would take the number 1.234 for 1234 too."
@@ -108,32 +116,3 @@ def _common_format(files: Sequence[str], request: Request) -> str:
             "Pass --input-format, or pick some with a pattern such as 'folder/*.csv'."
         )
     return first
-
-
-def _note_unlisted(sources: Sequence[Location]) -> None:
-    """Before 4.3, Spark cannot be made to read a name that starts with an underscore."""
-    folders = (source.pattern for source in sources if source.is_folder())
-    patterns = (f"{at}/{'[!.]*/' * depth}_{_IMAGE_NAMES}" for at in folders for depth in range(3))
-    found = (file for pattern in patterns for file in sources[0].at(pattern).matches())
-    if first := next(found, None):
-        note(
-            f"Passed over the images whose names start with _, such as {str(first)!r}. "
-            "To score them, rename them or use Spark 4.3."
-        )
-
-
-def _read_images(
-    spark: SparkSession, paths: list[str], files: Sequence[str], options: Mapping[str, str]
-) -> OpenInput:
-    """One row for each file: its path, time and length, and its bytes as `content`."""
-    others = set(_listed(spark, paths, {**options, "pathglobfilter": "*"})).difference(files)
-    if others:
-        note(f"Passed over {counted(len(others), 'other file')}, such as {min(others)!r}.")
-    df = spark.read.options(**options).load(paths, "binaryFile")
-    if df.count() < len(files):  # Spark makes no row of an empty file.
-        found = {unquote(row.path) for row in df.select("path").collect()}
-        named = (file.replace(":///", ":/", 1) for file in files)
-        empty = [(path, 0, b"") for path in named if path not in found]
-        blank = spark.createDataFrame(empty, "path string, length long, content binary")
-        df = df.unionByName(blank.coalesce(1), allowMissingColumns=True)
-    return OpenInput(df, "images", df.columns)

@@ -32,7 +32,7 @@ class Request:
     source: str
     target: str
     inputs: Mapping[str, str]
-    outputs: Mapping[str, str]
+    outputs: Mapping[str, str | None]
     keep: Sequence[str]
     on_error: str
     engine: str
@@ -52,9 +52,15 @@ class Request:
             raise BigOpsError(f"{self.thousands!r} cannot be both marks. Pass another --decimal.")
         if not (self.source.removeprefix(_TABLE) and self.target.removeprefix(_TABLE)):
             raise BigOpsError("INPUT and OUTPUT cannot be empty. Give a path for each.")
+        if self.source_table and self.input_format not in (None, "table"):
+            raise BigOpsError("A table has a format of its own. Leave out --input-format.")
         kind = self.output_format or format_of(self.target)
         if not self.target_table and extension(self.target) and kind not in OUTPUT_FORMATS:
             raise unknown_format(self.target, "--output-format", OUTPUT_FORMATS)
+
+    @property
+    def target_format(self) -> str:
+        return self.output_format or format_of(self.target) or "parquet"
 
     @property
     def source_table(self) -> str | None:
@@ -84,9 +90,3 @@ def unknown_format(path: str, option: str, formats: Sequence[str] = FORMATS) -> 
         f"Cannot tell the format of {path} from its name. Use .parquet, .orc, .csv or .jsonl, "
         f"or pass {option} with one of: {', '.join(formats)}."
     )
-
-
-def spark_options(options: Mapping[str, str]) -> dict[str, str]:
-    """Options under one name each. Spark ignores their case, and has two names for some."""
-    aliases = {"delimiter": "sep", "charset": "encoding", "codec": "compression"}
-    return {aliases.get(key.lower(), key.lower()): value for key, value in options.items()}

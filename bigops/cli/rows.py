@@ -13,11 +13,15 @@ class OpenInput:
     """The input, whose own columns are `names`.
 
     problems: each is a message for a row that could not be read, and null for the others.
-    point_may_group: whether the file's 1.500 may be 1500.
+    separator: that of a CSV file whose numbers may not be plain digits with a decimal point.
     """
 
     df: DataFrame
     format: str
     names: Sequence[str]
     problems: Sequence[Column] = ()
-    point_may_group: bool = False
+    separator: str | None = None
+
+    @property
+    def is_text(self) -> bool:
+        return self.format in ("csv", "jsonl")

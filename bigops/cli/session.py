@@ -50,9 +50,16 @@ def spark_session(
     elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master and the rest.
         spark = SparkSession.builder.config(map=dict(conf)).getOrCreate()
     else:
-        spark = _start_local({**_LOCAL, **(_METASTORE if tables else {}), **conf}, verbose)
+        # Hadoop has a umask of its own, by which everyone could read a new output.
+        umask = {"spark.hadoop.fs.permissions.umask-mode": f"{_read_umask():03o}"}
+        spark = _start_local({**_LOCAL, **umask, **(_METASTORE if tables else {}), **conf}, verbose)
     with nullcontext() if running else _owned(spark), own_errors():
         yield spark
+
+
+def _read_umask() -> int:
+    os.umask(found := os.umask(0o077))
+    return found
 
 
 @contextmanager

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from typing import Final
@@ -13,10 +11,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.request import CODECS, Request, extension, format_of, spark_options
+from bigops.cli.request import CODECS, Request, extension
+from bigops.cli.spark_options import normalise_options
+from bigops.cli.targets import check_replaceable
 from bigops.core.errors import BigOpsError
 from bigops.spark.names import quoted
-from bigops.storage.hadoop import Location, swapping
+from bigops.storage.hadoop import Location, keeping_permissions, swapping
 
 # Spark's own defaults trim text, escape quotes as no spreadsheet does, and drop microseconds.
 _TIMES: Final = {
@@ -35,66 +35,17 @@ _DEFAULTS: Final = {
     },
     "jsonl": {"ignorenullfields": "false", **_TIMES},
 }
-# What Spark and its committers leave in an output's folder, and what macOS adds to any.
-_PART: Final = re.compile(
-    r"part-\d+(-[\w-]+)?(\.(c\d+|parquet|orc|csv|json|snappy|gz|bz2|zstd?|lz4\w*|zlib|deflate))*"
-    r"|\..+\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|\.DS_Store"
-)
-
-
-def real(uri: str) -> str:
-    """A file's URI, or for a local one the path that its links lead to."""
-    return os.path.realpath(re.sub("^file:/*", "/", uri)) if uri.startswith("file:") else uri
-
-
-def check_spared(target: Location, files: Sequence[str]) -> None:
-    """Refuse an output that holds one of the `files`, which a link or a table may hide."""
-    inside = f"{str(target).rstrip('/')}/"
-    if held := next((file for file in map(real, files) if f"{file}/".startswith(inside)), None):
-        raise BigOpsError(
-            f"The output {target} holds {held}, which this job reads. Choose another path."
-        )
-
-
-def check_target(target: Location, read: Sequence[Location], overwrite: bool) -> None:
-    """Refuse an output that would harm what is `read`, or anything else that was not meant."""
-    for other in read:
-        if target.holds(other) or other.holds(target):
-            how = "is" if target.uri == other.uri else "holds" if target.holds(other) else "lies in"
-            raise BigOpsError(
-                f"The output {target} {how} {other}, which this job reads. Choose another path."
-            )
-    if not target.exists():
-        return
-    if not overwrite:
-        raise BigOpsError(f"{target} exists. Pass --overwrite to replace it.")
-    if stray := None if target.is_file() else next(_strays(target), None):
-        raise BigOpsError(
-            f"The folder {target} holds {stray}, so it is no earlier output, and --overwrite "
-            "would delete all of it. Remove it yourself, or choose another path."
-        )
-
-
-def _strays(folder: Location) -> Iterator[str]:
-    """What no job of Spark's has written, at any depth."""
-    for name, is_folder in folder.entries().items():
-        if folder.local and os.path.islink(os.path.join(str(folder), name)):
-            yield name
-        elif is_folder and "=" in name:
-            yield from (f"{name}/{inner}" for inner in _strays(folder / name))
-        elif name != "_temporary" if is_folder else not _PART.fullmatch(name):
-            yield name
 
 
 def write(df: DataFrame, target: Location, request: Request) -> None:
     """Parquet and ORC are folders of parts. So is text, unless OUTPUT is named like a file."""
-    kind = request.output_format or format_of(request.target) or "parquet"
+    kind = request.target_format
     options = dict(_DEFAULTS[kind])
     if extension(request.target) == ".tsv":
         options["sep"] = "\t"
     if codec := CODECS.get(PurePosixPath(request.target).suffix):
         options["compression"] = codec
-    options |= spark_options(request.write_options)
+    options |= normalise_options(request.write_options)
     if kind == "csv":
         df = df.select(*(_as_cell(field).alias(field.name) for field in df.schema))
         df = _without_blank_lines(df, options) if len(df.columns) == 1 else df
@@ -108,7 +59,7 @@ def write(df: DataFrame, target: Location, request: Request) -> None:
         raise BigOpsError(
             f"{encoding} would put byte-order marks inside the file. Use {encoding}LE instead."
         )
-    with _replacing(target, request.overwrite) as new:
+    with _replacing(target, request.overwrite) as new, keeping_permissions(target, new):
         if not one_file:
             save(df, new)
             return
@@ -149,4 +100,4 @@ def _as_cell(field: st.StructField) -> Column:
 def _replacing(target: Location, overwrite: bool) -> Iterator[Location]:
     with swapping(target) as new:
         yield new
-        check_target(target, (), overwrite)  # Something may have come there meanwhile.
+        check_replaceable(target, overwrite)  # Something may have come there meanwhile.

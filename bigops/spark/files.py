@@ -11,6 +11,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
+from urllib.parse import unquote
 
 import pyarrow as pa
 from py4j.protocol import Py4JJavaError
@@ -28,13 +29,24 @@ from bigops.planner.choice import choose, is_packed, suits_workers
 from bigops.planner.settings import Settings
 from bigops.spark.execute import transform
 from bigops.spark.names import Fields, free_prefix, missing_column, quoted
-from bigops.spark.outputs import attach, named_columns
-from bigops.spark.parquet import ParquetFiles, Share, listed_files, local_files
+from bigops.spark.outputs import attach, check_replaced, named_columns
+from bigops.spark.parquet import (
+    ParquetFiles,
+    Share,
+    list_folders,
+    list_names,
+    listed_files,
+    local_files,
+)
 from bigops.spark.planning import cluster_of
 from bigops.spark.session import case_sensitive, is_connect
 from bigops.spark.shipping import portable
 from bigops.spark.sources import Source, bind, spread
 from bigops.spark.worker import ERROR_FIELD, Job, job_for, result_fields
+from bigops.storage.addresses import find_table_among
+from bigops.storage.hadoop import locate
+from bigops.storage.table_formats import TableFolder, find_table
+from bigops.storage.uris import escape_pattern, parent_of
 
 _TASK_BYTES: Final = 256 << 20
 
@@ -47,11 +59,16 @@ def transform_files(
     inputs: Any,
     filesystem: Any,
     settings: Settings,
+    may_replace: bool = True,
 ) -> DataFrame:
+    """With `may_replace`, the user has named the outputs, which then take kept columns' places."""
     given, df = (
         (None, _read(spark, path)) if filesystem is None else _listed(spark, filesystem, path)
     )
-    kept = _kept(df, [keep] if isinstance(keep, str) else keep, graph, settings)
+    keep = [keep] if isinstance(keep, str) else keep
+    kept = _kept(df, keep, graph, settings)
+    if not may_replace:
+        check_replaced(graph, df, inputs, keep)
     sources = bind(graph, df, inputs, settings.missing)
     if settings.engine in ("auto", "arrow") and not needs_dataset(graph):
         function, read = spread(per_row(graph), sources)
@@ -64,12 +81,15 @@ def transform_files(
     if given:
         df = _from_workers(df, given, sources, kept)
     made = [*graph.outputs, *[ERROR_COLUMN] * (settings.on_error == "null")]
-    names = [field.name for field in kept if field.name not in made]
+    earlier = _find_messages(df, settings)
+    names = [field.name for field in kept if field not in earlier]
     return transform(graph, df, inputs, settings).select(*map(quoted, [*names, *made]))
 
 
 def _read(spark: SparkSession, path: str) -> DataFrame:
     try:
+        path = _decode_path(spark, path)
+        _check_loose(path, _find_table(spark, path))
         df = spark.read.parquet(path)
         _ = df.schema  # Spark Connect looks only now.
     except (PySparkException, Py4JJavaError) as error:
@@ -78,8 +98,44 @@ def _read(spark: SparkSession, path: str) -> DataFrame:
     return df
 
 
+def _decode_path(spark: SparkSession, path: str) -> str:
+    """Spark does not take the %20 of a URI for a space."""
+    return locate(spark, path).uri if "%" in path and not is_connect(spark) else path
+
+
+def _find_table(spark: SparkSession, path: str) -> TableFolder | None:
+    files = list(map(unquote, _list_files(spark, path)))
+    if not is_connect(spark):
+        return find_table_among([locate(spark, path)], files)
+
+    def list_folder(folder: str) -> list[str] | None:
+        """A client sees the server's folders only through a reader."""
+        try:
+            found = _list_files(spark, escape_pattern(folder))
+        except PySparkException:
+            return None
+        return [file.rpartition("/")[2] for file in found]
+
+    return find_table(map(parent_of, files), list_folder)
+
+
+def _list_files(spark: SparkSession, path: str) -> list[str]:
+    return spark.read.text(path, recursiveFileLookup=True).inputFiles()
+
+
+def _check_loose(path: str, table: TableFolder | None) -> None:
+    if table:
+        raise GraphError(
+            f"{table.explain_misreading(path)} Read it with "
+            f'spark.read.format("{table.format.lower()}") and call transform, or give a path apart '
+            "from it."
+        )
+
+
 def _listed(spark: SparkSession, filesystem: Any, path: str) -> tuple[ParquetFiles, DataFrame]:
     """The files on a file system of the user's, and a frame of their schema without rows."""
+    folders = list_folders(filesystem, path)
+    _check_loose(path, find_table(folders, functools.partial(list_names, filesystem)))
     files, schema = listed_files(filesystem, path)
     fields = [st.StructField(f.name, f.dataType, True, f.metadata) for f in schema]
     return files, spark.createDataFrame([], st.StructType(fields))
@@ -123,13 +179,19 @@ def _kept(
     exact = case_sensitive(df.sparkSession)
     fields, kept = Fields(df.schema.fields, exact), {}
     outputs = Fields([st.StructField(name, st.NullType()) for name in graph.outputs], exact)
-    earlier = settings.on_error == "null" and ERROR_COLUMN in df.columns
-    for name in [*keep, *[ERROR_COLUMN] * earlier]:
+    for name in [*keep, *(field.name for field in _find_messages(df, settings))]:
         if not (field := fields.get(name)):
             raise missing_column(name, df.columns)
         if not outputs.get(name):
             kept[field.name] = field
     return list(kept.values())
+
+
+def _find_messages(df: DataFrame, settings: Settings) -> list[st.StructField]:
+    """The column of an earlier step's messages, if this step adds to it."""
+    fields = Fields(df.schema.fields, case_sensitive(df.sparkSession))
+    found = fields.get(ERROR_COLUMN) if settings.on_error == "null" else None
+    return [found] if found else []
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Final
 from urllib.parse import unquote, urlsplit
@@ -135,6 +136,20 @@ def local_files(uris: Sequence[str], names: Sequence[str]) -> ParquetFiles | Non
         return _opened(fs.LocalFileSystem(), {path: {} for path in paths})
     except (OSError, pa.ArrowException):
         return None  # Spark says what is wrong, or skips the file if it is set to.
+
+
+def list_folders(filesystem: fs.FileSystem, path: str) -> list[str]:
+    """The path, and those of the folders below it."""
+    with suppress(OSError, pa.ArrowException):  # It is a file, or `listed_files` says why not.
+        found = filesystem.get_file_info(fs.FileSelector(path, recursive=True))
+        return [path, *(entry.path for entry in found if not entry.is_file)]
+    return [path]
+
+
+def list_names(filesystem: fs.FileSystem, folder: str) -> list[str] | None:
+    with suppress(OSError, pa.ArrowException):
+        return [entry.base_name for entry in filesystem.get_file_info(fs.FileSelector(folder))]
+    return None
 
 
 def listed_files(filesystem: fs.FileSystem, path: str) -> tuple[ParquetFiles, st.StructType]:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Iterator
@@ -16,12 +15,13 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Final
 
 from bigops.core.errors import ModelError
+from bigops.storage.permissions import read_permissions, set_permissions
+from bigops.storage.uris import SCHEME, decode_uri
 
 if TYPE_CHECKING:
     from bigops.storage.hadoop import Location
 
 AnyPath = str | os.PathLike[str]
-_SCHEME: Final = re.compile(r"[a-z][a-z0-9+.-]+:/", re.I)  # One letter is a drive of Windows.
 _OWN_DISK: Final = re.compile(r"^file:(//(localhost)?)?(?=/([^/]|$))", re.I)
 
 
@@ -31,11 +31,13 @@ def is_remote(path: AnyPath) -> bool:
     >>> [is_remote(path) for path in ("hdfs:///m", "dbfs:/m", "file:///m", "C:/m", "12:30.onnx")]
     [True, True, False, False, False]
     """
-    return bool(_SCHEME.match(_plain(path)))
+    return bool(SCHEME.match(_OWN_DISK.sub("", os.fspath(path))))
 
 
-def _plain(path: AnyPath) -> str:
-    return _OWN_DISK.sub("", os.fspath(path))
+def own_path(path: AnyPath) -> str:
+    """A path on the driver's disk, which may be given as a ``file:`` URI."""
+    text = decode_uri(os.fspath(path), lambda uri: os.path.lexists(_OWN_DISK.sub("", uri)))
+    return _OWN_DISK.sub("", text)
 
 
 def _reached(path: AnyPath, verb: str) -> AbstractContextManager[Location]:
@@ -57,39 +59,45 @@ def joined(folder: AnyPath, name: str) -> str:
 
 def exists(path: AnyPath) -> bool:
     if not is_remote(path):
-        return os.path.exists(_plain(path))
+        return os.path.exists(own_path(path))
     with _reached(path, "open") as place:
         return place.exists()
 
 
 def is_folder(path: AnyPath) -> bool:
     if not is_remote(path):
-        return os.path.isdir(_plain(path))
+        return os.path.isdir(own_path(path))
     with _reached(path, "open") as place:
         return place.is_folder()
 
 
 @contextmanager
-def replacing(path: AnyPath) -> Iterator[Path]:
-    """A scratch file on the driver, which takes the place of `path` once it is written whole."""
+def replacing(path: AnyPath, permissions_of: AnyPath | None = None) -> Iterator[Path]:
+    """A scratch file on the driver, which takes the place of `path` once it is written whole.
+
+    It gets the permissions of the earlier file, or of `permissions_of`, which lies beside it.
+    """
     try:
-        with _uploading(path) if is_remote(path) else _renaming(_plain(path)) as scratch:
+        way = _uploading if is_remote(path) else _renaming
+        with way(path, permissions_of or path) as scratch:
             yield scratch
     except OSError as error:
         raise ModelError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 
 
 @contextmanager
-def _renaming(path: str) -> Iterator[Path]:
-    target = Path(os.path.realpath(path))  # A link goes on pointing to the file.
+def _renaming(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
+    target = Path(os.path.realpath(own_path(path)))  # A link goes on pointing to the file.
+    earlier = Path(own_path(permissions_of))
     scratch = target.parent / f".bigops-{uuid.uuid4().hex}.tmp"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
+        scratch.touch(0o600 if earlier.is_file() else 0o666)
         yield scratch
         with scratch.open("rb+") as file:
             os.fsync(file.fileno())
-        if target.is_file():
-            shutil.copymode(target, scratch)
+        if earlier.is_file():
+            set_permissions(scratch, read_permissions(earlier))
         scratch.replace(target)
     finally:
         if os.path.exists(scratch):
@@ -97,12 +105,12 @@ def _renaming(path: str) -> Iterator[Path]:
 
 
 @contextmanager
-def _uploading(path: AnyPath) -> Iterator[Path]:
+def _uploading(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
     with _reached(path, "write") as target, tempfile.TemporaryDirectory(prefix="bigops-") as folder:
         if target.is_folder():
             raise ModelError(f"Cannot write {path}: it is a folder. Choose another path.")
         yield (scratch := Path(folder, "new"))
-        target.upload(scratch)
+        target.upload(scratch, target.locate(os.fspath(permissions_of)))
 
 
 @contextmanager
@@ -114,7 +122,7 @@ def fetched(
     `beside` gets the copy of a file, and names the others that it needs, from its own folder.
     """
     if not is_remote(path):
-        yield Path(_plain(path))
+        yield Path(own_path(path))
         return
     with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
         try:

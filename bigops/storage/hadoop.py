@@ -6,7 +6,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -15,6 +15,14 @@ from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from bigops.core.errors import BigOpsError, ModelError
+from bigops.storage.permissions import (
+    GROUP_BITS,
+    Permissions,
+    inherit,
+    read_permissions,
+    set_permissions,
+)
+from bigops.storage.uris import decode_uri, escape_pattern, parent_of
 
 _JAVA_ERRORS: Final = (Py4JJavaError, PySparkException)
 
@@ -48,12 +56,15 @@ class Location:
 
     @property
     def pattern(self) -> str:
-        """The path for Spark's readers, which would take brackets and stars for a pattern."""
-        return re.sub(r"([\\*?\[\]{}])", r"\\\1", self.uri)
+        return escape_pattern(self.uri)
 
     def at(self, path: str) -> Location:
         """Another location, reached with the same settings."""
         return Location(self._spark, path, self._conf)
+
+    def locate(self, text: str) -> Location:
+        """The same for a path that a user gave, or a catalog: a URI may have escapes."""
+        return self.at(decode_uri(text, lambda uri: self.at(uri).exists()))
 
     def __truediv__(self, name: str) -> Location:
         return self.at(f"{self.uri.rstrip('/')}/{name}")
@@ -70,9 +81,13 @@ class Location:
     def is_folder(self) -> bool:
         return bool(self._fs.isDirectory(self._path))
 
-    def holds(self, other: Location) -> bool:
-        """Whether `other` is this location or lies in it."""
-        return f"{other.uri}/".startswith(f"{self.uri.rstrip('/')}/")
+    def resolve(self) -> Location:
+        """Where its links and mounts, such as those of viewfs, lead. It need not exist."""
+        if self.local or not self.name:
+            return self
+        if self.exists():
+            return self.at(self._fs.resolvePath(self._path).toString())
+        return self.at(parent_of(self.uri)).resolve() / self.name
 
     def entries(self) -> dict[str, bool]:
         """The names in a folder, and whether each is a folder too."""
@@ -82,6 +97,20 @@ class Location:
     def names(self) -> list[str]:
         """What a folder holds, but for the names that Spark passes over, such as _SUCCESS."""
         return [name for name in self.entries() if not re.match(r"\.|_[^=]*$", name)]
+
+    def visible_names(self) -> list[str] | None:
+        """All the names in a folder, or None if there is none that this user can see."""
+        with suppress(*_JAVA_ERRORS):
+            return list(self.entries()) if self.is_folder() else None
+        return None
+
+    def walk(self) -> Iterator[Location]:
+        """All that a folder holds, at any depth, with each folder after its contents."""
+        for name, is_folder in self.entries().items() if self.is_folder() else ():
+            inner = self / name
+            if is_folder:
+                yield from inner.walk()
+            yield inner
 
     def matches(self) -> Iterator[Location]:
         """This location if it exists, or else those that it matches as a pattern."""
@@ -111,13 +140,43 @@ class Location:
         """Copy this file or folder to the driver's disk, with no checksum files."""
         self._fs.copyToLocalFile(False, self._path, self._on_disk(copy), True)
 
-    def upload(self, file: Path) -> None:
+    def upload(self, file: Path, permissions_of: Location) -> None:
         """Replace this file by one of the driver's."""
-        with swapping(self) as new:
+        with swapping(self) as new, keeping_permissions(permissions_of, new):
             self._fs.copyFromLocalFile(self._on_disk(file), new._path)
 
     def _on_disk(self, path: Path) -> Any:
         return self._hadoop.fs.Path("file", None, path.absolute().as_posix())
+
+    def read_permissions(self) -> Permissions:
+        if self.local:
+            return read_permissions(str(self))
+        found = self._fs.getFileStatus(self._path)
+        acl = self._fs.getAclStatus(self._path).getEntries() if found.hasAcl() else None
+        mode = found.getPermission().toShort()
+        return Permissions(found.isDirectory(), mode, found.getOwner(), found.getGroup(), acl)
+
+    def set_permissions(self, wanted: Permissions) -> None:
+        if self.local:
+            set_permissions(str(self), wanted)
+            return
+        mode, found = wanted.mode, self.read_permissions()
+        if found.group != wanted.group:
+            try:
+                self._fs.setOwner(self._path, None, wanted.group)
+            except _JAVA_ERRORS:
+                mode &= ~GROUP_BITS
+        if found.acl:
+            self._fs.removeAcl(self._path)
+        if wanted.acl:
+            entries = [e for e in wanted.acl if found.is_folder or e.getScope().name() == "ACCESS"]
+            self._fs.modifyAclEntries(self._path, entries)
+        if found.acl or wanted.acl or found.mode != mode:
+            bits = self._hadoop.fs.permission.FsPermission(f"{mode:03o}")
+            self._fs.setPermission(self._path, bits)
+        if found.owner != wanted.owner:
+            with suppress(*_JAVA_ERRORS):
+                self._fs.setOwner(self._path, wanted.owner, None)
 
     def make_folder(self) -> bool:
         return bool(self._fs.mkdirs(self._path))
@@ -128,6 +187,30 @@ class Location:
 
     def delete(self) -> None:
         self._fs.delete(self._path, True)
+
+
+def locate(spark: SparkSession, text: str) -> Location:
+    """A path or URI that a user gave."""
+    return Location(spark, "file:/").locate(text)
+
+
+@contextmanager
+def keeping_permissions(earlier: Location, new: Location) -> Iterator[None]:
+    """Give `new`, of `swapping`, the permissions of `earlier`, also while it is being written."""
+    if not earlier.exists():
+        yield
+        return
+    earlier, new = earlier.resolve(), new.resolve()
+    top = earlier.read_permissions()
+    inner = [found.read_permissions() for found in earlier.walk()]
+    new.at(parent_of(new.uri)).set_permissions(top.for_folder())
+    yield
+    for found in new.walk():
+        found.set_permissions(inherit(top, inner, found.is_folder()))
+    if new.exists():
+        # A file in place of a folder is open only to those who passed both.
+        alone = [inherit(top, rest, False) for rest in (inner, [])] if new.is_file() else []
+        new.set_permissions(inherit(top, alone, new.is_folder()))
 
 
 @contextmanager
@@ -182,7 +265,7 @@ def reached(path: str, verb: str) -> Iterator[Location]:
             "Give a path on this machine."
         )
     try:
-        yield Location(spark, path)
+        yield locate(spark, path)
     except _JAVA_ERRORS as error:
         cause = str(getattr(error, "java_exception", error)).strip().partition("\n")[0][:400]
         raise ModelError(

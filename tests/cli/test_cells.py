@@ -3,7 +3,8 @@ from math import inf, nan
 
 from pyspark.sql import functions as F
 
-from bigops.cli.cells import Cells, Notation, parsed
+from bigops.cli.cells import Cells, parsed
+from bigops.cli.notation import Notation
 from bigops.core.types import TensorType
 
 BAD = "a message"
@@ -16,7 +17,9 @@ CASES = {
         "NaN": nan,
         " ": None,
         "True": 1.0,
-        **dict.fromkeys(["1d", "0x10", "1,5", "1,234.5", "n/a", "$1", "1 2"], BAD),
+        **dict.fromkeys(["1d", "0x10", "1,5", "1,234.5", "-", "$1", "1 2"], BAD),
+        **dict.fromkeys(["n/a", " NA ", "#N/A", "NULL", "None", "<NA>", "\\N", "?"]),
+        "\u22122": -2.0,
     },
     (PLAIN, "int64", ()): {
         "007": 7,
@@ -38,6 +41,7 @@ CASES = {
         '[NaN, -Infinity, "NaN"]': [nan, -inf, nan],
         "3": [3.0],
         "": None,
+        "N/A": None,
         **dict.fromkeys(["[1, 2", "[1 2]", "[1] [2]", "[1]]", '[1, "x"]'], BAD),
     },
     (GERMAN, "float64", (None,)): {"[1.234, 2]": [1.234, 2.0], "1.234": [1234.0]},

@@ -40,8 +40,9 @@ def test_a_pickled_pipeline_scores_the_csv_that_pandas_wrote_once_it_is_trusted(
     )
     model = pipeline.make_pipeline(columns, linear_model.LogisticRegression()).fit(rows, labels)
     Path("model.pkl").write_bytes(pickle.dumps(model))
-    rows.loc[3, "city"] = " Paris"
+    rows.loc[[3, 4], "city"] = "paris", "Oslo"
     wanted = model.predict_proba(rows)
+    rows.loc[4, "city"] = " Oslo "
     rows.loc[0, "Net income"] = np.nan  # Nothing imputes this one.
     rows[rows.columns[::-1]].to_csv("in.csv", index=False)
 
@@ -49,7 +50,7 @@ def test_a_pickled_pipeline_scores_the_csv_that_pandas_wrote_once_it_is_trusted(
     assert "  city: string[]\n" in bigops("inspect model.pkl --trust")
     said = bigops("run model.pkl in.csv out.jsonl --trust")
     assert "1 row (1.7%), for missing values in 'Net income' (1).\n" in said
-    assert "1 row of 'city', such as ' Paris' (it knows 'Paris')." in said
+    assert "1 row of 'city', such as 'paris' (it knows 'Paris')." in said
     assert written("probability")[0] is None
     np.testing.assert_allclose(written("probability")[1:], wanted[1:])
 

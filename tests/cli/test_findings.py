@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("spark")
 ROWS = """\
 id,city,age,income
 1,Paris,30,1
-2, Paris,,1
+2,paris,,1
 3,Lima,,
 4,,40,1
 5,Oslo,40,
@@ -29,11 +29,23 @@ def test_it_says_what_made_outputs_null_which_categories_are_new_and_notes_a_tot
         "Null outputs: 3 rows (50.0%), for missing values in 'age' (2), 'city' (1). "
         "If the model takes NaN for a missing number, pass --missing nan.",
         "Categories that the model has never seen: 2 rows of 'city', such as "
-        "' Paris' (it knows 'Paris'), 'Lima'.",
+        "'Lima', 'paris' (it knows 'Paris').",
         "The last row is labelled 'Total', and was scored like any other. "
         "If it is a total, remove it.",
     ]
     assert Path("out.csv").read_text() == "id,y\n1,32.0\n2,\n3,\n4,\n5,42.0\nTotal,115.0\n"
+
+
+def test_spaces_round_a_known_category_do_not_hide_it_and_stay_in_the_kept_cell(bigops):
+    city, kind = bo.Input("city", "string"), bo.Input("kind", "string")
+    y = bo.cond(
+        kind == "flat", lambda: bo.lookup(city, ["Oslo", " Oslo", " Rome"], [1, 2, 3], 0), lambda: 9
+    )
+    bo.Graph([city, kind], {"y": y}).save("model.bigops")
+    rows = ["Oslo,flat ,1", " Oslo,flat,2", "Rome ,flat,3", "Oslo ,flat,0", "Oslo,hut,9"]
+    Path("in.csv").write_text("\n".join(["city,kind", *(row[:-2] for row in rows)]))
+    bigops("run model.bigops in.csv out.csv")
+    assert Path("out.csv").read_text().splitlines()[1:] == rows
 
 
 def test_there_is_nothing_to_say_of_clean_rows(bigops):

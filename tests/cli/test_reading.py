@@ -37,15 +37,16 @@ def test_a_folder_of_images_gives_a_row_for_each_even_if_it_is_empty(bigops):
     assert len(rows) == 3 and found == {"a 1.png": 10, "cats/b.PNG": 20, "cut off.jpg": None}
 
 
-def test_a_cameras_underscore_loses_no_photo_in_silence(bigops, spark):
+def test_a_cameras_underscore_loses_no_photo(bigops, spark):
     file = bo.Input("file", "bytes")
     bo.Graph([file], {"blank": bo.is_null(file)}).save("blank.bigops")
     Path("in/day [1]").mkdir(parents=True)
     for name in "a.png", "day [1]/_DSC0001.PNG", "day [1]/._DSC0001.PNG":
         Path("in", name).write_bytes(b"pixels")
-    said = bigops("run blank.bigops in out.csv")
-    can = spark_version(spark) >= (4, 3)
-    assert ("Wrote 2 rows" in said) == can == ("/_DSC0001.PNG'" not in said)
+    if spark_version(spark) >= (4, 3):
+        assert "Wrote 2 rows" in bigops("run blank.bigops in out.csv")
+    else:
+        assert "'day [1]/_DSC0001.PNG' of" in bigops.fails("run blank.bigops in out.csv")
 
 
 def test_a_damaged_image_is_named(bigops):

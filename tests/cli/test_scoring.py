@@ -76,6 +76,13 @@ def test_a_tensor_in_a_cell_is_nested_or_flat(bigops, cell):
         ("double.bigops in.csv out -o sum", "are ['total']. To rename one, pass --output NAME="),
         ("double.bigops in.csv out -i price=a", "no input 'price'"),
         ("double.bigops in.csv out --thousands .", "cannot be both marks"),
+        ("double.bigops in.csv out --write-option partitionBy=a", "--write-option partitionBy"),
+        ("double.bigops in.csv out --write-option sep=;", "no effect on the parquet writer"),
+        ("double.bigops in.csv out --option headr=true", "Did you mean header?"),
+        ("double.bigops in.csv out --option dateFormat=yyyy", "Nothing reads --option dateFormat"),
+        ("double.bigops in.csv out --option sep=, --option delimiter=;", "given twice"),
+        ("double.bigops table:t out --input-format csv", "Leave out --input-format"),
+        ("double.bigops in.csv out --model-option colour=red", "colour"),
         ("double.bigops in.csv a:b.csv", "a name with a colon"),
         ("double.bigops in.csv o.csv --write-option encoding=utf-16", "Use UTF-16LE"),
     ],
@@ -96,6 +103,45 @@ def test_an_earlier_steps_error_stays_and_is_not_counted(bigops):
     ]
 
 
+def test_messages_under_another_case_stay_and_a_column_of_numbers_is_not_taken_for_them(bigops):
+    pq.write_table(pa.table({"_ERROR": ["earlier"], "unit_price": [1.0]}), "text.parquet")
+    pq.write_table(pa.table({"_Error": [0.5], "unit_price": [1.0]}), "number.parquet")
+    bigops("run double.bigops text.parquet out --on-error null")
+    assert pq.read_table("out")["_error"].to_pylist() == ["earlier"]
+    assert "'_Error' is double" in bigops.fails(
+        "run double.bigops number.parquet o --on-error null"
+    )
+    assert "have no effect" in bigops.fails("run double.bigops number.parquet o --decimal ,")
+
+
+def test_an_output_replaces_only_its_own_input_or_a_column_that_is_named(bigops):
+    x, n = bo.Input("x", "float64"), bo.Input("label", "float64")
+    bo.Graph([x, n], {"x": x + n, "label": x > 0}).save("two.bigops")
+    Path("in.csv").write_text("x,Label\n1,5\n")
+    for options in "", "-o label":
+        assert "--output label=Label" in bigops.fails(f"run two.bigops in.csv o.csv {options}")
+    for options in "-o x -o label=label", "-k x":
+        bigops(f"run two.bigops in.csv out.csv --overwrite {options}")
+        assert Path("out.csv").read_text() == "x,label\n6.0,true\n"
+
+
+def test_a_column_that_only_some_files_have_is_kept(bigops):
+    Path("in").mkdir()
+    pq.write_table(pa.table({"unit_price": [1.0]}), "in/a.parquet")
+    pq.write_table(pa.table({"unit_price": [2.0], "note": ["late"]}), "in/b.parquet")
+    bigops("run double.bigops in out")
+    assert pq.read_table("out").sort_by("total")["note"].to_pylist() == [None, "late"]
+
+
+def test_uris_may_escape_the_spaces_of_a_folder(bigops):
+    (folder := Path("my files").resolve()).mkdir()
+    model, source, target = ((folder / name).as_uri() for name in ("m", "in.csv", "the out.csv"))
+    bo.load("double.bigops").save(model)
+    (folder / "in.csv").write_text("unit_price\n2\n")
+    bigops(f"run {model} {source} {target}")
+    assert (folder / "the out.csv").read_text() == "unit_price,total\n2,4.0\n"
+
+
 def test_a_name_is_never_read_as_sql(bigops):
     names = ["x${old}", "x", "${env:HOME}", "a`b.c'd"]
     x = bo.Input("x", "float64", (2,))
@@ -110,12 +156,12 @@ def test_hundreds_of_text_columns_feed_as_many_inputs(bigops):
     inputs = [bo.Input(f"c{i}", "float32", (1,) * (i % 2)) for i in range(300)]
     total = bo.sum(bo.concat([bo.reshape(x, (1,)) for x in inputs]))
     bo.Graph(inputs, {"y": total}).save("wide.bigops")
-    rows = [[f"c{i}" for i in range(300)], list(range(300)), [*[1] * 298, "n/a", 1]]
+    rows = [[f"c{i}" for i in range(300)], list(range(300)), [*[1] * 298, "ten", 1]]
     Path("in.csv").write_text("".join(",".join(map(str, row[::-1])) + "\n" for row in rows))
     bigops("run wide.bigops in.csv out.jsonl -k '' --on-error null")
     good, bad = map(json.loads, Path("out.jsonl").read_text().splitlines())
     assert good == {"y": sum(range(300)), "_error": None}
-    assert bad["y"] is None and "Column 'c298': expected a number, found 'n/a'" in bad["_error"]
+    assert bad["y"] is None and "Column 'c298': expected a number, found 'ten'" in bad["_error"]
 
 
 def test_the_model_the_input_and_the_output_may_be_uris(bigops, spark):

@@ -1,9 +1,11 @@
 """Text files as people save them give the clean file's result, or say what to pass."""
 
+import csv
 import gzip
 import json
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 import bigops as bo
@@ -28,6 +30,11 @@ READABLE = {
     "spaces-after-commas.csv.gz": gzip.compress(
         b'id, name, unit_price\n007, "Zo\xc3\xab ""Z"", Jr", 1234.5\n010, Al, -0.25'
     ),
+    "german.csv": GERMAN.encode(),
+    "sep-line.csv": 'sep=:\nid:name:unit_price\n007:"Zoë ""Z"", Jr":1 234.5\n010:Al:-.25'.encode(),
+    "titles.csv": (
+        "Prices, by item\nMade:,by,hand\n \n" + CLEAN.replace("1234.5", '"1,234.5"')
+    ).encode(),
     "bom-crlf-blank-rows.jsonl": ("\ufeff" + "\r\n\r\n".join(LINES)).encode(),
     "array.json": ("[\n" + ",\n".join(LINES) + "\n]").encode(),
 }
@@ -45,13 +52,52 @@ def test_a_file_that_is_not_ambiguous_needs_no_option(bigops, name):
     assert scored(bigops, name) == EXPECTED
 
 
-def test_following_the_messages_reads_a_german_spreadsheet(bigops):
+def test_another_encoding_is_asked_for_and_the_marks_may_be_given(bigops):
     Path("in.csv").write_bytes(GERMAN.encode("windows-1252"))
-    arguments = "in.csv"
-    for advice in "--option encoding=windows-1252", "--skip-rows 1", "--decimal , --thousands .":
-        assert advice in bigops.fails(f"run double.bigops {arguments} out.jsonl")
-        arguments += f" {advice}"
-    assert scored(bigops, arguments) == EXPECTED
+    advice = "--option encoding=windows-1252"
+    assert advice in bigops.fails("run double.bigops in.csv out.jsonl")
+    assert scored(bigops, f"in.csv {advice} --skip-rows 1 --decimal , --thousands .") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("end", "last"), [("\n", "z"), ("\r\n", "z"), ("\r\n", "z\r"), ("\r", "z\r")], ids=repr
+)
+def test_cells_arrive_as_written_however_late_they_come(bigops, end, last):
+    notes = ["filler " * 1000] * 160 + ["a\n1,b", "c\r\nd", "e\rf", '"', "", " ", "\n\n", last]
+    with open("in.csv", "w", newline="") as file:
+        writer = csv.writer(file, lineterminator=end, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerows([("unit_price", "note"), *enumerate(notes)])
+        file.write(f'168,{end}{end}169,5" nail{end}')
+    bigops("run double.bigops in.csv out")
+    assert pq.read_table("out").sort_by("total")["note"].to_pylist() == [*notes, None, '5" nail']
+
+
+def test_late_rows_tell_the_decimal_mark_the_last_column_and_a_stray_quote(bigops):
+    top = "note;unit_price;\n" + f"{'filler ' * 1000};1,500;\n" * 160
+    Path("in.csv").write_text(top + "a;2,25;late\n")
+    bigops("run double.bigops in.csv out")
+    found = pq.read_table("out").to_pydict()
+    assert found["total"] == [3] * 160 + [4.5] and found["_c2"][-1] == "late"
+    for stray in 'a;1;"12" pizza', 'a;1;"open':
+        Path("in.csv").write_text(f'{top}{stray}\nb;2;" x"\n')
+        assert f"in the row {stray!r}" in bigops.fails("run double.bigops in.csv other")
+
+
+def test_each_file_of_a_folder_may_have_a_title(bigops):
+    Path("in").mkdir()
+    for month, price in ("May", "1,5"), ("June", "n/a"):
+        Path(f"in/{month}.csv").write_text(f"{month}\nid;unit_price\n{month};{price}\n")
+    bigops("run double.bigops in out -k id")
+    found = pq.read_table("out").sort_by("id").to_pydict()
+    assert found == {"id": ["June", "May"], "total": [None, 3]}
+
+
+def test_a_long_integer_among_json_fractions_keeps_its_digits(bigops):
+    rows = [{"code": 2**53 + 1, "unit_price": 1}, {"code": 0.5, "unit_price": 1.5}]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    bigops("run double.bigops in.jsonl out")
+    found = pq.read_table("out").to_pydict()
+    assert found == {"code": [str(2**53 + 1), "0.5"], "unit_price": [1, 1.5], "total": [2, 3]}
 
 
 def test_utf16_with_tabs_and_a_line_break_in_a_cell(bigops):
@@ -65,6 +111,9 @@ def test_utf16_with_tabs_and_a_line_break_in_a_cell(bigops):
     [
         ("in.csv", "", "has no rows"),
         ("in.csv", "id;unit_price\na;1.500\n", "found '1.500'. Say how numbers are written"),
+        ("in.csv", "id;unit_price\na;1,500\n", "found '1,500'. Say how numbers are written"),
+        ("in.csv", "id;unit_price\na;2.5\nb;2,5\n", "found '2,5'. Say how numbers are written"),
+        ("in.csv", "a,1\nid,unit_price\nb,2\n", "pass --skip-rows 1"),
         ("in.csv", 'id,unit_price\n"a,1\nb,2\n', "never closed"),
         ("in.csv", "id,price\na,1\n", "--input unit_price=COLUMN"),
         ("in.csv", "ID,id,unit_price\na,b,1\n", "both 'ID' and 'id'"),
@@ -96,13 +145,13 @@ def test_files_whose_columns_come_in_another_order_are_refused(bigops):
     [
         (
             "in.csv",
-            "id,unit_price\na,1,5\nb\nc,n/a\nd,\ne,3\n",
-            ["header's 2 fields: 'a,1,5'", "header's 2 fields: 'b'", "found 'n/a'"],
+            "id,unit_price\na,1,5\nb\nc,ten\nd,\ne,3\n",
+            ["header's 2 fields: 'a,1,5'", "header's 2 fields: 'b'", "found 'ten'"],
         ),
         (
             "in.jsonl",
-            '{"unit_price": 1,}\n// note\n{"unit_price": "n/a"}\n{}\n{"unit_price": 3}\n',
-            ["not a JSON object", "not a JSON object: '// note'", "found 'n/a'"],
+            '{"unit_price": 1,}\n// note\n{"unit_price": "ten"}\n{}\n{"unit_price": 3}\n',
+            ["not a JSON object", "not a JSON object: '// note'", "found 'ten'"],
         ),
     ],
     ids=["csv", "jsonl"],

@@ -1,5 +1,6 @@
 """An earlier output stays whole until the new one is."""
 
+import stat
 import subprocess
 import sys
 from contextlib import suppress
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.deployment.processes import wait_for
+from tests.storage.remote import mounted
 
 EARLIER = {"out/part-0.csv": "unit_price\n1\n", "out/_SUCCESS": ""}
 
@@ -52,12 +54,61 @@ def test_a_refused_or_failed_job_changes_no_file(bigops, spark, arguments, messa
 
 @pytest.mark.parametrize(
     "name",
-    ["notes lr=0.1.txt", "lr=0.1/notes.txt", "part-time.csv", "part-1/a", ".env", "_delta_log/0"],
+    ["notes lr=0.1.txt", "lr=0.1/notes.txt", "part-time.csv", "part-1/a", ".env"],
 )
 def test_overwrite_spares_a_folder_with_anything_that_spark_did_not_write(bigops, spark, name):
     create({**EARLIER, f"out/{name}": "the only copy", "in.csv": "unit_price\n1\n"})
     assert "no earlier output" in bigops.fails("run double.bigops in.csv out --overwrite")
     assert Path("out", name).read_text() == "the only copy"
+
+
+def test_what_the_job_reads_is_known_through_a_mount(bigops, spark):
+    create({**EARLIER, "in.csv": "unit_price\n1\n"})
+    store, before = mounted(spark, Path.cwd()), contents("**/*")
+    for arguments in (
+        f"double.bigops {store}/in.csv in.csv",
+        f"double.bigops in.csv {store}/in.csv",
+        f"double.bigops {store}/out/*.csv out",
+        f"{store}/double.bigops in.csv double.bigops --output-format csv",
+    ):
+        assert "which this job reads" in bigops.fails(f"run {arguments} --overwrite")
+    assert contents("**/*") == before
+
+
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("Delta", "_delta_log/0.json"),
+        ("Iceberg", "metadata/v1.metadata.json"),
+        ("Hudi", ".hoodie/a"),
+    ],
+)
+def test_the_folder_of_a_table_is_neither_read_nor_written_as_loose_files(bigops, spark, kind, log):
+    rows = "unit_price\n1\n"
+    create({f"lake/t/{log}": "", "lake/t/day=1/part-0.csv": rows, "in.csv": rows})
+    Path("link").symlink_to("lake/t/day=1")
+    store, before = mounted(spark, Path.cwd()), contents("lake/**/*")
+    places = "lake", "lake/t", "lake/t/day=1", "link", f"{store}/lake/t/day=1/part-0.csv"
+    for arguments in (
+        *(f"{place} out" for place in (*places, "lake/*/*/*.csv")),
+        *(f"in.csv {place} --overwrite" for place in (*places, "lake/t/day=2")),
+    ):
+        assert f"the {kind} table at " in bigops.fails(f"run double.bigops {arguments}")
+    assert contents("lake/**/*") == before
+
+
+def test_overwrite_keeps_the_permissions_of_a_file_a_folder_and_its_parts(bigops, spark):
+    def mode(path):
+        return stat.S_IMODE(Path(path).stat().st_mode)
+
+    create({**EARLIER, "in.csv": "unit_price\n1\n", "one.csv": "", "one.parquet": ""})
+    modes = {"out": 0o750, "out/part-0.csv": 0o600, "one.csv": 0o660, "one.parquet": 0o640}
+    for path, bits in modes.items():
+        Path(path).chmod(bits)
+    for target in "out", f"{mounted(spark, Path.cwd())}/one.csv", "one.parquet":
+        bigops(f"run double.bigops in.csv {target} --overwrite")
+    assert list(map(mode, ["out", *Path("out").glob("part-*"), "one.csv"])) == [0o750, 0o600, 0o660]
+    assert list(map(mode, ["one.parquet", *Path("one.parquet").glob("part-*")])) == [0o750, 0o640]
 
 
 def test_a_null_in_the_only_column_is_still_a_row_when_written_and_read_back(bigops, spark):

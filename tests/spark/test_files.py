@@ -65,6 +65,25 @@ def test_only_the_files_that_spark_lists_are_read(spark, tmp_path):
     assert found.collect() == [("a b.parquet", [0.5, 0.5])]
 
 
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/00001-a.metadata.json"])
+def test_the_folder_of_a_table_is_not_read_as_loose_files(spark, tmp_path, log):
+    (rows := tmp_path / "t" / "data").mkdir(parents=True)
+    pq.write_table(pa.table({"x": [[0.0, 0.0]]}), rows / "a.parquet")
+    (tmp_path / "t" / log).parent.mkdir()
+    (tmp_path / "t" / log).write_text("{}")
+    for path in tmp_path, rows.parent, rows / "a.parquet":
+        for filesystem in None, fs.LocalFileSystem():
+            with pytest.raises(bo.GraphError, match=r"(Delta|Iceberg) table at .*/t as loose"):
+                HEAVY.transform_files(spark, path, filesystem=filesystem)
+
+
+def test_a_uri_may_escape_a_space_and_earlier_messages_stay_in_any_case(spark, tmp_path):
+    pq.write_table(pa.table({"x": [[0.0, 0.0]], "_ERROR": ["old"]}), file := tmp_path / "a b")
+    for engine in "auto", "pandas":
+        found = HEAVY.transform_files(spark, file.as_uri(), on_error="null", engine=engine)
+        assert found.collect() == [([0.5, 0.5], "old")]
+
+
 def test_files_that_differ_are_left_to_spark(spark, tmp_path):
     pq.write_table(pa.table({"i": [0], "x": [[0.0, 0.0]]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"I": [1]}), tmp_path / "b.parquet")

@@ -1,3 +1,4 @@
+import stat
 from pathlib import Path
 
 import pytest
@@ -46,6 +47,27 @@ def test_only_the_files_that_a_file_names_in_its_own_folder_come_with_it(store):
     with storage.fetched(f"{store}/m/a", lambda file: file.read_text().split()) as file:
         assert files(file.parent) == {"a": names, "parts/b": "data"}
         assert not (file.parents[1] / "outside").exists()
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_private_file_stays_private_and_so_is_one_written_beside_it(store, is_remote):
+    folder = store if is_remote else "store"
+    put(f"{folder}/a", "earlier")
+    Path("store/a").chmod(0o640)
+    put(f"{folder}/a", "new")
+    with storage.replacing(f"{folder}/b", permissions_of=f"{folder}/a") as scratch:
+        scratch.write_text("weights")
+        assert any(not path.stat().st_mode & 0o077 for path in (scratch, scratch.parent))
+    assert [stat.S_IMODE(Path("store", name).stat().st_mode) for name in "ab"] == [0o640, 0o640]
+
+
+def test_an_escape_in_a_uri_is_decoded_unless_a_folder_has_that_name(store):
+    for name in "a b", "c%20d":
+        Path("store", name).mkdir()
+    for number, root in enumerate([store, Path("store").resolve().as_uri()]):
+        put(f"{root}/a%20b/{number}", "")
+        put(f"{root}/c%20d/{number}", "")
+    assert set(files("store")) == {"a b/0", "a b/1", "c%20d/0", "c%20d/1"}
 
 
 def test_an_error_names_the_uri_and_not_its_copy(store):

@@ -1,0 +1,79 @@
+"""Refusing an output whose writing would harm what the job reads, or anything else."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Final
+
+from bigops.core.errors import BigOpsError
+from bigops.storage.addresses import find_inside, list_folder, resolve_files
+from bigops.storage.hadoop import Location
+from bigops.storage.table_formats import FORMATS, STREAM_SINK, find_table
+
+# What Spark and its committers leave in an output's folder, and what macOS adds to any.
+_PART: Final = re.compile(
+    r"part-\d+(-[\w-]+)?(\.(c\d+|parquet|orc|csv|json|snappy|gz|bz2|zstd?|lz4\w*|zlib|deflate))*"
+    r"|\..+\.crc|_SUCCESS|_(common_)?metadata|_(started|committed)_\w+|\.DS_Store"
+)
+
+
+def check_target(target: Location, read: Sequence[Location], overwrite: bool) -> None:
+    """`read` are the files and folders that the job was given."""
+    real = target.resolve()
+    for other in read:
+        if other.is_folder() and find_inside(other, [real.uri]):
+            how = "is" if find_inside(real, [other.resolve().uri]) else "lies in"
+            raise BigOpsError(
+                f"The output {target} {how} {other}, which this job reads. Choose another path."
+            )
+    if overwrite:
+        check_spared(target, [other.resolve().uri for other in read])
+    folders = [real.uri, *(inner.uri for inner in _subfolders(real) if overwrite)]
+    if table := find_table(folders, functools.partial(list_folder, real), FORMATS | STREAM_SINK):
+        raise BigOpsError(
+            f"The output {target} would change files of {table} behind its log, which breaks "
+            "the table. Choose a path outside it, or write to a catalog's table as table:NAME."
+        )
+    check_replaceable(target, overwrite)
+
+
+def check_spared(target: Location, files: Sequence[str]) -> None:
+    """Refuse an output that holds one of the `files`, which a link, a mount or a table may hide."""
+    real = resolve_files(target, files) if target.exists() else []
+    if held := find_inside(target, real, may_write=True):
+        raise BigOpsError(
+            f"The output {target} would replace {held.removeprefix('file:')}, which this job "
+            "reads. Choose another path."
+        )
+
+
+def check_replaceable(target: Location, overwrite: bool) -> None:
+    if not target.exists():
+        return
+    if not overwrite:
+        raise BigOpsError(f"{target} exists. Pass --overwrite to replace it.")
+    if stray := None if target.is_file() else next(_strays(target.resolve()), None):
+        raise BigOpsError(
+            f"The folder {target} holds {stray}, so it is no earlier output, and --overwrite "
+            "would delete all of it. Remove it yourself, or choose another path."
+        )
+
+
+def _subfolders(folder: Location) -> list[Location]:
+    """One level tells of a table. Any that lies deeper is refused as a stray."""
+    entries = folder.entries() if folder.is_folder() else {}
+    return [folder / name for name, is_folder in entries.items() if is_folder]
+
+
+def _strays(folder: Location) -> Iterator[str]:
+    """What no job of Spark's has written, at any depth."""
+    for name, is_folder in folder.entries().items():
+        if folder.local and os.path.islink(os.path.join(str(folder), name)):
+            yield name
+        elif is_folder and "=" in name:
+            yield from (f"{name}/{inner}" for inner in _strays(folder / name))
+        elif name != "_temporary" if is_folder else not _PART.fullmatch(name):
+            yield name
