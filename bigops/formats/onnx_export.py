@@ -63,6 +63,9 @@ def export_onnx(
         warnings.warn(f"The exported model fails on some rows. {NULL_MESSAGE}", stacklevel=3)
     for note in notes:
         warnings.warn(f"An ONNX tensor is never null. {note}", stacklevel=3)
+    if graph.encodings:
+        forms = f"as text, or as ticks of this unit: {dict(graph.encodings)}"
+        warnings.warn(f"The exported model takes some inputs {forms}.", stacklevel=3)
     _write(Model(builder), os.fspath(path))
 
 
@@ -72,7 +75,7 @@ def _nullable(graph: Signature, never_null: Collection[str]) -> list[Input]:
     if isinstance(never_null, str) or not set(never_null) <= set(names):
         raise ModelError(f"never_null is a list of the inputs {names}, but got {never_null!r}.")
     inputs = (x for x in graph.inputs if x.name not in never_null)
-    return [x for x in inputs if x.dtype not in FLOAT or graph.missing != "nan"]
+    return [x for x in inputs if graph.missing != "nan" or x.dtype not in FLOAT or x.ndim]
 
 
 def _flattened(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:

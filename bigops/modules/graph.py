@@ -410,10 +410,12 @@ class Graph(Module):
 
         save(self._signature, path)
 
-    def export_onnx(self, path: str | os.PathLike[str]) -> None:
+    def export_onnx(self, path: str | os.PathLike[str], *, never_null: Sequence[str] = ()) -> None:
         """Write an ONNX model whose first axis is the rows, to a path or URI as `save` does.
 
         An input that no output reads, such as the label of a frozen graph, is optional there.
+        NaN in a float input stands for a null. `never_null` names inputs that no caller leaves
+        missing, whose `fill_null` may be left out.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
@@ -424,7 +426,7 @@ class Graph(Module):
         """
         from bigops.formats.onnx_export import export_onnx
 
-        export_onnx(self._signature, path)
+        export_onnx(self._signature, path, never_null)
 
 
 def _argument(arg: Value, param: Input) -> Value:

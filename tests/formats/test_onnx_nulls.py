@@ -7,7 +7,6 @@ from sklearn.linear_model import LogisticRegression
 
 import bigops as bo
 from bigops.backends.onnx.session import RUNTIME_ERRORS
-from bigops.formats.onnx_export import export_onnx
 from tests.backends.onnx.compare import exported, session_of
 
 A, B = bo.Input("a", "float64"), bo.Input("b", "float64")
@@ -49,7 +48,7 @@ def test_nan_stands_for_null(y, expected):
 
 def test_a_vector_is_null_if_it_has_elements_and_all_are_nan():
     x = bo.Input("x", "float32", (None,))
-    graph = bo.Graph([x], {"y": bo.is_null(x)})
+    graph = bo.Graph([x], {"y": bo.is_null(x)}, missing="nan")
     with pytest.warns(UserWarning, match="take NaN in"):
         assert exported(graph, [np.float32([[NAN, NAN], [NAN, 1]])])[0].tolist() == [True, False]
         assert exported(graph, [np.zeros((1, 0), "float32")])[0].tolist() == [False]
@@ -81,7 +80,7 @@ def test_a_null_that_nan_cannot_stand_for_is_refused(dtype, build, row, expected
     with pytest.raises(bo.ModelError, match=r"never_null=\['x'\]"):
         graph.export_onnx(path)
     assert not path.exists()
-    export_onnx(graph._signature, path, never_null=["x"])
+    graph.export_onnx(path, never_null=["x"])
     (found,) = onnxruntime.InferenceSession(path).run(None, {"x": np.array([row])})
     assert found.tolist() == [expected]
 
@@ -89,7 +88,7 @@ def test_a_null_that_nan_cannot_stand_for_is_refused(dtype, build, row, expected
 @pytest.mark.parametrize("names", ["a", ["c"]])
 def test_never_null_lists_inputs(names, tmp_path):
     with pytest.raises(bo.ModelError, match="list of the inputs"):
-        export_onnx(bo.Graph([A], {"y": A})._signature, tmp_path / "model.onnx", never_null=names)
+        bo.Graph([A], {"y": A}).export_onnx(tmp_path / "model.onnx", never_null=names)
 
 
 def test_a_row_that_a_classifier_cannot_score_gets_no_label():

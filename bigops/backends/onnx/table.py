@@ -22,6 +22,7 @@ RULES: Final[dict[str, NodeLowering]] = {}
 _NO_OPERATOR: Final = "ONNX has no operator for it. Compute it before or after the model."
 _REASONS: Final = {
     "over_rows": "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.",
+    "library_step": "that step of the model runs in its own library. Export one without it.",
     "numpy_function": "it runs Python code. Write it with bo functions instead.",
 }
 NULL_MESSAGE: Final = (

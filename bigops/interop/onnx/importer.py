@@ -233,4 +233,6 @@ def _build(
         and name not in outputs
         and constant_value(value) is None
     }
-    return Graph([*rows, *ids], outputs, layers=layers, metadata=metadata, keys=keys)
+    missing = "nan" if translator.takes_missing else "null"
+    inputs = [*rows, *ids]
+    return Graph(inputs, outputs, layers=layers, metadata=metadata, missing=missing, keys=keys)

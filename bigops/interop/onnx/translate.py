@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from bigops.core.types import is_float
 from bigops.interop.adapters import SourceNode
 from bigops.interop.allowance import Allowance
 from bigops.interop.folding import settle
+from bigops.interop.missing_values import checks_feature_for_nan
 from bigops.interop.onnx import casts, fallback
 from bigops.interop.onnx.forms import FORMS
 from bigops.interop.onnx.halves import Halves
@@ -75,6 +77,7 @@ class Translator:
         self.functions, self._tensors = local_functions(model), TensorReader(path, self._allowance)
         self.problems = Problems()
         self.opaque: dict[str, str] = {}  # The operator of each node that ONNX Runtime runs.
+        self.takes_missing = False  # Whether NaN is a missing value to the model.
         self.metadata: dict[Value, Mapping[str, Any]] = {}
         self._budget, self._halves, self._numbers = 2 * MAX_NODES, Halves(), itertools.count()
 
@@ -129,6 +132,7 @@ class Translator:
         except _Blocked:
             self._check_names(node, scope)
             return FAILED
+        self.takes_missing = self.takes_missing or _takes_missing(node, inputs)
         if node.op_type == "Cast" and node.output[0] in scope.shown:
             results[0] = casts.checked(results[0], inputs[0])
         self._allowance.count([r for r in results if isinstance(r, Value)], mark)
@@ -270,6 +274,15 @@ def _form(node: NodeProto, source: SourceNode) -> Form | None:
     former = FORMS.get(qualified(node.domain, node.op_type))
     plain = all(value is None or isinstance(value, Value) for value in source.inputs)
     return former(source) if former and plain else None
+
+
+def _takes_missing(node: NodeProto, inputs: Sequence[Any]) -> bool:
+    """Whether the node is a tree with a side for NaN, an imputer of NaN, or a test for it."""
+    return checks_feature_for_nan(node.op_type, inputs) or any(
+        attr.name == "nodes_missing_value_tracks_true"
+        or (attr.name == "replaced_value_float" and math.isnan(attr.f))
+        for attr in node.attribute
+    )
 
 
 def _in(function: FunctionProto) -> str:

@@ -221,7 +221,8 @@ class _Importer:
             if isinstance(value, Value) and name not in results and constant_value(value) is None
         }
         outputs = {name: self._row(value) for name, value in results.items()}
-        return Graph([*rows, *self.ids], outputs, layers=layers)
+        missing = "nan" if self.translator.takes_missing else "null"
+        return Graph([*rows, *self.ids], outputs, layers=layers, missing=missing)
 
     def _input(self, name: str, given: Mapping[str, Input]) -> Input:
         found = self.inputs[name]

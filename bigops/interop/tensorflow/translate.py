@@ -16,6 +16,7 @@ from bigops.core.types import FLOAT, TensorType, generalise
 from bigops.interop.adapters import Rule, SourceNode
 from bigops.interop.allowance import Allowance
 from bigops.interop.folding import settle
+from bigops.interop.missing_values import checks_feature_for_nan
 from bigops.interop.problems import FAILED, Problems
 from bigops.interop.tensorflow.binary import Binary
 from bigops.interop.tensorflow.fields import INFERRED
@@ -68,6 +69,7 @@ class FunctionTranslator:
         """`rules` come before the registry's. The constants in `weights` keep their name."""
         self.max_iterations, self.problems = max_iterations, Problems()
         self.binary, self.chance = Binary(), Chance()
+        self.takes_missing = False  # Whether NaN is a missing value to the model.
         self._rules, self._allowance, self._weights = rules, allowance, weights
         self._constants: dict[NodeDef, Any] = {}
         self._spare, self._steps = _MOST_UNROLLED, 0
@@ -135,6 +137,7 @@ class FunctionTranslator:
     def _apply(self, rule: Rule, node: NodeDef, inputs: list[Any]) -> list[Any]:
         attributes, mark = node.attributes(self._allowance), next_serial()
         inputs = self.chance.operands(node.op, self.binary.operands(node.op, inputs))
+        self.takes_missing = self.takes_missing or checks_feature_for_nan(node.op, inputs)
         source = SourceNode(node.op, node.name, attributes, inputs, constant_value)
         source.read.update(INFERRED)
         found = rule(source)

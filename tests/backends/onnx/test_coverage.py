@@ -18,12 +18,12 @@ IN_EXPORTS_ONLY = """
     tree_ensemble while
 """
 NEVER = """
-    category_hash center_crop checksum code_points count_terms decode_image decode_raw detokenize
-    fill_null find fingerprint_bucket format_number hash_buckets hash_text in_training is_null
-    join_text lgamma
-    lookup_tokens map_text numpy_function over_batch over_rows parse_examples parse_pairs
-    placeholder polygamma pooled_matmul pooled_scatter pooled_sum region resize_image split_text
-    string_hash substring tokenize tree_shap interventional_shap
+    category_hash center_crop checksum code_points column_is count_terms decode_image decode_raw
+    detokenize fill_null find fingerprint_bucket format_number hash_buckets hash_text in_training
+    interventional_shap is_null join_text lgamma library_step lookup_tokens map_text numpy_function
+    over_batch over_rows parse_examples parse_pairs placeholder polygamma pooled_matmul
+    pooled_scatter pooled_sum region resize_image split_text string_hash substring tokenize
+    tree_shap
 """
 
 

@@ -174,3 +174,32 @@ def test_turkish_text_gets_its_own_case_or_an_error():
         assert "tr_TR" in str(error)
     else:
         assert graph.run({"x": [["I"]]})["y"].tolist() == [["\N{LATIN SMALL LETTER DOTLESS I}"]]
+
+
+STUMP = """y = ai.onnx.ml.TreeEnsembleRegressor<n_targets = 1, nodes_treeids = [0, 0, 0],
+    nodes_nodeids = [0, 1, 2], nodes_modes = ["BRANCH_LEQ", "LEAF", "LEAF"],
+    nodes_featureids = [0, 0, 0], nodes_values = [0.0, 0.0, 0.0], nodes_truenodeids = [1, 0, 0],
+    nodes_falsenodeids = [2, 0, 0], target_treeids = [0, 0], target_nodeids = [1, 2],
+    target_ids = [0, 0], target_weights = [7.0, 1.0]SIDE>(x)"""
+
+
+@pytest.mark.parametrize(
+    ("nodes", "answer"),
+    [
+        (STUMP.replace("SIDE", ", nodes_missing_value_tracks_true = [1, 0, 0]"), 7),
+        (STUMP.replace("SIDE", ""), None),
+        ("y = ai.onnx.ml.Imputer<imputed_value_floats = [7.0], replaced_value_float = nan>(x)", 7),
+        (
+            "y = ai.onnx.ml.Imputer<imputed_value_floats = [7.0], replaced_value_float = 0.0>(x)",
+            None,
+        ),
+        ("n = IsNaN(x)  y = Where(n, seven, x)", 7),
+        ("n = Equal(x, x)  y = Where(n, x, seven)", 7),
+        ("s = Softmax(x)  n = IsNaN(s)  y = Where(n, seven, s)", None),
+    ],
+)
+def test_a_null_is_missing_to_a_model_that_takes_missing_values(nodes, answer):
+    model = parse(f"(float[N, 1] x) => (float[N, 1] y) {{ {nodes} }}", seven=np.float32(7))
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    found = bo.import_onnx(model).run({"x": [[1], [None]]}, on_error="null")
+    assert found["y"].tolist() == [[1], [answer]]

@@ -124,3 +124,9 @@ def test_a_random_model_without_inputs_asks_for_a_key(write):
     graph = bo.load(path, key=bo.Input("id", "int64"))
     first, second, again = graph.run({"id": [1, 2, 1]})["y"].tolist()
     assert first == again != second
+
+
+def test_a_null_is_missing_to_a_model_that_tests_for_nan(write):
+    nodes = [placeholder("x", (None,)), node("absent", "IsNan", "x"), const("fill", 7)]
+    graph = bo.load(write([*nodes, node("y", "SelectV2", "absent", "fill", "x")]))
+    assert graph.run({"x": [1, None]})["y"].tolist() == [1, 7]
