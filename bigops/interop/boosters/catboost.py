@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -22,7 +22,7 @@ from bigops.interop.classical.trees import Tree
 from bigops.modules import Graph
 
 _PLAIN: Final = (
-    "RMSE MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Lq Huber LogCosh Cox "
+    "RMSE RMSPE MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Lq Huber LogCosh Cox "
     "SurvivalAft MultiRMSE MultiRMSEWithMissingValues PairLogit PairLogitPairwise YetiRank "
     "YetiRankPairwise QueryRMSE QuerySoftMax QueryCrossEntropy GroupQuantile LambdaMart "
     "StochasticFilter StochasticRank PythonUserDefinedPerObject PythonUserDefinedMultiTarget"
@@ -65,19 +65,21 @@ def _tree(nodes: Nodes, splits: Splits, scale: float, weighed: bool) -> Tree:
     )
 
 
+def _read_labels(model: Contents) -> Mapping[str, Any]:
+    """A classifier's. With a loss of the user's own, only its options of training name them."""
+    if stored := model.notes.get("class_params") or model.notes.get("multiclass_params"):
+        return dict(stored)
+    options = model.notes.get("params", {}).get("data_processing_options", {})
+    return {"class_names": options["class_names"]} if options.get("class_names") else {}
+
+
 def _answers(
     model: Contents, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
 ) -> Answers:
-    loss = loss_of(model.notes)
-    labels = model.notes.get("class_params") or model.notes.get("multiclass_params") or {}
+    loss, labels = loss_of(model.notes), _read_labels(model)
     width, problems = model.trees[0].value.shape[1], list(model.unsupported)
     if loss not in (*_REGRESSING, *_CLASSIFYING, *_SEVERAL_LABELS):
         problems.append(f"the loss {loss}")
-    if (
-        width > 1
-        and max(labels.get("classes_count", 0), len(labels.get("class_names", ()))) > width
-    ):
-        problems.append("classes that its training rows lacked")
     common.check_supported(problems)
     common.check_count(features, _features(model)[1])
 
@@ -86,16 +88,24 @@ def _answers(
     scores = forest(splits.columns, trees, width, "float64", rounded="float32")
     score = common.scalar_if_one(scores + np.broadcast_to(model.bias, width))
     if loss in _SEVERAL_LABELS:
-        return common.labelled_each(fn.sigmoid(score), score)
+        return common.label_each(fn.sigmoid(score), score)
     if loss not in _CLASSIFYING and not labels:
         return Answers(_REGRESSING[loss](score), score=score)
-    classes = labels.get("class_names") or range(max(2, width))
+    common.check_sizes(1, count := max(2, width, labels.get("classes_count", 0)))
+    classes = labels.get("class_names") or range(count)
     if labels.get("class_label_type") == "Float":
         classes = np.array(classes, np.float64)
-    if width > 1:
-        link = fn.sigmoid if loss == "MultiClassOneVsAll" else fn.softmax
-        return decide(classes, score, link(score))
-    return _binary(classes, score, float(model.notes.get("binclass_probability_threshold", 0.5)))
+    if width == 1:
+        threshold = float(model.notes.get("binclass_probability_threshold", 0.5))
+        return _binary(classes, score, threshold)
+    probability = fn.sigmoid(score) if loss == "MultiClassOneVsAll" else fn.softmax(score)
+    if len(classes) == width:
+        return decide(classes, score, probability)
+    # The classes that its training rows lacked have no score, and no chance.
+    seen, places = np.array(labels["class_to_label"], np.int64), np.full(len(classes), width)
+    places[seen] = np.arange(width)
+    probability = fn.take(fn.concat([probability, np.zeros(1)]), places)
+    return Answers(best(as_labels(classes)[seen], score), probability, score, as_labels(classes))
 
 
 def _binary(classes: Any, score: Value, threshold: float) -> Answers:
@@ -128,11 +138,17 @@ def as_step(model: Any, features: Sequence[Feature]) -> Answers:
 
 
 def from_path(
-    path: Path, feature_names: Sequence[str] | None = None, categories: CategoryLists | None = None
+    path: Path,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file. `categories` may be in any order, and need not be complete."""
     with common.importing(path):
-        return _graph(describe(common.read_file(path)), feature_names, categories)
+        model = describe(common.read_file(path))
+        common.check_supported(model.unsupported)
+        common.check_keys(model.unknown_keys, ignore_keys)
+        return _graph(model, feature_names, categories)
 
 
 def from_object(

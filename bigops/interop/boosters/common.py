@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -18,6 +18,7 @@ from bigops.interop.classical.checking import check_example
 from bigops.interop.classical.encoders import UNSEEN, categorise
 from bigops.interop.classical.features import Coded, Feature
 from bigops.interop.classical.inputs import Inputs
+from bigops.interop.keys import refuse_unknown_keys
 from bigops.interop.problems import MALFORMED
 from bigops.modules import Graph
 
@@ -68,6 +69,11 @@ def check_supported(problems: Sequence[str]) -> None:
         raise ModelError(f"it uses what bigops does not support: {listed}")
 
 
+def check_keys(unknown: Iterable[str], ignore_keys: Collection[str]) -> None:
+    remedy = "Open it with its own library, and pass the object to bo.import_model"
+    refuse_unknown_keys(unknown, ignore_keys, remedy)
+
+
 def check_count(features: Sequence[Feature], count: int) -> None:
     if len(features) != count:
         raise ModelError(f"it was trained on {count} features, but gets {len(features)}")
@@ -97,7 +103,7 @@ def categories_in(example: Any) -> dict[Any, list[Any]]:
     return {i: kind.categories.tolist() for i, kind in kinds if hasattr(kind, "categories")}
 
 
-def coded(feature: Feature, categories: Sequence[Any]) -> Feature:
+def encode_categories(feature: Feature, categories: Sequence[Any]) -> Feature:
     """The category's position. One that was never seen is missing, as pandas makes it."""
     code, places = categorise(feature, categories)
     return Coded.of(code, np.where(places == UNSEEN, np.nan, places))
@@ -107,7 +113,7 @@ def scalar_if_one(scores: Value) -> Value:
     return scores[0] if scores.shape == (1,) else scores
 
 
-def labelled_each(probability: Value, score: Value) -> Answers:
+def label_each(probability: Value, score: Value) -> Answers:
     """The answers of a classifier that gives a row any number of labels."""
     return Answers(fn.cast(probability > 0.5, "int64"), probability, score)
 

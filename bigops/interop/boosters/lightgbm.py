@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
@@ -21,6 +21,7 @@ from bigops.interop.classical.answers import Answers, classify, two_classes
 from bigops.interop.classical.features import Feature, each, vector
 from bigops.interop.classical.splits import forest
 from bigops.interop.classical.trees import Tree
+from bigops.interop.keys import Keys
 from bigops.modules import Graph
 
 _PLAIN: Final = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg custom"
@@ -36,11 +37,28 @@ _TINY: Final = float(np.float32(1e-35))  # LightGBM reads anything up to this si
 _AS_ZERO, _ZERO_MISSING = 0, 1  # What a split takes for missing. Otherwise it is NaN alone.
 _MOST_MATCHES: Final = 1 << 22
 
+_VERSIONS: Final = ("v2", "v3", "v4")
+
+_HEADER: Final = Keys(
+    read="version num_tree_per_iteration max_feature_idx objective average_output feature_names "
+    "feature_infos",
+    no_effect="tree num_class label_index monotone_constraints tree_sizes",
+)
+_TREE: Final = Keys(
+    read="split_feature threshold decision_type left_child right_child leaf_value leaf_count "
+    "internal_count cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features "
+    "leaf_coeff",
+    no_effect="num_leaves num_cat split_gain leaf_weight internal_value internal_weight shrinkage",
+)
+# The sections after the trees. `predict` reads none of the parameters, which are those of training.
+_SECTIONS: Final = Keys("pandas_categorical parameters", "feature_importances parser")
+
 Section = Mapping[str, str]
 
 
 def _fields(block: str) -> Section:
-    return {name: value for name, _, value in (line.partition("=") for line in block.split("\n"))}
+    parts = (line.partition("=") for line in block.split("\n") if line)
+    return {name: value for name, _, value in parts}
 
 
 def _numbers(fields: Section, name: str, dtype: Any = np.int64) -> Array:
@@ -67,11 +85,16 @@ class _Text:
         body, end, rest = text.replace("\r\n", "\n").partition("\nend of trees\n")
         if not end or ("\nparameters:" in rest and "\nend of parameters" not in rest):
             raise ValueError("the file ends too soon")
-        header, *trees = map(_fields, body.split("\nTree="))
+        header, *trees = map(_fields, re.split(r"\nTree=\d+", body))
         common.check_sizes(
             int(header["max_feature_idx"]) + 1, int(header["num_tree_per_iteration"])
         )
         return _Text(header, trees, rest)
+
+    def find_unknown_keys(self) -> Iterator[str]:
+        yield from _HEADER.find_unknown(self.header)
+        yield from _TREE.find_unknown(self.trees, "Tree.")
+        yield from _SECTIONS.find_unknown(dict.fromkeys(re.findall(r"\n\n(\w+):", self.rest)))
 
     @property
     def count(self) -> int:
@@ -96,13 +119,18 @@ class _Text:
         objective, *words = self.header.get("objective", "custom").split()
         options = {name: value for name, _, value in (word.partition(":") for word in words)}
         problems = [f"the objective {objective}"] * (objective not in _LINKS)
+        if self.header["version"] not in _VERSIONS:
+            problems.append(f"the format {self.header['version']}")
         problems += (
             f"the option {n}" for n in options if n not in ("sigmoid", "num_class", "sqrt")
         )
         common.check_supported(problems)
         common.check_count(features, self.count)
-        named = named or self._matched()
-        features = [common.coded(f, named[i]) if i in named else f for i, f in enumerate(features)]
+        named = {**named, **self.place_categories(named)}
+        features = [
+            common.encode_categories(f, named[i]) if i in named else f
+            for i, f in enumerate(features)
+        ]
 
         width = int(self.header["num_tree_per_iteration"])
         score = common.scalar_if_one(_scores(features, self.trees, width))
@@ -117,29 +145,33 @@ class _Text:
         classes = range(max(2, width)) if self.classes is None else self.classes
         return classify(classes, found if width > 1 else two_classes(found), score)
 
-    def _matched(self) -> dict[int, list[Any]]:
+    def place_categories(self, given: Mapping[int, Sequence[Any]]) -> dict[int, list[Any]]:
         """The one way to give the stored lists, in order, to features whose codes they can name.
 
-        Features that were declared categorical come first. The others may be ordered categories.
+        Features whose `given` categories overlap a list come first, and then those that were
+        declared categorical. The others may be ordered categories.
         """
         lists, spans = self.stored_categories(), self.header["feature_infos"].split()
         listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", self.rest, re.MULTILINE)
         declared = set(map(int, listed[1].split(","))) if listed else set()
         declared |= {i for i, span in enumerate(spans) if span[0] not in "[n"}
-        if not lists or len(lists) == len(declared):
+        if not lists or (len(lists) == len(declared) and not given):
             return dict(zip(sorted(declared), lists, strict=False))
-        # For each number of lists given out: the most declared features, the ways, and one way.
+        # For each number of lists given out: the highest merit, the ways to it, and one way.
         best: dict[int, tuple[int, int, tuple[int, ...]]] = {0: (0, 1, ())}
         for i, span in enumerate(spans if len(spans) * len(lists) <= _MOST_MATCHES else ()):
             ends = [float(end) for end in span.strip("[]").split(":") if end != "none"]
             if i not in declared and not all(end >= 0 and end % 1 == 0 for end in ends):
                 continue
-            for given, (merit, ways, chosen) in sorted(best.items(), reverse=True):
-                if given < len(lists) and max(ends, default=-1) < len(lists[given]):
-                    merit += i in declared
-                    rival, others, _ = best.get(given + 1, (-1, 0, ()))
-                    if merit >= rival:
-                        best[given + 1] = merit, ways + others * (merit == rival), (*chosen, i)
+            for used, (merit, ways, chosen) in sorted(best.items(), reverse=True):
+                if used == len(lists) or max(ends, default=-1) >= len(lists[used]):
+                    continue
+                if i in given and set(given[i]).isdisjoint(lists[used]):
+                    continue
+                merit += len(spans) if i in given else i in declared
+                rival, others, _ = best.get(used + 1, (-1, 0, ()))
+                if merit >= rival:
+                    best[used + 1] = merit, ways + others * (merit == rival), (*chosen, i)
         _, ways, chosen = best.get(len(lists), (0, 0, ()))
         if ways != 1:
             raise ModelError(
@@ -254,11 +286,16 @@ def as_step(model: Any, features: Sequence[Feature]) -> Answers:
 
 
 def from_path(
-    path: Path, feature_names: Sequence[str] | None = None, categories: CategoryLists | None = None
+    path: Path,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file, whose classes are numbered from 0."""
     with common.importing(path):
-        return _Text.parse(common.read_file(path).decode()).graph(feature_names, categories)
+        text = _Text.parse(common.read_file(path).decode())
+        common.check_keys(text.find_unknown_keys(), ignore_keys)
+        return text.graph(feature_names, categories)
 
 
 def from_object(

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import json
 import math
-import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -18,18 +16,38 @@ import bigops.functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.interop.boosters import common, ubjson
+from bigops.interop.boosters import common
 from bigops.interop.boosters.common import CategoryLists, Link
-from bigops.interop.classical.answers import Answers, classify, two_classes
+from bigops.interop.boosters.xgboost_categories import StoredCategories
+from bigops.interop.boosters.xgboost_files import KEYS, parse_document
+from bigops.interop.classical.answers import Answers, as_labels, best, classify, two_classes
 from bigops.interop.classical.features import Feature, each
 from bigops.interop.classical.linear import linear
-from bigops.interop.classical.splits import forest
+from bigops.interop.classical.splits import forest, tested
 from bigops.interop.classical.trees import Tree
 from bigops.modules import Graph
 
+_LEAST_GAP: Final = 1e-6  # Between two expectiles.
 
-def _same(x: Any) -> Any:
+
+def _identity(x: Any) -> Any:
     return x
+
+
+def _logit(probability: Array) -> Array:
+    return -np.log(1 / probability - 1)
+
+
+def _add_up_expectiles(score: Value) -> Value:
+    """Each score but the first is the gap to the expectile before, so that they cannot cross."""
+    if not score.ndim:
+        return score
+    return fn.cumulative_sum(fn.concat([score[:1], fn.softplus(score[1:]) + _LEAST_GAP]))
+
+
+def _find_expectile_gaps(base: Array) -> Array:
+    gaps = np.maximum(np.diff(base) - np.float32(_LEAST_GAP), np.float32(_LEAST_GAP))
+    return np.append(base[:1], gaps + np.log(-np.expm1(-gaps)))
 
 
 def _objectives(names: str, link: Link, margin: Callable[[Array], Array]) -> dict[str, Any]:
@@ -41,104 +59,187 @@ _OBJECTIVES: Final[Mapping[str, tuple[Link, Callable[[Array], Array]]]] = {
     **_objectives(
         "reg:squarederror reg:linear reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
         "reg:quantileerror binary:logitraw rank:pairwise rank:ndcg rank:map",
-        _same,
-        _same,
+        _identity,
+        _identity,
     ),
-    **_objectives("binary:logistic reg:logistic", fn.sigmoid, lambda p: -np.log(1 / p - 1)),
+    **_objectives("binary:logistic reg:logistic", fn.sigmoid, _logit),
     **_objectives("count:poisson reg:gamma reg:tweedie survival:cox survival:aft", fn.exp, np.log),
-    **_objectives("multi:softprob multi:softmax", fn.softmax, _same),
-    **_objectives("binary:hinge", lambda score: fn.cast(score > 0, "float32"), _same),
+    **_objectives("multi:softprob multi:softmax", fn.softmax, _identity),
+    **_objectives("binary:hinge", lambda score: fn.cast(score > 0, "float32"), _identity),
+    **_objectives("reg:expectileerror", _add_up_expectiles, _find_expectile_gaps),
 }
 _CLASSIFYING: Final = ("binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax")
-_UNSIGNED: Final = {12: np.uint16, 14: np.uint32, 16: np.uint64}  # These are stored as signed.
 
 
 @dataclass(frozen=True)
 class _Learner:
-    """A model's document, and what its user knows beside it.
+    """A model's document, and what its estimator or its user knows beside it.
 
     kind: ``"classifier"`` or another of scikit-learn's, or None for a plain Booster.
+    rounds: those that count, or None for all.
+    classes: those of a classifier of version 1, which could be any labels.
     """
 
     document: Mapping[str, Any]
-    kind: str | None
+    kind: str | None = None
     missing_value: float = math.nan
-    iterations: int | None = None
-    categories: CategoryLists | None = None
+    rounds: range | None = None
+    classes: Sequence[Any] | None = None
+    categories: CategoryLists = field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.document["learner"][key]
+
+    @property
+    def version(self) -> tuple[int, ...]:
+        return tuple(map(int, self.document["version"]))
 
     @property
     def names(self) -> list[str] | None:
-        return list(self.document.get("feature_names", ())) or None
+        return list(self.document["learner"].get("feature_names", ())) or None
+
+    @property
+    def objective(self) -> str:
+        return str(self["objective"]["name"])
+
+    @property
+    def model(self) -> Mapping[str, Any]:
+        booster = self["gradient_booster"]
+        model: Mapping[str, Any] = booster.get("gbtree", booster)["model"]
+        return model
 
     @property
     def sizes(self) -> tuple[int, int]:
         """The numbers of features and of scores."""
-        given = self.document["learner_model_param"]
+        given = self["learner_model_param"]
         count = int(given["num_feature"])
         width = max(int(given["num_class"]), int(given.get("num_target", 1)))
         common.check_sizes(count, width)
         return count, width
 
-    def graph(self, feature_names: Sequence[str] | None) -> Graph:
-        names = feature_names or self.names
-        inputs = common.inputs_for(self.names, count := self.sizes[0], feature_names)
-        placed = replace(self, categories=common.by_position(self.categories, names, count))
-        return inputs.graph(placed.answers(inputs.features))
+    @property
+    def classifies(self) -> bool:
+        return self.kind == "classifier" or (not self.kind and self.objective in _CLASSIFYING)
+
+    def stop_at(self, iterations: int | None) -> _Learner:
+        """Without `iterations` an estimator stops at its best one, unlike a Booster."""
+        best_iteration = self["attributes"].get("best_iteration")
+        if iterations is None and self.kind and best_iteration is not None:
+            iterations = int(best_iteration) + 1
+        if iterations is None or "trees" not in self.model:
+            return self
+        most = len(self._round_starts) - 1
+        if not isinstance(iterations, int | np.integer) or not 0 < iterations <= most:
+            raise ModelError(f"iterations must be from 1 to {most}, not {iterations!r}")
+        return replace(self, rounds=range(iterations))
+
+    @property
+    def _round_starts(self) -> Sequence[int]:
+        step = self.sizes[1] * int(self.model["gbtree_model_param"].get("num_parallel_tree", 1))
+        evenly = range(0, len(self.model["trees"]) + 1, step)
+        starts: Sequence[int] = self.model.get("iteration_indptr", evenly)
+        return starts
+
+    def read_categories(self) -> dict[int, StoredCategories]:
+        listed = enumerate(self.model.get("cats", {}).get("enc", ()))
+        return {i: StoredCategories.read(c, self.version) for i, c in listed if len(c["values"])}
+
+    def check_categories(self, *, strict: bool) -> None:
+        """Raise for a feature whose categories are needed, but are neither stored nor given.
+
+        strict: no library is at hand, whose answers could show what the model takes.
+        """
+        stored, count = self.read_categories(), self.sizes[0]
+        kinds = self.document["learner"].get("feature_types", ())
+        # Without names it was trained on an array, and so on the codes themselves.
+        unsure = self.names and (strict or self.version < (3, 1))
+        lacking = [i for i, kind in enumerate(kinds) if kind == "c" and unsure and i not in stored]
+        lacking += (i for i, own in stored.items() if own.is_ambiguous or (strict and own.cut))
+        lacking = [i for i in lacking if i not in self.categories]
+        if lacking := sorted(
+            set(lacking) & set(tested(self._read_trees(), count) if lacking else ())
+        ):
+            names = [self.names[i] if self.names else i for i in lacking]
+            raise ModelError(
+                f"it does not hold all the categories of {names}. XGBoost stores none before "
+                "version 3.1, and up to 3.3 it cuts short the names that are not ASCII. Pass "
+                f"categories={{{names[0]!r}: [...]}} with all of them in the order of their codes, "
+                "or range(count) if the column holds the codes themselves"
+            )
 
     def answers(self, features: Sequence[Feature]) -> Answers:
-        objective, booster = self.document["objective"]["name"], self.document["gradient_booster"]
-        problems = [f"the objective {objective}"] * (objective not in _OBJECTIVES)
-        if booster["name"] not in ("gbtree", "dart", "gblinear"):
-            problems.append(f"the booster {booster['name']}")
+        booster = self["gradient_booster"]["name"]
+        problems = [f"the objective {self.objective}"] * (self.objective not in _OBJECTIVES)
+        problems += [f"the booster {booster}"] * (booster not in ("gbtree", "dart", "gblinear"))
         common.check_supported(problems)
         count, width = self.sizes
         common.check_count(features, count)
-        link, margin = _OBJECTIVES[objective]
-        stored = self.document["learner_model_param"]["base_score"].strip("[]").split(",")
+        link, margin = self._find_link()
+        stored = self["learner_model_param"]["base_score"].strip("[]").split(",")
         with np.errstate(all="ignore"):
-            base = np.broadcast_to(margin(np.array(stored, np.float32)), width)
-        model = booster.get("gbtree", booster)["model"]
-        features = self._numbers(features, model)
-        if booster["name"] == "gblinear":  # It adds the first base score to every class.
-            scores = _linear(features, model, width) + base[0]
+            base = margin(np.broadcast_to(np.array(stored, np.float32), width))
+        features = self._encode(features)
+        if booster == "gblinear":  # It adds the first base score to every class.
+            scores = _linear(features, self.model, width) + base[0]
         else:
-            weights = booster.get("weight_drop", np.ones(len(model["trees"])))
-            listed = list(zip(model["trees"], model["tree_info"], weights, strict=True))
-            trees = [_tree(*entry) for entry in listed[: self._kept(model, width)]]
-            scores = forest(features, trees, width, "float32") + base
+            scores = forest(features, self._read_trees(), width, "float32") + base
         score = common.scalar_if_one(scores)
-        found = link(score)
-        if objective.startswith("multi:") and (self.kind in (None, "classifier")):
-            return classify(range(width), found, score)
-        if self.kind != "classifier" and (self.kind or objective not in _CLASSIFYING):
-            return Answers(found, score=score)
-        if width > 1:
-            return common.labelled_each(found, score)
-        return Answers(fn.cast(found > 0.5, "int64"), two_classes(found), score, np.arange(2))
+        return self._decide(link(score), score)
 
-    def _numbers(self, features: Sequence[Feature], model: Mapping[str, Any]) -> list[Feature]:
+    def _find_link(self) -> tuple[Link, Callable[[Array], Array]]:
+        if self.objective == "reg:quantileerror" and self.version >= (3, 4) and self.sizes[1] > 1:
+            return fn.sort, _identity
+        if self.objective == "binary:logitraw" and self.version < (1, 3, 1):
+            return _identity, _logit
+        return _OBJECTIVES[self.objective]
+
+    def _decide(self, found: Value, score: Value) -> Answers:
+        width = self.sizes[1]
+        if not self.classifies:
+            picks = self.objective == "multi:softmax"
+            return Answers(
+                fn.cast(fn.argmax(score, -1), "float32") if picks else found, score=score
+            )
+        classes = range(max(2, width)) if self.classes is None else self.classes
+        if width == 1:
+            return Answers(
+                best(classes, found - 0.5), two_classes(found), score, as_labels(classes)
+            )
+        # XGBClassifier takes two probabilities for two labels, even where they come from a softmax.
+        as_labels_of_two = self.kind and width == 2 and self.objective == "multi:softprob"
+        if self.objective.startswith("multi:") and not (
+            as_labels_of_two and self.version >= (1, 6)
+        ):
+            return classify(classes, found, score)
+        return common.label_each(found, score)
+
+    def _encode(self, features: Sequence[Feature]) -> list[Feature]:
         """Categories become codes, and then the mark of a missing value becomes NaN."""
-        named = dict(self.categories or {})
-        for i, stored in enumerate(model.get("cats", {}).get("enc", ())):
-            if len(stored["values"]):
-                named[i] = _categories(stored, named.get(i), self.names[i] if self.names else i)
-        codes = [common.coded(f, named[i]) if i in named else f for i, f in enumerate(features)]
+        codes, stored = list(features), self.read_categories()
+        for i in {*stored, *self.categories}:
+            own, given = stored.get(i), self.categories.get(i, ())
+            if own is None or (own.cut and own.agrees_with(given)):
+                codes[i] = common.encode_categories(features[i], given)
+            elif own.cut and given:
+                raise ModelError(
+                    f"the categories given for {self.names[i] if self.names else i!r} are not those "
+                    f"of its training, which begin with {own.whole[:5]}. Give them all, in order"
+                )
+            else:
+                codes[i] = own.encode(features[i])
         if math.isnan(mark := self.missing_value):
             return codes
         return each(codes, "float32", lambda xp, x: xp.where(x == mark, np.nan, x))
 
-    def _kept(self, model: Mapping[str, Any], width: int) -> int | None:
-        """How many trees count. An estimator stops at its best iteration, unlike a Booster."""
-        iterations, best = self.iterations, self.document["attributes"].get("best_iteration")
-        if iterations is None and self.kind and best is not None:
-            iterations = int(best) + 1
-        if iterations is None:
-            return None
-        step = width * int(model["gbtree_model_param"].get("num_parallel_tree", 1))
-        starts = model.get("iteration_indptr", range(0, len(model["trees"]) + 1, step))
-        if type(iterations) is not int or not 0 < iterations < len(starts):
-            raise ModelError(f"iterations must be from 1 to {len(starts) - 1}, not {iterations!r}")
-        return int(starts[iterations])
+    def _read_trees(self) -> list[Tree]:
+        trees, columns = self.model.get("trees", ()), self.model.get("tree_info", ())
+        # Since version 3.4, DART's weights are those of a plain gbtree.
+        weights = {**self["gradient_booster"], **self.model}.get("weight_drop", [1] * len(trees))
+        listed = list(zip(trees, columns, weights, strict=True))
+        if self.rounds is not None:
+            starts = self._round_starts
+            listed = listed[starts[self.rounds.start] : starts[self.rounds.stop]]
+        return [_tree(*entry) for entry in listed]
 
 
 def _linear(features: Sequence[Feature], model: Mapping[str, Any], width: int) -> Value:
@@ -178,57 +279,59 @@ def _tree(tree: Mapping[str, Any], column: int, weight: float) -> Tree:
     )
 
 
-def _categories(stored: Mapping[str, Any], given: Sequence[Any] | None, name: Any) -> list[Any]:
-    values = np.asarray(stored["values"])
-    if "offsets" not in stored:
-        return list(values.astype(_UNSIGNED.get(stored["type"], values.dtype)).tolist())
-    text, offsets = values.astype(np.uint8).tobytes(), list(map(int, stored["offsets"]))
-    if text.isascii():
-        return [text[start:end].decode() for start, end in itertools.pairwise(offsets)]
-    # XGBoost counts characters but stores that many bytes, which loses the last names.
-    same = given and len(given) == len(offsets) - 1 and "".join(given).encode().startswith(text)
-    if not given or not same:
-        raise ModelError(
-            f"XGBoost stores category names that are not ASCII cut short, as for feature {name!r}. "
-            f"Pass categories={{{name!r}: [...]}} with all of them in the order of training, or "
-            "example rows whose column has those categories"
-        )
-    return list(given)
-
-
-def _document(data: bytes) -> Mapping[str, Any]:
-    document = json.loads(data) if re.match(rb'\s*\{\s*"', data) else ubjson.parse(data)
-    learner: Mapping[str, Any] = document.get("Model", document)["learner"]
-    return learner
-
-
-def _learner(model: Any) -> _Learner:
+def _read_object(model: Any) -> _Learner:
     if not hasattr(model, "get_booster"):
-        return _Learner(_document(bytes(model.save_raw("ubj"))), None)
-    document = _document(bytes(model.get_booster().save_raw("ubj")))
+        return _Learner(parse_document(bytes(model.save_raw("ubj"))))
+    document = parse_document(bytes(model.get_booster().save_raw("ubj")))
     kind = "classifier" if hasattr(model, "predict_proba") else "regressor"
     return _Learner(document, kind, math.nan if model.missing is None else float(model.missing))
+
+
+def _read_file(path: Path, ignore_keys: Collection[str]) -> _Learner:
+    """An estimator of version 1 saved all its attributes. Later ones save only their kind."""
+    document = parse_document(common.read_file(path))
+    common.check_keys(KEYS.find_unknown(document), ignore_keys)
+    saved = json.loads(document["learner"]["attributes"].get("scikit_learn", "{}"))
+    kind = saved.get("_estimator_type")
+    if "type" in saved:  # The name of its class, before version 1.4.
+        kind = "classifier" if "classes_" in saved else "regressor"
+    mark = math.nan if saved.get("missing") is None else float(saved["missing"])
+    return _Learner(document, kind, mark, classes=saved.get("_le", {}).get("classes_"))
+
+
+def _apply_options(
+    learner: _Learner,
+    feature_names: Sequence[str] | None,
+    categories: CategoryLists | None,
+    missing_value: float | None,
+    iterations: int | None,
+) -> _Learner:
+    placed = common.by_position(categories, feature_names or learner.names, learner.sizes[0])
+    mark = learner.missing_value if missing_value is None else float(missing_value)
+    return replace(learner, categories=placed, missing_value=mark).stop_at(iterations)
 
 
 def as_step(model: Any, features: Sequence[Feature]) -> Answers:
     """The answers of a fitted object, on the features that a pipeline gives it."""
     with common.importing(model):
-        return _learner(model).answers(features)
+        return _read_object(model).stop_at(None).answers(features)
 
 
 def from_path(
     path: Path,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
-    missing_value: float = math.nan,
+    missing_value: float | None = None,
     iterations: int | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file. One that an estimator saved answers as the estimator does."""
     with common.importing(path):
-        document = _document(common.read_file(path))
-        kind = json.loads(document["attributes"].get("scikit_learn", "{}")).get("_estimator_type")
-        learner = _Learner(document, kind, float(missing_value), iterations, categories)
-        return learner.graph(feature_names)
+        learner = _read_file(path, ignore_keys)
+        learner = _apply_options(learner, feature_names, categories, missing_value, iterations)
+        learner.check_categories(strict=True)
+        inputs = common.inputs_for(learner.names, learner.sizes[0], feature_names)
+        return inputs.graph(learner.answers(inputs.features))
 
 
 def from_object(
@@ -241,11 +344,14 @@ def from_object(
 ) -> Graph:
     """A Booster, or one of the estimators."""
     with common.importing(model):
-        learner = _learner(model)
         known = {**common.categories_in(example), **(categories or {})}
-        mark = learner.missing_value if missing_value is None else float(missing_value)
-        learner = replace(learner, missing_value=mark, iterations=iterations, categories=known)
-        graph = learner.graph(feature_names)
+        learner = _apply_options(
+            _read_object(model), feature_names, known, missing_value, iterations
+        )
+        learner.check_categories(strict=False)
+        mark = learner.missing_value
+        inputs = common.inputs_for(learner.names, learner.sizes[0], feature_names)
+        graph = inputs.graph(learner.answers(inputs.features))
 
     def own() -> dict[str, Any]:
         rounds = {"iteration_range": (0, iterations or 0)}
@@ -256,10 +362,7 @@ def from_object(
             return answers
         rows = sys.modules["xgboost"].DMatrix(example, missing=mark, enable_categorical=True)
         found = model.predict(rows, **rounds)
-        if (
-            "probability" not in graph.outputs
-            or learner.document["objective"]["name"][-3:] == "max"
-        ):
+        if "probability" not in graph.outputs or learner.objective[-3:] == "max":
             return {"prediction": found}
         return {"probability": np.stack([1 - found, found], 1) if found.ndim == 1 else found}
 

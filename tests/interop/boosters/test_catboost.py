@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import bigops as bo
+from bigops.interop.boosters import catboost_files
 from tests.interop.boosters import tables
 from tests.interop.boosters.tables import assert_as_estimator, target
 
@@ -36,6 +37,7 @@ CASES = [
     ("Classifier", "share", {"loss_function": "CrossEntropy"}),
     ("Classifier", "words", {"grow_policy": "Depthwise", "one_hot_max_size": 5}),
     ("Classifier", "three", {"loss_function": "MultiClassOneVsAll"}),
+    ("Classifier", "three", {"classes_count": 5}),
     ("Classifier", "labels", {"loss_function": "MultiLogloss"}),
 ]
 
@@ -61,6 +63,33 @@ def test_an_estimator_and_its_files_give_catboosts_answers(seed, tmp_path):
     ours = tables.contributions(graph, fresh[:20])
     raw = model.predict(fresh[:20], prediction_type="RawFormulaVal")
     np.testing.assert_allclose(ours.sum(-1), raw, atol=1e-7)
+
+
+def test_a_classifier_with_a_loss_of_its_own_keeps_its_classes(tmp_path):
+    class Squared:
+        def calc_ders_range(self, scores, targets, weights):
+            return [(2 * targets[i] - 1 - scores[i], -1.0) for i in range(len(scores))]
+
+    rows, signal = table(np.random.default_rng(0))
+    options = {"loss_function": Squared(), "eval_metric": "Accuracy"}
+    model = fitted("Classifier", rows, np.where(signal > 0, 7, 3), **options)
+    model.save_model(str(path := tmp_path / "model"))
+    for graph in (bo.import_model(model), bo.load(path)):
+        assert_as_estimator(graph, model, rows)
+
+
+def test_an_unknown_key_is_refused_unless_the_user_vouches_for_it(tmp_path, monkeypatch):
+    rows, signal = table(np.random.default_rng(0))
+    (model := fitted("Regressor", rows, signal)).save_model(str(path := tmp_path / "m"), "json")
+    path.write_text(path.read_text().replace('"leaf_values"', '"twist": 1, "leaf_values"'))
+    with pytest.raises(bo.ModelError, match=r"ignore_keys=\['oblivious_trees.twist'\]"):
+        bo.load(path)
+    assert_as_estimator(bo.load(path, ignore_keys=["oblivious_trees.twist"]), model, rows)
+    # To a reader that knows one field fewer, today's binary file is one from the future.
+    model.save_model(str(path))
+    monkeypatch.setitem(catboost_files._FIELDS, "Core", "FormatVersion Trees InfoMap")
+    with pytest.raises(bo.ModelError, match=r"ignore_keys=\['Core.3'\]"):
+        bo.load(path)
 
 
 def test_shap_values_are_catboosts():

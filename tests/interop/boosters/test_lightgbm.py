@@ -90,6 +90,32 @@ def test_lists_of_categories_find_their_columns_or_the_error_says_how():
     assert_as_estimator(bo.import_model(model, rows), model, rows)
 
 
+@pytest.mark.parametrize("zips", [[1000, 20, 7, 5], [5, 7]])
+def test_given_categories_only_say_where_the_stored_ones_belong(zips, tmp_path):
+    rows, signal = table(np.random.default_rng(0))
+    rows = rows.assign(zip=rows["zip"].cat.as_ordered(), unused=rows["count"] % 4)
+    (model := fitted("Regressor", rows, signal)).booster_.save_model(path := tmp_path / "model")
+    for read, source in ((bo.import_model, model), (bo.load, path)):
+        assert_as_estimator(read(source, categories={"zip": zips}), model, rows)
+
+
+@pytest.mark.parametrize(
+    "beside, added, key",
+    [
+        ("label_index=", "twist=1\n", "twist"),
+        ("shrinkage=", "twist=1\n", "Tree.twist"),
+        ("feature_importances:", "twist:\n1\n\n", "twist"),
+    ],
+)
+def test_an_unknown_key_is_refused_unless_the_user_vouches_for_it(beside, added, key, tmp_path):
+    rows, signal = table(np.random.default_rng(0))
+    text = (model := fitted("Regressor", rows, signal)).booster_.model_to_string()
+    (path := tmp_path / "model").write_text(text.replace(beside, added + beside))
+    with pytest.raises(bo.ModelError, match=rf"ignore_keys=\['{key}'\]"):
+        bo.load(path)
+    assert_as_estimator(bo.load(path, ignore_keys=[key]), model, rows)
+
+
 def test_an_imported_model_saves_and_exports(tmp_path):
     import onnxruntime
 

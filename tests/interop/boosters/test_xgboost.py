@@ -12,6 +12,7 @@ from tests.interop.boosters import tables
 from tests.interop.boosters.tables import assert_answers, assert_as_estimator, table, target
 
 xgb = pytest.importorskip("xgboost")
+CUTS_NAMES = tuple(map(int, xgb.__version__.split(".")[:2])) < (3, 4)
 
 
 def fitted(kind, rows, y, **options):
@@ -31,6 +32,7 @@ CASES = [
     ("Regressor", "real", {"objective": "reg:absoluteerror"}),
     ("Regressor", "real", {"gamma": 1e9}),
     ("Regressor", "pair", {}),
+    ("Regressor", "three", {"objective": "multi:softmax", "num_class": 3}),
     ("Regressor", "share", {"objective": "reg:logistic"}),
     ("Regressor", "two", {"objective": "binary:logistic"}),
     *[
@@ -44,6 +46,7 @@ CASES = [
     ("Classifier", "three", {"num_parallel_tree": 2, "subsample": 0.7}),
     ("Classifier", "three", {"objective": "multi:softmax"}),
     ("Classifier", "labels", {}),
+    ("Classifier", "two", {"objective": "multi:softprob", "num_class": 2}),
 ]
 
 
@@ -123,15 +126,31 @@ def test_an_unseen_category_is_missing_and_an_unused_column_is_not_read():
     np.testing.assert_allclose(graph.run(given)["prediction"], expected, atol=1e-5)
 
 
-def test_names_that_xgboost_cuts_short_must_be_given():
+@pytest.mark.parametrize("last", ["Київ", "Kraków", "津"])
+def test_category_names_need_not_be_ascii(last, tmp_path):
     rows, signal = table(np.random.default_rng(0))
-    rows["city"] = rows["city"].cat.rename_categories({"Bern": "Bärn", "Kyiv": "Київ"})
+    rows["city"] = rows["city"].cat.rename_categories({"Bern": "Bärn", "Ulm": last})
+    model = fitted("Regressor", rows, signal)
+    names = {"city": list(rows["city"].cat.categories)}
+    for options in ({}, {"example": rows}, {"categories": names}):
+        assert_as_estimator(bo.import_model(model, **options), model, rows)
+    model.save_model(path := tmp_path / "model.ubj")
+    assert_as_estimator(bo.load(path, categories=names), model, rows)
+    if CUTS_NAMES:
+        with pytest.raises(bo.ModelError, match=r"not ASCII.*categories="):
+            bo.load(path)
+        with pytest.raises(bo.ModelError, match="not those of its training"):
+            bo.load(path, categories={"city": names["city"][::-1]})
+
+
+@pytest.mark.skipif(not CUTS_NAMES, reason="XGBoost stores names whole since 3.4")
+def test_names_that_were_lost_and_look_alike_must_be_given():
+    rows, signal = table(np.random.default_rng(0))
+    rows["city"] = rows["city"].cat.rename_categories([f"{first}京" for first in "東北南西中上下"])
     model = fitted("Regressor", rows, signal)
     with pytest.raises(bo.ModelError, match=r"not ASCII.*categories="):
         bo.import_model(model)
     assert_as_estimator(bo.import_model(model, rows), model, rows)
-    names = {"city": list(rows["city"].cat.categories)}
-    assert_as_estimator(bo.import_model(model, categories=names), model, rows)
 
 
 def test_one_error_lists_all_that_is_unknown(tmp_path):
