@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
 import bigops.functional as fn
+import bigops.interop.sklearn as sklearn
 from bigops.core.ir import Value
-from bigops.interop.boosters import common
+from bigops.interop.boosters import adapters, common
 from bigops.interop.boosters.catboost_features import Splits, splits_of
 from bigops.interop.boosters.catboost_files import Contents, Nodes, describe, loss_of
 from bigops.interop.boosters.common import CategoryLists, Link
 from bigops.interop.classical.answers import Answers, as_labels, best, decide, two_classes
-from bigops.interop.classical.features import Feature, is_missing
+from bigops.interop.classical.features import Feature
+from bigops.interop.classical.inputs import Inputs
 from bigops.interop.classical.splits import forest
 from bigops.interop.classical.trees import Tree
 from bigops.modules import Graph
@@ -34,6 +37,7 @@ _REGRESSING: Final[Mapping[str, Link]] = {
 }
 _SEVERAL_LABELS: Final = ("MultiLogloss", "MultiCrossEntropy")
 _CLASSIFYING: Final = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
+_NEVER_SEEN: Final = "\x01 no category"
 
 
 def _features(model: Contents) -> tuple[list[str] | None, int]:
@@ -73,6 +77,10 @@ def _read_labels(model: Contents) -> Mapping[str, Any]:
     return {"class_names": options["class_names"]} if options.get("class_names") else {}
 
 
+def _classifies(model: Contents) -> bool:
+    return loss_of(model.notes) in (*_CLASSIFYING, *_SEVERAL_LABELS) or bool(_read_labels(model))
+
+
 def _answers(
     model: Contents, features: Sequence[Feature], names: Mapping[int, Sequence[Any]]
 ) -> Answers:
@@ -89,7 +97,7 @@ def _answers(
     score = common.scalar_if_one(scores + np.broadcast_to(model.bias, width))
     if loss in _SEVERAL_LABELS:
         return common.label_each(fn.sigmoid(score), score)
-    if loss not in _CLASSIFYING and not labels:
+    if not _classifies(model):
         return Answers(_REGRESSING[loss](score), score=score)
     common.check_sizes(1, count := max(2, width, labels.get("classes_count", 0)))
     classes = labels.get("class_names") or range(count)
@@ -115,15 +123,38 @@ def _binary(classes: Any, score: Value, threshold: float) -> Answers:
     return Answers(label, two_classes(fn.sigmoid(score)), score, as_labels(classes))
 
 
-def _graph(model: Contents, given: Sequence[str] | None, categories: CategoryLists | None) -> Graph:
-    common.check_supported(model.unsupported)
-    names, count = _features(model)
-    inputs = common.inputs_for(names, count, given)
-    placed = common.by_position(categories, given or names, count)
-    return inputs.graph(_answers(model, inputs.features, placed))
+def _predict_raw(answers: Answers) -> Answers:
+    """CatBoost's plain class and its ranker apply no link function."""
+    assert answers.score is not None
+    return replace(answers, prediction=answers.score)
 
 
-def _described(model: Any) -> Contents:
+@dataclass
+class _Adapter(adapters.Adapter):
+    def predict(self, rows: Any) -> Any:
+        model = self.bigops_wraps
+        plain = self.classes_ is not None and not hasattr(model, "predict_proba")
+        return model.predict(self._convert(rows), *["Class"] * plain)
+
+    def _predict_proba(self, rows: Any) -> Any:
+        if hasattr(model := self.bigops_wraps, "predict_proba"):
+            return model.predict_proba(self._convert(rows))
+        return model.predict(self._convert(rows), "Probability")
+
+    def _convert(self, rows: Any) -> Any:
+        places = self.bigops_wraps.get_cat_feature_indices()
+        return adapters.convert_columns(rows, dict.fromkeys(places, _fill_categories))
+
+
+def _fill_categories(column: Any) -> Any:
+    """A null is an unseen category. It, or an array of floats, makes floats of the integers."""
+    nulls = column.isna()
+    if column.dtype.kind == "f":
+        column = column.fillna(0).astype(np.int64)
+    return column.astype(object).mask(nulls, _NEVER_SEEN) if nulls.any() else column
+
+
+def _read_object(model: Any) -> Contents:
     if not model.is_fitted():
         raise ValueError("it has no trees")
     with tempfile.TemporaryDirectory() as folder:
@@ -131,10 +162,52 @@ def _described(model: Any) -> Contents:
         return describe(path.read_bytes())
 
 
-def as_step(model: Any, features: Sequence[Feature]) -> Answers:
-    """The answers of a fitted object, on the features that a pipeline gives it."""
+def as_step(step: Any, features: Sequence[Feature]) -> Answers:
+    """The answers of a fitted object or its adapter, on the features that a pipeline gives it."""
+    from catboost import CatBoostRegressor
+
+    own = step if isinstance(step, _Adapter) else _Adapter(step)
+    answers = _answers(_read_object(own.bigops_wraps), features, own.categories)
+    linked = isinstance(own.bigops_wraps, CatBoostRegressor) or answers.probability is not None
+    return answers if linked else _predict_raw(answers)
+
+
+def from_object(
+    model: Any,
+    example: Any,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    fallback: bool = True,
+) -> Graph:
+    """One of CatBoost's estimators."""
+    import pandas as pd
+
     with common.importing(model):
-        return _answers(_described(model), features, {})
+        classifies, trained = _classifies(_read_object(model)), list(model.feature_names_)
+        named = None if trained == list(map(str, range(count := len(trained)))) else trained
+        names, known = feature_names or named, {}
+        for at in model.get_cat_feature_indices() if example is not None else ():
+            if (cells := common.columns_in(pd.DataFrame(example), names).get(at)) is not None:
+                known[at] = list(getattr(cells.dtype, "categories", cells.dropna().unique()))
+        given = known | common.by_position(categories, names, count)
+        adapter = _Adapter(model, named, count, model.classes_ if classifies else None, given)
+    return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
+
+
+def _read_file(path: Path, ignore_keys: Collection[str]) -> Contents:
+    model = describe(common.read_file(path))
+    common.check_supported(model.unsupported)
+    common.check_keys(model.unknown_keys, ignore_keys)
+    return model
+
+
+def _open_inputs(
+    model: Contents, given: Sequence[str] | None, categories: CategoryLists | None
+) -> tuple[Inputs, Answers]:
+    names, count = _features(model)
+    inputs = common.inputs_for(names, count, given)
+    placed = common.by_position(categories, given or names, count)
+    return inputs, _answers(model, inputs.features, placed)
 
 
 def from_path(
@@ -145,32 +218,24 @@ def from_path(
 ) -> Graph:
     """The model in a file. `categories` may be in any order, and need not be complete."""
     with common.importing(path):
-        model = describe(common.read_file(path))
-        common.check_supported(model.unsupported)
-        common.check_keys(model.unknown_keys, ignore_keys)
-        return _graph(model, feature_names, categories)
+        inputs, answers = _open_inputs(_read_file(path, ignore_keys), feature_names, categories)
+        return inputs.graph(answers)
 
 
-def from_object(
-    model: Any,
-    example: Any,
+def from_mlflow(
+    path: Path,
+    saved: common.SavedByMlflow,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """One of CatBoost's estimators."""
-    with common.importing(model):
-        known = common.categories_in(example)
-        for at in model.get_cat_feature_indices() if example is not None else ():
-            cells = example.iloc[:, at] if hasattr(example, "iloc") else [r[at] for r in example]
-            known.setdefault(at, [cell for cell in dict.fromkeys(cells) if not is_missing(cell)])
-        graph = _graph(_described(model), feature_names, {**known, **(categories or {})})
-
-    def own() -> dict[str, Any]:
-        if type(model).__name__ == "CatBoost":  # The plain class predicts raw scores.
-            return {"score": model.predict(example)}
-        return common.estimator_answers(model, example, graph)
-
-    common.checked(
-        graph.select("score") if type(model).__name__ == "CatBoost" else graph, example, own
-    )
-    return graph
+    """As `from_path`, with the ``prediction`` that MLflow gives."""
+    with common.importing(path):
+        model = _read_file(path, ignore_keys)
+        names = feature_names or saved.choose_names(_features(model)[0])
+        # One category is enough to tell a column of texts from one of integers.
+        samples = {name: [""] if kind == "string" else [0] for name, kind in saved.columns.items()}
+        known = {name: samples[name] for name in names or () if name in samples}
+        inputs, answers = _open_inputs(model, names, {**known, **(categories or {})})
+        linked = saved.model_class in ("CatBoostClassifier", "CatBoostRegressor")
+        return inputs.graph(answers if linked else _predict_raw(answers))

@@ -20,7 +20,7 @@ from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.boosters.catboost_files import Contents, Counts
 from bigops.interop.classical.encoders import position
-from bigops.interop.classical.features import Computed, Feature, Raw, is_text, number, text
+from bigops.interop.classical.features import Computed, Feature, Raw, is_text, note, number, text
 from bigops.primitives.cityhash import category_hash, hash_of
 from bigops.primitives.lookup import position_in
 
@@ -82,6 +82,7 @@ def _hashed(feature: Feature, seen: Array, names: Sequence[Any] | None) -> Value
             kept = np.flatnonzero(np.isin(combined, seen))
             code = position(feature, [tried[i] for i in kept.tolist()])
             return fn.take(np.append(hashes[kept], _UNSEEN), code)
+    note(feature, "categories", names or ())
     if textual or (isinstance(feature, Raw) and feature.index is None and not names):
         return fn.fill_null(category_hash(text(feature)), _UNSEEN)
     if isinstance(feature, Raw) and feature.index is None:

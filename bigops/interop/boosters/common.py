@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -14,13 +15,11 @@ import bigops.functional as fn
 from bigops.core.errors import BigOpsError, ModelError
 from bigops.core.ir import Value
 from bigops.interop.classical.answers import Answers
-from bigops.interop.classical.checking import check_example
 from bigops.interop.classical.encoders import UNSEEN, categorise
-from bigops.interop.classical.features import Coded, Feature
+from bigops.interop.classical.features import Coded, Feature, note
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.keys import refuse_unknown_keys
 from bigops.interop.problems import MALFORMED
-from bigops.modules import Graph
 
 MAX_FILE_BYTES: Final = 1 << 30
 MAX_FEATURES: Final = 1 << 20
@@ -29,6 +28,18 @@ MAX_SCORES: Final = 1 << 16
 Link = Callable[[Value], Value]
 # For a feature, by name or position: its categories, in the order of their codes.
 CategoryLists = Mapping[Any, Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class SavedByMlflow:
+    """What MLflow notes beside a model's file: its class, its columns' types and its params."""
+
+    model_class: str | None
+    columns: Mapping[str, str]
+    params: Mapping[str, Any]
+
+    def choose_names(self, own: Sequence[str] | None) -> Sequence[str] | None:
+        return own or list(self.columns) or None
 
 
 @contextmanager
@@ -97,14 +108,25 @@ def by_position(
     return {places[key]: list(items) for key, items in (categories or {}).items()}
 
 
-def categories_in(example: Any) -> dict[Any, list[Any]]:
-    """By position, the categories of a pandas table's categorical columns."""
-    kinds = enumerate(getattr(example, "dtypes", ()))
-    return {i: kind.categories.tolist() for i, kind in kinds if hasattr(kind, "categories")}
+def categories_in(example: Any, names: Sequence[str] | None) -> dict[int, list[Any]]:
+    """By the feature's position, the categories of a pandas table's categorical columns."""
+    return {
+        at: column.dtype.categories.tolist()
+        for at, column in columns_in(example, names).items()
+        if hasattr(column.dtype, "categories")
+    }
+
+
+def columns_in(example: Any, names: Sequence[str] | None) -> dict[int, Any]:
+    """A pandas table's columns by the feature's position, found by name if it has them all."""
+    columns = {str(name): c for name, c in example.items()} if hasattr(example, "iloc") else {}
+    by_name = names and set(names) <= set(columns)
+    return dict(enumerate(map(columns.get, names) if names and by_name else columns.values()))
 
 
 def encode_categories(feature: Feature, categories: Sequence[Any]) -> Feature:
     """The category's position. One that was never seen is missing, as pandas makes it."""
+    note(feature, "codes", categories)
     code, places = categorise(feature, categories)
     return Coded.of(code, np.where(places == UNSEEN, np.nan, places))
 
@@ -118,20 +140,9 @@ def label_each(probability: Value, score: Value) -> Answers:
     return Answers(fn.cast(probability > 0.5, "int64"), probability, score)
 
 
-def checked(graph: Graph, example: Any, own: Callable[[], Mapping[str, Any]]) -> Graph:
-    """The graph, once it has given the model's `own` answers for the example, if there is one."""
-    if example is not None:
-        try:
-            expected = own()
-        except MALFORMED as error:
-            raise ModelError(f"The model itself fails on the example: {error}") from error
-        check_example(graph, example, {k: v for k, v in expected.items() if k in graph.outputs})
-    return graph
-
-
-def estimator_answers(model: Any, example: Any, graph: Graph) -> dict[str, Any]:
-    """The answers of a model that has scikit-learn's methods."""
-    answers = {"prediction": model.predict(example)}
-    if "probability" in graph.outputs:
-        answers["probability"] = model.predict_proba(example)
-    return answers
+def predict_as_booster(answers: Answers) -> Answers:
+    """A Booster's own ``predict`` gives probabilities, and of two classes only the second's."""
+    if answers.probability is None or answers.score is None:
+        return answers
+    own = answers.probability if answers.score.ndim else answers.probability[1]
+    return replace(answers, prediction=own)

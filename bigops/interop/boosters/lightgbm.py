@@ -1,288 +1,107 @@
-"""LightGBM's models, from the text that it saves."""
+"""LightGBM's models, from a file, an object or an MLflow folder."""
 
 from __future__ import annotations
 
-import json
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
-import numpy as np
-
-import bigops.functional as fn
-from bigops.core.errors import ModelError
-from bigops.core.ir import Value
-from bigops.core.types import Array
-from bigops.interop.boosters import common
-from bigops.interop.boosters.common import CategoryLists, Link
-from bigops.interop.classical.answers import Answers, classify, two_classes
-from bigops.interop.classical.features import Feature, each, vector
-from bigops.interop.classical.splits import forest
-from bigops.interop.classical.trees import Tree
-from bigops.interop.keys import Keys
+import bigops.interop.sklearn as sklearn
+from bigops.interop.boosters import adapters, common
+from bigops.interop.boosters.common import CategoryLists
+from bigops.interop.boosters.lightgbm_text import ModelText
+from bigops.interop.classical.answers import Answers
+from bigops.interop.classical.features import Feature
+from bigops.interop.classical.inputs import Inputs
 from bigops.modules import Graph
 
-_PLAIN: Final = "regression regression_l1 huber fair quantile mape lambdarank rank_xendcg custom"
-_LINKS: Final[Mapping[str, Link]] = {
-    **dict.fromkeys(_PLAIN.split(), lambda score: score),
-    **dict.fromkeys(("poisson", "gamma", "tweedie"), fn.exp),
-    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), fn.sigmoid),
-    "multiclass": fn.softmax,
-    "cross_entropy_lambda": fn.softplus,
-}
-_CLASSIFYING: Final = ("binary", "multiclass", "multiclassova")
-_TINY: Final = float(np.float32(1e-35))  # LightGBM reads anything up to this size as zero.
-_AS_ZERO, _ZERO_MISSING = 0, 1  # What a split takes for missing. Otherwise it is NaN alone.
-_MOST_MATCHES: Final = 1 << 22
 
-_VERSIONS: Final = ("v2", "v3", "v4")
+@dataclass
+class _Adapter(adapters.Adapter):
+    """stored: the model's own lists of categories, by the positions that were found for them."""
 
-_HEADER: Final = Keys(
-    read="version num_tree_per_iteration max_feature_idx objective average_output feature_names "
-    "feature_infos",
-    no_effect="tree num_class label_index monotone_constraints tree_sizes",
-)
-_TREE: Final = Keys(
-    read="split_feature threshold decision_type left_child right_child leaf_value leaf_count "
-    "internal_count cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features "
-    "leaf_coeff",
-    no_effect="num_leaves num_cat split_gain leaf_weight internal_value internal_weight shrinkage",
-)
-# The sections after the trees. `predict` reads none of the parameters, which are those of training.
-_SECTIONS: Final = Keys("pandas_categorical parameters", "feature_importances parser")
+    stored: Mapping[int, Sequence[Any]] = field(default_factory=dict)
 
-Section = Mapping[str, str]
+    def predict(self, rows: Any) -> Any:
+        if self.classes_ is None or _is_estimator(self.bigops_wraps):
+            return self.bigops_wraps.predict(self._convert(rows))
+        return self._predict_proba(rows).argmax(1)
+
+    def _predict_proba(self, rows: Any) -> Any:
+        if _is_estimator(self.bigops_wraps):
+            return self.bigops_wraps.predict_proba(self._convert(rows))
+        return adapters.to_probabilities(self.bigops_wraps.predict(self._convert(rows)))
+
+    def _convert(self, rows: Any) -> Any:
+        coded = {i: partial(adapters.to_codes, own) for i, own in self.categories.items()}
+        named = {i: partial(adapters.to_categorical, own) for i, own in self.stored.items()}
+        return adapters.convert_columns(rows, coded | named)
 
 
-def _fields(block: str) -> Section:
-    parts = (line.partition("=") for line in block.split("\n") if line)
-    return {name: value for name, _, value in parts}
+def _is_estimator(model: Any) -> bool:
+    return hasattr(model, "get_params")
 
 
-def _numbers(fields: Section, name: str, dtype: Any = np.int64) -> Array:
-    return np.array(fields.get(name, "").split(), dtype)
-
-
-@dataclass(frozen=True)
-class _Text:
-    """A model's text, and what its user knows beside it.
-
-    classes: an estimator's. `regressor` says that it is an estimator without any.
-    """
-
-    header: Section
-    trees: list[Section]
-    rest: str
-    classes: Array | None = None
-    regressor: bool = False
-
-    @staticmethod
-    def parse(text: str) -> _Text:
-        if text.lstrip().startswith("{"):
-            raise ModelError("it is LightGBM's dump, which is only for reading. Use save_model")
-        body, end, rest = text.replace("\r\n", "\n").partition("\nend of trees\n")
-        if not end or ("\nparameters:" in rest and "\nend of parameters" not in rest):
-            raise ValueError("the file ends too soon")
-        header, *trees = map(_fields, re.split(r"\nTree=\d+", body))
-        common.check_sizes(
-            int(header["max_feature_idx"]) + 1, int(header["num_tree_per_iteration"])
-        )
-        return _Text(header, trees, rest)
-
-    def find_unknown_keys(self) -> Iterator[str]:
-        yield from _HEADER.find_unknown(self.header)
-        yield from _TREE.find_unknown(self.trees, "Tree.")
-        yield from _SECTIONS.find_unknown(dict.fromkeys(re.findall(r"\n\n(\w+):", self.rest)))
-
-    @property
-    def count(self) -> int:
-        return int(self.header["max_feature_idx"]) + 1
-
-    @property
-    def names(self) -> list[str] | None:
-        names = self.header["feature_names"].split(" ")
-        return None if names == [f"Column_{i}" for i in range(len(names))] else names
-
-    def graph(self, names: Sequence[str] | None, categories: CategoryLists | None) -> Graph:
-        inputs = common.inputs_for(self.names, self.count, names)
-        placed = common.by_position(categories, names or self.names, self.count)
-        return inputs.graph(self.answers(inputs.features, placed))
-
-    def stored_categories(self) -> list[list[Any]]:
-        """Those of each categorical column of pandas. The file does not say which columns."""
-        found = re.search(r"^pandas_categorical:(.*)", self.rest, re.MULTILINE)
-        return (json.loads(found[1]) or []) if found else []
-
-    def answers(self, features: Sequence[Feature], named: Mapping[int, Sequence[Any]]) -> Answers:
-        objective, *words = self.header.get("objective", "custom").split()
-        options = {name: value for name, _, value in (word.partition(":") for word in words)}
-        problems = [f"the objective {objective}"] * (objective not in _LINKS)
-        if self.header["version"] not in _VERSIONS:
-            problems.append(f"the format {self.header['version']}")
-        problems += (
-            f"the option {n}" for n in options if n not in ("sigmoid", "num_class", "sqrt")
-        )
-        common.check_supported(problems)
-        common.check_count(features, self.count)
-        named = {**named, **self.place_categories(named)}
-        features = [
-            common.encode_categories(f, named[i]) if i in named else f
-            for i, f in enumerate(features)
-        ]
-
-        width = int(self.header["num_tree_per_iteration"])
-        score = common.scalar_if_one(_scores(features, self.trees, width))
-        # A random forest's raw score is the sum, as are LightGBM's own contributions.
-        found = score / (len(self.trees) // width) if "average_output" in self.header else score
-        if (slope := float(options.get("sigmoid", 1))) != 1:
-            found = slope * found
-        found = found * fn.abs(found) if "sqrt" in options else _LINKS[objective](found)
-        classifies = self.classes is not None or (objective in _CLASSIFYING and not self.regressor)
-        if not classifies or objective == "custom":
-            return Answers(found, score=score)
-        classes = range(max(2, width)) if self.classes is None else self.classes
-        return classify(classes, found if width > 1 else two_classes(found), score)
-
-    def place_categories(self, given: Mapping[int, Sequence[Any]]) -> dict[int, list[Any]]:
-        """The one way to give the stored lists, in order, to features whose codes they can name.
-
-        Features whose `given` categories overlap a list come first, and then those that were
-        declared categorical. The others may be ordered categories.
-        """
-        lists, spans = self.stored_categories(), self.header["feature_infos"].split()
-        listed = re.search(r"^\[categorical_feature: ([\d,]+)\]", self.rest, re.MULTILINE)
-        declared = set(map(int, listed[1].split(","))) if listed else set()
-        declared |= {i for i, span in enumerate(spans) if span[0] not in "[n"}
-        if not lists or (len(lists) == len(declared) and not given):
-            return dict(zip(sorted(declared), lists, strict=False))
-        # For each number of lists given out: the highest merit, the ways to it, and one way.
-        best: dict[int, tuple[int, int, tuple[int, ...]]] = {0: (0, 1, ())}
-        for i, span in enumerate(spans if len(spans) * len(lists) <= _MOST_MATCHES else ()):
-            ends = [float(end) for end in span.strip("[]").split(":") if end != "none"]
-            if i not in declared and not all(end >= 0 and end % 1 == 0 for end in ends):
-                continue
-            for used, (merit, ways, chosen) in sorted(best.items(), reverse=True):
-                if used == len(lists) or max(ends, default=-1) >= len(lists[used]):
-                    continue
-                if i in given and set(given[i]).isdisjoint(lists[used]):
-                    continue
-                merit += len(spans) if i in given else i in declared
-                rival, others, _ = best.get(used + 1, (-1, 0, ()))
-                if merit >= rival:
-                    best[used + 1] = merit, ways + others * (merit == rival), (*chosen, i)
-        _, ways, chosen = best.get(len(lists), (0, 0, ()))
-        if ways != 1:
-            raise ModelError(
-                f"it has {len(lists)} lists of categories, and does not say which features they "
-                "belong to. Pass example rows as a pandas table, or categories={name: [...]}"
-            )
-        return dict(zip(chosen, lists, strict=True))
-
-
-def _scores(features: Sequence[Feature], listed: Sequence[Section], width: int) -> Value:
-    """The trees read three blocks of features: as they are, with zero as missing, and whole."""
-    count = len(features)
-    trees = [_tree(fields, i % width, count) for i, fields in enumerate(listed)]
-    used = np.unique(np.concatenate([np.zeros(0, int), *(tree.feature for tree in trees)]))
-    blocks = list(features) * 3
-    for block, formula in (
-        (1, lambda xp, x: xp.where(xp.abs(x) <= _TINY, np.nan, x)),
-        (2, lambda xp, x: xp.trunc(x)),
-    ):
-        some = used[used // count == block].tolist()
-        for i, made in zip(some, each([blocks[i] for i in some], "float64", formula), strict=True):
-            blocks[i] = made
-    if any(fields.get("is_linear") == "1" for fields in listed):
-        return _linear_leaves(blocks, trees, listed, width)
-    return forest(blocks, trees, width, "float64")
-
-
-def _tree(fields: Section, column: int, count: int) -> Tree:
-    """Its leaves are numbered after its inner nodes."""
-    values, threshold = (_numbers(fields, name, np.float64) for name in ("leaf_value", "threshold"))
-    feature, kind = _numbers(fields, "split_feature"), _numbers(fields, "decision_type")
-    inner = len(feature)
-    if len(values) != inner + 1 or ((feature < 0) | (feature >= count)).any():
-        raise ValueError("a tree's leaves or features do not fit its splits")
-    of_set, missing = kind & 1 > 0, kind >> 2 & 3
-    bounds, words = _numbers(fields, "cat_boundaries"), _numbers(fields, "cat_threshold", "<u4")
-    sets = {
-        node: np.unpackbits(words[bounds[i] : bounds[i + 1]].view(np.uint8), bitorder="little")
-        for node, i in zip(
-            np.flatnonzero(of_set).tolist(), map(int, threshold[of_set]), strict=True
-        )
-    }
-    tiny = np.where(threshold < 0, np.nextafter(-_TINY, -1), _TINY)
-    threshold = np.where(np.abs(threshold) <= _TINY, tiny, threshold)
-    missing_left = np.where(missing == _AS_ZERO, threshold >= 0, kind & 2 > 0) & ~of_set
-
-    def padded(array: Array, fill: int = 0) -> Array:
-        return np.append(array, np.full(len(values), fill, array.dtype))
-
-    left, right = (_numbers(fields, f"{side}_child") for side in ("left", "right"))
-    cover = np.append(*(_numbers(fields, f"{at}_count", float) for at in ("internal", "leaf")))
-    return Tree(
-        left=padded(np.where(left < 0, inner + ~left, left), -1),
-        right=padded(np.where(right < 0, inner + ~right, right), -1),
-        feature=padded(feature + count * np.where(of_set, 2, missing == _ZERO_MISSING)),
-        threshold=padded(threshold),
-        value=np.append(np.zeros(inner), values),
-        missing_left=padded(missing_left),
-        categories={node: np.flatnonzero(bits) for node, bits in sets.items()},
-        cover=cover if inner else np.ones(1),
-        column=column,
-    )
-
-
-def _linear_leaves(
-    features: Sequence[Feature], trees: Sequence[Tree], listed: Sequence[Section], width: int
-) -> Value:
-    """Each tree finds its leaf's number. A leaf's plain value stands in if it meets a NaN."""
-
-    def joined(name: str, dtype: Any) -> Array:
-        return np.concatenate([_numbers(fields, name, dtype) for fields in listed])
-
-    plain, constants = joined("leaf_value", float), joined("leaf_const", float)
-    counts, read = joined("num_features", np.int64), joined("leaf_features", np.int64)
-    if not len(plain) == len(constants) == len(counts) or counts.sum() != len(read):
-        raise ValueError("its linear leaves are incomplete")
-    ends = np.cumsum([(len(tree.left) + 1) // 2 for tree in trees])
-    numbered = [
-        replace(tree, value=np.arange(end - len(tree.left), end), column=i, cover=None)
-        for i, (tree, end) in enumerate(zip(trees, ends, strict=True))
-    ]
-    leaf = fn.cast(forest(features, numbered, len(trees), "float64"), "int64")
-    values = fn.take(constants, leaf)
-    if len(read):
-        used, places = np.unique(read, return_inverse=True)
-        filled = np.arange(counts.max()) < counts[:, None]
-        at, slopes = np.full(filled.shape, len(used)), np.zeros(filled.shape)
-        at[filled], slopes[filled] = places, joined("leaf_coeff", float)
-        x = fn.concat([vector([features[i] for i in used], "float64"), np.zeros(1)])
-        x = fn.take(x, fn.take(at, leaf))
-        fitted = values + fn.sum(x * fn.take(slopes, leaf), -1)
-        values = fn.where(fn.any(fn.isnan(x), -1), fn.take(plain, leaf), fitted)
-    return fn.sum(fn.reshape(values, (-1, width)), 0)
-
-
-def _text(model: Any) -> _Text:
+def _read_object(model: Any) -> ModelText:
     """The text stops at the best iteration, as `predict` does."""
-    if not hasattr(model, "get_params"):
-        return _Text.parse(model.model_to_string())
-    early = model.get_params().get("pred_early_stop")
-    common.check_supported(["the option pred_early_stop"] if early else [])
-    text = _Text.parse(model.booster_.model_to_string())
+    if not _is_estimator(model):
+        return ModelText.parse(model.model_to_string())
+    text = ModelText.parse(model.booster_.model_to_string())
     if hasattr(model, "predict_proba"):
         return replace(text, classes=model.classes_)
     return replace(text, regressor=True)
 
 
-def as_step(model: Any, features: Sequence[Feature]) -> Answers:
-    """The answers of a fitted object, on the features that a pipeline gives it."""
+def as_step(step: Any, features: Sequence[Feature]) -> Answers:
+    """The answers of a fitted object or its adapter, on the features that a pipeline gives it."""
+    adapted = isinstance(step, _Adapter)
+    text = _read_object(model := step.bigops_wraps if adapted else step)
+    named = {**step.categories, **step.stored} if adapted else text.place_categories({})
+    answers = text.answers(features, named)  # First, since it tells what to probe the model with.
+    early = _is_estimator(model) and model.get_params().get("pred_early_stop")
+    common.check_supported(["the option pred_early_stop"] if early else [])
+    return answers
+
+
+def from_object(
+    model: Any,
+    example: Any,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    fallback: bool = True,
+) -> Graph:
+    """A Booster, or one of the estimators."""
     with common.importing(model):
-        return _text(model).answers(features, {})
+        text = _read_object(model)
+        # LightGBM puts an underscore for each space of a name.
+        columns = {
+            str(name).replace(" ", "_"): str(name) for name in getattr(example, "columns", ())
+        }
+        trained = text.names and [columns.get(name, name) for name in text.names]
+        names, lists = feature_names or trained, text.stored_categories()
+        shown = common.categories_in(example, names)
+        given = common.by_position(categories, names, text.count)
+        if len(shown) == len(lists) > 0:
+            stored = dict(zip(shown, lists, strict=True))
+        else:
+            stored = text.place_categories(given)
+        adapter = _Adapter(model, trained, text.count, text.find_classes(), given, stored)
+    return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
+
+
+def _read_file(
+    path: Path,
+    names: Sequence[str] | None,
+    categories: CategoryLists | None,
+    ignore_keys: Collection[str],
+) -> tuple[Inputs, Answers]:
+    text = ModelText.parse(common.read_file(path).decode())
+    common.check_keys(text.find_unknown_keys(), ignore_keys)
+    inputs = common.inputs_for(text.names, text.count, names)
+    given = common.by_position(categories, names or text.names, text.count)
+    return inputs, text.answers(inputs.features, given | text.place_categories(given))
 
 
 def from_path(
@@ -293,32 +112,21 @@ def from_path(
 ) -> Graph:
     """The model in a file, whose classes are numbered from 0."""
     with common.importing(path):
-        text = _Text.parse(common.read_file(path).decode())
-        common.check_keys(text.find_unknown_keys(), ignore_keys)
-        return text.graph(feature_names, categories)
+        inputs, answers = _read_file(path, feature_names, categories, ignore_keys)
+        return inputs.graph(answers)
 
 
-def from_object(
-    model: Any,
-    example: Any,
+def from_mlflow(
+    path: Path,
+    saved: common.SavedByMlflow,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """A Booster, or one of the estimators."""
-    with common.importing(model):
-        text = _text(model)
-        columns = list(map(str, getattr(example, "columns", ())))
-        if feature_names is None and [name.replace(" ", "_") for name in columns] == text.names:
-            feature_names = columns
-        places, stored = list(common.categories_in(example)), text.stored_categories()
-        if categories is None and len(places) == len(stored):
-            categories = dict(zip(places, stored, strict=True))
-        graph = text.graph(feature_names, categories)
-
-    def own() -> dict[str, Any]:
-        if hasattr(model, "get_params") or "probability" not in graph.outputs:
-            return common.estimator_answers(model, example, graph)
-        found = model.predict(example)
-        return {"probability": np.stack([1 - found, found], 1) if found.ndim == 1 else found}
-
-    return common.checked(graph, example, own)
+    """As `from_path`, with MLflow's ``prediction``. LightGBM takes its columns by position."""
+    with common.importing(path):
+        usual = saved.model_class in (None, "lightgbm.basic.Booster")
+        common.check_supported([] if usual else [f"the class {saved.model_class}"])
+        names = feature_names or saved.choose_names(None)
+        inputs, answers = _read_file(path, names, categories, ignore_keys)
+        return inputs.graph(common.predict_as_booster(answers))

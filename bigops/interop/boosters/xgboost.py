@@ -1,293 +1,96 @@
-"""XGBoost's models, from the document that it saves as JSON or UBJSON."""
+"""XGBoost's models, from a file, an object or an MLflow folder."""
 
 from __future__ import annotations
 
+import copy
 import json
 import math
-import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
-import bigops.functional as fn
+import bigops.interop.sklearn as sklearn
 from bigops.core.errors import ModelError
-from bigops.core.ir import Value
-from bigops.core.types import Array
-from bigops.interop.boosters import common
-from bigops.interop.boosters.common import CategoryLists, Link
+from bigops.interop.boosters import adapters, common
+from bigops.interop.boosters.common import CategoryLists
 from bigops.interop.boosters.xgboost_categories import StoredCategories
 from bigops.interop.boosters.xgboost_files import KEYS, parse_document
-from bigops.interop.classical.answers import Answers, as_labels, best, classify, two_classes
-from bigops.interop.classical.features import Feature, each
-from bigops.interop.classical.linear import linear
-from bigops.interop.classical.splits import forest, tested
-from bigops.interop.classical.trees import Tree
+from bigops.interop.boosters.xgboost_learner import Learner
+from bigops.interop.classical.answers import Answers
+from bigops.interop.classical.features import Feature
+from bigops.interop.classical.inputs import Inputs
 from bigops.modules import Graph
 
-_LEAST_GAP: Final = 1e-6  # Between two expectiles.
-
-
-def _identity(x: Any) -> Any:
-    return x
-
-
-def _logit(probability: Array) -> Array:
-    return -np.log(1 / probability - 1)
-
-
-def _add_up_expectiles(score: Value) -> Value:
-    """Each score but the first is the gap to the expectile before, so that they cannot cross."""
-    if not score.ndim:
-        return score
-    return fn.cumulative_sum(fn.concat([score[:1], fn.softplus(score[1:]) + _LEAST_GAP]))
-
-
-def _find_expectile_gaps(base: Array) -> Array:
-    gaps = np.maximum(np.diff(base) - np.float32(_LEAST_GAP), np.float32(_LEAST_GAP))
-    return np.append(base[:1], gaps + np.log(-np.expm1(-gaps)))
-
-
-def _objectives(names: str, link: Link, margin: Callable[[Array], Array]) -> dict[str, Any]:
-    return dict.fromkeys(names.split(), (link, margin))
-
-
-# Each objective's link, and how its stored base score becomes a raw one.
-_OBJECTIVES: Final[Mapping[str, tuple[Link, Callable[[Array], Array]]]] = {
-    **_objectives(
-        "reg:squarederror reg:linear reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
-        "reg:quantileerror binary:logitraw rank:pairwise rank:ndcg rank:map",
-        _identity,
-        _identity,
-    ),
-    **_objectives("binary:logistic reg:logistic", fn.sigmoid, _logit),
-    **_objectives("count:poisson reg:gamma reg:tweedie survival:cox survival:aft", fn.exp, np.log),
-    **_objectives("multi:softprob multi:softmax", fn.softmax, _identity),
-    **_objectives("binary:hinge", lambda score: fn.cast(score > 0, "float32"), _identity),
-    **_objectives("reg:expectileerror", _add_up_expectiles, _find_expectile_gaps),
+# The kind of each class that MLflow may name.
+_KINDS: Final = {
+    "xgboost.core.Booster": None,
+    **{f"xgboost.sklearn.XGB{name}": "classifier" for name in ("Classifier", "RFClassifier")},
+    **{f"xgboost.sklearn.XGB{n}": "regressor" for n in ("Regressor", "RFRegressor", "Ranker")},
 }
-_CLASSIFYING: Final = ("binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax")
 
 
-@dataclass(frozen=True)
-class _Learner:
-    """A model's document, and what its estimator or its user knows beside it.
+@dataclass
+class _Adapter(adapters.Adapter):
+    missing_value: float | None = None
+    iterations: int | None = None
+    objective: str = ""
+    stored: Mapping[int, StoredCategories] = field(default_factory=dict)
 
-    kind: ``"classifier"`` or another of scikit-learn's, or None for a plain Booster.
-    rounds: those that count, or None for all.
-    classes: those of a classifier of version 1, which could be any labels.
-    """
+    def predict(self, rows: Any) -> Any:
+        found = self._call("predict", rows)
+        if self.classes_ is None or _is_estimator(self.bigops_wraps):
+            return found
+        if self.objective == "multi:softprob":
+            return found.argmax(1)
+        return (found if self.objective == "multi:softmax" else found > 0.5).astype(np.int64)
 
-    document: Mapping[str, Any]
-    kind: str | None = None
-    missing_value: float = math.nan
-    rounds: range | None = None
-    classes: Sequence[Any] | None = None
-    categories: CategoryLists = field(default_factory=dict)
+    def _predict_proba(self, rows: Any) -> Any:
+        if _is_estimator(self.bigops_wraps):
+            return self._call("predict_proba", rows)
+        if self.objective != "multi:softmax":
+            return adapters.to_probabilities(self._call("predict", rows))
+        from scipy.special import softmax
 
-    def __getitem__(self, key: str) -> Any:
-        return self.document["learner"][key]
+        return softmax(self._call("predict", rows, output_margin=True), 1)
 
-    @property
-    def version(self) -> tuple[int, ...]:
-        return tuple(map(int, self.document["version"]))
+    def _call(self, method: str, rows: Any, **options: Any) -> Any:
+        import xgboost
 
-    @property
-    def names(self) -> list[str] | None:
-        return list(self.document["learner"].get("feature_names", ())) or None
+        places = {*self.stored, *self.categories}
+        rows = adapters.convert_columns(rows, {i: partial(self._convert, i) for i in places})
+        if not _is_estimator(self.bigops_wraps):
+            mark = math.nan if self.missing_value is None else self.missing_value
+            rows = xgboost.DMatrix(rows, missing=mark, enable_categorical=True)
+        options |= {"iteration_range": (0, self.iterations)} if self.iterations else {}
+        return getattr(self.bigops_wraps, method)(rows, **options)
 
-    @property
-    def objective(self) -> str:
-        return str(self["objective"]["name"])
+    def _convert(self, at: int, column: Any) -> Any:
+        import pandas as pd
 
-    @property
-    def model(self) -> Mapping[str, Any]:
-        booster = self["gradient_booster"]
-        model: Mapping[str, Any] = booster.get("gbtree", booster)["model"]
-        return model
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        """The numbers of features and of scores."""
-        given = self["learner_model_param"]
-        count = int(given["num_feature"])
-        width = max(int(given["num_class"]), int(given.get("num_target", 1)))
-        common.check_sizes(count, width)
-        return count, width
-
-    @property
-    def classifies(self) -> bool:
-        return self.kind == "classifier" or (not self.kind and self.objective in _CLASSIFYING)
-
-    def stop_at(self, iterations: int | None) -> _Learner:
-        """Without `iterations` an estimator stops at its best one, unlike a Booster."""
-        best_iteration = self["attributes"].get("best_iteration")
-        if iterations is None and self.kind and best_iteration is not None:
-            iterations = int(best_iteration) + 1
-        if iterations is None or "trees" not in self.model:
-            return self
-        most = len(self._round_starts) - 1
-        if not isinstance(iterations, int | np.integer) or not 0 < iterations <= most:
-            raise ModelError(f"iterations must be from 1 to {most}, not {iterations!r}")
-        return replace(self, rounds=range(iterations))
-
-    @property
-    def _round_starts(self) -> Sequence[int]:
-        step = self.sizes[1] * int(self.model["gbtree_model_param"].get("num_parallel_tree", 1))
-        evenly = range(0, len(self.model["trees"]) + 1, step)
-        starts: Sequence[int] = self.model.get("iteration_indptr", evenly)
-        return starts
-
-    def read_categories(self) -> dict[int, StoredCategories]:
-        listed = enumerate(self.model.get("cats", {}).get("enc", ()))
-        return {i: StoredCategories.read(c, self.version) for i, c in listed if len(c["values"])}
-
-    def check_categories(self, *, strict: bool) -> None:
-        """Raise for a feature whose categories are needed, but are neither stored nor given.
-
-        strict: no library is at hand, whose answers could show what the model takes.
-        """
-        stored, count = self.read_categories(), self.sizes[0]
-        kinds = self.document["learner"].get("feature_types", ())
-        # Without names it was trained on an array, and so on the codes themselves.
-        unsure = self.names and (strict or self.version < (3, 1))
-        lacking = [i for i, kind in enumerate(kinds) if kind == "c" and unsure and i not in stored]
-        lacking += (i for i, own in stored.items() if own.is_ambiguous or (strict and own.cut))
-        lacking = [i for i in lacking if i not in self.categories]
-        if lacking := sorted(
-            set(lacking) & set(tested(self._read_trees(), count) if lacking else ())
-        ):
-            names = [self.names[i] if self.names else i for i in lacking]
-            raise ModelError(
-                f"it does not hold all the categories of {names}. XGBoost stores none before "
-                "version 3.1, and up to 3.3 it cuts short the names that are not ASCII. Pass "
-                f"categories={{{names[0]!r}: [...]}} with all of them in the order of their codes, "
-                "or range(count) if the column holds the codes themselves"
-            )
-
-    def answers(self, features: Sequence[Feature]) -> Answers:
-        booster = self["gradient_booster"]["name"]
-        problems = [f"the objective {self.objective}"] * (self.objective not in _OBJECTIVES)
-        problems += [f"the booster {booster}"] * (booster not in ("gbtree", "dart", "gblinear"))
-        common.check_supported(problems)
-        count, width = self.sizes
-        common.check_count(features, count)
-        link, margin = self._find_link()
-        stored = self["learner_model_param"]["base_score"].strip("[]").split(",")
-        with np.errstate(all="ignore"):
-            base = margin(np.broadcast_to(np.array(stored, np.float32), width))
-        features = self._encode(features)
-        if booster == "gblinear":  # It adds the first base score to every class.
-            scores = _linear(features, self.model, width) + base[0]
-        else:
-            scores = forest(features, self._read_trees(), width, "float32") + base
-        score = common.scalar_if_one(scores)
-        return self._decide(link(score), score)
-
-    def _find_link(self) -> tuple[Link, Callable[[Array], Array]]:
-        if self.objective == "reg:quantileerror" and self.version >= (3, 4) and self.sizes[1] > 1:
-            return fn.sort, _identity
-        if self.objective == "binary:logitraw" and self.version < (1, 3, 1):
-            return _identity, _logit
-        return _OBJECTIVES[self.objective]
-
-    def _decide(self, found: Value, score: Value) -> Answers:
-        width = self.sizes[1]
-        if not self.classifies:
-            picks = self.objective == "multi:softmax"
-            return Answers(
-                fn.cast(fn.argmax(score, -1), "float32") if picks else found, score=score
-            )
-        classes = range(max(2, width)) if self.classes is None else self.classes
-        if width == 1:
-            return Answers(
-                best(classes, found - 0.5), two_classes(found), score, as_labels(classes)
-            )
-        # XGBClassifier takes two probabilities for two labels, even where they come from a softmax.
-        as_labels_of_two = self.kind and width == 2 and self.objective == "multi:softprob"
-        if self.objective.startswith("multi:") and not (
-            as_labels_of_two and self.version >= (1, 6)
-        ):
-            return classify(classes, found, score)
-        return common.label_each(found, score)
-
-    def _encode(self, features: Sequence[Feature]) -> list[Feature]:
-        """Categories become codes, and then the mark of a missing value becomes NaN."""
-        codes, stored = list(features), self.read_categories()
-        for i in {*stored, *self.categories}:
-            own, given = stored.get(i), self.categories.get(i, ())
-            if own is None or (own.cut and own.agrees_with(given)):
-                codes[i] = common.encode_categories(features[i], given)
-            elif own.cut and given:
-                raise ModelError(
-                    f"the categories given for {self.names[i] if self.names else i!r} are not those "
-                    f"of its training, which begin with {own.whole[:5]}. Give them all, in order"
-                )
-            else:
-                codes[i] = own.encode(features[i])
-        if math.isnan(mark := self.missing_value):
-            return codes
-        return each(codes, "float32", lambda xp, x: xp.where(x == mark, np.nan, x))
-
-    def _read_trees(self) -> list[Tree]:
-        trees, columns = self.model.get("trees", ()), self.model.get("tree_info", ())
-        # Since version 3.4, DART's weights are those of a plain gbtree.
-        weights = {**self["gradient_booster"], **self.model}.get("weight_drop", [1] * len(trees))
-        listed = list(zip(trees, columns, weights, strict=True))
-        if self.rounds is not None:
-            starts = self._round_starts
-            listed = listed[starts[self.rounds.start] : starts[self.rounds.stop]]
-        return [_tree(*entry) for entry in listed]
+        if (own := self.stored.get(at)) is None:
+            return adapters.to_codes(self.categories[at], column)
+        if own.cut and at in self.categories:
+            return adapters.to_categorical(self.categories[at], column)
+        return pd.Categorical.from_codes(own.find_codes(column), own.stand_ins)
 
 
-def _linear(features: Sequence[Feature], model: Mapping[str, Any], width: int) -> Value:
-    weights = np.asarray(model["weights"], np.float32).reshape(len(features) + 1, width)
-    filled = each(features, "float32", lambda xp, x: xp.where(xp.isnan(x), 0, x))
-    return fn.cast(linear(filled, weights[:-1], weights[-1]), "float32")
+def _is_estimator(model: Any) -> bool:
+    return hasattr(model, "get_booster")
 
 
-def _tree(tree: Mapping[str, Any], column: int, weight: float) -> Tree:
-    left, right = (np.asarray(tree[f"{side}_children"], np.int64) for side in ("left", "right"))
-    value = threshold = np.asarray(tree["split_conditions"], np.float32)
-    if (k := int(tree["tree_param"]["size_leaf_vector"])) > 1:
-        # Since version 3.2 a leaf's right child is its row in a table of its own.
-        rows = np.where(left < 0, right, 0) if "leaf_weights" in tree else np.arange(len(left))
-        value = np.asarray(tree.get("leaf_weights", tree["base_weights"]), np.float32)
-        value = value.reshape(-1, k)[rows]
-    fields = (tree.get(f"categories_{name}", ()) for name in ("nodes", "segments", "sizes"))
-    sets = {
-        int(node): tree["categories"][start : start + size]
-        for node, start, size in zip(*fields, strict=True)
-    }
-    # The members of a set go right.
-    swapped = np.zeros(len(left), bool)
-    swapped[list(sets)] = True
-    swapped &= left >= 0
-    return Tree(
-        left=np.where(swapped, right, left),
-        right=np.where(swapped, left, right),
-        feature=np.asarray(tree["split_indices"], np.int64),
-        threshold=threshold,
-        value=value * np.float32(weight),
-        missing_left=np.asarray(tree["default_left"], bool) ^ swapped,
-        strict=True,
-        categories=sets,
-        cover=np.asarray(tree["sum_hessian"], np.float32) if "sum_hessian" in tree else None,
-        column=int(column),
-    )
-
-
-def _read_object(model: Any) -> _Learner:
-    if not hasattr(model, "get_booster"):
-        return _Learner(parse_document(bytes(model.save_raw("ubj"))))
+def _read_object(model: Any) -> Learner:
+    if not _is_estimator(model):
+        return Learner(parse_document(bytes(model.save_raw("ubj"))))
     document = parse_document(bytes(model.get_booster().save_raw("ubj")))
     kind = "classifier" if hasattr(model, "predict_proba") else "regressor"
-    return _Learner(document, kind, math.nan if model.missing is None else float(model.missing))
+    return Learner(document, kind, math.nan if model.missing is None else float(model.missing))
 
 
-def _read_file(path: Path, ignore_keys: Collection[str]) -> _Learner:
+def _read_file(path: Path, ignore_keys: Collection[str]) -> Learner:
     """An estimator of version 1 saved all its attributes. Later ones save only their kind."""
     document = parse_document(common.read_file(path))
     common.check_keys(KEYS.find_unknown(document), ignore_keys)
@@ -296,25 +99,63 @@ def _read_file(path: Path, ignore_keys: Collection[str]) -> _Learner:
     if "type" in saved:  # The name of its class, before version 1.4.
         kind = "classifier" if "classes_" in saved else "regressor"
     mark = math.nan if saved.get("missing") is None else float(saved["missing"])
-    return _Learner(document, kind, mark, classes=saved.get("_le", {}).get("classes_"))
+    return Learner(document, kind, mark, classes=saved.get("_le", {}).get("classes_"))
 
 
 def _apply_options(
-    learner: _Learner,
-    feature_names: Sequence[str] | None,
-    categories: CategoryLists | None,
-    missing_value: float | None,
-    iterations: int | None,
-) -> _Learner:
-    placed = common.by_position(categories, feature_names or learner.names, learner.sizes[0])
+    learner: Learner, categories: CategoryLists, missing_value: float | None, iterations: int | None
+) -> Learner:
     mark = learner.missing_value if missing_value is None else float(missing_value)
-    return replace(learner, categories=placed, missing_value=mark).stop_at(iterations)
+    return replace(learner, categories=categories, missing_value=mark).stop_at(iterations)
 
 
-def as_step(model: Any, features: Sequence[Feature]) -> Answers:
-    """The answers of a fitted object, on the features that a pipeline gives it."""
+def as_step(step: Any, features: Sequence[Feature]) -> Answers:
+    """The answers of a fitted object or its adapter, on the features that a pipeline gives it."""
+    own = step if isinstance(step, _Adapter) else _Adapter(step)
+    learner = _read_object(own.bigops_wraps)
+    learner = _apply_options(learner, own.categories, own.missing_value, own.iterations)
+    learner.check_categories(strict=False)
+    return learner.answers(features)
+
+
+def from_object(
+    model: Any,
+    example: Any,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    missing_value: float | None = None,
+    iterations: int | None = None,
+    fallback: bool = True,
+) -> Graph:
+    """A Booster, or one of the estimators."""
     with common.importing(model):
-        return _read_object(model).stop_at(None).answers(features)
+        learner = _read_object(model)
+        names, (count, width) = feature_names or learner.names, learner.sizes
+        given = common.categories_in(example, names) | common.by_position(categories, names, count)
+        _apply_options(learner, given, missing_value, iterations).check_categories(strict=False)
+        classes = getattr(model, "classes_", range(max(2, width))) if learner.classifies else None
+        if missing_value is not None and _is_estimator(model):
+            (model := copy.copy(model)).missing = missing_value
+        adapter = _Adapter(
+            *(model, learner.names, count, classes, given),
+            *(missing_value, iterations, learner.objective, learner.read_categories()),
+        )
+    return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
+
+
+def _open_file(
+    learner: Learner,
+    feature_names: Sequence[str] | None = None,
+    categories: CategoryLists | None = None,
+    missing_value: float | None = None,
+    iterations: int | None = None,
+) -> tuple[Learner, Inputs]:
+    given = common.by_position(
+        categories, feature_names or learner.names, count := learner.sizes[0]
+    )
+    learner = _apply_options(learner, given, missing_value, iterations)
+    learner.check_categories(strict=True)
+    return learner, common.inputs_for(learner.names, count, feature_names)
 
 
 def from_path(
@@ -328,42 +169,38 @@ def from_path(
     """The model in a file. One that an estimator saved answers as the estimator does."""
     with common.importing(path):
         learner = _read_file(path, ignore_keys)
-        learner = _apply_options(learner, feature_names, categories, missing_value, iterations)
-        learner.check_categories(strict=True)
-        inputs = common.inputs_for(learner.names, learner.sizes[0], feature_names)
+        learner, inputs = _open_file(learner, feature_names, categories, missing_value, iterations)
         return inputs.graph(learner.answers(inputs.features))
 
 
-def from_object(
-    model: Any,
-    example: Any,
+def from_mlflow(
+    path: Path,
+    saved: common.SavedByMlflow,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
     missing_value: float | None = None,
     iterations: int | None = None,
+    ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """A Booster, or one of the estimators."""
-    with common.importing(model):
-        known = {**common.categories_in(example), **(categories or {})}
-        learner = _apply_options(
-            _read_object(model), feature_names, known, missing_value, iterations
-        )
-        learner.check_categories(strict=False)
-        mark = learner.missing_value
-        inputs = common.inputs_for(learner.names, learner.sizes[0], feature_names)
-        graph = inputs.graph(learner.answers(inputs.features))
-
-    def own() -> dict[str, Any]:
-        rounds = {"iteration_range": (0, iterations or 0)}
-        if learner.kind:
-            answers = {"prediction": model.predict(example, **rounds)}
-            if "probability" in graph.outputs:
-                answers["probability"] = model.predict_proba(example, **rounds)
-            return answers
-        rows = sys.modules["xgboost"].DMatrix(example, missing=mark, enable_categorical=True)
-        found = model.predict(rows, **rounds)
-        if "probability" not in graph.outputs or learner.objective[-3:] == "max":
-            return {"prediction": found}
-        return {"probability": np.stack([1 - found, found], 1) if found.ndim == 1 else found}
-
-    return common.checked(graph, example, own)
+    """As `from_path`, with the ``prediction`` that MLflow gives."""
+    with common.importing(path):
+        params, name = dict(saved.params), saved.model_class or "xgboost.core.Booster"
+        margin, rounds = params.pop("output_margin", False), params.pop("iteration_range", None)
+        problems = [f"the param {name}" for name, value in params.items() if value]
+        common.check_supported(problems + [f"the class {name}"] * (name not in _KINDS))
+        learner = replace(_read_file(path, ignore_keys), kind=_KINDS[name])
+        names = feature_names or saved.choose_names(learner.names)
+        learner, inputs = _open_file(learner, names, categories, missing_value, iterations)
+        first, last = rounds or (0, 0)
+        if (last or (first and not (learner.kind and learner.rounds))) and "trees" in learner.model:
+            if not 0 <= first < (last := last or learner.round_count) <= learner.round_count:
+                raise ModelError(
+                    f"iteration_range must lie within its {learner.round_count} rounds"
+                )
+            learner = replace(learner, rounds=range(first, last))
+        answers = learner.answers(inputs.features)
+        if margin and answers.score is not None:
+            answers = replace(answers, prediction=answers.score)
+        elif not learner.kind and learner.objective != "multi:softmax":
+            answers = common.predict_as_booster(answers)
+        return inputs.graph(answers)

@@ -10,14 +10,18 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 import numpy as np
 
 import bigops.functional as fn
+from bigops.core.ir import Value
+from bigops.core.types import Array
+from bigops.interop.boosters.adapters import find_codes
 from bigops.interop.boosters.common import encode_categories
 from bigops.interop.classical.encoders import position
-from bigops.interop.classical.features import CaseIndex, Coded, Feature, text
+from bigops.interop.classical.features import CaseIndex, Coded, Feature, note, text
 from bigops.primitives.strings import code_points
 
 _UNSIGNED: Final = {12: np.uint16, 14: np.uint32, 16: np.uint64}  # These are stored as signed.
@@ -25,10 +29,15 @@ _UNSIGNED: Final = {12: np.uint16, 14: np.uint32, 16: np.uint64}  # These are st
 
 @dataclass(frozen=True)
 class StoredCategories:
-    """`whole` are the first categories. `cut` has the start and the length of each of the rest."""
+    """`whole` are the first categories. `cut` has the start and the length of each of the rest.
+
+    data, spans: the stored bytes of names that were cut, and the span that stands for each.
+    """
 
     whole: list[Any]
     cut: list[tuple[str, int]]
+    data: bytes = b""
+    spans: Sequence[tuple[int, int]] = ()
 
     @staticmethod
     def read(stored: Mapping[str, Any], version: tuple[int, ...]) -> StoredCategories:
@@ -45,6 +54,8 @@ class StoredCategories:
         return StoredCategories(
             [kept[start:end] for start, end in spans if end <= len(kept)],
             [(kept[start:], end - start) for start, end in spans if end > len(kept)],
+            data,
+            spans,
         )
 
     def agrees_with(self, names: Sequence[Any]) -> bool:
@@ -64,19 +75,47 @@ class StoredCategories:
         """Whether what is left of two names could be taken for each other."""
         return len({length for _, length in self.cut}) < len(self.cut)
 
-    def encode(self, feature: Feature) -> Feature:
-        """The category's code. A name that was cut is recognised by its start and its length."""
+    @cached_property
+    def stand_ins(self) -> list[Any]:
+        """Categories that XGBoost cannot tell from those of its training."""
+        if not self.cut:
+            return self.whole
+        # The last bytes may begin a character, which the rest of one such completes.
+        endings = (end + b"\x80" * more for end in (b"", b"\x80", b"\xa0") for more in range(3))
+        for ending in endings:
+            with suppress(UnicodeDecodeError):
+                kept = (self.data + ending).decode()
+                break
+        return [kept[start:end].ljust(end - start, "?") for start, end in self.spans]
+
+    def find_codes(self, column: Any) -> Array:
+        """As `encode`, for a pandas column. An unseen category has the code -1."""
+        codes, names = find_codes(self.whole, column), column.astype("string")
+        for i, (start, size) in enumerate(self.cut, len(self.whole)):
+            fits = (names.str.len() == size) & names.str.startswith(start)
+            codes = np.where((codes < 0) & fits.to_numpy(bool, na_value=False), i, codes)
+        return codes
+
+    def encode(self, feature: Feature, given: Sequence[Any]) -> Feature:
+        """The category's code. Unless `given`, a cut name is known by its start and its length."""
         if not self.cut:
             return encode_categories(feature, self.whole)
-        name, count = text(feature), len(self.whole) + len(self.cut)
-        points, length = code_points.bind(name)
-        code = fn.asarray(count)
+        count = len(self.spans)
+        code = position(feature, given) if given else self._recognise(feature)
+        # XGBoost itself takes a name for the first one whose span holds the same bytes.
+        first: dict[bytes, int] = {}
+        codes = [first.setdefault(self.data[a:b], i) for i, (a, b) in enumerate(self.spans)]
+        return Coded.of(CaseIndex(code, count + 1), np.append(codes, np.nan))
+
+    def _recognise(self, feature: Feature) -> Value:
+        note(feature, "categories", self.stand_ins)
+        points, length = code_points.bind(text(feature))
+        code = fn.asarray(count := len(self.spans))
         for i, (start, size) in enumerate(self.cut, len(self.whole)):
             fits = length == size
             if len(first := np.array(list(map(ord, start)), np.int32)):
                 head = fn.take(fn.concat([points, np.zeros_like(first)]), np.arange(len(first)))
                 fits &= fn.all(head == first)
             code = fn.where(fits, i, code)
-        known = position(feature, self.whole)
-        code = fn.where(known < len(self.whole), known, fn.fill_null(code, count))
-        return Coded.of(CaseIndex(code, count + 1), np.append(np.arange(count), np.nan))
+        known = position(feature, self.whole) if self.whole else fn.asarray(0)
+        return fn.where(known < len(self.whole), known, fn.fill_null(code, count))

@@ -29,7 +29,11 @@ def draw_xgboost(rng):
     levels = pick(rng, 0.3, [0.2, 0.8], [0.45, 0.5, 0.55])
     kind, y, options = pick(
         rng,
-        ("Regressor", "real", {"objective": pick(rng, "reg:pseudohubererror", "reg:absoluteerror")}),
+        (
+            "Regressor",
+            "real",
+            {"objective": pick(rng, "reg:pseudohubererror", "reg:absoluteerror")},
+        ),
         ("Regressor", "real", {"objective": "reg:quantileerror", "quantile_alpha": levels}),
         ("Regressor", "real", {"objective": "reg:expectileerror", "expectile_alpha": levels}),
         ("Regressor", "positive", {"objective": pick(rng, "count:poisson", "reg:gamma")}),
@@ -42,10 +46,14 @@ def draw_xgboost(rng):
         (pick(rng, "Classifier", "RFClassifier"), pick(rng, "two", "three", "labels"), {}),
         ("Classifier", "two", {"objective": pick(rng, "binary:hinge", "binary:logitraw")}),
         ("Classifier", "two", {"objective": "reg:squarederror"}),
-        ("Classifier", "two", {"objective": pick(rng, "multi:softprob", "multi:softmax"), "num_class": 2}),
+        (
+            "Classifier",
+            "two",
+            {"objective": pick(rng, "multi:softprob", "multi:softmax"), "num_class": 2},
+        ),
         ("Classifier", "three", {"objective": "multi:softmax"}),
         ("Ranker", "three", {"objective": pick(rng, "rank:ndcg", "rank:pairwise")}),
-    )  # fmt: skip
+    )
     options |= pick_some(
         rng,
         booster=("dart", "dart", "gblinear"),
@@ -116,15 +124,23 @@ def draw_catboost(rng):
         ("Regressor", "positive", {"loss_function": pick(rng, *positive)}),
         ("Regressor", "pair", {"loss_function": "MultiRMSE"}),
         ("Classifier", pick(rng, "two", "three", "words"), {}),
-        ("Classifier", "two", {"loss_function": pick(rng, several, "Focal:focal_alpha=0.3;focal_gamma=2")}),
+        (
+            "Classifier",
+            "two",
+            {"loss_function": pick(rng, several, "Focal:focal_alpha=0.3;focal_gamma=2")},
+        ),
         ("Classifier", "two", {"class_names": [1, 0]}),
         ("Classifier", "real", {"target_border": 0.5}),
         ("Classifier", "share", {"loss_function": "CrossEntropy"}),
         ("Classifier", "three", {"loss_function": several, "classes_count": 5}),
-        ("Classifier", "words", {"loss_function": several, "class_names": ["mid", "no", "low", "high"]}),
+        (
+            "Classifier",
+            "words",
+            {"loss_function": several, "class_names": ["mid", "no", "low", "high"]},
+        ),
         ("Classifier", "labels", {"loss_function": pick(rng, "MultiLogloss", "MultiCrossEntropy")}),
         ("Ranker", "three", {"loss_function": pick(rng, "YetiRank", "QueryRMSE", "PairLogit")}),
-    )  # fmt: skip
+    )
     options |= pick_some(
         rng,
         grow_policy=("Depthwise", "Lossguide"),
@@ -186,7 +202,7 @@ def fit_model(library, seed):
     return model, fresh
 
 
-def assert_same(graph, model, rows, labels=True):
+def assert_same(graph, model, rows):
     found = graph.run(tables.columns(graph, rows))
     own = np.asarray(model.predict(rows))
     clear = np.ones(len(own), bool)
@@ -198,7 +214,7 @@ def assert_same(graph, model, rows, labels=True):
     assert not np.ma.is_masked(ours)
     if ours.dtype.kind == "f":
         np.testing.assert_allclose(ours[clear], own.reshape(ours.shape)[clear], 1e-4, 1e-5)
-    elif labels:
+    else:
         assert ours[clear].tolist() == own.reshape(ours.shape)[clear].tolist()
 
 
@@ -209,14 +225,17 @@ def check_seed(library, seed, folder):
         if (fitted := fit_model(library, seed)) is None:
             return False
         model, rows = fitted
-        assert_same(bo.import_model(model), model, rows)
+        known = {}
+        if library == "catboost" and "cat_features" in model.get_params():
+            known["categories"] = {"zip": [5]}  # A pruned table of hashes does not tell the type.
+        assert_same(bo.import_model(model, fallback=False, **known), model, rows)
         if library == "xgboost":
             model.save_model(path := folder / ("model.json", "model.ubj")[seed % 2])
             assert_same(bo.load(path, missing_value=model.missing), model, rows)
         elif library == "catboost":
             form = "json" if seed % 2 and model.predict(rows).ndim == 1 else "cbm"
             model.save_model(str(path := folder / "model"), form)
-            assert_same(bo.load(path), model, rows)
+            assert_same(bo.load(path, **known), model, rows)
         else:  # LightGBM's file knows nothing of its estimator.
             model.booster_.save_model(path := folder / "model.txt")
             found = (graph := bo.load(path)).run(tables.columns(graph, rows))

@@ -52,7 +52,7 @@ def test_an_estimator_and_its_files_give_catboosts_answers(seed, tmp_path):
     fresh.loc[::7, "city"], fresh.loc[::5, "zip"] = "Atlantis", 123456
     for form in ("cbm", "json"):
         model.save_model(str(tmp_path / form), form)
-    graphs = [bo.import_model(model, rows), bo.load(tmp_path / "cbm")]
+    graphs = [bo.import_model(model, rows, fallback=False), bo.load(tmp_path / "cbm")]
     if y in ("pair", "labels"):
         with pytest.raises(bo.ModelError, match=r"save it as .cbm"):
             bo.load(tmp_path / "json")
@@ -62,6 +62,7 @@ def test_an_estimator_and_its_files_give_catboosts_answers(seed, tmp_path):
         assert_as_estimator(graph, model, fresh, tolerance=1e-7)
     ours = tables.contributions(graph, fresh[:20])
     raw = model.predict(fresh[:20], prediction_type="RawFormulaVal")
+    raw = raw[:, np.isfinite(raw[0])] if raw.ndim > 1 else raw  # Of the classes that it saw.
     np.testing.assert_allclose(ours.sum(-1), raw, atol=1e-7)
 
 
@@ -135,9 +136,10 @@ def test_a_damaged_file_is_refused(form, tmp_path):
     tables.assert_damage_is_refused(tmp_path / "model")
 
 
-def test_text_features_are_named_as_unsupported():
+def test_text_features_run_in_catboost():
     rows, signal = table(np.random.default_rng(0))
     rows["city"] += " by the sea"
     model = fitted("Classifier", rows, signal > 0, cat_features=["zip"], text_features=["city"])
     with pytest.raises(bo.ModelError, match="not support: text features"):
-        bo.import_model(model)
+        bo.import_model(model, fallback=False)
+    assert_as_estimator(bo.import_model(model), model, rows)

@@ -44,7 +44,9 @@ def test_an_estimator_gives_lightgbms_answers_and_shap_values(seed):
     model = fitted(kind, rows, target(signal, y), **options)
     cuts = " ".join(re.findall("^threshold=(.*)", model.booster_.model_to_string(), re.MULTILINE))
     rows = tables.on_thresholds(rng, table(rng)[0], map(float, cuts.split()))
-    assert_as_estimator(graph := bo.import_model(model), model, rows, tolerance=1e-9)
+    assert_as_estimator(
+        graph := bo.import_model(model, fallback=False), model, rows, tolerance=1e-9
+    )
     if not options.get("linear_tree"):
         ours = tables.contributions(graph, rows[:30]).reshape(30, -1)
         np.testing.assert_allclose(ours, model.predict(rows[:30], pred_contrib=True), atol=1e-9)

@@ -34,7 +34,7 @@ def test_a_booster_in_a_pipeline_gives_its_answers_and_explains_the_columns(libr
     booster = getattr(pytest.importorskip(library), name)(n_estimators=8, max_depth=4, **options)
     model = make_pipeline(prepare, booster).fit(rows, signal > 0)
     fresh["city"] = fresh["city"].cat.rename_categories({"Lima": "Atlantis"})
-    tables.assert_as_estimator(graph := bo.import_model(model), model, fresh)
+    tables.assert_as_estimator(graph := bo.import_model(model, fallback=False), model, fresh)
     found, second = tables.contributions(graph, fresh), model.predict_proba(fresh)[:, 1]
     np.testing.assert_allclose(found.sum(1), np.log(second / (1 - second)), atol=1e-4)
     assert found.any(0).tolist() == [True, True, True, True, False, True, True]

@@ -62,7 +62,7 @@ def test_an_estimator_and_its_file_give_xgboosts_answers_and_shap_values(seed, t
         for t in tree["split_conditions"]
     ]
     rows = tables.on_thresholds(rng, table(rng)[0], cuts)
-    assert_as_estimator(graph := bo.import_model(model, rows), model, rows)
+    assert_as_estimator(graph := bo.import_model(model, fallback=False), model, rows)
     model.save_model(path := tmp_path / f"model.{('json', 'ubj')[seed % 2]}")
     assert_as_estimator(bo.load(path, missing_value=model.missing), model, rows)
     data = xgb.DMatrix(rows[:30], enable_categorical=True, missing=model.missing)
@@ -133,7 +133,7 @@ def test_category_names_need_not_be_ascii(last, tmp_path):
     model = fitted("Regressor", rows, signal)
     names = {"city": list(rows["city"].cat.categories)}
     for options in ({}, {"example": rows}, {"categories": names}):
-        assert_as_estimator(bo.import_model(model, **options), model, rows)
+        assert_as_estimator(bo.import_model(model, fallback=False, **options), model, rows)
     model.save_model(path := tmp_path / "model.ubj")
     assert_as_estimator(bo.load(path, categories=names), model, rows)
     if CUTS_NAMES:
@@ -150,7 +150,7 @@ def test_names_that_were_lost_and_look_alike_must_be_given():
     model = fitted("Regressor", rows, signal)
     with pytest.raises(bo.ModelError, match=r"not ASCII.*categories="):
         bo.import_model(model)
-    assert_as_estimator(bo.import_model(model, rows), model, rows)
+    assert_as_estimator(bo.import_model(model, rows, fallback=False), model, rows)
 
 
 def test_one_error_lists_all_that_is_unknown(tmp_path):
