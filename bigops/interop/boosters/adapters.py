@@ -40,24 +40,7 @@ class Adapter:
         result, model = copy.copy(self), self.bigops_wraps
         result.bigops_wraps = memo[id(model)] = object.__new__(type(model))
         result.bigops_wraps.__setstate__(copy.deepcopy(model.__getstate__(), memo))
-        _restore_attributes(result.bigops_wraps, copy.deepcopy(_list_attributes(model), memo))
         return result
-
-    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        return vars(self), _list_attributes(self.bigops_wraps)
-
-    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-        vars(self).update(state[0])
-        _restore_attributes(self.bigops_wraps, state[1])
-
-
-def _list_attributes(model: Any) -> dict[str, Any]:
-    """Those that a user may have set, and that CatBoost's own pickles leave out."""
-    return {n: item for n, item in vars(model).items() if not n.startswith("_") and n != "handle"}
-
-
-def _restore_attributes(model: Any, attributes: Mapping[str, Any]) -> None:
-    vars(model).update({**attributes, **vars(model)})
 
 
 def convert_columns(rows: Any, converters: Mapping[int, Callable[[Any], Any]]) -> Any:

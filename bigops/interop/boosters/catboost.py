@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import re
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +14,7 @@ import numpy as np
 
 import bigops.functional as fn
 import bigops.interop.sklearn as sklearn
+from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.boosters import adapters, common
 from bigops.interop.boosters.catboost_features import Splits, splits_of
@@ -37,6 +40,7 @@ _REGRESSING: Final[Mapping[str, Link]] = {
 }
 _SEVERAL_LABELS: Final = ("MultiLogloss", "MultiCrossEntropy")
 _CLASSIFYING: Final = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
+_LOST_DICTIONARY: Final = rb"MMapDictionary\0\0.{8}\0{8}"  # Its description has no bytes.
 _NEVER_SEEN: Final = "\x01 no category"
 
 
@@ -145,6 +149,24 @@ class _Adapter(adapters.Adapter):
         places = self.bigops_wraps.get_cat_feature_indices()
         return adapters.convert_columns(rows, dict.fromkeys(places, _fill_categories))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> adapters.Adapter:
+        if self.bigops_wraps.get_text_feature_indices():  # It survives only one copy, the workers'.
+            return self
+        result = super().__deepcopy__(memo)
+        vars(result.bigops_wraps).update(copy.deepcopy(self._find_attributes(), memo))
+        return result
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return vars(self), self._find_attributes()
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0])
+        vars(self.bigops_wraps).update(state[1])
+
+    def _find_attributes(self) -> dict[str, Any]:
+        """Those that a user has set, which CatBoost's own pickles leave out."""
+        return {name: item for name, item in vars(self.bigops_wraps).items() if name[0] != "_"}
+
 
 def _fill_categories(column: Any) -> Any:
     """A null is an unseen category. It, or an array of floats, makes floats of the integers."""
@@ -159,7 +181,14 @@ def _read_object(model: Any) -> Contents:
         raise ValueError("it has no trees")
     with tempfile.TemporaryDirectory() as folder:
         model.save_model(str(path := Path(folder, "model.cbm")))
-        return describe(path.read_bytes())
+        data = path.read_bytes()
+    if model.get_text_feature_indices() and re.search(_LOST_DICTIONARY, data, re.DOTALL):
+        raise ModelError(
+            "it has text features, and once such a model has been unpickled or copied, CatBoost "
+            "cannot send it to the workers. Import the fitted model alone, or open the file of "
+            "its save_model with load_model"
+        )
+    return describe(data)
 
 
 def as_step(step: Any, features: Sequence[Feature]) -> Answers:

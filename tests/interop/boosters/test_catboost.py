@@ -143,3 +143,5 @@ def test_text_features_run_in_catboost():
     with pytest.raises(bo.ModelError, match="not support: text features"):
         bo.import_model(model, fallback=False)
     assert_as_estimator(bo.import_model(model), model, rows)
+    with pytest.raises(bo.ModelError, match="unpickled or copied"):
+        bo.import_model(model.copy())
