@@ -1,6 +1,7 @@
 import math
 import struct
 
+import pandas as pd
 import pytest
 from pyspark.sql import functions as F
 
@@ -132,3 +133,20 @@ def test_a_filter_on_a_udf_stays_above_what_removed_a_bad_row(spark, tmp_path, e
     with configured(spark, {"spark.sql.maxMetadataStringLength": 999}):
         plan = physical_plan(rows.withColumn("y", udf("k")).where("y > 0 AND i > 1"))
     assert "GreaterThan(i,1)" in plan
+
+
+def test_an_imported_model_gets_the_form_for_its_columns_types(spark):
+    scaling = pytest.importorskip("sklearn.preprocessing")
+    table = pd.DataFrame({"a": [0.1, 0.7, 3.3], "b": [1.0, 2.0, 7.0]})
+    model = scaling.StandardScaler().fit(table)
+    graph = bo.import_model(model)
+    udf = spark.udf.register("scaled", graph.udf())
+    for kind in ("double", "float"):
+        df = spark.range(1).selectExpr(f"{kind}(id + 0.3) AS a", f"{kind}(id + 0.9) AS b")
+        right = model.transform(df.toPandas())[0].tolist()
+        assert df.select(udf("a", "b"), F.expr("scaled(a, b)")).first() == (right, right)
+    times = spark.range(1).selectExpr("timestamp_seconds(id) AS a", "timestamp_seconds(id) AS b")
+    with pytest.raises(Exception, match=r"graph.specialise\(df\).udf\(\)"):
+        times.select(udf("a", "b")).collect()
+    found = times.select(graph.specialise(times).udf()("a", "b")).first()[0]
+    assert found == graph.transform(times).first()[2]
