@@ -93,9 +93,10 @@ class Finder:
         if isinstance(given, list | tuple):
             return [name for item in given for name in self.whole_columns(item)]
         column, field = self.find(given)
-        name = field.name.strip("`") if column is not None else field.name
-        spellings = str(F.col(name)), str(quoted(name))
-        return [name] if column is None or str(column) in spellings else []
+        if column is None:
+            return [field.name]
+        name = field.name.strip("`")
+        return [name] if str(column).replace("`", "") == f"Column<'{name}'>" else []
 
 
 def missing_column(name: object, present: Sequence[str]) -> GraphError:
