@@ -6,19 +6,21 @@ import inspect
 import logging
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.errors import ModelError
+from bigops.core.errors import BigOpsError, ModelError
 from bigops.core.types import Array
 from bigops.interop.onnx import import_onnx
 from bigops.modules import Graph
 
 _CHECKED_ROWS: Final = 64
+_PROBE_ROWS: Final = 3
+_REJECTIONS: Final = (AssertionError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 def from_object(
@@ -38,21 +40,74 @@ def from_object(
         write_onnx(model, rows, path := Path(folder, "model.onnx"), ragged=ragged, outputs=outputs)
         graph = import_onnx(path)
     with _evaluating(model):
-        tensors = _tensors(model, rows)
-        expected = _results(model(**tensors))
-    found = graph.run({name: _array(tensor) for name, tensor in tensors.items()})
-    for (name, ours), theirs in zip(found.items(), map(_array, expected.values()), strict=True):
-        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
-        tolerance = 1e-3 if theirs.itemsize > 2 else 2e-2
-        if ours.shape != theirs.shape or not np.allclose(
-            ours, theirs, tolerance, tolerance * scale * (theirs.dtype.kind == "f"), equal_nan=True
-        ):
-            raise ModelError(
-                f"Cannot import the {type(model).__name__}: its output {name!r} for the example "
-                "differs from the graph's, which scores each row alone. The rows must lie on the "
-                "first axis, and a row's answer must not depend on other rows or on chance."
-            )
+        _check(graph, model, model, rows, ragged or {})
     return graph
+
+
+def agrees(ours: Any, theirs: Array) -> bool:
+    """Whether a result is PyTorch's, but for the rounding of floats."""
+    if np.shape(ours) != theirs.shape or theirs.dtype.kind != "f":
+        return np.array_equal(ours, theirs)
+    tolerance = 1e-3 if theirs.itemsize > 2 else 2e-2
+    scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+    return np.allclose(ours, theirs, tolerance, tolerance * scale + 1e-6, equal_nan=True)
+
+
+def _check(
+    graph: Graph,
+    module: Any,
+    call: Callable[..., Any],
+    example: Mapping[str, Array],
+    ragged: Mapping[str, Sequence[int]],
+) -> None:
+    """Compare the graph with the module, on the example and on other rows of its kind."""
+    for rows in (example, *_make_probes(example, ragged)):
+        tensors = _tensors(module, rows)
+        given = {name: _array(tensor).copy() for name, tensor in tensors.items()}
+        try:
+            expected = list(map(_array, _results(call(**tensors)).values()))
+        except _REJECTIONS:
+            if rows is example:
+                raise
+            continue
+        if rows is not example and not all(np.isfinite(array).all() for array in expected):
+            continue  # Such rows lie outside the model's domain.
+        where = "the example" if rows is example else "rows made from the example"
+        failure = f"Cannot import the {type(module).__name__}: for {where},"
+        try:
+            found = graph.run(given)
+        except BigOpsError as error:
+            raise ModelError(f"{failure} its export fails. {error}") from error
+        for (name, ours), theirs in zip(found.items(), expected, strict=True):
+            if not agrees(np.stack(list(ours)), theirs):
+                raise ModelError(
+                    f"{failure} its output {name!r} differs from the graph's, which scores each "
+                    "row alone. The rows must lie on the first axis, and a row's answer must not "
+                    "depend on other rows, on chance, or on Python code that reads a tensor's size."
+                )
+
+
+def _make_probes(
+    example: Mapping[str, Array], ragged: Mapping[str, Sequence[int]]
+) -> Iterator[dict[str, Array]]:
+    """Batches of other sizes, with other floats, and with ragged axes longer and shorter.
+
+    Integers may be indices or lengths, so they keep the example's values.
+    """
+    rng = np.random.default_rng(0)
+    for count, scale, stretch in ((_PROBE_ROWS, 1, 2.3), (1, 4, 0.5)):
+        rows = {}
+        for name, array in example.items():
+            probe = array[np.arange(count) % len(array)]
+            for axis in ragged.get(name, ()):
+                size = probe.shape[axis + 1]
+                places = np.arange(max(2, int(stretch * size))) % size
+                probe = probe.take(places, axis + 1)
+            if probe.dtype.kind == "f":
+                noise = scale * rng.standard_normal(probe.shape) * np.maximum(abs(probe), 1)
+                probe = np.where(rng.random(probe.shape) < 0.2, 0, probe + noise)
+            rows[name] = probe
+        yield rows
 
 
 def write_onnx(
@@ -81,7 +136,7 @@ def write_onnx(
     with _evaluating(module):
         try:
             names = list(_results(module(**row)))
-        except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        except _REJECTIONS as error:
             raise ModelError(f"{failure}: it fails on the example. {error}") from error
         if outputs is not None and len(outputs) != len(names):
             raise ModelError(f"{failure}: it has {len(names)} outputs, not {len(outputs)}.")
@@ -95,7 +150,21 @@ def from_program(program: Any, outputs: Sequence[str] | None = None) -> Graph:
     names = outputs or (["output"] if count == 1 else [f"output_{i}" for i in range(count)])
     with tempfile.TemporaryDirectory() as folder:
         _export(program, path := Path(folder, "model.onnx"), output_names=list(names))
-        return import_onnx(path)
+        graph = import_onnx(path)
+    if program.example_inputs:
+        module, (args, kwargs) = program.module(), program.example_inputs
+        given = [*args, *kwargs.values()]
+        # Plain numbers among the arguments were fixed when it was traced.
+        if len(given) == len(graph.inputs) and all(hasattr(x, "detach") for x in given):
+            rows = {value.name: _array(x) for value, x in zip(graph.inputs, given, strict=True)}
+
+            def call(**tensors: Any) -> Any:
+                flat = list(tensors.values())
+                named = dict(zip(kwargs, flat[len(args) :], strict=True))
+                return module(*flat[: len(args)], **named)
+
+            _check(graph, module, call, rows, {})
+    return graph
 
 
 def _export(module: Any, path: Path, **options: Any) -> None:
@@ -111,7 +180,7 @@ def _export(module: Any, path: Path, **options: Any) -> None:
             warnings.simplefilter("ignore", FutureWarning)
             program = torch.onnx.export(module, dynamo=True, verbose=False, **options)
     except ImportError as error:
-        raise ModelError(f"{failure}: it needs {error.name}. Install bigops[torch].") from None
+        raise ModelError(f"{failure}: it needs {error.name}. Install that library.") from None
     except torch.onnx.OnnxExporterError as error:
         raise ModelError(
             f"{failure}: PyTorch cannot export it. A branch on a tensor's value needs "

@@ -4,6 +4,7 @@ import torch
 from torch import nn
 
 import bigops as bo
+from bigops.interop.pytorch import from_program
 
 ROWS = np.random.default_rng(0).normal(size=(5, 4))
 
@@ -56,6 +57,13 @@ class Branching(nn.Module):
         return x if x.sum() > 0 else -x
 
 
+class Calibrated(nn.Module):
+    """Its export takes another way than it does itself, which shows on negative numbers only."""
+
+    def forward(self, x):
+        return x + 0 if torch.compiler.is_exporting() else x.relu()
+
+
 @pytest.mark.parametrize(
     "model, example, message",
     [
@@ -63,9 +71,19 @@ class Branching(nn.Module):
         (nn.Linear(3, 1), ROWS, "fails on the example"),
         (nn.Linear(4, 1), ["a"], "must be numbers"),
         (Centred(), ROWS, "must not depend on other rows"),
+        (Centred(), ROWS[:1], "rows made from the example"),
+        (Calibrated(), abs(ROWS), "rows made from the example"),
         (Branching(), ROWS, "torch.cond"),
     ],
 )
 def test_what_cannot_be_imported_is_refused(model, example, message):
     with pytest.raises(bo.ModelError, match=message):
         bo.import_model(model, example)
+
+
+def test_a_traced_program_is_checked_too():
+    x, rows = torch.tensor(ROWS), {0: torch.export.Dim.DYNAMIC}
+    graph = from_program(torch.export.export(nn.Tanh(), (x,), dynamic_shapes=[rows]))
+    np.testing.assert_allclose(graph.run({"input": ROWS})["output"], np.tanh(ROWS), atol=1e-6)
+    with pytest.raises(bo.ModelError, match="must not depend on other rows"):
+        from_program(torch.export.export(Centred(), (x,), dynamic_shapes=[rows]))
