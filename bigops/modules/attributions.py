@@ -22,6 +22,7 @@ from bigops.primitives.dataset import reduces_rows
 from bigops.transforms.attribution.contributions import Baseline, contributions
 from bigops.transforms.grad.terms import null_with
 from bigops.transforms.simplify import simplify
+from bigops.transforms.specialise import derive
 
 OUTPUT: Final = "contributions"
 _BLANK: Final = {"string": "", "bytes": b"", "bool": False}
@@ -48,15 +49,21 @@ def attributions(graph: Graph, output: str | None = None, baseline: Any = None) 
     """
     if not isinstance(graph, Graph):
         raise GraphError("attributions takes a Graph. Make one of a model with bo.import_model.")
-    signature = graph._signature
+    rows = _rows(graph._signature.inputs, baseline)
+    change = partial(_add_contributions, output=output, rows=rows, given=baseline is not None)
+    return Graph._of(derive(graph._signature, change))
+
+
+def _add_contributions(
+    signature: Signature, output: str | None, rows: Mapping[str, Any], given: bool
+) -> Signature:
     if OUTPUT in signature.outputs:
         raise GraphError(f"The graph already has an output {OUTPUT!r}. Rename it with select.")
     score = _score(signature, output)
     function = simplify(Function(signature.inputs, (_unguarded(score),)))
     if any(map(reduces_rows, function.walk())):
         raise GraphError("attributions: the score depends on other rows. Call graph.freeze first.")
-    evaluate = partial(_evaluate, signature, _rows(signature.inputs, baseline))
-    found = contributions(function, Baseline(evaluate, given=baseline is not None))
+    found = contributions(function, Baseline(partial(_evaluate, signature, rows), given))
     if _unguarded(score) is not score:
         found = null_with(found, fn.sum(score))
     metadata = dict(signature.metadata)
@@ -65,7 +72,7 @@ def attributions(graph: Graph, output: str | None = None, baseline: Any = None) 
         if not any(value.shape for value in signature.inputs) and "_base" not in names:
             metadata[OUTPUT] = {"labels": [*names, "_base"]}
     outputs = {**signature.outputs, OUTPUT: found}
-    return Graph._of(replace(signature, outputs=outputs, metadata=metadata))
+    return replace(signature, outputs=outputs, metadata=metadata)
 
 
 def _score(signature: Signature, output: str | None) -> Value:

@@ -126,3 +126,27 @@ def test_a_scikit_learn_pipeline_is_explained_by_column(kind):
     else:
         np.testing.assert_allclose(found.sum(-1), model.predict_proba(ROWS), atol=1e-12)
         np.testing.assert_allclose(found[0, :, 4], model.predict_proba(ROWS).mean(0))
+
+
+def test_a_pipeline_is_explained_in_its_columns_own_precision():
+    pytest.importorskip("sklearn")
+    from sklearn import pipeline, preprocessing, tree
+
+    # So far from 0, float32's own mean is off by more than the gaps between the rows.
+    rows = pd.DataFrame(np.float32(1e6 + ROWS / 4), columns=list("abcd"))
+    steps = preprocessing.StandardScaler(), tree.DecisionTreeRegressor(random_state=0)
+    model = pipeline.make_pipeline(*steps).fit(rows, ROWS[:, 0])
+    others = rows + np.float32(0.0625)
+    found = bo.attributions(bo.import_model(model)).run(others)["contributions"]
+    np.testing.assert_allclose(found.sum(1), model.predict(others), atol=1e-9)
+
+
+def test_a_step_in_its_own_library_is_named_and_refused():
+    pytest.importorskip("sklearn")
+    from sklearn import linear_model
+
+    class Own(linear_model.Ridge):
+        pass
+
+    with pytest.raises(bo.GraphError, match=r"Own.* runs in its own library, on several"):
+        bo.attributions(bo.import_model(Own().fit(ROWS, ROWS[:, 0])))

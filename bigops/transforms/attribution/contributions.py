@@ -22,6 +22,7 @@ from bigops.core.leaves import Parameter, constant, constant_value
 from bigops.core.types import Array
 from bigops.primitives.indexing import scatter
 from bigops.primitives.interventional_shap import interventional_shap
+from bigops.primitives.library import library_step
 from bigops.primitives.tree_shap import gauss, levels_of, tree_shap
 from bigops.primitives.trees import Forest, tree_of
 from bigops.transforms.attribution.owners import LARGEST_GROUP, MANY, Owners, size_of
@@ -57,6 +58,13 @@ def contributions(function: Function, baseline: Baseline) -> Value:
             f"attributions: the score must have a fixed size of at most {MOST_SCORES}, but is "
             f"{score.type}. Add an output with the scores that matter, and explain that."
         )
+    for node in function.nodes:
+        if node.primitive is library_step and not all(map(owners.separate, node.outputs)):
+            raise GraphError(
+                f"attributions: {node.attrs['step']} runs in its own library, on several features "
+                "at once, so their parts cannot be told apart. Explain the steps after it by "
+                "themselves, on the values that it gives."
+            )
     dtype, parts = "float64" if score.dtype == "float64" else "float32", cut(score, owners)
     plain = [term for term in parts.terms if not is_trees(term)]
     rows = dict(zip(plain, baseline.evaluate(plain), strict=True))
