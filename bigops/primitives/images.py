@@ -88,6 +88,7 @@ def _decode_type(
     size: Size | None,
     method: str,
     dct: str | None = None,
+    whiten: bool = False,
 ) -> TensorType:
     if dct is not None:
         check_choice("dct", dct, ("fast", "accurate"))
@@ -137,6 +138,12 @@ def _own_mode(image: Any) -> str:
     return ("L" if grey else "RGB") + "A" * image.has_transparency_data
 
 
+def _paint_white(image: Any) -> Any:
+    library = extra("PIL.Image")
+    white = library.new("RGBA", image.size, "white")
+    return library.alpha_composite(white, image.convert("RGBA")).convert(image.mode)
+
+
 def _decode(
     batch: Batch,
     content: Column,
@@ -147,6 +154,7 @@ def _decode(
     size: Size | None,
     method: str,
     dct: str | None = None,
+    whiten: bool = False,
     **_: Any,
 ) -> tuple[Column]:
     turn = extra("PIL.ImageOps").exif_transpose
@@ -161,6 +169,8 @@ def _decode(
                 turn(image, in_place=True)
             if image.mode != (wanted := mode or _own_mode(image)):
                 image = image.convert(wanted)
+            if whiten and image.info.get("transparency") is not None:
+                image = _paint_white(image)
         except Exception as error:  # As when it is opened.
             raise _undecodable(error) from None
         return np.atleast_3d(image if size is None else _resized(image, size, method))
@@ -183,7 +193,8 @@ def _decoded_bytes(
 
 
 # With a `size`, each image is also resized before the next is decoded. With a `dct`, a JPEG gets
-# the pixels that TensorFlow gives it by that method.
+# the pixels that TensorFlow gives it by that method. With `whiten`, a colour that the file
+# declares transparent becomes white.
 decode_image: Final = Primitive(
     "decode_image",
     _decode_type,

@@ -1,18 +1,22 @@
 """Tiny models with random weights, beside transformers and sentence-transformers."""
 
+import io
 import json
 import shutil
 
 import numpy as np
+import peft
 import pytest
 import torch
 import transformers as tr
+from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules as st
 
 import bigops as bo
+from bigops.interop.huggingface import images
 from bigops.interop.huggingface.images import pixel_values
-from tests.models.samples import TEXTS, opened, pictures
+from tests.models.samples import TEXTS, opened, picture, pictures
 
 WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] <s> </s> a good bad film and what of two . , ##s".split()
 SMALL = {
@@ -104,6 +108,30 @@ def test_other_encoders(tmp_path, model, config, settings):
     check_embeddings(text_model(tmp_path, model, config, **settings))
 
 
+def test_a_lora_adapter_is_applied_to_the_base_that_it_names(bert, tmp_path):
+    model = SentenceTransformer(bert)
+    model.add_adapter(peft.LoraConfig(r=2, target_modules=["key"], init_lora_weights=False))
+    model.save(str(tmp_path), create_model_card=False)
+    check_embeddings(tmp_path)
+
+
+def test_an_adapter_brings_its_own_head(bert, tmp_path):
+    settings = peft.LoraConfig(task_type="SEQ_CLS", r=2, init_lora_weights=False)
+    model = peft.get_peft_model(tr.BertForSequenceClassification.from_pretrained(bert), settings)
+    model.eval().save_pretrained(tmp_path)
+    tensors = tr.AutoTokenizer.from_pretrained(bert)(TEXTS[0], return_tensors="pt")
+    found = bo.load(tmp_path).run({"text": TEXTS[:1]}, "logits")["logits"]
+    close(found, model(**tensors).logits.detach())
+
+
+def test_a_classifier_reads_as_much_of_a_text_as_the_pipeline(tmp_path):
+    folder = text_model(tmp_path, tr.BertForSequenceClassification, tr.BertConfig)
+    classify, texts = tr.pipeline("text-classification", folder), ["a good film " * 12, TEXTS[-1]]
+    answers = classify(texts[0]) + classify(texts[1], truncation=True)
+    found = bo.load(folder).run({"text": texts})["probability"]
+    close(found.max(1), [answer["score"] for answer in answers])
+
+
 def test_a_cross_encoder(tmp_path):
     plain = text_model(
         tmp_path / "plain", tr.BertForSequenceClassification, tr.BertConfig, num_labels=1
@@ -136,6 +164,39 @@ def test_pixels_match_each_image_processor(name, settings):
     graph = bo.Graph([content], {"pixels": pixel_values(content, given, {})})
     expected = getattr(tr, f"{name}ImageProcessorPil")(**settings)(opened(files))["pixel_values"]
     close(graph.run({"content": files})["pixels"], expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("CLIP", {"use_square_size": True}),
+        ("CLIP", {"do_convert_rgb": False}),
+        ("ViT", {"do_convert_rgb": True}),
+        ("ViT", {"include_top": True, "do_flip_channel_order": True, "use_square_size": True}),
+        ("Beit", {"do_reduce_labels": True}),
+    ],
+)
+def test_rarer_settings_and_transparent_colours(name, settings):
+    content, files = bo.Input("content", "bytes"), pictures()
+    for mode in ("P", "L", "RGB"):
+        image = Image.open(io.BytesIO(picture(9, 12))).convert(mode)
+        image.save(file := io.BytesIO(), "PNG", transparency=image.getpixel((4, 4)))
+        files.append(file.getvalue())
+    given = {"image_processor_type": f"{name}ImageProcessor", **settings}
+    graph = bo.Graph([content], {"pixels": pixel_values(content, given, {})})
+    expected = getattr(tr, f"{name}ImageProcessorPil")(**settings)(opened(files))["pixel_values"]
+    close(graph.run({"content": files})["pixels"], expected)
+
+
+def test_an_export_that_differs_from_transformers_is_refused_and_not_kept(tmp_path, monkeypatch):
+    config = tr.ViTConfig(image_size=8, patch_size=8, **SMALL)
+    tr.ViTModel(config).save_pretrained(tmp_path)
+    tr.ViTImageProcessorPil(size=8).save_pretrained(tmp_path)
+    monkeypatch.setenv("BIGOPS_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(images, "METHODS", images.METHODS[::-1])
+    with pytest.raises(bo.ModelError, match="transformers' own answer"):
+        bo.load(tmp_path)
+    assert not list(tmp_path.rglob("*.onnx"))
 
 
 def image_model(folder, model, processor):

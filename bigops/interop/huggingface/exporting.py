@@ -1,9 +1,9 @@
-"""Exporting a transformers model to ONNX. This module needs the extra `torch`."""
+"""Exporting a transformers model to ONNX. This module needs PyTorch and transformers."""
 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ class _OneOutput(torch.nn.Module):
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Without transformers' report on the weights, which are checked here."""
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
@@ -45,24 +45,41 @@ def _quiet() -> Iterator[None]:
         transformers.logging.set_verbosity(level)
 
 
-def _opened(folder: Path, auto_class: str) -> tuple[Any, bool]:
+def _open_model(folder: Path, auto_class: str) -> tuple[Any, bool]:
     """The model, and whether the folder has the weights of its pooler."""
     safe = {"trust_remote_code": False, "local_files_only": True}
     config = transformers.AutoConfig.from_pretrained(folder, **safe)
     config.use_cache, config.return_dict = False, True
     if getattr(config, "pad_token_id", 0) is None:
         config.pad_token_id = -1  # A decoder's classifier takes no batch without one.
+    # Beside the weights, an adapter would hide transformers' report on those that are missing.
+    (adapter := folder / "adapter").mkdir()
+    for file in list(folder.glob("adapter_*")):
+        file.rename(adapter / file.name)
     # The settings could otherwise name a kernel on the hub for the attention.
     model, report = getattr(transformers, auto_class).from_pretrained(
         folder, config=config, attn_implementation="eager", output_loading_info=True, **safe
     )
     missing = sorted(report["missing_keys"])
+    if any(adapter.iterdir()):
+        missing = _load_adapter(model, adapter, missing)
     if needed := [name for name in missing if not name.startswith("pooler.")]:
         raise ModelError(
             f"it lacks {len(needed)} of the weights of {type(model).__name__}, such as "
             f"{needed[0]}, which would be left random. Save it with save_pretrained."
         )
     return model.float().eval(), not missing
+
+
+def _load_adapter(model: Any, folder: Path, missing: Sequence[str]) -> list[str]:
+    """Apply an adapter, and return the weights that neither it nor its base has."""
+    report = model.load_adapter(str(folder), adapter_kwargs={"local_files_only": True})
+    # An adapter has its own copy of each module that was trained whole, such as a new head.
+    replaced = tuple(
+        f"{name}." for name, part in model.named_modules() if hasattr(part, "modules_to_save")
+    )
+    absent = sorted(getattr(report, "missing_keys", ()))
+    return [*(name for name in missing if not name.startswith(replaced)), *absent]
 
 
 def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
@@ -74,20 +91,29 @@ def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
     ids[:, -1] = np.ravel(getattr(model.config, "eos_token_id", None) or 3)[0]  # BART reads there.
     taken = inspect.signature(model.forward).parameters
     typed = "token_type_ids" in shapes and "token_type_ids" in taken
-    typed = typed and getattr(model.config, "type_vocab_size", 0) > 1
     return {"input_ids": ids, **({"token_type_ids": np.zeros_like(ids)} if typed else {})}
 
 
-def write_network(folder: Path, auto_class: str, shapes: Mapping[str, Shape], target: Path) -> None:
-    """Write the model that `auto_class` opens, for those inputs of `shapes` that it needs."""
-    with _quiet(), reading_weights():
-        model, has_pooler = _opened(folder, auto_class)
-        example = _example(model, shapes)
+def write_network(
+    folder: Path, auto_class: str, shapes: Mapping[str, Shape], target: Path
+) -> Callable[[Mapping[str, Any]], Array]:
+    """Write the model that `auto_class` opens, for those inputs of `shapes` that it needs.
+
+    The result gives the model's own output for the tensors of one row.
+    """
+    with reading_weights():
+        model, has_pooler = _open_model(folder, auto_class)
+    example = _example(model, shapes)
+    with torch.no_grad():
+        found = model(**{name: torch.from_numpy(x) for name, x in example.items()})
+    pooled = ["pooler_output"] * (has_pooler and "pixel_values" in example)
+    output = next(name for name in ("logits", *pooled, "last_hidden_state") if name in found)
+    ragged = {name: [0] for name in example if None in shapes[name]}
+    write_onnx(_OneOutput(model, output).eval(), example, target, ragged=ragged, outputs=[output])
+
+    def answer(tensors: Mapping[str, Any]) -> Array:
+        taken = tensors.keys() & inspect.signature(model.forward).parameters.keys()
         with torch.no_grad():
-            found = model(**{name: torch.from_numpy(x) for name, x in example.items()})
-        pooled = ["pooler_output"] * (has_pooler and "pixel_values" in example)
-        output = next(name for name in ("logits", *pooled, "last_hidden_state") if name in found)
-        ragged = {name: [0] for name in example if None in shapes[name]}
-        write_onnx(
-            _OneOutput(model, output).eval(), example, target, ragged=ragged, outputs=[output]
-        )
+            return np.asarray(model(**{name: tensors[name] for name in taken})[output][0])
+
+    return answer

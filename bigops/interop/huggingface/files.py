@@ -8,11 +8,11 @@ import json
 import os
 import pickle
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 from bigops.backends.fused.kernels import cache_folder
 from bigops.core.errors import ModelError
@@ -20,8 +20,8 @@ from bigops.primitives.extras import extra
 
 _SETTINGS: Final = ("*config*.json", "modules.json")
 _MAX_SETTINGS_BYTES: Final = 16 << 20
-_WEIGHTS: Final = ("model.safetensors", "model.safetensors.index.json")
-_PICKLED: Final = ("pytorch_model.bin", "pytorch_model.bin.index.json")
+WEIGHTS: Final = ("model.safetensors", "model.safetensors.index.json")
+PICKLED: Final = ("pytorch_model.bin", "pytorch_model.bin.index.json")
 
 
 @dataclass(frozen=True)
@@ -30,19 +30,24 @@ class Folder:
 
     root: Path
     trust: bool
+    ignored: Collection[str] = ()  # Keys of its settings that are read as if they were not there.
     repository: str | None = None
     listed: frozenset[str] = frozenset()  # The files that the hub has.
     inner: PurePosixPath = PurePosixPath()  # noqa: RUF009
 
     @staticmethod
-    def on_hub(address: str, trust: bool) -> Folder:
+    def on_hub(address: str, trust: bool, ignored: Collection[str]) -> Folder:
         repository, _, revision = address.removeprefix("hf://").rstrip("/").partition("@")
         root = _download(repository, revision or None, _SETTINGS)  # It is named by its commit.
         try:
             listed = extra("huggingface_hub").list_repo_files(repository, revision=root.name)
         except _hub_errors():
             listed = []  # Without the network, what was downloaded before has to do.
-        return Folder(root, trust, repository, frozenset(listed))
+        return Folder(root, trust, ignored, repository, frozenset(listed))
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.inner
 
     def under(self, name: str) -> Folder:
         return replace(self, inner=self._relative(name))
@@ -52,6 +57,11 @@ class Folder:
         if path.is_absolute() or ".." in path.parts or "\\" in name:
             raise ModelError(f"the path {name!r} leads out of the model's folder.")
         return self.inner / path
+
+    def has(self, *names: str) -> bool:
+        """Whether the model has any of the named files. Nothing is downloaded."""
+        paths = map(self._relative, names)
+        return any(str(path) in self.listed or (self.root / path).is_file() for path in paths)
 
     def existing(self, *names: str) -> list[Path]:
         """Those of the named files that the model has."""
@@ -73,21 +83,47 @@ class Folder:
         if file.stat().st_size > _MAX_SETTINGS_BYTES:
             raise ModelError(f"its {name} is past the limit of {_MAX_SETTINGS_BYTES >> 20} MiB.")
         try:
-            return json.loads(file.read_bytes())
+            content = json.loads(file.read_bytes())
         except (ValueError, RecursionError) as error:
             raise ModelError(f"its {name} is damaged: {error}. Copy it again.") from None
+        if not isinstance(content, dict):
+            return content
+        return {key: item for key, item in content.items() if key not in self.ignored}
 
-    def weights(self) -> list[Path]:
-        """PyTorch's weights: one file, or an index and its shards. Pickles need trust."""
-        first = self.first(*_WEIGHTS, *(_PICKLED if self.trust else ()))
+    def check_keys(
+        self, name: str, known: Collection[str], fixed: Mapping[str, Sequence[Any]] | None = None
+    ) -> None:
+        """Refuse a file's settings, but for those that are null or are accounted for.
+
+        known: the keys that the reader uses, or that have no effect on the answer.
+        fixed: further keys, with the only values that it follows.
+        """
+        for key, item in self.settings(name).items():
+            if key not in known and item not in (None, *(fixed or {}).get(key, ())):
+                self.refuse_key(name, key, f"is {str(item)[:100]}, which bigops does not follow")
+
+    def refuse_key(self, name: str, key: str, reason: str) -> NoReturn:
+        raise ModelError(
+            f"{key} in its {self.inner / name} {reason}. If the answer is right without it, pass "
+            f"ignore={json.dumps([*self.ignored, key])}."
+        )
+
+    def weights(self, *choices: str) -> list[Path]:
+        """The first of the named weights: one file, or an index and its shards.
+
+        Pickles need trust.
+        """
+        choices = choices or (*WEIGHTS, *PICKLED)
+        safe = (".safetensors", ".safetensors.index.json")
+        first = self.first(*(name for name in choices if self.trust or name.endswith(safe)))
         if first is None:
             advice = (
                 "Check that the copy is whole."
                 if self.trust
-                else "A pytorch_model.bin is a pickle: if you trust its maker, pass trust=True, "
-                "or --trust on the command line."
+                else "Weights in a .bin file are a pickle: if you trust its maker, pass "
+                "trust=True, or --trust on the command line."
             )
-            raise ModelError(f"it has no {self.inner / _WEIGHTS[0]}. {advice}")
+            raise ModelError(f"it has no {self.inner / choices[0]}. {advice}")
         if first.suffix != ".json":
             return [first]
         names = sorted(set(self.settings(first.name)["weight_map"].values()))

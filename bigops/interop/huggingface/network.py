@@ -2,59 +2,86 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
 from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
+from bigops.core.leaves import Input
+from bigops.core.signature import ERROR_COLUMN
 from bigops.core.table import Table
 from bigops.core.types import FLOAT
-from bigops.interop.huggingface.files import Folder, cached
+from bigops.interop.huggingface.files import cached
+from bigops.interop.huggingface.model import Model
 from bigops.interop.onnx import import_onnx
+from bigops.interop.pytorch import agrees
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
 
-_ONNX: Final = ("onnx/model.onnx", "model.onnx")
-_EXPORT_VERSION: Final = 1  # Raise it when an export changes, so that cached ones are made again.
+_EXPORT_VERSION: Final = 2  # Raise it when an export changes, so that cached ones are made again.
 
 
-def apply_network(
-    folder: Folder, auto_class: str, offered: Mapping[str, Value], onnx: str | bool
-) -> dict[str, Value]:
-    """The model's outputs by name, in float32, for those of the `offered` inputs that it takes.
+@dataclass(frozen=True)
+class Feed:
+    """How rows become the network's inputs.
+
+    values: what is made from the graph's `inputs`, by the names that networks take it under.
+    probe: gives some rows, each with the tensors that transformers makes of it.
+    """
+
+    inputs: Sequence[Input]
+    values: Mapping[str, Value]
+    probe: Callable[[], list[tuple[Sequence[Any], Mapping[str, Any]]]]
+
+
+def apply_network(model: Model, auto_class: str, feed: Feed, file: Path | None) -> dict[str, Value]:
+    """The outputs by name, in float32, of the ONNX `file` or else of an export.
 
     auto_class: the class of transformers that opens the model, if it has to be exported.
     """
-    names = [onnx] if isinstance(onnx, str) else _ONNX if onnx else ()
-    for name in names:
-        if file := folder.first(name):
-            folder.existing(f"{name}_data", f"{name}.data")  # A large model's weights.
-            return _applied(import_onnx(file), offered)
-    if isinstance(onnx, str):
-        raise ModelError(f"it has no file {onnx}.")
-    config = folder.settings("config.json")
-    if "auto_map" in config or "quantization_config" in config:
-        raise ModelError(
-            "it needs code of its own or of a quantising library, and bigops runs neither. "
-            "Export it to ONNX yourself, as model.onnx in its folder."
-        )
-    shapes = {name: value.shape for name, value in offered.items()}
+    if file:
+        return _apply_onnx(file, feed.values)
+    shapes = {name: value.shape for name, value in feed.values.items()}
 
     def export(given: Path, target: Path) -> None:
-        for module in ("torch", "onnxscript", "transformers"):
+        for module in ("torch", "onnxscript", "transformers", *["peft"] * bool(model.adapter)):
             extra(module)
-        from bigops.interop.huggingface.exporting import write_network
+        from bigops.interop.huggingface.exporting import quiet, write_network
 
-        write_network(given, auto_class, shapes, target)
+        with quiet():
+            answer = write_network(given, auto_class, shapes, target)
+            _check_export(Graph(feed.inputs, _apply_onnx(target, feed.values)), feed, answer)
 
-    sources = [*folder.existing("config.json"), *folder.weights()]
-    with cached(sources, "model.onnx", f"{_EXPORT_VERSION} {auto_class} {shapes}", export) as file:
-        return _applied(import_onnx(file), offered)
+    recipe = f"{_EXPORT_VERSION} {auto_class} {shapes}"
+    with cached(model.find_sources(), "model.onnx", recipe, export) as made:
+        return _apply_onnx(made, feed.values)
 
 
-def _applied(network: Graph, offered: Mapping[str, Value]) -> dict[str, Value]:
+def _check_export(graph: Graph, feed: Feed, answer: Callable[[Mapping[str, Any]], Any]) -> None:
+    """Compare the graph with transformers, from the raw rows to the network's output."""
+    for row, tensors in feed.probe():
+        try:
+            expected = answer(tensors)
+        except (IndexError, RuntimeError, ValueError):
+            continue  # Such as an empty text, for a tokenizer that adds no tokens.
+        rows = {given.name: [item] for given, item in zip(feed.inputs, row, strict=True)}
+        found = graph.run(rows, on_error="null")
+        (problem,), (ours,) = found.pop(ERROR_COLUMN), found.values()
+        if problem or not agrees(ours[0], expected):
+            raise ModelError(
+                f"the export does not give transformers' own answer for {str(row)[:60]}. "
+                f"{problem or 'The numbers differ.'} Build the steps from bo.tokenize or "
+                "bo.decode_image, and import the model with bo.import_model."
+            )
+
+
+def _apply_onnx(file: Path, offered: Mapping[str, Value]) -> dict[str, Value]:
+    network = import_onnx(file)
+    if "input_ids" in offered:  # A model takes zeros where the tokenizer gives no types.
+        offered = {"token_type_ids": fn.zeros_like(offered["input_ids"]), **offered}
     if unknown := [given.name for given in network.inputs if given.name not in offered]:
         raise ModelError(
             f"its ONNX model takes {', '.join(unknown[:3])}, but only {', '.join(offered)} can be "

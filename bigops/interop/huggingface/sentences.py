@@ -1,4 +1,4 @@
-"""The modules of sentence-transformers that follow the network: pooling, dense layers and norms."""
+"""The settings of sentence-transformers, and its modules after the network."""
 
 from __future__ import annotations
 
@@ -109,6 +109,66 @@ _AFTER_POOLING: Final[Mapping[str, Callable[[Value, Folder], Value]]] = {
 }
 
 
+_WIRING: Final = ("module_input_name", "module_output_name")
+_MODULE_KEYS: Final = {
+    "Pooling": (
+        *("embedding_dimension", "word_embedding_dimension", "include_prompt", "pooling_mode"),
+        *(f"pooling_mode_{flag}" for flag, _ in _POOLING.values()),
+    ),
+    "Dense": ("in_features", "out_features", "bias", "activation_function", "use_residual"),
+    "Dropout": ("dropout",),
+    "LayerNorm": ("dimension",),
+    "Normalize": (),
+}
+_OVERALL: Final = "config_sentence_transformers.json"
+_OVERALL_KEYS: Final = (
+    *("activation_fn", "default_prompt_name", "prompts", "truncate_dim"),
+    *("__version__", "keep_in_fp32_modules", "requirements", "similarity_fn_name"),  # No effect.
+)
+_TRANSFORMER: Final = [
+    f"sentence_{family}_config.json"
+    for family in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta", "xlnet")
+]
+_TRANSFORMER_KEYS: Final = (
+    *("do_lower_case", "max_seq_length"),
+    *("document_length", "query_expansion", "query_length", "unpad_inputs"),  # Not for `encode`.
+)
+# These hold arguments for transformers.
+_ARGUMENTS: Final = (
+    *("config_args", "model_args", "tokenizer_args"),
+    *("config_kwargs", "model_kwargs", "processing_kwargs", "processor_kwargs"),
+)
+_IDLE_ARGUMENTS: Final = {
+    *("add_pooling_layer", "attn_implementation", "dtype", "padding_side", "torch_dtype"),
+    "trust_remote_code",
+}
+# For each kind of model: its Transformer's task, the network's output, and its name from there on.
+_TASKS: Final = {
+    "SentenceTransformer": ("feature-extraction", "last_hidden_state", "token_embeddings"),
+    "CrossEncoder": ("sequence-classification", "logits", "scores"),
+}
+
+
+def read_settings(root: Folder, folder: Folder, kind: str) -> dict[str, Any]:
+    """The settings of the whole model and of its Transformer, which lies in `folder`."""
+    root.check_keys(_OVERALL, _OVERALL_KEYS, {"model_type": [kind]})
+    name = next(filter(folder.settings, _TRANSFORMER), _TRANSFORMER[0])
+    own, (task, output, renamed) = folder.settings(name), _TASKS[kind]
+    idle = [key for key in _ARGUMENTS if _IDLE_ARGUMENTS.issuperset(own.get(key) or ())]
+    fixed = {
+        "transformer_task": [task],
+        "modality_config": [{"text": {"method": "forward", "method_output_name": output}}],
+        "module_output_name": [renamed],
+    }
+    folder.check_keys(name, [*_TRANSFORMER_KEYS, *idle], fixed)
+    return {**root.settings(_OVERALL), **own}
+
+
+def is_cross_encoder(root: Folder, config: Mapping[str, Any]) -> bool:
+    marks = {"sentence_transformers", "sbert_ce_default_activation_function"}
+    return root.settings(_OVERALL).get("model_type") == "CrossEncoder" or bool(marks & set(config))
+
+
 def read_modules(root: Folder) -> list[tuple[str, Folder]]:
     """The kind and the folder of each module. A plain model is one Transformer."""
     listed = root.settings("modules.json", [{"type": "sentence_transformers.Transformer"}])
@@ -116,15 +176,17 @@ def read_modules(root: Folder) -> list[tuple[str, Folder]]:
     for i, module in enumerate(listed):
         name, folder = module["type"], root.under(module.get("path", ""))
         kind = name.rpartition(".")[2] if name.startswith("sentence_transformers.") else None
-        ends = ("module_input_name", "module_output_name") if i else ()
-        rewired = {folder.settings("config.json").get(end) for end in ends}
-        known = ("Transformer", "Pooling")[i : i + 1] or _AFTER_POOLING
-        if kind not in known or rewired - {None, "sentence_embedding"}:
+        if kind not in (("Transformer", "Pooling")[i : i + 1] or _AFTER_POOLING):
             raise ModelError(
                 f"its module {i}, {name}, is not covered. bigops runs a Transformer, then Pooling, "
                 f"and then any of {', '.join(_AFTER_POOLING)} on the sentence's embedding."
             )
         modules.append((str(kind), folder))
+    for kind, folder in modules[1:]:
+        if kind in ("Pooling", "Dense") and not folder.has("config.json"):
+            raise ModelError(f"it has no {folder.inner}/config.json. Check that the copy is whole.")
+        wiring = dict.fromkeys(_WIRING, ("sentence_embedding",))
+        folder.check_keys("config.json", _MODULE_KEYS[kind], wiring)
     return modules
 
 

@@ -1,113 +1,142 @@
-"""From text to a model's inputs, by the folder's own tokenizer."""
+"""From text to a model's inputs: its prompt, its tokens, and where a long text is cut."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Final
 
 from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
-from bigops.interop.huggingface.files import Folder, cached
+from bigops.interop.huggingface.model import Model
+from bigops.interop.huggingface.network import Feed
+from bigops.interop.huggingface.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
 
-_VOCABULARIES: Final = (
-    *("vocab.txt", "vocab.json", "spiece.model", "spm.model"),
-    *("sentencepiece.bpe.model", "tokenizer.model"),
-)
-_BESIDE: Final = (
-    *("config.json", "tokenizer_config.json", "merges.txt"),
-    *("added_tokens.json", "special_tokens_map.json"),
-)
 # These number their positions from the one after the padding token's id.
 _LATE_POSITIONS: Final = ("camembert", "longformer", "mpnet", "roberta", "xlm-roberta")
-# Where tokenizer_config.json and a BERT tokenizer's own file differ, transformers takes the first.
-_OVERRIDES: Final = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
+_ROTARY: Final = ("global_rope_theta", "rope_parameters", "rope_theta")
 _UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
+_LONGEST: Final = 4096  # Attention over more tokens takes gigabytes.
+_PROBES: Final = (
+    "A good film.",
+    "",
+    " Café  東京 🙂 [SEP] </s>\tIt's 12345, UNBELIEVABLY!\n",
+    "what a long and bad plot it was, " * 20,
+)
 
 
-def read_tokenizer(folder: Folder, lower_case: bool = False) -> dict[str, Any]:
-    """The content of tokenizer.json. For an older folder, transformers makes it."""
-    if file := folder.first("tokenizer.json"):
-        document: dict[str, Any] = json.loads(file.read_bytes())
-    elif vocabularies := folder.existing(*_VOCABULARIES):
-        sources = [*vocabularies, *folder.existing(*_BESIDE)]
-        with cached(sources, "tokenizer.json", "tokenizer", _convert) as made:
-            document = json.loads(made.read_bytes())
-    else:
-        raise ModelError(
-            "it has neither a tokenizer.json nor a preprocessor_config.json. Save the model's "
-            "tokenizer or image processor into its folder, with save_pretrained."
-        )
-    settings = folder.settings("tokenizer_config.json")
-    if (normalizer := document.get("normalizer") or {}).get("type") == "BertNormalizer":
-        normalizer.update(
-            {own: settings[key] for key, own in _OVERRIDES.items() if key in settings}
-        )
-    if lower_case:
-        steps = [{"type": "Lowercase"}, *filter(None, [document.get("normalizer")])]
-        document["normalizer"] = {"type": "Sequence", "normalizers": steps}
-    return document
-
-
-def _convert(folder: Path, target: Path) -> None:
-    opened = extra("transformers").AutoTokenizer.from_pretrained(
-        folder, trust_remote_code=False, local_files_only=True
-    )
-    if not hasattr(opened, "backend_tokenizer"):
-        raise ModelError(
-            f"its {type(opened).__name__} exists only as Python code, and cannot be saved in a "
-            "graph. Choose a model that has a tokenizer.json."
-        )
-    opened.backend_tokenizer.save(str(target))
-
-
-def positions(folder: Folder) -> int | None:
-    """The most tokens that the model has positions for."""
-    config = folder.settings("config.json")
-    count: int | None = config.get("max_position_embeddings", config.get("n_positions"))
-    if count and config.get("model_type") in _LATE_POSITIONS:
+def _count_positions(config: Mapping[str, Any]) -> int | None:
+    """How many tokens the model was made for."""
+    count: int | None = config.get("max_position_embeddings")
+    if count is None and "t5" not in config["model_type"]:
+        count = config.get("n_positions")
+    if count and config["model_type"] in _LATE_POSITIONS:
         count -= config.get("pad_token_id", 1) + 1
-    return count
+    return count if count and count > 0 else None
 
 
-def longest(folder: Folder) -> int | None:
-    """The most tokens that both the tokenizer's settings and the model's allow."""
-    limits = (positions(folder), folder.settings("tokenizer_config.json").get("model_max_length"))
-    return min((int(limit) for limit in limits if limit and 0 < limit < _UNLIMITED), default=None)
+def _find_limit(config: Mapping[str, Any]) -> int | None:
+    """The most tokens that the model can take. One without a table of positions has no limit."""
+    relative = any(map(config.get, _ROTARY)) or config.get("position_biased_input") is False
+    return None if relative else _count_positions(config)
 
 
-def model_inputs(
-    folder: Folder,
-    tokenizer: Mapping[str, Any],
-    texts: Sequence[Value],
-    max_length: int | None,
-    prompt: str,
-) -> dict[str, Value]:
-    """Everything that a text model may ask for."""
-    side = folder.settings("tokenizer_config.json").get("truncation_side", "right")
-    if prompt:
-        texts = [fn.join_text(fn.stack([as_value(prompt), texts[0]]), ""), *texts[1:]]
-    ids, kinds = fn.tokenize(tuple(texts), tokenizer, max_length, truncate=side, type_ids=True)
-    return {
-        "input_ids": ids,
-        "token_type_ids": kinds,
-        "attention_mask": fn.ones_like(ids),
-        "position_ids": fn.arange(fn.shape(ids)[0]),
-    }
+@dataclass(frozen=True)
+class TextReader:
+    """With no `max_length`, a text is cut where the model's settings say.
 
+    whole: as in transformers' pipeline, a text is not cut if the model can take it all.
+    """
 
-def prompt_length(tokenizer: Mapping[str, Any], prompt: str) -> int:
-    """How many of a text's first tokens are the prompt's, or special ones before it."""
-    text = Input("text", "string")
-    (ids,) = Graph([text], {"ids": fn.tokenize(text, tokenizer)}).run({"text": [prompt]})["ids"]
-    special = {token["id"] for token in tokenizer.get("added_tokens", ()) if token["special"]}
-    return len(ids) - (int(ids[-1]) in special)
+    model: Model
+    tokenizer: Tokenizer
+    prompt: str
+    lower_case: bool
+    max_length: int | None
+    whole: bool
+
+    @cached_property
+    def _document(self) -> Mapping[str, Any]:
+        document = self.tokenizer.document
+        if not self.lower_case:
+            return document
+        steps = [{"type": "Lowercase"}, *filter(None, [document.get("normalizer")])]
+        return {**document, "normalizer": {"type": "Sequence", "normalizers": steps}}
+
+    @cached_property
+    def _cut_length(self) -> int | None:
+        if self.max_length is not None:
+            return self.max_length
+        limits = (_count_positions(self.model.config), self.tokenizer.model_max_length)
+        return min((int(n) for n in limits if n and 0 < n < _UNLIMITED), default=None)
+
+    def check_length(self, asked: Any) -> None:
+        if isinstance(asked, int) and asked > (limit := _find_limit(self.model.config) or asked):
+            raise ModelError(
+                f"max_length={asked} is past the {limit} tokens that it takes. Lower it."
+            )
+
+    def build_feed(self, inputs: Sequence[Input]) -> Feed:
+        """Everything that a text model may ask for."""
+        first, *others = inputs
+        prompted = fn.join_text(fn.stack([as_value(self.prompt), first]), "")
+        ids, kinds = self._read([prompted if self.prompt else first, *others])
+        values = {
+            "input_ids": ids,
+            **({"token_type_ids": kinds} if self.tokenizer.gives_types else {}),
+            "attention_mask": fn.ones_like(ids),
+            "position_ids": fn.arange(fn.shape(ids)[0]),
+        }
+        return Feed(inputs, values, lambda: self._probe(len(inputs)))
+
+    def _read(self, texts: Sequence[Value]) -> tuple[Value, Value]:
+        limit = _find_limit(self.model.config)
+        if not self.whole or (limit and limit == self._cut_length):
+            return self._tokenize(texts, self._cut_length)
+        most = limit or max(_count_positions(self.model.config) or 0, _LONGEST)
+        ids, kinds = self._tokenize(texts, most + 1)
+        fits = fn.shape(ids)[0] <= most
+        if limit:
+            ids, kinds = fn.cond(
+                fits, lambda: (ids, kinds), lambda: self._tokenize(texts, self._cut_length)
+            )
+            return ids, kinds
+        message = f"The text has over {most} tokens. Load the model with max_length= to cut it."
+        return fn.check(ids, fits, message), kinds
+
+    def _tokenize(self, texts: Sequence[Value], max_length: int | None) -> tuple[Value, Value]:
+        return fn.tokenize(
+            tuple(texts),
+            self._document,
+            max_length,
+            truncate=self.tokenizer.truncation_side,
+            split_special=self.tokenizer.split_special_tokens,
+            type_ids=True,
+        )
+
+    def count_prompt_tokens(self) -> int:
+        """How many of a text's first tokens are the prompt's, or special ones before it."""
+        if not self.prompt:
+            return 0
+        text = Input("text", "string")
+        graph = Graph([text], {"ids": self._tokenize([text], self._cut_length)[0]})
+        (ids,) = graph.run({"text": [self.prompt]})["ids"]
+        added = self._document.get("added_tokens", ())
+        return len(ids) - any(token["special"] and token["id"] == ids[-1] for token in added)
+
+    def _probe(self, count: int) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
+        config = extra("transformers").AutoConfig.for_model(**self.model.config)
+        library, probes = open_tokenizer(find_tokenizer(self.model).path, config=config), []
+        cut = {} if self.whole else {"truncation": True, "max_length": self._cut_length}
+        fold = str.lower if self.lower_case else str
+        for i in range(len(_PROBES)):
+            # transformers takes an empty second text for none at all.
+            row: Sequence[Any] = [fold(_PROBES[i]), fold(_PROBES[i - 2] or "so")][:count]
+            tensors = library(fold(self.prompt) + row[0], *row[1:], return_tensors="pt", **cut)
+            probes.append((row, tensors))
+        return probes

@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import re
+import sys
 
 import numpy as np
 import onnx
@@ -149,6 +152,93 @@ def test_images_are_labelled_on_spark_by_the_saved_graph(spark, tmp_path):
     assert good.probability == pytest.approx(dict(zip("xyz", odds / odds.sum(), strict=True)))
 
 
+def classify(folder, *texts, **options):
+    rows = dict(zip(("text", "text_pair"), ([text] for text in texts), strict=False))
+    return bo.load(folder, **options).run(rows, "logits")["logits"][0]
+
+
+def test_a_classifier_cuts_only_a_text_that_it_cannot_take(tmp_path):
+    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification", max_position_embeddings=5)
+    write(tmp_path, tokenizer_config={"model_max_length": 3})
+    close(classify(tmp_path, "a good film"), states(1, 3, 4, 6, 2).mean(0))
+    close(classify(tmp_path, "a good bad film"), states(1, 3, 2).mean(0))
+    relative = {"max_position_embeddings": 5, "position_biased_input": False}
+    write(tmp_path, **changed(architectures=["BertForSequenceClassification"], **relative))
+    close(classify(tmp_path, "a good bad film"), states(1, 3, 4, 5, 6, 2).mean(0))
+    close(classify(tmp_path, "a " * 5000, max_length=6), states(1, 3, 3, 3, 3, 2).mean(0))
+    with pytest.raises(bo.BadRowError, match="max_length="):
+        classify(tmp_path, "a " * 5000)
+
+
+def test_the_tokenizers_settings_are_followed(tmp_path):
+    model_folder(tmp_path, CLASSIFIER, "BertForSequenceClassification")
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    added = [{"id": 2, "content": "[SEP]", "special": True, **flags}]
+    cut = {"direction": "Left", "max_length": 9, "strategy": "LongestFirst", "stride": 0}
+    write(tmp_path, tokenizer={**TOKENIZER, "added_tokens": added, "truncation": cut})
+    close(classify(tmp_path, "a [SEP]", max_length=3), states(1, 2, 2).mean(0))
+    settings = {"split_special_tokens": True, "model_input_names": ["input_ids"]}
+    write(tmp_path, tokenizer_config={**settings, "sep_token": "[SEP]"})
+    close(classify(tmp_path, "[SEP]", "a", pair=True), states(1, 0, 0, 0, 2, 3, 2).mean(0))
+
+
+def test_labels_that_repeat_get_keys_of_their_own(tmp_path):
+    labels = dict(enumerate(["bat", "owl", "bat"]))
+    graph = bo.load(
+        model_folder(tmp_path, CLASSIFIER, "ForSequenceClassification", id2label=labels)
+    )
+    assert graph.metadata["probability"]["labels"] == ["bat (0)", "owl", "bat (2)"]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("tokenizer_config", {"src_lang": "deu_Latn"}),
+        ("tokenizer_config", {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}}),
+        ("tokenizer_config", {"additional_special_tokens": ["<new>"]}),
+        ("tokenizer_config", {"chat_template": "{{ messages }}"}),
+        ("added_tokens", {"<new>": 8}),
+        ("special_tokens_map", {"mask_token": {"content": "<new>"}}),
+        ("sentence_bert_config", {"tokenizer_args": {"truncation_side": "left"}}),
+        ("sentence_bert_config", {"transformer_task": "fill-mask"}),
+        ("config_sentence_transformers", {"model_type": "ColBERT"}),
+        ("config_sentence_transformers", {"query_prefix": "[Q] "}),
+        ("1_Pooling/config", {"pooling_mode_median": True}),
+        ("1_Pooling/config", {"module_input_name": "layers"}),
+    ],
+)
+def test_a_key_that_is_not_followed_is_refused_until_it_is_ignored(encoder, name, settings):
+    (key,) = settings
+    write(encoder, **{name: settings}, **({"modules": modules("Pooling")} if "/" in name else {}))
+    with pytest.raises(bo.ModelError, match=re.escape(f'ignore=["{key}"]')):
+        bo.load(encoder)
+    close(embedding(encoder, "bad", ignore=[key]), states(1, 5, 2).mean(0))
+
+
+def test_an_image_setting_that_is_not_known_is_refused(tmp_path):
+    model_folder(tmp_path, COLOURS, "ViTForImageClassification", model_type="vit")
+    write(tmp_path, processor_config={"image_processor": {"size": 4, "do_sharpen": True}})
+    with pytest.raises(bo.ModelError, match=r"do_sharpen in its processor_config\.json"):
+        bo.load(tmp_path)
+    assert bo.load(tmp_path, ignore="do_sharpen").inputs[0].name == "content"
+
+
+def test_an_onnx_file_counts_only_if_it_holds_the_folders_weights(encoder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    save, expected = pytest.importorskip("safetensors.numpy").save_file, states(1, 5, 2).mean(0)
+    save({"words": TABLE.T.copy(), "types": KINDS, "head": -TABLE}, encoder / "model.safetensors")
+    close(embedding(encoder, "bad"), expected)
+    save({"words": TABLE + 1, "types": KINDS}, encoder / "model.safetensors")
+    (encoder / "onnx" / "model.onnx").touch()
+    with pytest.raises(bo.ModelError, match=r'pass onnx="onnx/model\.onnx"'):
+        bo.load(encoder)
+    close(embedding(encoder, "bad", onnx="onnx/model.onnx"), expected)
+    (encoder / "model.safetensors").rename(encoder / "pytorch_model.bin")
+    os.utime(encoder / "onnx" / "model.onnx", (0, 0))
+    with pytest.raises(bo.ModelError, match="from before the weights"):
+        bo.load(encoder)
+
+
 def changed(**config):
     return {"config": {"model_type": "bert", **config}}
 
@@ -174,6 +264,9 @@ def changed(**config):
         ({"modules": [{**modules()[0], "path": "../other"}]}, {}, "leads out"),
         ({"model.safetensors.index": {"weight_map": {"w": "w.bin"}}}, {"onnx": False}, "pickles"),
         ({}, {"onnx": False}, "trust=True"),
+        ({"modules": modules("Pooling")}, {}, "no 1_Pooling/config.json"),
+        ({"adapter_config": {"r": 2}}, {"trust": True}, "no adapter_model.safetensors"),
+        ({"adapter_config": {"task_type": "TOKEN_CLS"}}, {}, "TOKEN_CLS is not covered"),
         ({}, {"onnx": "onnx/small.onnx"}, "no file onnx/small.onnx"),
         (changed(max_position_embeddings=8), {"max_length": 9}, "past the 8 tokens"),
         ({}, {"pair": True}, "pair does not apply"),
@@ -184,6 +277,7 @@ def changed(**config):
 )
 def test_what_is_not_covered_is_refused(encoder, files, options, message):
     (encoder / "pytorch_model.bin").write_bytes(b"never opened")
+    os.utime(encoder / "pytorch_model.bin", (0, 0))
     with pytest.raises(bo.ModelError, match=f"Cannot load .*{message}"):
         bo.load(write(encoder, **files), **options)
 
