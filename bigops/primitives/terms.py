@@ -44,7 +44,7 @@ class _Terms:
 
     unit: a "word" matches the pattern, and a "gap" is what lies between matches. "char" takes
         n-grams of characters, and "char_wb" those within a word and the spaces around it.
-    shortest: the fewest characters of a word.
+    shortest: the least length of a word, in UTF-16 units as Java counts them.
     buckets: if not 0, a term's hash gives its position, in place of the vocabulary.
     """
 
@@ -81,6 +81,9 @@ class _Terms:
         stop, pattern = frozenset(self.stop_words.tolist()), re.compile(self.pattern)
         sizes, plain = range(self.ngrams[0], self.ngrams[1] + 1), _ACCENTS[self.accents]
 
+        def is_long(word: str) -> bool:
+            return len(word) >= self.shortest or len(word.encode("utf-16-le")) >= 2 * self.shortest
+
         def terms(text: str) -> Iterable[str]:
             if self.unit == "char":
                 return _runs(_SPACES.sub(" ", text), sizes)
@@ -90,7 +93,7 @@ class _Terms:
                 return (t for w in padded for t in ([w] if len(w) < sizes[0] else _runs(w, sizes)))
             words = pattern.findall(text) if self.unit == "word" else _java_split(pattern, text)
             if stop or self.shortest:
-                words = [word for word in words if word not in stop and len(word) >= self.shortest]
+                words = [word for word in words if word not in stop and is_long(word)]
             return words if sizes[-1] == 1 else map(" ".join, _runs(words, sizes))
 
         def count(text: str) -> Counter[Any]:

@@ -32,7 +32,6 @@ _OTHERS: Final = {
     st.DateType: "date",
 }
 _SPELLINGS: Final = {
-    "bool": r"^(true|false)\z",
     "int64": r"^(0|-?[1-9]\d{0,17})\z",
     "float64": r"^(?!-0\.0\z)-?\d+\.\d+(E-?\d+)?\z",
 }

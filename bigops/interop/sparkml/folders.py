@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Final
@@ -18,29 +19,33 @@ from bigops.core.types import Array
 
 MAX_NESTING: Final = 32
 MAX_SIZE: Final = 1 << 26  # The elements of one vector or matrix.
-# The models that only hold another, and its folder.
-_HOLDERS: Final = {
-    "CrossValidatorModel": "bestModel",
-    "TrainValidationSplitModel": "bestModel",
-    "RFormulaModel": "pipelineModel",
-}
+_SPARKS_OWN: Final = re.compile(r"(org\.apache\.spark|pyspark)\.ml\.(\w+\.)?\w+")
+SEARCHES: Final = ("CrossValidatorModel", "TrainValidationSplitModel")
 
 
 @dataclass(frozen=True)
 class SavedStage:
-    """One stage's folder. ``stage["name"]`` is a parameter, set or default."""
+    """One stage's folder. ``stage["name"]`` is a parameter, set or default.
+
+    used: the parameters that have been asked for.
+    """
 
     folder: Path
     metadata: Mapping[str, Any]
+    used: set[str] = field(default_factory=set)
 
     @property
     def kind(self) -> str:
         """The class: its short name if it is one of Spark's own."""
         name = str(self.metadata["class"])
-        own = name.startswith(("org.apache.spark.ml.", "pyspark.ml."))
-        return name.rpartition(".")[2] if own else name
+        return name.rpartition(".")[2] if _SPARKS_OWN.fullmatch(name) else name
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.metadata.get('uid')!r}"
 
     def get(self, name: str, default: Any = None) -> Any:
+        self.used.add(name)
         usual = self.metadata.get("defaultParamMap", {}).get(name, default)
         return self.metadata["paramMap"].get(name, usual)
 
@@ -52,6 +57,7 @@ class SavedStage:
     def pairs(self) -> list[tuple[str, str]]:
         """Each input column with its output column."""
         if self.get("inputCols"):
+            self.used.add("outputCol")  # It has a default, which these take the place of.
             return list(zip(self["inputCols"], self["outputCols"], strict=True))
         return [(self.get("inputCol") or self["featuresCol"], self["outputCol"])]
 
@@ -70,16 +76,19 @@ class SavedStage:
         return as_array(self.data[name])
 
 
-def stages_in(folder: Path, depth: int = 0) -> Iterator[SavedStage]:
-    """The stages in order, with nested pipelines opened."""
-    if depth > MAX_NESTING:
-        raise ModelError(f"its pipelines nest more than {MAX_NESTING} deep")
+def read_stage(folder: Path) -> SavedStage:
     if not (files := sorted((folder / "metadata").glob("part-*"))):
         raise ModelError(f"the folder {folder.name!r} has no metadata. Copy the whole model")
-    text = b"".join(pa.input_stream(file).read() for file in files)
-    stage = SavedStage(folder, json.loads(text))
-    if stage.kind in _HOLDERS:
-        yield from stages_in(folder / _HOLDERS[stage.kind], depth + 1)
+    return SavedStage(folder, json.loads(b"".join(pa.input_stream(file).read() for file in files)))
+
+
+def stages_in(folder: Path, depth: int = 0) -> Iterator[SavedStage]:
+    """The stages in order, with nested pipelines and searches opened."""
+    if depth > MAX_NESTING:
+        raise ModelError(f"its pipelines nest more than {MAX_NESTING} deep")
+    stage = read_stage(folder)
+    if stage.kind in SEARCHES:
+        yield from stages_in(folder / "bestModel", depth + 1)
     elif stage.kind == "PipelineModel":
         inner = {int(path.name.partition("_")[0]): path for path in folder.glob("stages/*_*/")}
         if sorted(inner) != list(range(len(stage["stageUids"]))):
@@ -88,6 +97,15 @@ def stages_in(folder: Path, depth: int = 0) -> Iterator[SavedStage]:
             yield from stages_in(path, depth + 1)
     else:
         yield stage
+
+
+def list_parts(stage: SavedStage) -> list[SavedStage]:
+    """The stages that a formula consists of, or else the stage itself."""
+    return (
+        list(stages_in(stage.folder / "pipelineModel"))
+        if stage.kind == "RFormulaModel"
+        else [stage]
+    )
 
 
 def checked_size(size: int) -> int:

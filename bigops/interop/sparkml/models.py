@@ -32,15 +32,42 @@ _LINKS: Final[dict[str, Callable[[Value], Value]]] = {
     "cloglog": lambda x: -fn.expm1(-fn.exp(x)),
 }
 _LEAST_MEAN: Final = 1e-16
+_LARGEST: Final = float(np.finfo(np.float64).max)
 _USUAL_LINKS: Final = {"gaussian": "identity", "binomial": "logit", "poisson": "log"}
 
 
-def _score(stage: SavedStage, columns: StageColumns, weights: Array, bias: Any) -> Value:
-    return ft.complete(linear(columns.vector(stage["featuresCol"], len(weights)), weights, bias))
+def _guard(stage: SavedStage, columns: StageColumns, score: Value) -> Value:
+    """A NaN gives null where Spark would have refused the row, and stays where Spark takes it."""
+    return score if columns.may_hold_nan(stage["featuresCol"]) else ft.complete(score)
+
+
+def _score(
+    stage: SavedStage, columns: StageColumns, weights: Array, bias: Any, dense: bool = True
+) -> Value:
+    """`dense`: Spark stores the weights that are 0, so a NaN spreads through them too."""
+    features = columns.vector(stage["featuresCol"], len(weights))
+    score = linear(features, weights, bias)
+    if dense and columns.may_hold_nan(stage["featuresCol"]):
+        unweighted = np.flatnonzero(~weights.reshape(len(weights), -1).any(1))
+        if unread := [features[i] for i in unweighted if ft.may_be_missing(features[i])]:
+            score += fn.sum(0 * ft.vector(unread, "float64"))
+    return _guard(stage, columns, score)
 
 
 def _own_score(stage: SavedStage, columns: StageColumns) -> Value:
-    return _score(stage, columns, stage.array("coefficients"), stage.data["intercept"])
+    dense = stage.data["coefficients"]["type"] == 1
+    return _score(stage, columns, stage.array("coefficients"), stage.data["intercept"], dense)
+
+
+def _gather_amounts(stage: SavedStage, columns: StageColumns) -> Value:
+    """The elements of the model's vector, in any order, without the terms that a text lacks."""
+    bags, others = {}, []
+    for feature in columns.vector(stage["featuresCol"]):
+        if isinstance(feature, ft.Computed) and isinstance(feature.source, ft.Bag):
+            bags[id(feature.source)] = feature.source.amounts
+        else:
+            others.append(feature)
+    return fn.concat([*bags.values(), ft.vector(others, "float64") if others else np.zeros(1)])
 
 
 def _classified(probability: Value, score: Value, thresholds: Any) -> Answers:
@@ -55,7 +82,7 @@ def _logistic(stage: SavedStage, columns: StageColumns) -> Answers:
     if not stage.data["isMultinomial"]:
         weights, bias = weights[:, 0], bias[0]
         thresholds = thresholds or [1 - stage["threshold"], stage["threshold"]]
-    score = _score(stage, columns, weights, bias)
+    score = _score(stage, columns, weights, bias, stage.data["coefficientMatrix"]["type"] == 1)
     return _classified(logistic(score), score, thresholds)
 
 
@@ -72,15 +99,18 @@ def _regression(stage: SavedStage, columns: StageColumns) -> Answers:
 def _generalised(stage: SavedStage, columns: StageColumns) -> Answers:
     score, family = _own_score(stage, columns), stage["family"].lower()
     if stage.get("offsetCol"):
-        score += ft.complete(ft.number(columns.scalar(stage["offsetCol"]), "float64"))
+        offset = ft.number(columns.scalar(stage["offsetCol"]), "float64")
+        nulls = columns.find_nulls(stage["offsetCol"])
+        score += offset if nulls is None else ft.null_where(nulls, offset)
     if family == "tweedie":
         power = stage.get("linkPower", 1 - stage["variancePower"])
         mean = score ** (1 / power) if power else fn.exp(score)
     else:
         mean = _LINKS[(stage.get("link") or _USUAL_LINKS.get(family, "inverse")).lower()](score)
-    if family != "gaussian" and (family != "tweedie" or stage["variancePower"]):
-        # Spark keeps the mean within the family's range.
-        mean = fn.clip(mean, _LEAST_MEAN, 1 - _LEAST_MEAN if family == "binomial" else math.inf)
+    # Spark keeps the mean finite, and within the family's range.
+    signed = family == "gaussian" or (family == "tweedie" and not stage["variancePower"])
+    most = 1 - _LEAST_MEAN if family == "binomial" else _LARGEST
+    mean = fn.clip(mean, -_LARGEST if signed else _LEAST_MEAN, most)
     return Answers(mean, score=score)
 
 
@@ -101,12 +131,18 @@ def _bayes(stage: SavedStage, columns: StageColumns) -> Answers:
         x = ft.vector(columns.vector(stage["featuresCol"], len(theta)), "float64")
         variance = stage.array("sigma")
         spread = fn.sum(fn.square(x - theta.T) / variance, -1) + np.log(variance).sum(1)
-        score = ft.complete(prior - spread / 2)
+        score = _guard(stage, columns, prior - spread / 2)
     elif kind == "bernoulli":
         absent = np.log1p(-np.exp(theta))
         score = _score(stage, columns, theta - absent, prior + absent.sum(0))
+        for feature in columns.vector(stage["featuresCol"]):
+            ft.note(feature, "categories", [0, 1])
+        x = _gather_amounts(stage, columns)
+        score = fn.check(score, (x == 0) | (x == 1), "A Bernoulli NaiveBayes takes only 0 and 1.")
     else:
         score = _score(stage, columns, theta, prior * (kind != "complement"))
+        message = f"A {kind} NaiveBayes takes no negative feature, and no NaN."
+        score = fn.check(score, _gather_amounts(stage, columns) >= 0, message)
     return _classified(fn.softmax(score), score, stage.get("thresholds"))
 
 
@@ -116,7 +152,11 @@ def _k_means(stage: SavedStage, columns: StageColumns) -> Answers:
     squares = np.square(centres).sum(0)
     cosine = stage.get("distanceMeasure") == "cosine"
     weights, bias = (centres / np.sqrt(squares), 0) if cosine else (2 * centres, -squares)
-    return Answers(fn.argmax(_score(stage, columns, weights, bias), -1).astype("int32"))
+    score = _score(stage, columns, weights, bias)
+    if cosine:
+        has_length = fn.any(_gather_amounts(stage, columns) != 0)
+        score = fn.check(score, has_length, "A vector of zeros has no cosine distance.")
+    return Answers(fn.argmax(score, -1).astype("int32"), score=score)
 
 
 def _tree(nodes: pa.Table, leaves: Callable[[Array, Array], Array]) -> Tree:
@@ -155,7 +195,8 @@ def _trees(stage: SavedStage, leaves: Callable[[Array, Array], Array]) -> list[T
 def _total(stage: SavedStage, columns: StageColumns, trees: Sequence[Tree], width: int) -> Value:
     features = columns.vector(stage["featuresCol"], stage.metadata["numFeatures"])
     total = forest(features, trees, width, "float64")
-    used = [features[i] for i in tested(trees, len(features))] if columns.strict else []
+    strict = stage["featuresCol"] in columns.complete
+    used = [features[i] for i in tested(trees, len(features))] if strict else []
     return ft.requiring(used, total if width > 1 else total[0])
 
 
@@ -184,6 +225,8 @@ def _boosted(stage: SavedStage, columns: StageColumns) -> Answers:
     score = _total(stage, columns, trees, 1)
     if stage.kind == "GBTRegressionModel":
         return Answers(score, score=score)
+    if stage["lossType"].lower() != "logistic":
+        raise ModelError(f"its lossType is {stage['lossType']!r}")
     if stage.get("thresholds"):
         return _classified(logistic(2 * score), score, stage["thresholds"])
     return decide([0.0, 1.0], score, logistic(2 * score))

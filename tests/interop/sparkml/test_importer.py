@@ -1,5 +1,6 @@
 """Imported Spark ML models give what their own transform gives."""
 
+import json
 import shutil
 
 import numpy as np
@@ -8,6 +9,7 @@ from pyspark.ml import Pipeline, PipelineModel, classification, clustering, feat
 from pyspark.ml.linalg import Vectors
 
 import bigops as bo
+from bigops.interop.sparkml.text import translate_pattern
 
 SCHEMA = "age double, visits int, city string, note string, bought string, amount double"
 
@@ -68,7 +70,7 @@ def test_a_pipeline_as_a_folder_and_as_an_object(tables, tmp_path):
         feature.IndexToString(inputCol="prediction", outputCol="answer", labels=label.labels),
     ]
     model = Pipeline(stages=stages).fit(train)
-    graph = bo.import_model(model, example=new, via=str(tmp_path / "model"))
+    graph = bo.import_model(model, example=new, fallback=False, via=str(tmp_path / "model"))
     assert list(graph.outputs) == ["prediction", "probability", "answer"]
     loaded = bo.load(tmp_path / "model")
     assert {value.name for value in loaded.inputs} == {"age", "city", "visits"}
@@ -96,7 +98,7 @@ def test_feature_stages(tables):
         on(feature.PCA, "x", k=2),
         on(feature.PolynomialExpansion, "x", degree=3),
         on(feature.VectorSlicer, "x", indices=[2, 0]),
-        on(feature.VectorIndexer, "x", maxCategories=6, handleInvalid="keep"),
+        on(feature.VectorIndexer, "x", maxCategories=6, handleInvalid="skip"),
         on(feature.ElementwiseProduct, "x", scalingVec=Vectors.dense(1, 0, 2)),
         feature.VarianceThresholdSelector(featuresCol="x", outputCol="varied", varianceThreshold=9),
         on(feature.Binarizer, "a", threshold=40),
@@ -112,7 +114,7 @@ def test_feature_stages(tables):
         on(feature.IDF, "counts"),
     ]
     model = Pipeline(stages=stages).fit(train)
-    graph = bo.import_model(model, example=new)
+    graph = bo.import_model(model, example=new, fallback=False)
     assert len(graph.outputs) == 17
     assert_same(graph, model.transform(new))
 
@@ -157,14 +159,14 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_single_models(vectors, name):
     model = MODELS[name]().fit(vectors)
-    assert_same(bo.import_model(model), model.transform(vectors))
+    assert_same(bo.import_model(model, fallback=False), model.transform(vectors))
 
 
 def test_a_formula_and_the_rows_that_spark_would_skip_or_refuse(tables):
     train = tables[0].dropna()
     formula = feature.RFormula(formula="amount ~ age + city", handleInvalid="skip")
     model = Pipeline(stages=[formula, regression.LinearRegression()]).fit(train)
-    graph = bo.import_model(model)
+    graph = bo.import_model(model, fallback=False)
     assert_same(graph, model.transform(train))
     found = graph.run({"age": [30, None, 30], "city": ["Oslo", "Oslo", "Atlantis"]})
     assert found["prediction"].mask.tolist() == [False, True, True]
@@ -179,7 +181,90 @@ def test_one_error_lists_every_stage_and_option(spark):
         feature.VectorSlicer(inputCol="x", outputCol="y", names=["a"]),
         feature.DCT(inputCol="y", outputCol="z"),
     ]
-    with pytest.raises(bo.ModelError, match=r"(?s)SQLTransformer.*names is not supported.*DCT"):
-        bo.import_model(PipelineModel(stages))
+    with pytest.raises(bo.ModelError, match=r"(?s)SQLTransformer.*by their names.*DCT"):
+        bo.import_model(PipelineModel(stages), fallback=False)
     with pytest.raises(bo.ModelError, match="must be a fitted model"):
         bo.import_model(regression.LinearRegression())
+
+
+def assert_compiled(model, df, graph=None):
+    """On Spark, where the graph meets the columns' types."""
+    graph = graph or bo.import_model(model, fallback=False)
+    found, right = graph.transform(df).collect(), model.transform(df).collect()
+    for name in graph.outputs:
+        for ours, theirs in zip(cells(found, name), cells(right, name), strict=True):
+            assert (ours is None) == (theirs is None), name
+            np.testing.assert_allclose(
+                *(np.array(c, float) for c in (ours, theirs)), 1e-12, err_msg=name
+            )
+
+
+def test_an_imputers_fill_takes_the_columns_type_also_after_saving(spark, tmp_path):
+    kinds = ["int", "float", "decimal(6,2)", "double"]
+    rows = spark.sql("SELECT explode(array(1, 2, 7, NULL)) AS x")
+    df = rows.selectExpr(*(f"CAST(x AS {kind}) AS x{i}" for i, kind in enumerate(kinds)))
+    model = feature.Imputer(inputCols=df.columns, outputCols=list("abcd")).fit(df)
+    bo.import_model(model, fallback=False).save(tmp_path / "graph")
+    assert_compiled(model, df, bo.load(tmp_path / "graph"))
+
+
+def test_nulls_and_nan_are_told_apart(spark):
+    df = spark.sql("SELECT explode(array(1.5D, 0D, -0.0D, 2D, NULL, double('nan'))) AS x")
+    keep = {"handleInvalid": "keep"}
+    stages = [
+        feature.Bucketizer(splits=[-np.inf, 0, 2, np.inf], inputCol="x", outputCol="bin", **keep),
+        feature.Imputer(missingValue=2, inputCol="x", outputCol="filled"),
+        feature.OneHotEncoder(inputCol="x", outputCol="hot", **keep),
+        feature.OneHotEncoder(inputCol="x", outputCol="part", **keep),
+        feature.VectorAssembler(inputCols=["part"], outputCol="kept", **keep),
+    ]
+    assert_compiled(Pipeline(stages=stages).fit(df.where("x IN (0, 2)")), df)
+
+
+def test_a_nan_that_an_assembler_keeps_reaches_the_prediction(spark):
+    df = spark.sql("SELECT explode(array(1D, 2D, NULL)) AS x").selectExpr("*", "x AS label")
+    assembler = feature.VectorAssembler(inputCols=["x"], outputCol="features", handleInvalid="keep")
+    assert_compiled(
+        Pipeline(stages=[assembler, regression.LinearRegression()]).fit(df.dropna()), df
+    )
+
+
+def test_a_string_indexer_sees_any_column_as_spark_writes_it(spark):
+    df = spark.sql(
+        """SELECT * FROM VALUES (0.1F, '7', '1.5', 9007199254740993, 1.50),
+        (0.2F, '12', '2.0', 9007199254740992, 2.25),
+        (0.3F, '07', '2', 1, NULL) AS t(a, b, c, d, e)"""
+    )
+    outputs = [f"{name} code" for name in df.columns]
+    indexer = feature.StringIndexer(inputCols=df.columns, outputCols=outputs, handleInvalid="keep")
+    graph = bo.import_model(model := indexer.fit(df.limit(2)), fallback=False)
+    assert_compiled(model, df, graph)
+    assert_compiled(model, df.withColumn("d", df.d.cast("double")), graph)
+    given = {"a": np.float32([0.2, 0.3]), "b": ["7", "07"], "c": [2, np.nan]}
+    found = graph.run(given, outputs[:3])
+    assert [rows.tolist() for rows in found.values()] == [[1, 2]] * 3
+
+
+@pytest.mark.parametrize(
+    "pattern", ["[a-z[0-9]]+", r"\p{L}+", "[a-z&&[^e]]", r"\bx", "a*", "a++", "x$", "(?i)a"]
+)
+def test_a_pattern_that_java_reads_in_its_own_way_is_not_compiled(pattern):
+    with pytest.raises(bo.ModelError, match="differently from Java"):
+        translate_pattern(pattern)
+
+
+def test_a_parameter_that_no_rule_knows_stops_the_compiling(spark, tmp_path):
+    feature.Binarizer(inputCol="x", outputCol="y").save(str(tmp_path / "stage"))
+    (file,) = (tmp_path / "stage" / "metadata").glob("part-*")
+    saved = json.loads(file.read_text())
+    file.write_text(json.dumps({**saved, "paramMap": {**saved["paramMap"], "inclusive": True}}))
+    with pytest.raises(bo.ModelError, match="does not know its parameter inclusive"):
+        bo.load(tmp_path / "stage", fallback=False)
+
+
+def test_the_column_that_spark_calls_prediction_keeps_that_name(vectors):
+    segments = clustering.KMeans(predictionCol="segment", maxIter=1, initMode="random", seed=3)
+    model = Pipeline(stages=[regression.LinearRegression(labelCol="y"), segments]).fit(vectors)
+    graph = bo.import_model(model, fallback=False)
+    assert list(graph.outputs) == ["prediction", "segment"]
+    assert_same(graph, model.transform(vectors))
