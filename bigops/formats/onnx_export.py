@@ -24,6 +24,7 @@ from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, numpy_dtype
 from bigops.formats.onnx_nulls import hides_own_nulls, replace_nulls
+from bigops.storage.files import own_path
 from bigops.transforms.simplify import simplify
 
 _MOST_INLINE: Final = 2**31 - 2**27  # Protobuf's limit, less room for the nodes.
@@ -140,10 +141,11 @@ def _write(model: Model, path: str) -> None:
 
 
 def _write_weights(model: Model, tensors: Mapping[str, onnx.TensorProto], path: str) -> None:
+    path = path if storage.is_remote(path) else own_path(path)
     # A new name, so that an earlier model at `path` keeps its weights until this one replaces it.
     location = f"{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.data"
     beside = path.removesuffix(os.path.basename(path)) + location
-    with storage.replacing(beside) as scratch, scratch.open("wb") as file:
+    with storage.replacing(beside, permissions_of=path) as scratch, scratch.open("wb") as file:
         for name, array in model.weights.items():
             offset = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
             bits = array.view(f"u{array.itemsize}")  # bfloat16 has no byte order of its own.

@@ -69,10 +69,12 @@ class _NullTracker:
         x, *fills = operands
         causes = self._causes_of(x)
         untestable = {cause for cause in causes if cause.test is None}
-        if fills and _is_nan(fills[0]):  # NaN is a model's missing value already.
+        # Two fills that leave NaN its meaning: NaN, and an imported model's missing category.
+        with_nan = bool(fills) and _is_nan(fills[0])
+        with_category = bool(fills) and x.node.primitive is position_in
+        if with_nan:
             causes = _NEVER if _keeps_nan(x) else causes - untestable
-        elif untestable and fills and x.node.primitive is position_in:
-            # An imported model's code for a missing category.
+        elif with_category:
             self.category_inputs.update(_inputs_of(untestable))
             causes -= untestable
         elif untestable:
@@ -80,7 +82,7 @@ class _NullTracker:
         if not causes:
             result, left = _renamed(x) if fills else constant(False), _NEVER
         else:
-            if not (fills and _is_nan(fills[0])):
+            if not (with_nan or with_category):
                 self.nan_inputs.update(_inputs_of(causes))
             result = self._fill(x, fills[0], _test(causes)) if fills else _renamed(_test(causes))
             left = _both(causes, self._causes_of(fills[0])) if fills else _NEVER

@@ -376,7 +376,14 @@ class Graph(Module):
 
         signature, settings = self.select(outputs)._signature, Settings(**options)
         return transform_files(
-            signature, spark, os.fspath(path), keep, inputs, filesystem, settings
+            signature,
+            spark,
+            os.fspath(path),
+            keep,
+            inputs,
+            filesystem,
+            settings,
+            outputs is not None,
         )
 
     def udf(self, outputs: Outputs = None, **options: Unpack[SettingsByName]) -> Any:

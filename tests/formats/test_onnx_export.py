@@ -93,6 +93,16 @@ def test_an_opaque_node_still_sees_one_row(opset):
     check(lambda x: opaque(x * 2, **attrs) + x, normal(4, 2, 3))
 
 
+def test_the_weights_of_a_private_model_are_private_under_any_address(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_export, "_MOST_INLINE", 1000)
+    x, w, path = normal(3, 100), normal(100, 101), tmp_path / "my model.onnx"
+    path.touch(0o600)
+    graph_of(lambda x: x @ w, [x]).export_onnx(path.as_uri())
+    assert [file.stat().st_mode & 0o777 for file in tmp_path.iterdir()] == [0o600] * 2
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x0": x})
+    np.testing.assert_allclose(y, x @ w, atol=1e-4)
+
+
 def test_weights_past_the_limit_of_protobuf_go_beside_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_export, "_MOST_INLINE", 1000)
     x, first, second = normal(3, 100), normal(100, 101), normal(102, 101).T

@@ -24,8 +24,8 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     **dict.fromkeys(("ceiling", "CeilToInt"), math.ceil),
     **dict.fromkeys(("floor", "FloorToInt"), math.floor),
     **dict.fromkeys(("Mod", "PythonMod"), operator.mod),
-    **dict.fromkeys(("Max", "max"), max),
-    **dict.fromkeys(("Min", "min"), min),
+    "Max": max,
+    "Min": min,
     "FloorDiv": operator.floordiv,
     "IntTrueDiv": operator.truediv,
 }
