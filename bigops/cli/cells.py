@@ -22,11 +22,12 @@ from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
 from bigops.spark.schema import nested, unnested
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
+_CAST: Final = {"bool": ("BOOLEAN", "true or false"), "time": ("TIMESTAMP_NTZ", "a date or time")}
 _MINUS: Final = "\u2212"
 _DATE: Final = r"^\d{4}-\d\d-\d\d"
 _MOMENT: Final = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d+)?"
 # What spreadsheets, databases, R and pandas write for no value. A dash can also mean zero.
-_MISSING: Final = r"(?i)^(#?n/?a|n\.a\.?|#n/a n/a|<na>|null|none|missing|\\n|\?)?$"
+MISSING_MARKS: Final = r"(?i)^(#?n/?a|n\.a\.?|#n/a n/a|<na>|null|none|missing|\\n|\?)?$"
 
 
 def sql_text(value: str) -> str:
@@ -38,8 +39,8 @@ def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
     """SQL for the value of `cell`, or null."""
     if dtype in TEXT:
         return cell
-    if dtype == "bool":
-        return f"try_cast({_trimmed(cell)} AS BOOLEAN)"
+    if dtype in _CAST:
+        return f"try_cast({_trimmed(cell)} AS {_CAST[dtype][0]})"
     plain = _trimmed(cell)
     if notation.thousands:
         plain = f"regexp_replace({plain}, {sql_text(notation.group_mark)}, '')"
@@ -86,10 +87,11 @@ class Cells:
     column: str
     label: str
     wanted: TensorType
+    is_time: bool = False
 
 
 def _is_missing(cell: str) -> str:
-    return f"({_trimmed(cell)} RLIKE {sql_text(_MISSING)})"
+    return f"({_trimmed(cell)} RLIKE {sql_text(MISSING_MARKS)})"
 
 
 def _trimmed(cell: str) -> str:
@@ -121,7 +123,10 @@ def parsed(
     values = {cells: cells.column for cells in columns}
     groups: dict[tuple[str, int, bool], list[Cells]] = defaultdict(list)
     for cells in values:
-        (element, depth), dtype = types[cells.column], cells.wanted.dtype
+        (element, depth), dtype = (
+            types[cells.column],
+            "time" if cells.is_time else cells.wanted.dtype,
+        )
         is_text = isinstance(element, st.StringType)
         if is_text and cells.wanted.ndim and not depth:
             groups[dtype, _written_depth(df, cells), True].append(cells)
@@ -163,8 +168,8 @@ def _parsed_together(
     df = df.selectExpr("*", f"{values} AS {name}")
     if dtype not in TEXT:
         what = "a number" if dtype in FLOAT else "an integer"
-        is_number = dtype != "bool"
-        flaws.append((texts, name, depth, what if is_number else "true or false", is_number))
+        is_number = dtype not in _CAST
+        flaws.append((texts, name, depth, what if is_number else _CAST[dtype][1], is_number))
     problems = []
     for before, after, levels, what, marks in flaws:
         unread, at = f"{before}_unread", f"{before}_at"

@@ -13,7 +13,7 @@ import click
 
 import bigops
 from bigops.cli.errors import brief_errors
-from bigops.cli.inspection import describe, report
+from bigops.cli.inspection import describe, find_library_steps, report
 from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
 from bigops.core.signature import MISSING
 from bigops.interop.load import is_hub, on_disk
@@ -193,7 +193,7 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
         path = model if is_hub(model) else str(stack.enter_context(on_disk(model)))
         opened = functools.cache(lambda: bigops.load(path, trust))
         description = describe(path, opened)
-        click.echo(report(description))
+        click.echo(report(description, find_library_steps(path, opened)))
         if description.unsupported:
             raise click.ClickException(f"{model} cannot be imported. See the list above.")
         if plot:

@@ -19,6 +19,7 @@ from bigops.core.errors import BigOpsError
 _AS_OPTIONS: Final = {
     r'\bon_error="(\w+)"': r"--on-error \1",
     r'\b(engine|missing)="(\w+)"': r"--\1 \2",
+    r"\bfallback=False": "--model-option fallback=false",
     r"\b(input|output)s=\{[^}]*\}": r"--\1 NAME=COLUMN",
 }
 # Spark's refusals of ordinary files, which do not say what to do.

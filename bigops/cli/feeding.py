@@ -26,6 +26,7 @@ from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
 from bigops.spark.schema import unnested
 from bigops.spark.sources import resolve
+from bigops.transforms.specialise import is_timestamp
 
 _SAMPLE_ROWS: Final = 200
 
@@ -63,17 +64,27 @@ def feeding(
     safe = {name: f"{prefix}c{i}" for i, name in enumerate([*own, *fields])}
     problems = [f"{prefix}p{i}" for i in range(len(rows.problems))]
     df = rows.df.select("*", *(resolve(rows.df, name)[0] for name in fields), *rows.problems)
+    encodings = graph._signature.encodings
+    times = {name for name, encoding in encodings.items() if is_timestamp(encoding)}
     wanted = {
         value: [
-            Cells(safe[name], name, value.type if len(names) == 1 else TensorType(value.dtype))
+            Cells(
+                safe[name],
+                name,
+                value.type if len(names) == 1 else TensorType(value.dtype),
+                value.name in times,
+            )
             for name in names
         ]
         for value, names in chosen.items()
     }
     df = df.toDF(*safe.values(), *problems)
-    columns = list(dict.fromkeys(cells for some in wanted.values() for cells in some))
+    # A typed column that the graph encodes by itself reaches it as it is.
+    encoded = [c for x in wanted if x.name in encodings and not rows.is_text for c in wanted[x]]
+    columns = list(dict.fromkeys(c for some in wanted.values() for c in some if c not in encoded))
     notation = _choose_notation(df, columns, [safe[name] for name in rows.names], rows, request)
     df, values, flaws = parsed(df, columns, notation, prefix)
+    values |= {cells: cells.column for cells in encoded}
     if rows.format == "csv":  # Programs that quote every cell write "" for a missing one.
         texts = (cells for cells in columns if cells.wanted.dtype in TEXT)
         values |= {c: f"IF({c.column} = '', NULL, {values[c]})" for c in texts}
@@ -134,19 +145,33 @@ def unless_bad(column: Column, message: Column) -> Column:
     return F.when(message.isNotNull(), F.raise_error(whole)).otherwise(column)
 
 
+def find_columns(
+    rows: OpenInput, inputs: Sequence[str], given: Mapping[str, str]
+) -> dict[str, list[str]]:
+    """The names of the columns, or of the fields of structs, for those inputs that have any."""
+    found: dict[str, list[str]] = {}
+    for name in inputs:
+        text = given.get(name, name)
+        if columns := named(text, rows.names):
+            found[name] = columns
+        elif not finds_all([text], rows.names):
+            if text.partition(".")[0] in rows.names:
+                found[name] = [text]
+        elif name in given:
+            found[name] = select(text, rows.names, "", "")
+    return found
+
+
 def _chosen(
     rows: OpenInput, inputs: Sequence[Input], given: Mapping[str, str]
 ) -> dict[Input, list[str]]:
-    """The names of the columns, or of the fields of structs, that feed each input."""
-    chosen: dict[Input, list[str]] = {}
-    for value in inputs:
-        text = given.get(value.name, value.name)
-        if found := named(text, rows.names):
-            chosen[value] = found
-        elif not finds_all([text], rows.names) and text.partition(".")[0] in rows.names:
-            chosen[value] = [text]
-        elif value.name in given:
-            chosen[value] = select(text, rows.names, *_wording(rows, value))
+    """What feeds each input, or an error that says how to tell."""
+    found = find_columns(rows, [value.name for value in inputs], given)
+    chosen = {
+        x: found.get(x.name) or select(given[x.name], rows.names, *_wording(rows, x))
+        for x in inputs
+        if x.name in found or x.name in given
+    }
     if not (absent := [value for value in inputs if value not in chosen]):
         return chosen
     value = absent[0]

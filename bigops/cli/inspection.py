@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Final
 
 from bigops.core.leaves import CONSTANT
 from bigops.driver.drawing import shown_types
@@ -13,12 +14,15 @@ from bigops.driver.steps import node_name
 from bigops.interop.description import Description
 from bigops.interop.load import source_format
 from bigops.modules import Graph
+from bigops.primitives.library import list_library_steps
 from bigops.primitives.opaque import opaque
+
+_OWN_TERMS: Final = ("onnx", "tensorflow")
 
 
 def describe(path: str, opened: Callable[[], Graph]) -> Description:
     """An ONNX or TensorFlow model in its own terms, and any other as the graph that it becomes."""
-    if (kind := source_format(path)) in ("onnx", "tensorflow"):
+    if (kind := source_format(path)) in _OWN_TERMS:
         found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
         return found
     graph = opened()
@@ -32,12 +36,17 @@ def describe(path: str, opened: Callable[[], Graph]) -> Description:
     )
 
 
-def report(description: Description) -> str:
+def find_library_steps(path: str, opened: Callable[[], Graph]) -> list[str]:
+    return [] if source_format(path) in _OWN_TERMS else list_library_steps(opened()._function)
+
+
+def report(description: Description, library_steps: Sequence[str] = ()) -> str:
     sections = {
         "Inputs": [f"{name}: {found}" for name, found in description.inputs.items()],
         "Outputs": [f"{name}: {found}" for name, found in description.outputs.items()],
         f"Operators ({sum(description.operators.values())} nodes)": _counts(description.operators),
         "Opaque (ONNX Runtime runs them one row at a time)": _counts(description.opaque),
+        **({"Steps that run in their own library": list(library_steps)} if library_steps else {}),
         "Unsupported": list(description.unsupported),
     }
     lines = [f"Format: {description.format}"]

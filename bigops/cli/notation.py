@@ -35,7 +35,7 @@ class Notation:
         return rf"(?i)^[+\u2212-]?{clear}({digits}|inf|infinity|nan)$"
 
 
-_NOTATIONS: Final = [
+NOTATIONS: Final = [
     Notation(decimal, mark) for mark in (None, *_GROUP_MARKS) for decimal in ".," if mark != decimal
 ]
 
@@ -78,5 +78,5 @@ def choose_notation(numbers: Collection[str], cells: Collection[str], separator:
 
 def _find_fitting(cells: Collection[str]) -> list[Notation]:
     clear = (cell for cell in cells if not re.match(_AMBIGUOUS, cell))
-    fits = [{n for n in _NOTATIONS if re.match(n.pattern, cell)} for cell in clear]
-    return [n for n in _NOTATIONS if all(n in some for some in fits if some)]
+    fits = [{n for n in NOTATIONS if re.match(n.pattern, cell)} for cell in clear]
+    return [n for n in NOTATIONS if all(n in some for some in fits if some)]

@@ -13,6 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.cli.column_types import specialise
 from bigops.cli.columns import check_distinct, select
 from bigops.cli.errors import counted
 from bigops.cli.feeding import FedColumn, Feeding, feeding, unless_bad
@@ -45,17 +46,23 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
     spark.conf.set("spark.sql.variable.substitute", "false")  # A name may hold ${...}.
     if spark.conf.get(_OPEN_COST[0], None) is None:
         spark.conf.set(*_OPEN_COST)
-    given = zip(graph.inputs, column_names(graph._signature, request.inputs), strict=True)
-    wanted = {value: text for value, text in given if text is not None}
     with progress(spark, "Scoring", request.progress):
-        rows, save = _opened(spark, wanted, request)
-        df, findings = _scored(graph, rows, list(wanted), request)
+        # A model that records no columns has no inputs until it is specialised.
+        rows, save = _opened(spark, _list_wanted(graph, request) if graph.inputs else {}, request)
+        graph = specialise(graph, rows, request.inputs)
+        df, findings = _scored(graph, rows, list(_list_wanted(graph, request)), request)
         save(df)
     count, lines = findings.report((request.missing or graph._signature.missing) == "nan")
     seconds = time.perf_counter() - start
     return "\n".join(
         [f"Wrote {counted(count, 'row')} to {request.target} in {seconds:.1f} s.", *lines]
     )
+
+
+def _list_wanted(graph: Graph, request: Request) -> dict[Input, str]:
+    """The inputs that an output needs, each with the user's words for its columns."""
+    given = zip(graph.inputs, column_names(graph._signature, request.inputs), strict=True)
+    return {value: text for value, text in given if text is not None}
 
 
 def _opened(

@@ -27,6 +27,7 @@ from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.driver.passes import needs_dataset, per_row
 from bigops.planner.choice import choose, is_packed, suits_workers
 from bigops.planner.settings import Settings
+from bigops.spark.column_types import find_types
 from bigops.spark.execute import transform
 from bigops.spark.names import Fields, free_prefix, missing_column, quoted
 from bigops.spark.outputs import attach, check_replaced, named_columns
@@ -63,8 +64,12 @@ def transform_files(
 ) -> DataFrame:
     """With `may_replace`, the user has named the outputs, which then take kept columns' places."""
     given, df = (
-        (None, _read(spark, path)) if filesystem is None else _listed(spark, filesystem, path)
+        (None, read_parquet(spark, path))
+        if filesystem is None
+        else _listed(spark, filesystem, path)
     )
+    if graph.specialiser:
+        graph = graph.specialiser(find_types(graph, df, inputs))
     keep = [keep] if isinstance(keep, str) else keep
     kept = _kept(df, keep, graph, settings)
     if not may_replace:
@@ -86,7 +91,7 @@ def transform_files(
     return transform(graph, df, inputs, settings).select(*map(quoted, [*names, *made]))
 
 
-def _read(spark: SparkSession, path: str) -> DataFrame:
+def read_parquet(spark: SparkSession, path: str) -> DataFrame:
     try:
         path = _decode_path(spark, path)
         _check_loose(path, _find_table(spark, path))

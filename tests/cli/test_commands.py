@@ -1,6 +1,7 @@
 """The models of other libraries, from their own files."""
 
 import json
+import operator
 import pickle
 from pathlib import Path
 
@@ -53,6 +54,23 @@ def test_a_pickled_pipeline_scores_the_csv_that_pandas_wrote_once_it_is_trusted(
     assert "1 row of 'city', such as 'paris' (it knows 'Paris')." in said
     assert written("probability")[0] is None
     np.testing.assert_allclose(written("probability")[1:], wanted[1:])
+
+
+def test_a_step_that_runs_in_its_library_gets_the_types_that_pandas_would_read(bigops):
+    pytest.importorskip("sklearn")
+    from sklearn import pipeline, preprocessing, tree
+
+    rows = pd.DataFrame({"code": ["a", "bb", "ccc", "bb"], "n": [1, 2, 3, 4]})
+    step = preprocessing.FunctionTransformer(operator.methodcaller("map", repr))
+    steps = step, preprocessing.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+    model = pipeline.make_pipeline(*steps, tree.DecisionTreeRegressor()).fit(rows, rows.n)
+    Path("model.pkl").write_bytes(pickle.dumps(model))
+    rows.to_csv("in.csv", index=False)
+    rows.to_parquet("in.parquet")
+    assert "own library:\n  " in bigops("inspect model.pkl --trust")
+    for source in "in.csv", "in.parquet":
+        bigops(f"run model.pkl {source} out.jsonl --trust --overwrite")
+        assert written("prediction") == model.predict(rows).tolist() == [1, 2, 3, 4]
 
 
 def test_a_boosters_file_gives_its_own_predictions_and_contributions(bigops):
