@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import pickle
 import re
-from collections.abc import Iterable
-from contextlib import AbstractContextManager
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> G
     """Open a model's file or folder as a graph.
 
     That is a saved graph, an ONNX or TensorFlow model, a file of XGBoost, LightGBM or CatBoost, a
-    Spark ML, MLflow or Hugging Face folder, or ``hf://owner/name``. No code in it is run, unless it
-    is a pickle, which opens only with ``trust=True``. `options` go to the model's importer.
+    Spark ML, MLflow or Hugging Face folder, ``hf://owner/name``, or an address of MLflow's such as
+    ``models:/name@alias``. No code in it is run, unless it is a pickle, which opens only with
+    ``trust=True``. `options` go to the model's importer.
     With a Spark session running, the path may be any URI that Spark reaches, such as ``s3a://``.
 
     >>> import bigops as bo
@@ -48,6 +50,15 @@ def is_hub(path: str | os.PathLike[str]) -> bool:
     return os.fspath(path).startswith("hf://")
 
 
+def is_mlflow_address(path: str | os.PathLike[str]) -> bool:
+    return os.fspath(path).startswith(("models:/", "runs:/", "mlflow-artifacts:/"))
+
+
+def is_address(path: str | os.PathLike[str]) -> bool:
+    """Whether a registry of models resolves it, so that it is no path of Spark's."""
+    return is_hub(path) or is_mlflow_address(path)
+
+
 def on_disk(path: str | os.PathLike[str]) -> AbstractContextManager[Path]:
     """A model's file or folder on the driver, with any weights that lie beside it."""
 
@@ -58,7 +69,31 @@ def on_disk(path: str | os.PathLike[str]) -> AbstractContextManager[Path]:
 
         return weight_files(file)
 
-    return fetched(path, beside)
+    return (
+        _download_from_mlflow(os.fspath(path)) if is_mlflow_address(path) else fetched(path, beside)
+    )
+
+
+@contextmanager
+def _download_from_mlflow(address: str) -> Iterator[Path]:
+    try:
+        from mlflow.artifacts import download_artifacts
+        from mlflow.exceptions import MlflowException
+    except ImportError:
+        raise ModelError(f"Cannot open {address} without MLflow. pip install mlflow") from None
+    with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
+        try:
+            copy = download_artifacts(address, dst_path=folder)
+        except (MlflowException, OSError) as error:
+            raise ModelError(
+                f"Cannot open {address}: {str(error).rstrip('.')}. Check the address, and "
+                "MLFLOW_TRACKING_URI."
+            ) from None
+        try:
+            yield Path(copy)
+        except ModelError as error:
+            error.args = (str(error).replace(str(Path(copy)), address),)
+            raise
 
 
 def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
@@ -122,6 +157,10 @@ def _importer(path: str | os.PathLike[str]) -> PathImporter:
 
 def from_pickle(path: Path, **options: Any) -> Graph:
     """The model in a trusted file of pickle or joblib."""
+    return import_model(unpickle_file(path), **options)
+
+
+def unpickle_file(path: Path) -> Any:
     try:
         # joblib reads plain pickles too, but comes only with scikit-learn.
         from joblib import load as unpickle
@@ -131,7 +170,7 @@ def from_pickle(path: Path, **options: Any) -> Graph:
             return pickle.loads(path.read_bytes())
 
     try:
-        model = unpickle(path)
+        return unpickle(path)
     except ImportError as error:
         raise ModelError(
             f"Cannot load {path}: the pickle needs the module {error.name}. Install it, in the "
@@ -142,7 +181,6 @@ def from_pickle(path: Path, **options: Any) -> Graph:
             f"Cannot load {path}: it is damaged, or was pickled with other classes or versions "
             f"than those here ({type(error).__name__}: {error})."
         ) from None
-    return import_model(model, **options)
 
 
 def from_saved(path: Path, trust: bool = False) -> Graph:

@@ -6,7 +6,7 @@ import pickle
 import pytest
 
 import bigops as bo
-from bigops.interop.mlflow import MAX_DESCRIPTION_BYTES
+from bigops.interop.mlflow.folder import MAX_DESCRIPTION_BYTES
 
 
 def folder(path, flavours, columns=()):
@@ -22,6 +22,14 @@ def test_the_signatures_columns_feed_a_vector(tmp_path):
     bo.Graph([x], {"y": x[0] - x[1]}).export_onnx(tmp_path / "model.onnx")
     graph = bo.load(folder(tmp_path, {"onnx": {"data": "model.onnx"}}, ["a b", "c"]))
     assert graph.run({"c": [1], "a b": [5]})["y"].tolist() == [4]
+    assert graph.run({"c": [1], "a b": [5]})["prediction"].tolist() == [4]
+
+
+def test_a_model_that_was_logged_as_not_batchable_is_refused(tmp_path):
+    description = {"flavors": {"python_function": {}}, "inference": {"batchable": {"value": False}}}
+    (tmp_path / "MLmodel").write_text(json.dumps(description))
+    with pytest.raises(bo.ModelError, match="depend on its batch"):
+        bo.load(tmp_path, trust=True)
 
 
 @pytest.mark.parametrize("name", ["model.pkl", "model.onnx", "model"])
@@ -29,22 +37,26 @@ def test_the_signatures_columns_feed_a_vector(tmp_path):
 def test_a_pickle_is_not_opened_without_trust_whatever_it_is_called(
     flavour, entry, name, tmp_path, monkeypatch
 ):
+    pytest.importorskip("joblib")
     (tmp_path / name).write_bytes(pickle.dumps([1]))
-    monkeypatch.setattr("bigops.interop.load.import_model", lambda *_: pytest.fail("unpickled"))
-    with pytest.raises(bo.ModelError, match=r"trust=True|ONNX"):
+    monkeypatch.setattr("joblib.load", lambda *_: pytest.fail("unpickled"))
+    with pytest.raises(bo.ModelError, match=r"trust=True|ONNX|damaged"):
         bo.load(folder(tmp_path, {flavour: {entry: name}}))
 
 
 @pytest.mark.parametrize(
     "flavours, message",
     [
-        ({"python_function": {}, "prophet": {}}, "python_function, prophet, and bigops reads"),
+        ({"python_function": {}, "prophet": {}}, "python_function, prophet, and .*trust=True"),
+        ({"prophet": {}}, "Log it with the flavour python_function"),
+        ({"onnx": {}, "python_function": {"loader_module": "mine"}}, "loader is mine.*trust=True"),
+        ({"onnx": {"twist": 1}}, r"ignore_keys=\['flavors.onnx.twist'\]"),
         ({"onnx": {"data": "../model.onnx"}}, "not in the folder"),
         ({"onnx": {"data": "."}}, "MLflow folder again"),
         ({"onnx": {}}, "damaged"),
         ({"onnx": "x" * MAX_DESCRIPTION_BYTES}, "larger than"),
     ],
-    ids=["unknown", "outside", "itself", "incomplete", "oversized"],
+    ids=["unknown", "no pyfunc", "loader", "key", "outside", "itself", "incomplete", "oversized"],
 )
 def test_a_folder_that_cannot_be_read_says_why(flavours, message, tmp_path):
     with pytest.raises(bo.ModelError, match=message):

@@ -1,7 +1,9 @@
 """Folders as MLflow itself writes them."""
 
 import importlib
+import json
 import os
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -14,14 +16,16 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 X = np.random.default_rng(0).normal(size=(80, 3)).astype(np.float32)
 Y, TABLE = X[:, 0] - X[:, 1] ** 2, pd.DataFrame(X, columns=["unit price", "b", "c"])
+PICKLED = {"serialization_format": "cloudpickle"}
 COLUMNS = dict(reversed(list(TABLE.items())))
 
 
-def saved(flavour, model, path, rows=TABLE, **options):
+def saved(flavour, model, path, rows=TABLE, params=None, **options):
     from mlflow.models import infer_signature
 
     save = importlib.import_module(f"mlflow.{flavour}").save_model
-    save(model, str(path), signature=infer_signature(rows), pip_requirements=[], **options)
+    signature = infer_signature(rows, params=params)
+    save(model, str(path), signature=signature, pip_requirements=[], **options)
     return path
 
 
@@ -100,3 +104,147 @@ def test_spark_ml(spark, tmp_path):
     model = Pipeline(stages=stages).fit(rows)
     folder = saved("spark", model, tmp_path / "m", dfs_tmpdir=str(tmp_path / "scratch"))
     assert_scores(bo.load(folder), model.transform(rows).toPandas()["prediction"].to_numpy())
+
+
+def assert_as_mlflow(uri, rows=TABLE, params=None, **options):
+    import mlflow
+
+    right = np.asarray(mlflow.pyfunc.load_model(str(uri)).predict(rows, params=params))
+    graph = bo.load(uri, **options, **({"params": params} if params else {}))
+    found = graph.run(rows if hasattr(rows, "columns") else {"features": rows})["prediction"]
+    assert not np.ma.is_masked(found)
+    if right.dtype.kind in "OU":
+        assert found.tolist() == right.tolist()
+    else:
+        np.testing.assert_allclose(found, right.reshape(found.shape), 1e-4, 1e-5)
+    return graph
+
+
+@pytest.mark.parametrize("objective", ["binary:logistic", "multi:softprob", "multi:softmax"])
+def test_a_booster_predicts_what_its_own_predict_gives(objective, tmp_path):
+    import xgboost
+
+    classes = {"num_class": 2} if "multi" in objective else {}
+    booster = xgboost.train({"objective": objective, **classes}, xgboost.DMatrix(TABLE, Y > 0), 5)
+    defaults = {"iteration_range": [1, 3], "output_margin": False, "pred_leaf": False}
+    folder = saved("xgboost", booster, tmp_path / "m", params=defaults)
+    for params in (None, {"output_margin": True}, {"iteration_range": [2, 0]}):
+        assert_as_mlflow(folder, params=params)
+    with pytest.raises(bo.ModelError, match=r"param pred_leaf.*trust=True"):
+        bo.load(folder, params={"pred_leaf": True})
+    assert_as_mlflow(folder, params={"pred_leaf": True, "iteration_range": [0, 2]}, trust=True)
+    with pytest.raises(bo.ModelError, match="would ignore"):
+        bo.load(folder, params={"margin": True})
+
+
+def test_lightgbm_and_catboost_predict_what_their_own_classes_give(tmp_path):
+    import catboost
+    import lightgbm
+
+    booster = lightgbm.train(
+        {"objective": "binary", "verbose": -1}, lightgbm.Dataset(TABLE, Y > 0), 3
+    )
+    assert_as_mlflow(saved("lightgbm", booster, tmp_path / "a"))
+    rows = TABLE.assign(store=np.where(Y > 0, 90210, 10115), shelf=np.where(X[:, 2] > 0, "1", "2"))
+    options = {"iterations": 3, "verbose": 0, "allow_writing_files": False}
+    options |= {"loss_function": "Logloss", "cat_features": ["store", "shelf"]}
+    for name, model in {
+        "b": catboost.CatBoost(options),
+        "c": catboost.CatBoostClassifier(**options),
+    }.items():
+        model.fit(rows, (Y + X[:, 2] > 0) * 1)
+        assert_as_mlflow(saved("catboost", model, tmp_path / name, rows), rows)
+
+
+@pytest.mark.parametrize("declared", ["float32", "float64"])
+def test_the_signatures_types_decide_how_a_scaler_rounds(declared, tmp_path):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+    from xgboost import XGBRegressor
+
+    rows = (TABLE * 7).round() / np.float32(10)
+    model = make_pipeline(StandardScaler(), XGBRegressor(n_estimators=15, n_jobs=1))
+    model.fit(rows.astype(declared), Y)
+    folder = saved("sklearn", model, tmp_path / "m", rows.astype(declared), **PICKLED)
+    assert_as_mlflow(folder, rows, trust=True, fallback=False).save(tmp_path / "saved")
+    assert_as_mlflow(folder, rows.astype(declared), trust=True)
+    found = bo.load(tmp_path / "saved").run(rows)["prediction"]
+    np.testing.assert_allclose(found, model.predict(rows.astype(declared)), atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["predict_proba", "predict_log_proba"])
+def test_the_method_that_was_logged_gives_the_prediction(method, tmp_path):
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression().fit(X, Y > 0)
+    folder = saved("sklearn", model, tmp_path / "m", X, pyfunc_predict_fn=method, **PICKLED)
+    assert_as_mlflow(folder, X, trust=True, fallback=method != "predict_proba")
+
+
+def test_a_python_model_takes_its_folder_and_its_params_to_the_workers(spark, tmp_path):
+    import mlflow
+
+    class Tariff(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            with open(context.artifacts["rates"]) as file:
+                rates = json.load(file)
+            price = model_input["zone"].map(rates.__getitem__) * model_input["km"] * params["tax"]
+            return pd.DataFrame({"price": price, "band": np.where(price > 10, "high", "low")})
+
+    (rates := tmp_path / "rates.json").write_text('{"inner": 2.0, "outer": 3.5}')
+    rows = pd.DataFrame({"zone": ["inner", "outer"] * 2, "km": np.array([1, 4, 9, 2], np.int32)})
+    options = {"python_model": Tariff(), "artifacts": {"rates": str(rates)}, "input_example": rows}
+    signature = mlflow.models.infer_signature(rows, params={"tax": 1.0})
+    mlflow.pyfunc.save_model(
+        folder := tmp_path / "m", signature=signature, pip_requirements=[], **options
+    )
+    with pytest.raises(bo.ModelError, match="trust=True"):
+        bo.load(folder)
+    with pytest.raises(bo.ModelError, match="fallback=False"):
+        bo.load(folder, trust=True, fallback=False)
+    right = mlflow.pyfunc.load_model(folder).predict(rows, params={"tax": 1.5})
+    graph = bo.load(folder, trust=True, params={"tax": 1.5})
+    shutil.rmtree(folder)
+    rates.unlink()
+    found = graph.transform(spark.createDataFrame(rows.assign(other=1)).coalesce(1)).collect()
+    assert [row.prediction.asDict() for row in found] == right.to_dict("records")
+
+
+def test_a_python_model_may_lack_a_signature_or_take_type_hints(tmp_path):
+    import mlflow
+
+    def total(model_input):
+        return model_input["b"] + model_input["c"]
+
+    class Shout(mlflow.pyfunc.PythonModel):
+        def predict(self, model_input: list[str], params=None) -> list[str]:
+            return [text.upper() for text in model_input]
+
+    mlflow.pyfunc.save_model(tmp_path / "a", python_model=total, pip_requirements=[])
+    assert_as_mlflow(tmp_path / "a", trust=True)
+    mlflow.pyfunc.save_model(tmp_path / "b", python_model=Shout(), pip_requirements=[])
+    found = bo.load(tmp_path / "b", trust=True).run({"features": ["hi", "you"]})
+    assert found["prediction"].tolist() == ["HI", "YOU"]
+
+
+def test_a_model_opens_by_its_run_its_version_or_its_alias(tmp_path, monkeypatch):
+    import mlflow
+    import xgboost
+
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    for name in ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI"):
+        monkeypatch.setenv(name, (tmp_path / "store").as_uri())
+    client, models = mlflow.MlflowClient(), []
+    experiment = client.create_experiment("rents")
+    for sign in (1, -1):
+        models.append(xgboost.XGBRegressor(n_estimators=2, n_jobs=1).fit(TABLE, sign * Y))
+        with mlflow.start_run(experiment_id=experiment) as run:
+            mlflow.xgboost.log_model(
+                models[-1], name="m", registered_model_name="rent", pip_requirements=[]
+            )
+    client.set_registered_model_alias("rent", "live", "1")
+    addresses = {"models:/rent@live": 0, "models:/rent/2": 1, f"runs:/{run.info.run_id}/m": 1}
+    for address, which in addresses.items():
+        assert_scores(bo.load(address), models[which].predict(TABLE))
+    with pytest.raises(bo.ModelError, match=r"models:/rent@gone.*MLFLOW_TRACKING_URI"):
+        bo.load("models:/rent@gone")
