@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -108,8 +107,8 @@ def _open_skops(folder: Folder, file: Path) -> Any:
 
 
 def _read_spark(folder: Folder, **options: Any) -> Graph:
-    read: Callable[..., Graph] = pkgutil.resolve_name("bigops.interop.sparkml:from_mlflow")
-    return read(folder.part("model_data"), trust=folder.trust, **options)
+    importer = PathImporter("sparkml", "bigops.interop.sparkml:from_mlflow", Path.is_dir)
+    return call(importer, folder.part("model_data"), trust=folder.trust, **options)
 
 
 def _read_network(

@@ -23,7 +23,7 @@ _DESCRIPTION: Final = Keys(
     no_effect="artifact_path run_id model_id model_uuid utc_time_created mlflow_version metadata "
     "databricks_runtime model_size_bytes saved_input_example_info resources env_vars auth_policy "
     "prompts is_signature_from_type_hint type_hint_from_example",
-    parts={"signature": Keys("inputs params", "outputs"), "inference": Keys("batchable")},
+    parts={"signature": Keys("inputs outputs params"), "inference": Keys("batchable")},
 )
 _PYFUNC: Final = Keys(
     read="loader_module predict_fn",
@@ -71,6 +71,10 @@ class Folder:
         return self._read_signature("inputs")
 
     @property
+    def outputs(self) -> Sequence[Mapping[str, Any]]:
+        return self._read_signature("outputs")
+
+    @property
     def params(self) -> dict[str, Any]:
         """The signature's defaults, and the user's values in place of them."""
         defaults = {spec["name"]: spec["default"] for spec in self._read_signature("params")}
@@ -90,7 +94,7 @@ class Folder:
         names = [spec.get("name") for spec in self.inputs]
         names = ["features"] if names == [None] else names
         pairs = zip(names, self.inputs, strict=True)
-        return {} if None in names else {str(name): _find_type(spec) for name, spec in pairs}
+        return {} if None in names else {str(name): find_type(spec) for name, spec in pairs}
 
     @property
     def columns(self) -> dict[str, str]:
@@ -143,12 +147,12 @@ def read_description(path: Path) -> Mapping[str, Any]:
     return description
 
 
-def _find_type(spec: Mapping[str, Any]) -> str:
+def find_type(spec: Mapping[str, Any]) -> str:
     """As `transforms.specialise` names a column's."""
     if spec["type"] == "tensor":
         tensor = spec["tensor-spec"]
         dtype = {"str": "string", "object": "string"}.get(tensor["dtype"], tensor["dtype"])
         return f"array<{dtype}>" if len(tensor["shape"]) > 1 else str(dtype)
-    if spec["type"] == "array" and (inner := _find_type(spec["items"])).startswith(("fl", "int")):
+    if spec["type"] == "array" and (inner := find_type(spec["items"])).startswith(("fl", "int")):
         return f"array<{inner}>"
     return _COLUMN_TYPES.get(spec["type"], "json")
