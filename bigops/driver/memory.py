@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -85,7 +86,7 @@ def to_column(data: Any, wanted: TensorType, name: str, batch: Batch) -> Column:
     ):
         return conform(data, wanted, name, batch)
     if isinstance(data, np.ma.MaskedArray):
-        mask = np.ma.getmaskarray(data).reshape(len(data), data[0].size if len(data) else 0)
+        mask = np.ma.getmaskarray(data).reshape(len(data), math.prod(data.shape[1:]))
         batch.fail(
             np.flatnonzero(mask.any(1) & ~mask.all(1)), f"Column {name!r} has a null element."
         )

@@ -109,6 +109,4 @@ class Checker:
 def _to_given(cells: np.ma.MaskedArray, keyed: bool) -> Any:
     if cells.dtype.kind == "f":
         return cells.filled(np.nan)
-    if cells.dtype != object:
-        return cells
-    return [json.loads(cell) if keyed and cell else cell for cell in cells.tolist()]
+    return [cell and json.loads(cell) for cell in cells.tolist()] if keyed else cells

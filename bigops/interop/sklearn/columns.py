@@ -1,4 +1,4 @@
-"""Symbolic columns, on which a function written for NumPy or pandas builds a graph."""
+"""Symbolic columns, on which a registered rule, or one of NumPy's own functions, builds a graph."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.classical import features as ft
-from bigops.interop.classical.encoders import categorise
 from bigops.interop.sklearn.frames import Frame, joined
 
 
@@ -115,12 +114,9 @@ class Columns(np.lib.mixins.NDArrayOperatorsMixin):
             isinstance(x, Columns) and set(x._frame.dtypes) == {np.dtype(bool)} for x in operands
         ):
             ufunc = _OF_BOOLEANS.get(ufunc.__name__, ufunc)
-        if ufunc in (np.equal, np.not_equal) and isinstance(operands[1], str):
-            result = self.isin([operands[1]]) == (ufunc is np.equal)
-        elif method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
+        if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             self._refuse(f"numpy.{ufunc.__name__}" + ("" if method == "__call__" else f".{method}"))
-        else:
-            result = _elementwise(_UFUNCS[ufunc.__name__], ufunc, operands)
+        result = _elementwise(_UFUNCS[ufunc.__name__], ufunc, operands)
         if target is not None:
             target._frame = result._frame
         return result
@@ -136,42 +132,23 @@ class Columns(np.lib.mixins.NDArrayOperatorsMixin):
     def __bool__(self) -> NoReturn:
         self._refuse("an if on the data")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            self._refuse("assigning to an attribute")
+        super().__setattr__(name, value)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name in ("values", "iloc", "loc"):
-            return self.copy()
         return self[name] if name in (self._frame.names or ()) else self._refuse(f".{name}")
 
     @staticmethod
     def _refuse(what: str) -> NoReturn:
-        raise ModelError(
-            f"its function uses {what}, which cannot be followed row by row. Compute that column "
-            "before the pipeline, or register a rule for the step"
-        )
+        raise ModelError(f"its rule uses {what}, which symbolic columns do not have")
 
     def copy(self) -> Columns:
         """The same columns, to assign to."""
         return Columns(self._frame, self._flat)
-
-    to_numpy = copy
-
-    def toarray(self) -> Columns:
-        """The same columns, no longer as a sparse matrix."""
-        return Columns(replace(self._frame, sparse=False))
-
-    def reshape(self, *shape: Any) -> Columns:
-        """One column as a matrix."""
-        if np.ravel(shape).tolist() != [-1, len(self._frame)]:
-            self._refuse(f"a reshape to {shape}")
-        return Columns(self._frame)
-
-    def drop(self, labels: Any = None, axis: int = 0, columns: Any = None) -> Columns:
-        """Without some columns."""
-        if columns is None and axis != 1:
-            self._refuse("dropping rows")
-        gone = np.ravel(labels if columns is None else columns).tolist()
-        return Columns(self._frame.take(i for i, n in enumerate(self.columns) if n not in gone))
 
     def assign(self, **columns: Any) -> Columns:
         """With more columns."""
@@ -179,37 +156,6 @@ class Columns(np.lib.mixins.NDArrayOperatorsMixin):
         for name, value in columns.items():
             result[name] = value(result) if callable(value) else value
         return result
-
-    def astype(self, dtype: Any) -> Columns:
-        """As another type of number."""
-        if dtype in ("category", "object", object):
-            return self.copy()
-        if (kind := np.dtype(dtype)).kind not in "biuf":
-            self._refuse(f"astype({dtype!r})")
-
-        def convert(x: Value) -> Value:
-            return fn.trunc(x) if kind.kind in "iu" else fn.cast(x, kind.name)
-
-        return _elementwise(convert, lambda x: x.astype(kind), [self])
-
-    def fillna(self, value: Any) -> Columns:
-        """With a number or a string in place of each missing value."""
-        if not isinstance(value, str | int | float | np.number):
-            self._refuse("fillna with more than one value")
-        frame = self._frame
-        filled = ft.imputed(frame.features, frame.precision(), [value] * len(frame))
-        return Columns(replace(frame, features=filled), self._flat)
-
-    def clip(self, lower: Any = None, upper: Any = None) -> Any:
-        """Within bounds."""
-        above = self if lower is None else np.maximum(self, lower)
-        return above if upper is None else np.minimum(above, upper)
-
-    def isin(self, items: Sequence[Any]) -> Columns:
-        """Whether each value is one of `items`."""
-        found = (categorise(feature, list(items)) for feature in self._frame.features)
-        flags = [ft.Coded.of(code, places >= 0) for code, places in found]
-        return Columns(replace(Frame.of(flags, bool), names=self._frame.names), self._flat)
 
 
 def _is_everything(key: Any) -> bool:
@@ -265,17 +211,9 @@ def _side_by_side(parts: Sequence[Any], axis: int = 0) -> Columns:
     return Columns(as_frame(list(parts)))
 
 
-def _finite(x: Columns, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
-    largest = float(np.finfo(x._frame.precision()).max)
-    y = _FUNCTIONS["where"](x == np.inf, largest if posinf is None else posinf, x)
-    y = _FUNCTIONS["where"](x == -np.inf, -largest if neginf is None else neginf, y)
-    return y.fillna(nan)
-
-
 _FUNCTIONS: Final[dict[str, Any]] = {
-    "clip": lambda x, a_min=None, a_max=None: x.clip(a_min, a_max),
+    "clip": lambda x, a_min, a_max: np.minimum(np.maximum(x, a_min), a_max),
     "where": lambda *three: _elementwise(lambda c, x, y: fn.where(c != 0, x, y), np.where, three),
-    "nan_to_num": _finite,
     "round": lambda x, decimals=0: np.rint(x * 10.0**decimals) / 10.0**decimals,
     "concatenate": _side_by_side,
     "column_stack": lambda parts: _side_by_side(parts, 1),

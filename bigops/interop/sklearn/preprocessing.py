@@ -121,13 +121,15 @@ def _power(step: Any, frame: Frame) -> Frame:
 
 
 def _normal_quantile(p: Value) -> Value:
-    tail = fn.clip(fn.minimum(p, 1 - p), _TAIL, 0.5)
+    least = _TAIL - float(np.spacing(1))
+    inside = fn.clip(p, least, 1 - least)
+    tail = fn.minimum(inside, 1 - inside)
     t = fn.sqrt(-2 * fn.log(tail))
     # Hastings' estimate, then Newton's method.
     z = t - (2.30753 + 0.27061 * t) / (1 + t * (0.99229 + 0.04481 * t))
     for _ in range(3):
         z += (fn.erfc(z / math.sqrt(2)) / 2 - tail) * fn.exp(z * z / 2) * math.sqrt(2 * math.pi)
-    return fn.where(p < 0.5, -z, z)
+    return fn.where(p == 0.5, 0, fn.where(p < 0.5, -z, z))
 
 
 def _quantiles(step: Any, frame: Frame) -> Frame:
@@ -176,6 +178,8 @@ def _distances(step: Any, frame: Frame) -> Frame:
 def _function(step: Any, frame: Frame) -> Frame:
     if step.func is None:
         return frame
+    if isinstance(step.func, type) and step.func.__module__.startswith("scipy.sparse"):
+        return replace(frame, names=None, sparse=True)
     if not isinstance(step.func, np.ufunc) or step.kw_args:
         raise ModelError(f"it calls the function {getattr(step.func, '__name__', step.func)}")
     return as_frame(step.func(Columns(frame)))

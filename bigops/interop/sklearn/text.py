@@ -53,11 +53,19 @@ def _dictionary(step: Any, frame: Frame) -> Frame:
     if not isinstance(column, ft.Raw) or column.index is not None or frame.as_map is None:
         raise ModelError("it must read a column of the table, and not another step's output")
     keys = np.array(step.feature_names_, object).tolist()
-    pairs = (
-        key.partition(step.separator) if isinstance(key, str) else (key, "", "") for key in keys
-    )
-    ft.note(column, "keys", [(key, text) if sign else key for key, sign, text in pairs])
-    return Frame.of(frame.as_map(column.name, keys), step.dtype, step.sparse)
+    parts = [k.partition(step.separator) if isinstance(k, str) else (k, "", "") for k in keys]
+    ft.note(column, "keys", [(key, text) if sign else key for key, sign, text in parts])
+    # A graph reads the entry of a text as "key=text", whatever the step's own separator is.
+    joined = [f"{key}={text}" if sign else key for key, sign, text in parts]
+    every = list(dict.fromkeys([*keys, *joined]))
+    read = dict(zip(every, frame.as_map(column.name, every), strict=True))
+    features = [
+        read[key]
+        if key == other
+        else ft.Computed(ft.number(read[key], "float64") + ft.number(read[other], "float64"))
+        for key, other in zip(keys, joined, strict=True)
+    ]
+    return Frame.of(features, step.dtype, step.sparse)
 
 
 RULES: Final[dict[str, Callable[[Any, Frame], Frame]]] = {

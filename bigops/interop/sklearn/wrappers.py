@@ -27,7 +27,6 @@ from bigops.interop.classical.encoders import interpolated
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn.columns import Columns, as_frame
 from bigops.interop.sklearn.frames import Frame, NotFittedError, joined, named
-from bigops.interop.sklearn.imputers import iterative
 from bigops.interop.sklearn.preprocessing import in_place
 
 if TYPE_CHECKING:
@@ -214,13 +213,14 @@ def _bagged(reader: StepReader, step: Any, frame: Any) -> Any:
         score = _mean([answers.prediction for answers in found])
         return Answers(score, score=score)
     every = np.eye(len(step.classes_))
+    scores = [one.score for one in found] if hasattr(step, "decision_function") else None
     ballots = [
         fn.one_hot(answers.prediction, len(every))
         if answers.probability is None
         else answers.probability.astype("float64") @ every[one.classes_]
         for answers, (one, _) in zip(found, members, strict=True)
     ]
-    return classify(step.classes_, _mean(ballots))
+    return classify(step.classes_, _mean(ballots), scores and _mean(scores))
 
 
 def _each(reader: StepReader, step: Any, frame: Any) -> list[Any]:
@@ -289,7 +289,6 @@ TRANSFORMERS: Final[dict[str, Callable[..., Any]]] = {
     "Pipeline": lambda reader, step, frame: _through(reader, step.steps, frame),
     "ColumnTransformer": _by_column,
     "FeatureUnion": _union,
-    "IterativeImputer": iterative,
     "FrozenEstimator": _inner("estimator", predicts=False),
     **named(_SEARCHES, _inner("best_estimator_", predicts=False)),
 }

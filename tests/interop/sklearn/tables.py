@@ -79,8 +79,9 @@ def assert_same(found, expected, tolerance=1e-9):
             assert list(ours) == theirs.tolist(), name
 
 
-def agree(model, X, tolerance=1e-9, **options):
-    graph = bo.import_model(model, **options)
+def agree(model, X, tolerance=1e-9, fallback=False, **options):
+    """Unless a test says otherwise, every step must compile."""
+    graph = bo.import_model(model, fallback=fallback, **options)
     assert_same(graph.run(feed(X)), own_answers(model, X), tolerance)
     return graph
 

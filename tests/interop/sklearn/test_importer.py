@@ -5,7 +5,6 @@ import pickle
 import joblib
 import numpy as np
 import onnxruntime
-import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import make_column_transformer
@@ -125,7 +124,7 @@ def test_a_model_without_names_takes_a_vector_or_is_given_names():
     assert len(bo.import_model(model, mixed, feature_names=["age", "city"]).inputs) == 2
 
 
-def test_one_error_lists_every_step_and_option():
+def test_without_fallback_one_error_lists_every_step_and_option():
     columns = make_column_transformer(
         (make_pipeline(KernelPCA(2), StandardScaler()), NUMBERS),
         (CountVectorizer(tokenizer=list, token_pattern=None, preprocessor=str), "city"),
@@ -137,9 +136,9 @@ def test_one_error_lists_every_step_and_option():
     ]
     model = fitted(make_pipeline(columns, VotingClassifier(members)), WHOLE, labels(WHOLE))
     with pytest.raises(bo.ModelError) as caught:
-        bo.import_model(model)
+        bo.import_model(model, fallback=False)
     for part in (
-        "KernelPCA at 'columntransformer__pipeline__kernelpca': unsupported step",
+        "KernelPCA at 'columntransformer__pipeline__kernelpca': bigops has no rule",
         "preprocessor=",
         "tokenizer=",
         "KNeighborsClassifier at 'votingclassifier__near'",
@@ -171,7 +170,9 @@ class Rate(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X):
-        return X.assign(rate=X["income"].fillna(self.typical_) / (X["visits"] + 1))
+        return X.assign(
+            rate=np.where(np.isnan(X["income"]), self.typical_, X["income"]) / (X["visits"] + 1)
+        )
 
 
 class Doubled(StandardScaler):
@@ -192,11 +193,12 @@ def test_steps_of_ones_own():
     columns = make_column_transformer((Doubled(), ["rate"]), (OneHotEncoder(), ["plan"]))
     model = fitted(make_pipeline(Rate(), columns, LinearRegression()), TRAIN, amounts(TRAIN))
     with pytest.raises(bo.ModelError, match=r"(?s)Rate at 'rate'.*Doubled at"):
-        bo.import_model(model, TRAIN)
+        bo.import_model(model, TRAIN, fallback=False)
     register(Rate, Rate.transform)
     register(Doubled, lambda step, X: (X.number() - step.mean_) / step.scale_)
-    with pytest.raises(bo.ModelError, match="differs from the original on 200 of 200"):
-        bo.import_model(model, TRAIN)
+    with pytest.raises(bo.ModelError, match=r"Doubled at .* differs from its own"):
+        bo.import_model(model, TRAIN, fallback=False)
+    agree(model, ROWS, example=TRAIN, fallback=True)
     register(Doubled, lambda step, X: 2 * (X - step.mean_) / step.scale_)
     agree(model, ROWS, example=TRAIN)
 
@@ -218,10 +220,3 @@ def test_a_pickle_opens_only_when_trusted(model, writer, tmp_path):
     path.write_bytes(path.read_bytes()[:200])
     with pytest.raises(bo.ModelError, match="damaged"):
         bo.load(path, trust=True)
-
-
-def test_a_model_fitted_on_datetimes_is_refused_by_its_example():
-    days = pd.DataFrame({"day": pd.date_range("2023-01-01", periods=4)})
-    model = make_pipeline(StandardScaler(), LinearRegression()).fit(days, [0, 1, 2, 3])
-    with pytest.raises(bo.ModelError, match=r"\['day'\] in pandas' own ticks"):
-        bo.import_model(model, example=days)

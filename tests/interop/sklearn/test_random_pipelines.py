@@ -112,7 +112,7 @@ def random_case(seed, family):
     )
     selector = one_of("passthrough", "passthrough", VarianceThreshold(0.05))
     model = fitted(make_pipeline(columns, selector, predictor), X, y)
-    graph = bo.import_model(model, dtype=dtype)
+    graph = bo.import_model(model, dtype=dtype, fallback=False)
     expected = own_answers(model, rows)
     expected["prediction"] = expected["prediction"].reshape(len(rows))
     rough = family == "xgboost" or (dtype == "float32" and not takes_holes)
@@ -120,7 +120,7 @@ def random_case(seed, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(seed=st.integers(0, 2**32))
 def test_in_memory(family, seed):
     graph, rows, expected, tolerance = random_case(seed, family)

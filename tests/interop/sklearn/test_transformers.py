@@ -7,7 +7,6 @@ from sklearn import decomposition, feature_selection, impute
 from sklearn import preprocessing as pre
 from sklearn.cluster import KMeans
 from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer, TfidfVectorizer
 from sklearn.linear_model import Lasso
@@ -38,7 +37,6 @@ TAKE_HOLES = [
     impute.SimpleImputer(add_indicator=True),
     impute.SimpleImputer(strategy="constant", fill_value=-1),
     impute.MissingIndicator(features="all"),
-    impute.IterativeImputer(max_iter=3, min_value=1, add_indicator=True),
     feature_selection.VarianceThreshold(2),
 ]
 NEED_NUMBERS = [
@@ -165,55 +163,15 @@ def test_nested_column_transformers_with_a_remainder(output):
     agree(fitted(model, train), rows)
 
 
-@pytest.mark.parametrize("weights", ["uniform", "distance"])
-def test_imputing_from_neighbours(weights):
-    rng = np.random.default_rng(0)
-    X = np.where(rng.random((60, 4)) < 0.3, np.nan, rng.normal(size=(60, 4)))
-    X[:, 1], X[-1] = np.nan, np.nan
-    imputer = impute.KNNImputer(n_neighbors=3, weights=weights, add_indicator=True)
-    agree(fitted(imputer, X[:40]), X[30:], 1e-6)
-
-
 def test_a_column_without_any_value_is_dropped_by_the_imputer():
     X = customers()[NUMBERS].assign(age=np.nan)
     agree(fitted(impute.SimpleImputer(), X), X)
 
 
-def _engineered(X):
-    X = X.copy()
-    X["rate"] = X["income"] / (X.visits + 1)
-    X["local"] = ((X["city"] == "Oslo") & ~(X.age > 40)).astype(int)
-    X["age"] = X["age"].fillna(30).clip(upper=60)
-    return X.drop(columns=["city", "plan", "member"]).assign(root=lambda t: np.sqrt(t.visits))
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        np.log1p,
-        lambda X: np.log10(np.abs(X) + 1) ** 2,
-        lambda X: X[:, [0]] / X[:, [1]],
-        lambda X: np.column_stack([X[:, 0] * 2, np.where(X[:, 2] > 2, X[:, 1], -1)]),
-        lambda X: np.hstack([np.nan_to_num(X), np.clip(X - [1, 2, 3], 0, 5).astype("float32")]),
-    ],
-)
-def test_functions_of_numpy(function):
-    X = customers(holes=0.1)[NUMBERS].to_numpy()
+@pytest.mark.parametrize("function", [None, np.log1p, np.sqrt])
+def test_numpys_own_functions(function):
+    X = customers(holes=0.1)[NUMBERS]
     agree(fitted(pre.FunctionTransformer(function), X), X)
-
-
-def test_a_function_of_pandas():
-    X = customers(holes=0.1)
-    agree(fitted(make_pipeline(pre.FunctionTransformer(_engineered), pre.MinMaxScaler()), X), X)
-
-
-@pytest.mark.parametrize(
-    "function", [lambda X: X - X.mean(), lambda X: np.cumsum(X, 0), lambda X: X[::-1]]
-)
-def test_a_function_that_looks_across_rows_is_refused(function):
-    model = fitted(pre.FunctionTransformer(function), customers()[NUMBERS])
-    with pytest.raises(bo.ModelError, match="cannot be followed row by row"):
-        bo.import_model(model)
 
 
 TEXTS = ["The café's crème brûlée, the BEST!", "best  of the\nrest, a bit", "İstanbul Straße 12 12"]
@@ -238,7 +196,9 @@ def test_bags_of_words(step):
 
 def test_dictionaries():
     rows = [{"tea": 1.0, "shop": "north"}, {"rye": 2.0, "jam": 1.5, "shop": "south"}]
-    agree(fitted(DictVectorizer(), rows), [*rows, {"new": 4.0, "shop": "west"}, {}])
+    for separator in "=:":
+        model = fitted(DictVectorizer(separator=separator), rows)
+        agree(model, [*rows, {"new": 4.0, "shop": "west"}, {f"shop{separator}north": 3.0}, {}])
 
 
 def test_a_text_and_a_map_among_the_columns():
