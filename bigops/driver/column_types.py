@@ -80,8 +80,7 @@ def encode_rows(rows: Any, encoding: str) -> Any:
 
     cells = pd.Series(rows.to_pandas() if hasattr(rows, "to_pandas") else rows)
     if is_timestamp(encoding):
-        ticks = pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)
-        return np.ma.masked_array(ticks, cells.isna()) if cells.hasnans else ticks
+        return pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)
     write: Any = {"json": _write_json, "string": str}.get(encoding)
     if write is None:
         if cells.dtype == encoding:

@@ -15,6 +15,7 @@ from bigops.core.errors import GraphError
 from bigops.core.signature import Signature
 from bigops.spark import schema
 from bigops.spark.names import Finder, quoted
+from bigops.transforms.specialise import NAT
 
 _TYPES: Final = {
     st.BooleanType: "bool",
@@ -95,10 +96,9 @@ def encode_column(
     else:  # pandas holds the time on the clock of the session's zone.
         passed = column.cast("timestamp_ntz") - F.expr("TIMESTAMP_NTZ'1970-01-01 00:00:00'")
         per_second = int(np.datetime64(1, "s").astype(encoding).view(np.int64))
-        ticks = (passed.cast("decimal(20,6)") * F.lit(per_second).cast("decimal(10,0)")).cast(
-            "long"
-        )
-        return ticks, st.StructField(field.name, st.LongType())
+        ticks = passed.cast("decimal(20,6)") * F.lit(per_second).cast("decimal(10,0)")
+        filled = F.coalesce(ticks.cast("long"), F.lit(NAT))
+        return filled, st.StructField(field.name, st.LongType())
     return encoded, st.StructField(field.name, st.StringType())
 
 

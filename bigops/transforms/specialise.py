@@ -23,6 +23,7 @@ ColumnTypes = Mapping[str, str]
 Group = tuple[str, ...]
 Change = Callable[[Signature], Signature]
 
+NAT: Final = -(2**63)  # The ticks of a missing timestamp, which libraries take for a number.
 # NumPy holds any mix of these in float32.
 NARROW: Final = frozenset("bool int8 int16 uint8 uint16 float16 float32".split())
 

@@ -117,6 +117,15 @@ def test_a_version_2_sample_keeps_its_rule_for_nulls_and_its_keys():
         assert (found.dtype, found.tolist()) == ("uint16", [1])
 
 
+def test_a_version_3_sample_keeps_its_form_for_float32():
+    """It is a StandardScaler that was fitted on 0.1 and 0.7."""
+    graph = bo.load(SAMPLES / "version3.bigops")
+    for dtype in (np.float32, np.float64):
+        x = np.array([[0.3]], dtype)
+        wanted = (x - dtype(np.mean([0.1, 0.7]))) / dtype(np.std([0.1, 0.7]))
+        assert graph.run({"features": x})["transformed"].tolist() == wanted.tolist()
+
+
 def test_a_version_1_packed_column_is_read(spark):
     df = spark.read.parquet(str(SAMPLES / "version1-packed.parquet")).orderBy("i")
     wanted = [[[1.0, 2.0], [3.0, -4.5]], None, [[0.0, math.inf], [0.25, 8.0]]]

@@ -12,7 +12,7 @@ import numpy as np
 from bigops.core.types import Array
 from bigops.interop.classical.features import is_missing
 from bigops.interop.classical.hints import Hints
-from bigops.transforms.specialise import is_timestamp
+from bigops.transforms.specialise import NAT, is_timestamp
 
 _USUAL_ROWS, _MOST_ROWS = 96, 512
 _FEW: Final = 16
@@ -44,7 +44,9 @@ def make_probes(
             zeros[i][row | (rng.random(few) < 0.3)] = 0
             large[i][row] = {"int64": 2**60 + 7, "int32": 2**24 + 1}.get(kind, mild[i].data[0])
         # pandas gives a column of integers or booleans another dtype when it has a null.
-        if not kind.startswith(("int", "uint", "bool")):
+        if is_timestamp(kind):
+            nulls[i][row] = NAT
+        elif not kind.startswith(("int", "uint", "bool")):
             nulls[i][row] = np.ma.masked
     return [usual, mild, zeros, nulls, unseen, large]
 

@@ -16,7 +16,7 @@ from bigops.interop.classical.checking import find_differences
 from bigops.interop.classical.probes import storage_dtype
 from bigops.interop.sklearn.layouts import Layout
 from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows, take_rows
-from bigops.transforms.specialise import element_type
+from bigops.transforms.specialise import NAT, element_type, is_timestamp
 
 _MOST_CHECKED: Final = 256
 
@@ -156,6 +156,7 @@ def _to_cells(own: TableColumn, column: Column, size: int) -> np.ma.MaskedArray:
         for rows, data in column.parts:
             values[rows], nulls[rows] = data, False
     nulls = nulls | np.isnan(values) if values.dtype.kind == "f" else nulls
+    nulls = nulls | (values == NAT) if is_timestamp(own.type) else nulls
     return np.ma.masked_array(values, np.broadcast_to(nulls, values.shape))
 
 

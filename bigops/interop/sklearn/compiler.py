@@ -30,11 +30,15 @@ from bigops.transforms.specialise import ColumnTypes, Group
 
 @dataclass(frozen=True)
 class Compiled:
-    """The graph, and the groups of columns that `TypeTable` describes."""
+    """The graph, and the groups of columns that `TypeTable` describes.
+
+    hashed: the inputs that are read as text although the model shows no text for them.
+    """
 
     signature: Signature
     rounded: Sequence[Group] = ()
     stacked: Sequence[Group] = ()
+    hashed: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Compiler:
         frame = replace(frame, route=self.table.plan_route(types, inputs))
         survey, result = self._survey(inputs, frame)
         route = self.table.plan_route(types, inputs)
-        route, probes = self._find_probes(route, inputs, types)
+        route, probes = self._find_probes(route, inputs, types, survey)
         if probes is None:
             return self._leave_whole(types, route, survey)
         checker = Checker(inputs, probes, _has_trees(survey))
@@ -72,7 +76,9 @@ class Compiler:
                 for step, own, made in survey.steps:
                     if own:
                         checker.check(step, _with_columns(own, route), made)
-                return Compiled(signature, inputs.list_rounded(), tuple(survey.stacked))
+                texts = (v.name for v in signature.inputs if v.dtype == "string" and not v.ndim)
+                hashed = [name for name in texts if not inputs.hints[name, None].is_text]
+                return Compiled(signature, inputs.list_rounded(), tuple(survey.stacked), hashed)
         inputs, frame = self.table.open(types, route)
         fallback = Fallback(inputs, probes)
         reader = StepReader(inputs, (replace(checker, inputs=inputs), fallback))
@@ -98,7 +104,7 @@ class Compiler:
         return read(None, self.model, frame)
 
     def _find_probes(
-        self, plain: Route, inputs: Inputs, types: ColumnTypes
+        self, plain: Route, inputs: Inputs, types: ColumnTypes, survey: Survey
     ) -> tuple[Route, Cells | None]:
         """A route on which the model answers, and the rows that it answers there."""
         given = tables.find_example_types(self.example)
@@ -108,7 +114,13 @@ class Compiler:
             if cells.ndim == 1 and not (hints := inputs.hints[name, None]).categories:
                 hints.add("typical", cells.compressed() if cells.dtype.kind == "f" else [])
         batches = [*example, *tables.make_batches(plain, inputs)]
-        for route in dict.fromkeys((plain, tables.with_example_categories(plain, self.example))):
+        # A step of the user's own may change a column before a booster gets its categories.
+        bare = replace(plain, columns=tuple(replace(c, codes=()) for c in plain.columns))
+        behind = (
+            not all(isinstance(made, Answers) for _, _, made in survey.steps) or survey.problems
+        )
+        routes = (bare, plain) if behind else (plain, bare)
+        for route in dict.fromkeys((*routes, tables.with_example_categories(plain, self.example))):
             if probes := keep_answered(self.model, self._method, route, batches):
                 return route, probes
         if example and types == given:
@@ -135,8 +147,9 @@ class Compiler:
 
     def _answers_probes(self, types: ColumnTypes) -> bool:
         inputs, frame = self.table.open(types)
-        self._survey(inputs, frame)
-        return bool(self._find_probes(self.table.plan_route(types, inputs), inputs, types)[1])
+        survey, _ = self._survey(inputs, frame)
+        route = self.table.plan_route(types, inputs)
+        return bool(self._find_probes(route, inputs, types, survey)[1])
 
     def _leave_whole(self, types: ColumnTypes, route: Route, survey: Survey) -> Compiled:
         """With no row that it answers, nothing can be checked, so nothing is compiled."""

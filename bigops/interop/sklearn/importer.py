@@ -92,7 +92,9 @@ class _ModelForms:
         if self.compiler.table.is_known:
             names = [value.name for value in usual.signature.inputs]
             types = {**self._example_types, **{n: types[n] for n in names if n in types}}
-        if self._is_compiled:
+        if self._is_compiled and all(
+            types.get(name, "string") == "string" for name in usual.hashed
+        ):
             form = self._compile_rounding(types).signature
             if not list_library_steps(form.to_parts()[0]):
                 ticks = find_ticks(usual.stacked, types)

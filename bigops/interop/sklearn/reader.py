@@ -36,6 +36,7 @@ from bigops.interop.sklearn.routes import Route
 Rule = Callable[[Any, Frame], Any]
 
 _BOOSTERS: Final = ("xgboost", "lightgbm", "catboost")
+_MOST_SURVEYED: Final = 2000  # Columns behind a failure. More are hardly the table's own.
 _TRANSFORMERS: Final[dict[str, Callable[..., Frame]]] = {
     **preprocessing.RULES,
     **categories.RULES,
@@ -184,6 +185,8 @@ class StepReader:
         count = getattr(step, "n_features_in_", None)
         if frame is FAILED:
             if not count and not comes_from(step, "sklearn.feature_extraction"):
+                return FAILED
+            if (count or 0) > _MOST_SURVEYED:
                 return FAILED
             # A column often keeps its name and its values through a step of the user's own.
             unnamed = [f"\0{i}" for i in range(count or 1)]

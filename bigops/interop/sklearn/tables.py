@@ -183,7 +183,7 @@ def to_cells(route: Route, columns: Mapping[str, Any]) -> Cells:
         rows, kind = columns[column.name], column.type
         nulls = np.asarray(pd.isna(rows))
         if is_timestamp(kind):
-            rows = np.ma.getdata(encode_rows(rows, kind))
+            rows, nulls = encode_rows(rows, kind), np.zeros(len(rows), bool)
         elif kind == "date":
             rows = pd.to_datetime(rows).to_numpy("datetime64[D]").view(np.int64)
         elif kind.startswith(("json", "array")) and not column.width:

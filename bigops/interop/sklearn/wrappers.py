@@ -164,8 +164,21 @@ def _calibrated_score(calibrator: Any, x: Value) -> Value:
 
 
 def _calibrated_fold(fold: Any, answers: Answers) -> Value:
+    from sklearn import calibration
+
+    # Since version 1.10 probabilities come before scores, and most calibrators get their logits.
+    logits = hasattr(calibration, "_get_calibration_logits")
     by_score = hasattr(fold.estimator, "decision_function")
+    by_score &= not (logits and hasattr(fold.estimator, "predict_proba"))
     x = _response(fold.estimator, answers, by_score)
+    if logits and not by_score and fold.method != "isotonic":
+        assert answers.probability is not None
+        least = float(np.finfo(answers.probability.dtype).eps)
+        x = fn.clip(x, least, 1 - least)
+        if fold.method == "temperature":
+            x, by_score = fn.log(x if x.ndim else two_classes(x)), True
+        else:
+            x = fn.log(x / (1 - x))
     if fold.method == "temperature":
         if not x.ndim:
             x = fn.stack([-x, x]) if by_score else two_classes(x)
