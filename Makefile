@@ -11,7 +11,7 @@ INSTALL := $(VENV)/bin/python -m pip install --quiet --no-deps --no-compile
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate
 
-.PHONY: help setup demo test test-models test-oldest lint bench jupyter lock
+.PHONY: help setup demo test test-models test-newest test-oldest lint bench jupyter lock
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -27,6 +27,11 @@ test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
 
 test-models: setup $(VENV)/.extra-models ## Run the tests that need PyTorch or download a model.
 	$(RUN) pytest -q tests/models $(ARGS)
+
+test-newest: ## Run the tabular importers' tests on the newest libraries. Needs Python 3.12 or later.
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Name a later Python: PYTHON=python3.12")'
+	$(MAKE) test VENV=.venv-newest \
+		ARGS="tests/interop/sklearn tests/interop/boosters tests/interop/sparkml $(ARGS)"
 
 test-oldest: ## Run a few tests of each file on the oldest supported libraries. Needs Python 3.10 or 3.11.
 	BIGOPS_EXAMPLES=4 $(MAKE) test VENV=.venv-oldest LOCK=requirements-oldest.lock JOBS=0 \

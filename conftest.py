@@ -28,6 +28,24 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def fail_for_a_missing_library(config, report):
+    """Only the oldest environment comes without the optional libraries."""
+    lacking = report.skipped and "could not import" in str(report.longrepr)
+    if lacking and not config.pluginmanager.has_plugin("tests.sampling"):
+        report.outcome, report.longrepr = "failed", report.longrepr[2]
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_for_a_missing_library(item.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_for_a_missing_library(collector.config, (yield))
+
+
 def example_of(item):
     found = item.dtest.examples if isinstance(item, pytest.DoctestItem) else ()
     return "".join(example.source for example in found)

@@ -7,6 +7,7 @@ spark: on Parquet joined to a small table, beside a pandas UDF, MLflow's spark_u
 memory: on one thread, beside the library and TL2cgen. It needs tl2cgen and gcc.
 shap: on one thread, beside the library's own contributions.
 
+The model `own` is a pipeline with a class of this script's before XGBoost.
 All are regressors, so that every contender gives one number for each row.
 """
 
@@ -29,6 +30,8 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.pipeline import make_pipeline
 
 import bigops as bo
 
@@ -52,6 +55,17 @@ def table(seed: int, rows: int, model: str) -> tuple[pd.DataFrame, np.ndarray]:
     return frame, target
 
 
+class Ratios(TransformerMixin, BaseEstimator):
+    """A step of a team's own, which bigops has no rule for."""
+
+    def fit(self, x: pd.DataFrame, y: Any = None) -> Ratios:
+        self.feature_names_in_, self.typical_ = np.array(x.columns), x["x0"].median()
+        return self
+
+    def transform(self, x: pd.DataFrame) -> pd.DataFrame:
+        return x.assign(ratio=x["x1"] / (1 + x["x2"].abs()), high=x["x0"] > self.typical_)
+
+
 def fitted(model: str, seed: int, scale: float, spark: SparkSession | None = None) -> Any:
     """Below a scale of 0.1 the model shrinks too."""
     share = min(1, 10 * scale)
@@ -61,6 +75,11 @@ def fitted(model: str, seed: int, scale: float, spark: SparkSession | None = Non
         from xgboost import XGBRegressor
 
         return XGBRegressor(n_estimators=trees, max_depth=6).fit(x, y).set_params(n_jobs=1)
+    if model == "own":
+        from xgboost import XGBRegressor
+
+        pipeline = make_pipeline(Ratios(), XGBRegressor(n_estimators=trees, max_depth=6))
+        return pipeline.fit(x, y).set_params(xgbregressor__n_jobs=1)
     if model == "lightgbm":
         from lightgbm import LGBMRegressor
 
@@ -100,12 +119,14 @@ def on_spark(spark: SparkSession, folder: Path, name: str, seed: int, scale: flo
             "Spark ML": lambda: model.transform(df).withColumnRenamed("prediction", "y"),
             **ours,
         }
-    shipped = spark.sparkContext.broadcast(model)
+    shipped = spark.sparkContext.broadcast(model if name != "own" else None)
+    inline = model if name == "own" else None  # A broadcast cannot carry a class of the script.
     kinds = {column: pd.CategoricalDtype(CATEGORIES[column]) for column in columns[len(NUMBERS) :]}
 
     def predict(batches: Iterator[pd.DataFrame]) -> Iterator[pd.Series]:
+        opened = shipped.value if inline is None else inline
         for batch in batches:
-            yield pd.Series(shipped.value.predict(batch.astype(kinds)))
+            yield pd.Series(opened.predict(batch.astype(kinds)))
 
     by_hand, by_mlflow = F.pandas_udf(predict, "double"), mlflow_udf(spark, folder, model, kinds)
     peers = {
@@ -183,7 +204,7 @@ def shap(folder: Path, name: str, seed: int, scale: float) -> Contenders:
 
 
 MODELS = {
-    "spark": ("xgboost", "lightgbm", "forest", "sparkml"),
+    "spark": ("xgboost", "lightgbm", "forest", "sparkml", "own"),
     "memory": ("xgboost", "lightgbm", "forest"),
     "shap": ("xgboost", "lightgbm"),
 }

@@ -25,6 +25,10 @@ MALFORMED: Final = (
 _UNKNOWN: Final = "unsupported operator"
 
 
+class NoFallbackError(ModelError):
+    """Running the step in its own library would not help."""
+
+
 class Problems:
     """One line for each problem, without repeats: a loop's body is imported several times."""
 

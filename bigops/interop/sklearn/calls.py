@@ -21,10 +21,6 @@ from bigops.transforms.specialise import NAT, element_type, is_timestamp
 _MOST_CHECKED: Final = 256
 
 
-class MixesRowsError(ModelError):
-    """No fallback can help such a step."""
-
-
 @dataclass
 class LibraryCall:
     """``step.method(...)`` of what the route gives.
@@ -132,7 +128,7 @@ class LibraryCall:
                     for a, b in zip(part, whole, strict=True)
                 )
             if differs:
-                raise MixesRowsError(
+                raise ModelError(
                     f"{self.title} looks across rows, or draws random numbers, so a row's answer "
                     "would depend on its batch. Learn such values in fit, or compute that column "
                     "before the model."

@@ -15,7 +15,6 @@ from bigops.interop.classical.features import vector
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn import tables
-from bigops.interop.sklearn.calls import MixesRowsError
 from bigops.interop.sklearn.checking import Checker, keep_answered
 from bigops.interop.sklearn.fallback import Fallback, call_library
 from bigops.interop.sklearn.frames import Frame
@@ -89,10 +88,7 @@ class Compiler:
         self._check_fallback(signature, list(survey.problems))
         for node in signature.function.nodes:
             if node in fallback.calls:
-                try:
-                    fallback.calls[node].check_rows_apart(probes)
-                except MixesRowsError as error:
-                    raise ModelError(f"Cannot import the model: {error}") from None
+                fallback.calls[node].check_rows_apart(probes)
         return Compiled(signature, inputs.list_rounded(), tuple(reader.survey.stacked))
 
     def _survey(self, inputs: Inputs, frame: Any) -> tuple[Survey, Any]:

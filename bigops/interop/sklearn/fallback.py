@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final, NoReturn
@@ -71,25 +72,31 @@ class Fallback:
         add = partial(self.add_node, title, reason, step, route=route)
         classes = getattr(step, "classes_", None)
         labels = None if classes is None or np.ndim(classes[0]) else as_labels(classes)
-        if self.probes is None:
+        if self.probes is not None:
+            sample = call_library(step, "predict", route, self.probes)
+        elif (sample := getattr(step, "bigops_sample", None)) is None:  # An adapter may know one.
             return _guess_answers(add, step, labels)
-        sample = call_library(step, "predict", route, self.probes)
         if isinstance(sample, pd.DataFrame) and (record := TableLayout.of(sample)).texts:
             prediction = _to_record(sample, record, add("predict", layout=record))
         else:
             (prediction,) = add("predict", layout=TensorLayout.of(sample))
-        others = []
-        for method in ("predict_proba", "decision_function"):
-            try:
-                sample = call_library(step, method, route, self.probes)
-                usable = not isinstance(sample, list)  # Several targets give one array each.
-                others.append(add(method, layout=TensorLayout.of(sample))[0] if usable else None)
-            except ModelError:
-                others.append(None)
-        probability, score = others
+        probability, score = (
+            self._add_optional(title, reason, step, method, route)
+            for method in ("predict_proba", "decision_function")
+        )
         if score is None and isinstance(prediction, Value) and prediction.dtype.startswith("float"):
             score = prediction if labels is None else None
         return Answers(prediction, probability, score, labels)
+
+    def _add_optional(
+        self, title: str, reason: str, step: Any, method: str, route: Route
+    ) -> Value | None:
+        """The result of a method, if the step has it and it gives one tensor for each row."""
+        with suppress(ModelError):
+            sample = self.probes and call_library(step, method, route, self.probes)
+            if not isinstance(sample, list | None):  # Several targets give one array each.
+                return self.add_node(title, reason, step, method, route, TensorLayout.of(sample))[0]
+        return None
 
     def add_node(
         self, title: str, reason: str, step: Any, method: str, route: Route, layout: Layout

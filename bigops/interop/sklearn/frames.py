@@ -11,14 +11,13 @@ import numpy as np
 from bigops.core.errors import ModelError
 from bigops.core.types import Array
 from bigops.interop.classical.features import Feature, Raw
+from bigops.interop.problems import NoFallbackError
 from bigops.interop.sklearn.routes import Route
 
 _Item = TypeVar("_Item")
 
 
-class NotFittedError(ModelError):
-    """No fallback can help such a step."""
-
+class NotFittedError(NoFallbackError):
     def __init__(self, step: object) -> None:
         super().__init__(
             f"Cannot import the {type(step).__name__}: it is not fitted. Call fit first, and for "

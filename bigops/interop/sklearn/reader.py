@@ -17,7 +17,7 @@ from bigops.interop.classical.answers import Answers, as_labels
 from bigops.interop.classical.features import Raw, each
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.importers import comes_from
-from bigops.interop.problems import FAILED
+from bigops.interop.problems import FAILED, NoFallbackError
 from bigops.interop.sklearn import (
     categories,
     imputers,
@@ -120,7 +120,7 @@ class StepReader:
                 self.library[0].check(step, route, result)
             self.survey.steps.append((step, route, result))
             return FAILED if frame is FAILED or doubt else result
-        except NotFittedError:
+        except NoFallbackError:
             raise
         except Exception as error:  # A rule may trip on anything in a version that it never saw.
             said = str(error) if isinstance(error, ModelError) else repr(error)

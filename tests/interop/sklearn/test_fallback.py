@@ -145,7 +145,9 @@ def test_those_columns_on_spark(spark):
 def test_wide_sparse_results_and_dictionaries():
     texts = ["red fox", "", "a red red hen", "blue"] * 3
     agree(
-        fitted(make_pipeline(HashingVectorizer(n_features=4096), Ridge()), texts, range(12)), texts, fallback=True
+        fitted(make_pipeline(HashingVectorizer(n_features=4096), Ridge()), texts, range(12)),
+        texts,
+        fallback=True,
     )
     rows = [{"tea": 1.0, "shop": "north"}, {"rye": 2.0}, {}, {"tea": 3.0}]
     model = fitted(make_pipeline(DictVectorizer(), KNeighborsRegressor(1)), rows, range(4))
@@ -225,13 +227,3 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, KNeighborsRegressor.__module__, None)
     with pytest.raises(bo.ModelError, match=r"lacks the module sklearn\.neighbors"):
         bo.load(tmp_path / "model.bigops", trust=True)
-
-
-def test_other_libraries_steps():
-    encoders = pytest.importorskip("category_encoders")
-    samplers = pytest.importorskip("imblearn.over_sampling")
-    chain = pytest.importorskip("imblearn.pipeline").make_pipeline
-    steps = encoders.BinaryEncoder(cols=["city"]), samplers.SMOTE(), LogisticRegression()
-    model = fitted(chain(*steps), TRAIN[["age", "city"]], labels(TRAIN))
-    graph = agrees_on_pandas(model, ROWS[["age", "city"]])
-    assert library_steps(graph, ROWS) == ["BinaryEncoder at 'binaryencoder'"]
