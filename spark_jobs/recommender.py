@@ -88,7 +88,7 @@ def train(
             patience=1,
             checkpoint=checkpoint,
         )
-        trained.freeze(rows).save(target)  # With its vocabularies and scales.
+        trained.save(target)  # With its vocabularies and scales.
     for epoch, auc in enumerate(trained.history["validation_auc"], 1):
         click.echo(f"epoch {epoch}: held-out AUC {auc:.4f}")
 

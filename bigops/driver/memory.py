@@ -19,6 +19,7 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch, without_bad_rows
 from bigops.core.ir import Value
+from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import INTEGER, TEXT, Array, TensorType, as_array, numpy_dtype
 from bigops.driver.given import given_rows
@@ -48,6 +49,19 @@ class MemoryDataset:
     def aggregate(self, function: Function, aggregator: Together) -> list[Any]:
         results, _ = self.run(accelerate(function, self.options))
         return aggregator.finish(aggregator.over([(results, self.size)]))
+
+    def row_ids(self, function: Function) -> Value:
+        columns, _ = self.run(accelerate(function, self.options))
+        keys, order = (
+            to_array(c, v.type, self.size, [])
+            for c, v in zip(columns, function.results, strict=True)
+        )
+        rows = np.lexsort((np.ma.filled(order, 0), np.ma.filled(keys, 0)))
+        ascending, ids = np.ma.filled(keys, 0)[rows], keys.copy()
+        ids[rows] += np.arange(self.size) - ascending.searchsorted(ascending)
+        name = max(self.data, key=len, default="") + " id"
+        self.data = {**self.data, name: ids}
+        return Input(name, "int64")
 
     def cached(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -7,17 +7,18 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from bigops import functional as fn
 from bigops.core.aggregator import Together
 from bigops.core.errors import BadRowError, BigOpsError
 from bigops.core.function import Function, ancestors, inline, substitute
 from bigops.core.ir import Node, Value
-from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, constant_value, null
+from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, as_value, constant_value, null
 from bigops.core.signature import Signature
 from bigops.core.types import Array
 from bigops.driver.loops import Iterations
 from bigops.driver.reducing import Dataset, reduced, shown
 from bigops.primitives.control import limit_message, switch, while_loop
-from bigops.primitives.dataset import keys_of, over_rows, reduces_rows
+from bigops.primitives.dataset import is_row_id, keys_of, over_rows, reduces_rows
 from bigops.primitives.elementwise import check
 from bigops.primitives.lookup import position_in
 from bigops.primitives.vocabulary import find
@@ -38,7 +39,7 @@ def per_row(signature: Signature, driver: Driver | None = None) -> Function:
 
 
 @dataclass
-class _Derived:
+class _Derived(Dataset):
     """A dataset whose columns are the results of `columns` on another one."""
 
     base: Dataset
@@ -73,10 +74,12 @@ class Driver:
                     break  # Running it will name the reduction that is out of reach.
                 self._log_branches(substitute(function.returning(_shared_indices(function)), known))
                 after = _tidied(substitute(function, known))
-            _raise_failed_checks(function := after)
+            raise_failed_checks(function := after)
         return function
 
     def _reduce(self, function: Function) -> Function:
+        if node := next(filter(is_row_id, _reductions(function)), None):
+            return self._number(function, node)
         # The branches' indices ride along, so that the log can say which ones this pass decides.
         indices, count = _shared_indices(function), len(function.results)
         whole = function.returning([*function.results, *indices])
@@ -85,6 +88,16 @@ class Driver:
         self.log.append(f"Pass {self.passes} over the data: {found}")
         self._log_branches(whole.returning(whole.results[count:]))
         return _tidied(whole.returning(whole.results[:count]))
+
+    def _number(self, function: Function, node: Node) -> Function:
+        """`function`, with a further parameter in place of the rows' ids."""
+        read = (param for param in function.params if param in function.used)
+        # Ranked by what the graph reads, so that rows in memory get the ids that they get on Spark.
+        order = sum(fn.fill_null(fn.random_uniform(v, dtype="float64"), 0.0) for v in read)
+        ids = self.dataset.row_ids(simplify(function.returning([node.inputs[0], as_value(order)])))
+        self.log.append("The rows are numbered, to deal them into folds")
+        wider = Function((*function.params, ids), function.results)
+        return substitute(wider, {node.outputs[0]: ids})
 
     def _decide(self, node: Node) -> dict[Value, Value]:
         """Run a shared predicate that did not fold: it calls a user's function, or it fails."""
@@ -172,7 +185,7 @@ def _tidied(function: Function) -> Function:
     return with_known_keys(simplify(function))
 
 
-def _raise_failed_checks(function: Function) -> None:
+def raise_failed_checks(function: Function) -> None:
     """A check that all rows would fail, since its condition is the dataset's, fails here."""
     for node in function.nodes:
         if node.primitive is check and (condition := node.inputs[1]).type.shared:

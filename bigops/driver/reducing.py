@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from bigops.core.aggregator import Aggregator, Rows, Together
+from bigops.core.errors import GraphError
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant_value
@@ -28,6 +29,16 @@ class Dataset(Protocol):
 
         `function` takes the graph's inputs. A `Joined` may stand for a `KeyTable`.
         """
+
+    def row_ids(self, function: Function) -> Value:
+        """A further parameter: each row's first result, plus its rank among the rows that have it.
+
+        They rank by the second result. The dataset feeds the parameter from then on.
+        """
+        raise GraphError(
+            "bo.rows.target_encode cannot be computed inside a loop over the dataset, or in a "
+            "loss. Compute it outside, and pass it in."
+        )
 
     def cached(self) -> AbstractContextManager[object]:
         """Keep the rows at hand for many passes."""

@@ -18,11 +18,11 @@ import numpy as np
 from bigops import functional as fn
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
-from bigops.core.leaves import as_value, constant_value
+from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.options import check_flags
-from bigops.core.types import FLOAT, TEXT
+from bigops.core.types import FLOAT, TEXT, Array
 from bigops.functional.statistics import widened
-from bigops.primitives.dataset import over_rows
+from bigops.primitives.dataset import BASELINE, LIVE, ROW_ID, over_rows
 from bigops.primitives.grouping import KEYS
 from bigops.primitives.vocabulary import find
 
@@ -32,6 +32,8 @@ __all__ = [
 ]  # fmt: skip
 
 _LEAST_SHARE: Final = 1e-4  # What an empty bucket counts for in a drift score.
+_CATEGORIES: Final = 50
+_FOLDS: Final = 5
 
 
 def _key(given: Any) -> Value:
@@ -40,6 +42,16 @@ def _key(given: Any) -> Value:
     if key.dtype in KEYS or key.dtype not in ("bool", *FLOAT):
         return key
     return fn.cast(key, "int8" if key.dtype == "bool" else "float32")
+
+
+def _keys(kind: str, by: Any) -> list[Value]:
+    given = list(by) if isinstance(by, tuple | list) else [by]
+    if not given or [key for key in given if not isinstance(key, Value)]:
+        raise GraphError(
+            f"bo.rows.{kind}: by= takes a value, such as a bo.Input, or a tuple of them, "
+            f"but got {by!r}."
+        )
+    return list(map(_key, given))
 
 
 def _over(
@@ -51,13 +63,7 @@ def _over(
         if default is not None:
             raise GraphError(f"bo.rows.{kind}: default= is for unseen keys, so it needs by=.")
         return over_rows(x, kind=kind, **attrs)
-    given = list(by) if isinstance(by, tuple | list) else [by]
-    if not given or [key for key in given if not isinstance(key, Value)]:
-        raise GraphError(
-            f"bo.rows.{kind}: by= takes a value, such as a bo.Input, or a tuple of them, "
-            f"but got {by!r}."
-        )
-    keys = list(map(_key, given))
+    keys = _keys(kind, by)
     result = over_rows(x, *keys, kind=kind, keys=len(keys), **attrs)
     if default is None:
         return result
@@ -279,9 +285,9 @@ def standardize(x: Any, *, by: Any = None, skip_nan: bool = False, default: Any 
     return score if default is None else fn.where(count(x, by=by, default=0) > 0, score, default)
 
 
-def _cuts(x: Value, count: int, by: Any, tolerance: float) -> Value:
+def _even_shares(count: int) -> Array:
     count = _number("the number of buckets", count, least=2, whole=True)
-    return quantile(x, np.arange(1, count) / count, by=by, skip_nan=True, tolerance=tolerance)
+    return np.arange(1, count) / count
 
 
 def bucket(x: Any, count: int, *, by: Any = None, tolerance: float = 0.0) -> Value:
@@ -295,7 +301,8 @@ def bucket(x: Any, count: int, *, by: Any = None, tolerance: float = 0.0) -> Val
     [1, 0, 1, 0]
     """
     x = widened(x, "float64")
-    return fn.where(fn.isnan(x), count, fn.sum(x >= _cuts(x, count, by, tolerance), 0))
+    cuts = quantile(x, _even_shares(count), by=by, skip_nan=True, tolerance=tolerance)
+    return fn.where(fn.isnan(x), count, fn.sum(x >= cuts, 0))
 
 
 def encode(x: Any, size: int | None = None, min_count: int = 1) -> Value:
@@ -316,51 +323,102 @@ def target_encode(
 ) -> Value:
     """The mean `target` of the key's rows, as if it had `smoothing` more at the overall mean.
 
-    Once frozen, it no longer reads `target`, and an unseen key gets the overall mean. A row's own
-    target is in its mean, so freeze it on other rows than those that a model is trained on.
-    One NaN target makes the overall mean NaN, and so every result, unless you pass `skip_nan`.
+    A row never sees its own target: the rows are dealt into five folds, and each gets the means of
+    the other four. Once frozen or trained, it has the means of all those rows and no longer reads
+    `target`. An unseen key gets the overall mean, and a row with a null target is in no fold.
+    One NaN target makes the overall mean NaN, as in NumPy, unless you pass `skip_nan`.
 
     >>> import bigops as bo
     >>> ad, click = bo.Input("ad", "string"), bo.Input("click", "int64")
     >>> graph = bo.Graph([ad, click], {"y": bo.rows.target_encode(click, by=ad, smoothing=1)})
-    >>> graph.run({"ad": ["a", "b"], "click": [1, 0]})["y"].tolist()
-    [0.75, 0.25]
+    >>> frozen = graph.freeze(spark.sql("VALUES ('a', 1), ('b', 0) AS t(ad, click)"))
+    >>> frozen.run({"ad": ["a", "b", "new"]})["y"].tolist()
+    [0.75, 0.25, 0.5]
     """
     target, weight = widened(target, "float64"), _number("smoothing", smoothing)
     if target.dtype in TEXT:
         raise GraphError('bo.rows.target_encode: the target is text. Compare it: label == "yes".')
-    wide = fn.cast(target, "float64")
-    options = {"by": by, "default": 0, "skip_nan": skip_nan}
-    seen, prior = count(wide, **options), mean(wide, skip_nan=skip_nan)
-    blend = (sum(wide, **options) + weight * prior) / (fn.cast(seen, "float64") + weight)
-    return fn.cast(fn.where(seen > 0, blend, prior), target.dtype)
+    keys, wide = _keys("target_encode", by), fn.cast(target, "float64")
+    known = ~(fn.isnan(wide) & _skips(wide, skip_nan))
+    # Rows with one key and target get different ids, or their fold would give the target away.
+    row = over_rows(fn.random_uniform((*keys, wide), (), 0, 1 << 62, dtype="int64"), kind=ROW_ID)
+    fold = fn.random_uniform(row, (), 0, _FOLDS, dtype="int64")
+    elsewhere = np.arange(_FOLDS).reshape(-1, *[1] * wide.ndim) != fold
+    whole = _smoothed_mean(wide, known, keys, weight)
+    by_fold = _smoothed_mean(wide, known & elsewhere, keys, weight)
+    return fn.cast(fn.cond(fn.is_null(row), lambda: whole, lambda: by_fold[fold]), target.dtype)
 
 
-def _shares(x: Value, cuts: Value) -> Value:
-    """The share of the rows below each cut, at it, above the last, and at NaN, on a last axis."""
-    size = 2 * (cuts.shape[0] or 0) + 2
-    place = fn.where(fn.isnan(x), size - 1, fn.sum(x > cuts, 0) + fn.sum(x >= cuts, 0))
-    return fn.maximum(mean(fn.one_hot(place, size, "float64")), _LEAST_SHARE)
+def _smoothed_mean(x: Value, counts: Value, keys: list[Value], weight: float) -> Value:
+    """Of the elements of `x` for which `counts` is true."""
+    parts = fn.where(counts, x, 0), fn.cast(counts, "float64")
+    total, seen = (sum(part, by=keys, default=0) for part in parts)
+    prior = mean(parts[0]) / mean(parts[1])
+    return fn.where(seen > 0, (total + weight * prior) / (seen + weight), prior)
 
 
-def baseline(x: Any, buckets: int = 10) -> tuple[Value, Value]:
-    """How `x` is distributed, for `drift` to compare with: its quantiles, and the shares between.
+def _shares(x: Value, cuts: Value, role: str) -> Value:
+    """The share of the rows in each bucket, on a last axis. The last bucket is that of null.
+
+    Numbers have a bucket below each cut, at it, above the last, and for NaN. Strings have one for
+    each of the `cuts`, and one for all others.
+    """
+    if x.dtype == "string":
+        place, size = find(x, cuts), fn.shape(cuts)[0] + 2
+    else:
+        size = 2 * (cuts.shape[0] or 0) + 3
+        place = fn.where(fn.isnan(x), size - 2, fn.sum(x > cuts, 0) + fn.sum(x >= cuts, 0))
+    buckets = fn.arange(size)
+    inside = fn.cast(place[..., None] == buckets, "float64")
+    present = _filled(_over("mean", inside, None, None, role=role), 0.0)
+    nulls = _over("mean", fn.cast(fn.is_null(x), "float64"), None, None, role=role)
+    return fn.maximum(fn.where(buckets == size - 1, nulls, present * (1 - nulls)), _LEAST_SHARE)
+
+
+def _filled(x: Value, fill: float) -> Value:
+    """`x`, or where it is null a tensor of `fill` that broadcasts like it."""
+    filler = constant(np.full([size or 1 for size in x.shape], fill), x.dtype)
+    return (
+        fn.fill_null(x, filler)
+        if x.type.static
+        else fn.cond(fn.is_null(x), lambda: filler, lambda: x)
+    )
+
+
+def baseline(x: Any, buckets: int | None = None) -> tuple[Value, Value]:
+    """How `x` is distributed, for `drift` to compare with: its buckets, and their shares.
+
+    Numbers are cut at quantiles, into 10 `buckets` by default. Strings get a bucket for each of the
+    50 commonest that occur more than once, and one for the rest. Null and NaN have their own.
 
     >>> import bigops as bo
     >>> cuts, shares = bo.rows.baseline(bo.Input("x", "float64"), buckets=4)
     >>> cuts.shape
     (3,)
     """
-    x = widened(x, "float64")
-    cuts = _cuts(x, buckets, None, 0.0)
-    return cuts, _shares(x, cuts)
+    x = _comparable(x)
+    if x.dtype == "string":
+        size = _number(
+            "the number of buckets", _CATEGORIES if buckets is None else buckets, 1, True
+        )
+        cuts = _over("vocabulary", x, None, None, size=size, min_count=2, role=BASELINE)
+    else:
+        shares = _even_shares(10 if buckets is None else buckets)
+        cuts = _over("quantile", x, None, None, True, q=tuple(shares.tolist()), role=BASELINE)
+        cuts = _filled(cuts, np.nan)
+    return cuts, _shares(x, cuts, BASELINE)
+
+
+def _comparable(x: Any) -> Value:
+    x = as_value(x)
+    return x if x.dtype == "string" else widened(x, "float64")
 
 
 def drift(x: Any, reference: tuple[Value, Value]) -> Value:
     """The population stability index of `x` against a `baseline`, for each element.
 
-    It is 0 for equal distributions, and above 0.25 is commonly read as a large change. Fix the
-    baseline with ``graph.freeze(df, only=reference)``, so that this still looks at new rows.
+    It is 0 for equal distributions, and above 0.25 is commonly read as a large change. `freeze`
+    and `bo.fit` fix the baseline, while this goes on looking at the rows that are scored.
 
     >>> import bigops as bo
     >>> old, new = bo.Input("old", "float64"), bo.Input("new", "float64")
@@ -370,6 +428,8 @@ def drift(x: Any, reference: tuple[Value, Value]) -> Value:
     """
     if not isinstance(reference, tuple | list) or len(reference) != 2:
         raise GraphError("bo.rows.drift: the reference is the pair that bo.rows.baseline returns.")
-    cuts, before = reference
-    now = _shares(widened(x, "float64"), cuts)
+    x, (cuts, before) = _comparable(x), map(as_value, reference)
+    if (x.dtype == "string") != (cuts.dtype == "string"):
+        raise GraphError(f"bo.rows.drift: the baseline is of {cuts.dtype}, but got {x.dtype}.")
+    now = _shares(x, cuts, LIVE)
     return fn.sum((now - before) * fn.log(now / before), -1)

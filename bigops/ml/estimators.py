@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -15,7 +14,7 @@ from pyspark.sql import DataFrame
 from bigops import functional as fn
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Value
-from bigops.driver.passes import needs_dataset
+from bigops.driver.freezing import freezable
 from bigops.ml.stage import OPTIMIZERS, GraphStage, check_new, param
 from bigops.modules import Graph
 from bigops.optim import LBFGS
@@ -85,11 +84,10 @@ class GraphModel(_Predicting, Model):
             return dataset
         check_new(dataset, outputs)
         graph = self._changed(outputs=outputs, metadata={})
-        if needs_dataset(graph._signature):
-            warnings.warn(
-                "This model computes its bo.rows values anew on the rows that it scores. Fit it "
-                "again, or pass model.getGraph().freeze(training_rows) to setGraph.",
-                stacklevel=3,
+        if freezable(graph._signature.function):
+            raise GraphError(
+                "This model would compute its bo.rows values anew on the rows that it scores. Fit "
+                "it again, or pass model.getGraph().freeze(training_rows) to setGraph."
             )
         return graph.transform(
             dataset, self._inputs(), None, self._given("engine"), layout="vector"
@@ -173,8 +171,12 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
         if self.isDefined(self.validationIndicatorCol):
             held_out = resolve(dataset, self.getValidationIndicatorCol())[0].eqNullSafe(True)
             dataset, validation = dataset.where(~held_out), dataset.where(held_out)
+        graph = self._changed()
+        if freezable(graph._signature.to_parts()[0]):  # Other outputs may read other columns.
+            name = prediction_name(graph, self._given("output"))
+            graph = self._changed(outputs=graph.select(name).outputs, layers={})
         trained = fit(
-            self._changed(),
+            graph,
             dataset,
             self._given("loss") or self._default_loss(),
             self.getLabelCol(),
@@ -190,12 +192,7 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
             seed=self.getSeed(),
             progress=False,
         )
-        graph = trained.select(prediction_name(trained, self._given("output")))
-        if needs_dataset(graph._signature):  # A prediction must not depend on the other rows.
-            graph = graph.freeze(dataset, self._inputs())
-        else:
-            graph = trained
-        model = self._copyValues(self._model()).setParams(graph=graph)
+        model = self._copyValues(self._model()).setParams(graph=trained)
         model.history = trained.history
         return model
 

@@ -2,6 +2,9 @@
 
 Its operands are the value to reduce, then as many parts of a key as the attribute `keys` says,
 and then perhaps a default. `kind` names its Reduction, and the other attributes are that one's.
+
+The kind `ROW_ID` reduces nothing. It gives each row its int64 operand plus the row's rank among
+those with the same one. `role` says what freezing does, and has no effect on the result.
 """
 
 from __future__ import annotations
@@ -37,15 +40,23 @@ _KINDS: Final[tuple[type[Reduction], ...]] = (
     Vocabulary,
 )
 REDUCTIONS: Final = {reduction.kind: reduction for reduction in _KINDS}
+ROW_ID: Final = "row_id"
+# Roles: of the reference of a drift score, and of the rows that it is compared with.
+BASELINE: Final = "baseline"
+LIVE: Final = "live"
 
 
-def _reduction(x: TensorType, *, kind: str, keys: int = 0, **options: Any) -> Reduction:
+def _reduction(
+    x: TensorType, *, kind: str, keys: int = 0, role: str | None = None, **options: Any
+) -> Reduction:
     check_choice("kind", kind, tuple(REDUCTIONS))
     same_dtype(x, among=REDUCTIONS[kind].accepts)
     return REDUCTIONS[kind](TensorType(x.dtype, x.shape), **options)
 
 
 def _over_rows_type(x: TensorType, *rest: TensorType, keys: int = 0, **attrs: Any) -> TensorType:
+    if attrs["kind"] == ROW_ID:
+        return TensorType(same_dtype(x, among=("int64",)))
     result = _reduction(x, **attrs).type
     if not 0 <= keys <= len(rest) <= keys + bool(keys):
         raise GraphError(f"got {len(rest)} further operands for {keys} keys and a default.")
@@ -74,6 +85,10 @@ over_rows: Final = Primitive(
 
 def reduction_of(node: Node) -> Reduction:
     return _reduction(node.inputs[0].type, **node.attrs)
+
+
+def is_row_id(node: Node) -> bool:
+    return node.primitive is over_rows and node.attrs["kind"] == ROW_ID
 
 
 def keys_of(node: Node) -> Sequence[Value]:

@@ -1,7 +1,8 @@
 """Training on a DataFrame, as ordinary Spark jobs."""
 
-from bigops.training.cascading import Cascade, cascade
-from bigops.training.fitting import TrainedGraph, fit
+from bigops.training.cascading import cascade
+from bigops.training.fitting import fit
 from bigops.training.history import History
+from bigops.training.results import Cascade, TrainedGraph
 
 __all__ = ["Cascade", "History", "TrainedGraph", "cascade", "fit"]

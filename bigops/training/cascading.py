@@ -24,24 +24,13 @@ from bigops.spark.dataset import resolved
 from bigops.spark.fold import fold
 from bigops.spark.handing import handed, job_results
 from bigops.spark.sources import bind, resolve, source_for
+from bigops.training.dataset_values import DatasetValues
 from bigops.training.losses import prediction_name
+from bigops.training.results import Cascade
 from bigops.training.sums import Sums
 
 # Thresholds are multiples of one over this. A power of two makes the rounding exact.
 _LEVELS: Final = 1 << 16
-
-
-class Cascade(Graph):
-    """A Graph, with what was measured on the validation rows.
-
-    threshold: the small model answers where its confidence is at least this.
-    escalated: the share of rows that went to the big model.
-    """
-
-    threshold: float
-    escalated: float
-    accuracy: float
-    big_accuracy: float
 
 
 def cascade(
@@ -61,6 +50,7 @@ def cascade(
     Inputs of one name are one input. The result has the small graph's scores and the other outputs
     that both have, and the layers ``confidence`` and ``escalated``. It takes one pass over `df`.
     With ``missing="nan"``, a null in a float input is NaN, there and in the result.
+    The result keeps the ``bo.rows`` values of `df`, where the graphs have not been frozen.
 
     >>> import bigops as bo
     >>> x = bo.Input("x", "float64")
@@ -116,6 +106,8 @@ def cascade(
     cut = int(np.argmax(allowed))
     threshold = levels[cut] / _LEVELS if cut < len(levels) else np.inf
     result = build(float(threshold))
+    values, signature = DatasetValues.of(result._signature, df, inputs, settings)
+    result._signature = values.for_scoring(signature)
     result.threshold, result.escalated = float(threshold), float(rows[:cut].sum() / rows.sum())
     result.accuracy, result.big_accuracy = (right[[cut, -1]] / rows.sum()).tolist()
     return result

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Final
 
 import numpy as np
@@ -18,7 +20,8 @@ from bigops.core.types import Array
 from bigops.training.history import History
 from bigops.training.slots import Layout, Slot
 
-VERSION: Final = 2
+VERSION: Final = 3
+_CHECKSUM_BYTES: Final = 64
 
 
 @dataclass
@@ -36,53 +39,75 @@ class TrainingState:
 
 
 class CheckpointFile:
-    """One ``.npz`` file, replaced whole. `settings` are what a run must share to resume from it."""
+    """One ``.npz`` file, replaced whole, with the SHA-256 of its bytes after them.
 
-    def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
-        self.path = storage.joined(path, "checkpoint.npz") if storage.is_folder(path) else path
-        self.settings = json.loads(json.dumps(settings))
+    A run must share its `settings` and `digests` to resume from it. A digest's name says what the
+    file was made with if it differs.
+    """
+
+    def __init__(
+        self, path: str | os.PathLike[str], settings: dict[str, Any], digests: Mapping[str, str]
+    ) -> None:
+        self.path = _file_at(path)
+        self.settings, self.digests = json.loads(json.dumps(settings)), dict(digests)
 
     def save(self, progress: TrainingState) -> None:
-        header = {"version": VERSION, "settings": self.settings, "history": progress.history}
+        header = {
+            "version": VERSION,
+            "settings": self.settings,
+            "digests": self.digests,
+            "history": progress.history,
+        }
         arrays: dict[str, Any] = {f"answer_{i}": a for i, a in enumerate(progress.answers)}
         for i, (slot, best) in enumerate(zip(progress.slots, progress.best, strict=True)):
             parts = {"weights": slot.weights, "best": best.weights, "ids": slot.ids}
             parts |= {"lead": slot.lead, **{f"state_{k}": a for k, a in enumerate(slot.state)}}
             arrays |= {f"{i}_{name}": array for name, array in parts.items() if array is not None}
-        with storage.replacing(self.path) as scratch, scratch.open("wb") as file:
-            np.savez(file, header=json.dumps(header), **arrays)
+        with storage.replacing(self.path) as scratch:
+            with scratch.open("wb") as file:
+                np.savez(file, header=json.dumps(header), **arrays)
+            checksum = _checksum(np.memmap(scratch, mode="r"))
+            with scratch.open("ab") as file:
+                file.write(checksum)
 
-    def load(self, layout: Layout, start: TrainingState) -> TrainingState:
+    def load(
+        self, layout: Layout, start: TrainingState, epochs: int, patience: int | None = None
+    ) -> TrainingState:
         """What the file holds, or `start` if there is no file yet."""
         if not storage.exists(self.path):
             return start
-        try:
-            return _checked(self._read(layout), start)
-        except ModelError as error:
-            problem = str(error)
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
-            problem = f"it is damaged, or not a bigops checkpoint ({type(error).__name__})."
+        with storage.fetched(self.path) as local:
+            try:
+                return _checked(self._read(local, layout), start, epochs, patience)
+            except ModelError as error:
+                problem = str(error)
+            except Exception as error:  # Whatever a damaged file trips, the remedy is the same.
+                problem = f"it is damaged, or not a bigops checkpoint ({type(error).__name__})."
         raise ModelError(
             f"Cannot resume from {self.path}: {problem} Delete it to start again, or choose "
             "another path."
         )
 
-    def _read(self, layout: Layout) -> TrainingState:
-        with (
-            storage.fetched(self.path) as local,
-            local.open("rb") as file,
-            np.lib.npyio.NpzFile(file, allow_pickle=False) as archive,
-        ):
+    def _check_run(self, header: Mapping[str, Any]) -> None:
+        for name, value in self.settings.items():
+            if (saved := header["settings"].get(name)) != value:
+                raise ModelError(f"it was made with {name} {saved}, and this run has {value}.")
+        for other, saved in header.get("digests", {}).items():
+            if saved != self.digests.get(other):
+                raise ModelError(f"it was made with {other}.")
+
+    def _read(self, local: Path, layout: Layout) -> TrainingState:
+        with local.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             assert archive.zip
             if any(entry.compress_type != zipfile.ZIP_STORED for entry in archive.zip.infolist()):
-                raise ModelError("it is compressed, which a checkpoint never is.")
+                raise ModelError("it is damaged or compressed, which a checkpoint never is.")
             header = json.loads(str(archive["header"]))
             if header["version"] > VERSION:
                 raise ModelError(f"a newer bigops wrote it, in format {header['version']}.")
-            settings = dict(header["settings"])
-            for name, value in self.settings.items():
-                if (saved := settings.get(name)) != value:
-                    raise ModelError(f"it was made with {name} {saved}, and this run has {value}.")
+            if not (_ends_in_checksum(local) if header["version"] > 2 else _is_whole(archive.zip)):
+                raise ModelError("it is damaged.")
+            self._check_run(header)
+            settings = header["settings"]
             history = History(header["history"])
             if header["version"] == 1:
                 replays = settings["the optimizer"].startswith("LBFGS")
@@ -93,6 +118,28 @@ class CheckpointFile:
                 slots.append(Slot(archive[f"{i}_weights"], state, ids, archive.get(f"{i}_lead")))
                 best.append(Slot(archive[f"{i}_best"], ids=ids))
             return TrainingState(slots, best, history, _numbered(archive, "answer_"))
+
+
+def _file_at(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """A path that ends in a slash is a folder, unless a file of that name is there."""
+    bare = os.fspath(path).rstrip("/")
+    if storage.is_folder(path) or (bare != os.fspath(path) and not storage.exists(bare)):
+        return storage.joined(path, "checkpoint.npz")
+    return path if bare == os.fspath(path) else bare
+
+
+def _checksum(content: Array) -> bytes:
+    return hashlib.sha256(content.data).hexdigest().encode()
+
+
+def _ends_in_checksum(path: Path) -> bool:
+    content = np.memmap(path, mode="r")
+    return _checksum(content[:-_CHECKSUM_BYTES]) == content[-_CHECKSUM_BYTES:].tobytes()
+
+
+def _is_whole(archive: zipfile.ZipFile) -> bool:
+    """For the formats without a checksum. An entry with a comment has swallowed those after it."""
+    return not archive.testzip() and not any(entry.comment for entry in archive.infolist())
 
 
 def _numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
@@ -124,7 +171,14 @@ def _of_version_1(
     return TrainingState(slots, slots_of(best), history)
 
 
-def _checked(saved: TrainingState, start: TrainingState) -> TrainingState:
+def _checked(
+    saved: TrainingState, start: TrainingState, epochs: int, patience: int | None
+) -> TrainingState:
+    done = saved.history.epochs
+    if done > epochs:
+        raise ModelError(f"it has had {done} epochs, and this run asks for {epochs}.")
+    if patience and any(saved.history._epochs_since_best(n) >= patience for n in range(1, done)):
+        raise ModelError(f"it went on after patience={patience} would have stopped it.")
     for old, new in zip(saved.slots, start.slots, strict=True):
         if len(old.state) != len(new.state) or (old.ids is None) != (new.ids is None):
             raise ModelError("it was made with another graph.")

@@ -12,16 +12,19 @@ from pyspark.sql import functions as F
 
 from bigops import functional as fn
 from bigops.core.aggregator import Aggregator, Rows, Together
-from bigops.core.function import Function, inline
+from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TensorType
+from bigops.driver.freezing import without_folds
+from bigops.driver.passes import Driver
 from bigops.functional import rows
-from bigops.modules import Graph
 from bigops.planner.settings import Settings
+from bigops.primitives.dataset import is_row_id
+from bigops.spark.dataset import SparkDataset
 from bigops.spark.modules import column_type
-from bigops.spark.sources import Source, bind, column_names, resolve, source_for
+from bigops.spark.sources import Source, bind, resolve, source_for
 from bigops.training.labels import Labels
 from bigops.training.losses import Measure, is_binary, label_type, measured, ranked
 from bigops.training.measures import AreaUnderCurve, WeightedMean
@@ -31,10 +34,11 @@ from bigops.training.model import Goal
 class TrainingColumns:
     """The graph's inputs and those that training adds, with the column that feeds each."""
 
-    def __init__(self, graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> None:
+    def __init__(
+        self, graph: Signature, df: DataFrame, columns: Mapping[str, Any], settings: Settings
+    ) -> None:
         self._graph, self._df, self._settings = graph, df, settings
-        every = replace(graph, outputs={value.name: value for value in graph.inputs}, layers={})
-        self._columns = dict(zip(graph.inputs, column_names(every, inputs), strict=True))
+        self._columns = {value: columns[value.name] for value in graph.inputs}
         self._added: set[Input] = set()
 
     def _add(self, name: str, like: TensorType, column: Any) -> Input:
@@ -107,16 +111,12 @@ class TrainingColumns:
         return [*found, *added]
 
     def freeze(self, function: Function, df: DataFrame | None = None) -> Function:
-        """`function` of all inputs, with its ``bo.rows`` values fixed on the training rows."""
-        settings, inputs = self._settings, tuple(self._columns)
-        frozen = Graph._of(self._signature(function.results, inputs)).freeze(
-            self._df if df is None else df,
-            {value.name: column for value, column in self._columns.items()},
-            on_error=settings.on_error,
-            threads=settings.threads,
-            missing=settings.missing,
+        """`function` of all inputs, with its ``bo.rows`` values and gates decided on the rows."""
+        df = self._df if df is None else df
+        function = without_folds(function, lambda row: is_row_id(row.node))
+        return Driver(SparkDataset(df, self.sources(df, function), self._settings)).resolve(
+            function
         )
-        return Function(inputs, tuple(inline(frozen._function, inputs)[1:]))
 
     def not_finite(self, df: DataFrame, read: Function) -> str | None:
         """The name of a column that `read` uses, and that holds NaN or infinity."""

@@ -16,17 +16,21 @@ from tqdm import tqdm
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.options import check_flags
 from bigops.core.signature import Signature
+from bigops.driver.freezing import is_marked
 from bigops.modules import Graph
 from bigops.optim import LBFGS, Adam, Elementwise, Optimizer, Schedule
 from bigops.planner.settings import Settings
 from bigops.spark.sources import bind
 from bigops.training import rounds
 from bigops.training.checkpoints import CheckpointFile, TrainingState
+from bigops.training.dataset_values import DatasetValues, input_columns
+from bigops.training.digests import run_digests
 from bigops.training.feeding import TrainingColumns
 from bigops.training.history import History
 from bigops.training.labels import Labels, surveyed
 from bigops.training.losses import Measure, prediction_name
-from bigops.training.model import Learner
+from bigops.training.model import Learner, Preparation
+from bigops.training.results import TrainedGraph
 from bigops.training.rows import PackedRows
 from bigops.training.trainable import Trainable
 from bigops.training.trainer import Trainer, Validation
@@ -37,17 +41,6 @@ _FEWEST_BLOCK_ROWS: Final = 256
 _PASSES_IN_A_STEP: Final = 3  # Backward takes about twice as long as forward.
 # A shorter epoch stays on the interpreter, which gives the same bits in every worker.
 _SECONDS_TO_ACCELERATE: Final = 1.0
-
-
-class TrainedGraph(Graph):
-    """A Graph, with the `history` of the run that made it.
-
-    classes: the label of each class, if the labels were strings or ``classes=`` was given.
-    """
-
-    def __init__(self, graph: Graph, history: History, classes: list[Any] | None = None) -> None:
-        self._signature = graph._signature
-        self.history, self.classes = history, classes
 
 
 def fit(
@@ -80,6 +73,8 @@ def fit(
 ) -> TrainedGraph:
     """A copy of `graph` whose parameters lower the mean of `loss` over the rows of `df`.
 
+    It keeps the ``bo.rows`` values of those rows, except that gates stay live.
+
     loss: ``"mse"``, ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"huber"``, ``"mae"``, or a
         function of the prediction and the label. With ``label=None`` it gets the prediction alone.
     optimizer: from ``bo.optim``. The default is ``Adam()``.
@@ -91,6 +86,7 @@ def fit(
         ``"accuracy"``, ``"auc"``, ``"log_loss"``, a loss's name, or in a dictionary a function.
     patience: stop after this many epochs without a lower loss, and return the best weights.
     checkpoint: a path or URI to write after each epoch, and to resume from if it exists.
+        One of another graph, other rows or other options is refused.
     train_constants: also train the float constants, which is what an imported model's weights are.
     trainable: train only the weights of ``graph.parameters`` that match one of these patterns.
     weight: a column that says how much each row counts.
@@ -128,45 +124,72 @@ def fit(
     prediction, noted = selected.outputs[name], graph.metadata.get(name, {})
     given = {"label": label, "weight": weight, "classes": classes, "class_weight": class_weight}
     labels = surveyed(df, prediction, loss, noted, **given)
-    feed = TrainingColumns(chosen.signature, df, inputs, settings)
     judged = None if validation is None else list(named.values())
+    digests = {}
+    if checkpoint is not None:  # Before the bo.rows values are in the graph, as they are rounded.
+        feed = TrainingColumns(
+            chosen.signature, df, input_columns(chosen.signature, inputs), settings
+        )
+        goal, _ = feed.goal(prediction, loss, judged, labels, shuffled=False)
+        options = (
+            replicas and int(replicas),
+            missing or graph._signature.missing or "null",
+            on_error,
+        )
+        digests = run_digests(chosen, goal, feed, frames, optimizer, options)
+    values, signature = DatasetValues.of(chosen.signature, df, inputs, settings, chosen.frozen)
+    chosen = replace(chosen, signature=signature)
+    prediction = Graph._of(signature).select(name).outputs[name]
+    frames = {what: values.held_out(frame) for what, frame in frames.items()} | {
+        "training": values.df
+    }
+    feed = TrainingColumns(signature, values.df, values.columns, settings)
     goal, judge = feed.goal(prediction, loss, judged, labels, shuffled=bool(batch_size))
     sparse = isinstance(optimizer, Elementwise | LBFGS)
     learner = Learner(chosen, goal, seed, feed.freeze, sparse)
     prepared = {"training": learner.training, "validation": learner.held_out}
     with ExitStack() as stack:
 
-        def cached(what: str, block_rows: int) -> PackedRows:
-            sources = feed.sources(frames[what], prepared[what].frozen)
-            rows = PackedRows(frames[what], sources, prepared[what], settings, block_rows)
+        def cached(what: str, preparation: Preparation, block_rows: int) -> PackedRows:
+            sources = feed.sources(frames[what], preparation.frozen)
+            rows = PackedRows(frames[what], sources, preparation, settings, block_rows)
             stack.enter_context(closing(rows)).survey()
             if not rows.count:
                 raise BigOpsError(f"The {what} DataFrame is empty. Check its source and filters.")
             return rows
 
-        rows = cached("training", _block_rows(batch_size))
-        work = _plan(rows, learner, optimizer, batch_size, replicas)
+        def to_judge(what: str) -> PackedRows:
+            rows = cached(what, learner.held_out, _BLOCK_ROWS)
+            rows.plan(_row_bytes(learner))
+            return rows
+
+        rows = cached("training", learner.training, _block_rows(batch_size))
+        work = _plan(rows, learner, optimizer, batch_size, replicas, int(seed))
         held_out = None
         if validation is not None:
             names = [f"validation_{metric}" for metric in ("loss", *named)]
-            held_out = Validation(cached("validation", _BLOCK_ROWS), judge, names)
-            held_out.rows.plan(_row_bytes(learner))
-        run = {
-            "the weights": [f"{dtype}{list(shape)}" for shape, dtype in learner.layout.types],
-            "the loss": loss if isinstance(loss, str) else "a function",
-            "the optimizer": _described(optimizer),
-            "batch_size": batch_size and int(batch_size),
-            "l2": float(l2),
-            "seed": int(seed),
-            "the row count": rows.count,
-            "the measures": held_out.names if held_out else [],
-            "weight": weight if weight is None or isinstance(weight, str) else "a Column",
-            "the class weights": labels.factors,
-            "the classes": labels.classes,
-        }
-        file = None if checkpoint is None else CheckpointFile(checkpoint, run)
+            reference = (
+                to_judge("training") if any(map(is_marked, learner.validation.nodes)) else None
+            )
+            held_out = Validation(to_judge("validation"), judge, names, reference)
+        file = None
+        if checkpoint is not None:
+            run = {
+                "the weights": [f"{dtype}{list(shape)}" for shape, dtype in learner.layout.types],
+                "the loss": loss if isinstance(loss, str) else "a function",
+                "the optimizer": _described(optimizer),
+                "batch_size": batch_size and int(batch_size),
+                "l2": float(l2),
+                "seed": int(seed),
+                "the row count": rows.count,
+                "the measures": held_out.names if held_out else [],
+                "weight": weight if weight is None or isinstance(weight, str) else "a Column",
+                "the class weights": labels.factors,
+                "the classes": labels.classes,
+            }
+            file = CheckpointFile(checkpoint, run, digests)
         state = _start(learner, rows, optimizer)
-        state = file.load(learner.layout, state) if file else state
+        state = file.load(learner.layout, state, epochs, patience) if file else state
         hidden = None if progress is None else not progress
         bar = tqdm(total=epochs, initial=state.history.epochs, unit="epoch", disable=hidden)
         stack.enter_context(bar)
@@ -189,7 +212,7 @@ def fit(
         else:
             trainer.step_exactly(optimizer, epochs)
         slots = state.slots if patience is None else state.best
-        trained = learner.trained(slots, trainer.statistics(slots))
+        trained = values.for_scoring(learner.trained(slots, trainer.statistics(slots)))
     return TrainedGraph(_marked(trained, name, labels, missing), state.history, labels.classes)
 
 
@@ -218,15 +241,17 @@ def _plan(
     optimizer: Optimizer | LBFGS,
     batch_size: int | None,
     replicas: int | None,
+    seed: int,
 ) -> float:
     """Share the rows out among replicas and rounds. Returns an epoch's rough time on one core."""
     steps = rows.count / batch_size if batch_size else rows.blocks
     work = _PASSES_IN_A_STEP * rounds.seconds(learner.forward, rows.count, steps)
     if batch_size:
-        count = min(
-            int(replicas or rounds.replica_count(steps, work, rows.partitions)), rows.blocks
+        count = int(replicas or rounds.replica_count(steps, work, rows.partitions))
+        count = min(count, rows.blocks)
+        rows.plan_steps(
+            _row_bytes(learner, optimizer), count, rounds.round_count(steps, count), seed
         )
-        rows.plan(_row_bytes(learner, optimizer), count, rounds.round_count(steps, count))
     else:
         rows.plan(_row_bytes(learner))
     return work

@@ -14,12 +14,17 @@ class History(dict[str, list[float]]):
     def epochs(self) -> int:
         return len(self.get("loss", ()))
 
+    def _epochs_since_best(self, epochs: int | None = None) -> int:
+        """How long the validation loss, or else the loss, had not fallen after so many `epochs`."""
+        losses = self.get("validation_loss", self.get("loss", []))[:epochs] or [0.0]
+        return len(losses) - 1 - losses.index(min(losses))
+
     def plot(self) -> Any:
         """A matplotlib Figure with the losses, and a panel for each metric."""
         try:
             from matplotlib import pyplot
         except ImportError:
-            raise BigOpsError("Plotting needs matplotlib: pip install 'bigops[plot]'.") from None
+            raise BigOpsError("Plotting needs matplotlib: pip install matplotlib.") from None
         panels = list(dict.fromkeys(name.removeprefix("validation_") for name in self))
         figure, (row,) = pyplot.subplots(
             ncols=len(panels), figsize=(5 * len(panels), 3.5), squeeze=False, layout="constrained"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import pickle
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -54,6 +55,7 @@ class PackedRows:
         self._blocks = self._cache = made.persist()
         self._sizes: list[int] = []
         self._id_bytes: list[int] = []
+        self._block_rows, self._bytes = block_rows, 0
         self.count, self.partitions = 0, 1
         self.rounds: list[TrainingRound] = []
 
@@ -62,14 +64,15 @@ class PackedRows:
 
     def survey(self) -> None:
         """Fill the cache, count the rows, and give each block its position."""
-        listing = self._cache.select("partition", "number", "rows", F.length("ids"))
+        listing = self._cache.select("partition", "number", "rows", F.length("ids"), "bytes")
         with own_errors():
-            listed = np.array(sorted(listing.collect()), np.int64).reshape(-1, 4)
+            listed = np.array(sorted(listing.collect()), np.int64).reshape(-1, 5)
         if not (count := len(listed)):
             return
         counts, stride = np.bincount(listed[:, 0]), rounds.stride(count)
         order = np.argsort(np.arange(count) * stride % count)
-        self._sizes, self._id_bytes = listed[order, 2:].T.tolist()
+        self._sizes, self._id_bytes = listed[order, 2:4].T.tolist()
+        self._bytes = int(listed[:, 4].sum())
         self.count, self.partitions = sum(self._sizes), len(counts)
         firsts = ", ".join(map(str, np.cumsum(counts) - counts))
         position = F.expr(f"(get(array({firsts}), partition) + number) * {stride} % {count}")
@@ -80,29 +83,59 @@ class PackedRows:
         return len(self._sizes)
 
     def plan(self, row_bytes: Sequence[int], replicas: int | None = None, fewest: int = 1) -> None:
-        """Cut the blocks into rounds. With `replicas`, also deal them into that many partitions."""
+        """Cut the blocks into rounds, for a task on each partition or for so many `replicas`."""
         read = self._ids(0, self.blocks)
         self.rounds = rounds.planned(
             self._sizes, read, row_bytes, replicas or self.partitions, fewest
         )
-        if replicas and max(replicas, self.partitions, len(self.rounds)) > 1:
-            self._deal(replicas)
+
+    def plan_steps(self, row_bytes: Sequence[int], replicas: int, fewest: int, seed: int) -> None:
+        """Plan rounds of minibatches, and deal the blocks into a partition for each replica.
+
+        Unless one task is to shuffle all rows at once, they are first shuffled across the blocks.
+        """
+        together = replicas == 1 and self._bytes < tasks.SHUFFLE_BYTES
+        if together:
+            self.plan(row_bytes, replicas, fewest)
+        if not together or len(self.rounds) > 1:
+            self._shuffle(max(replicas, math.ceil(2 * self._bytes / tasks.SHUFFLE_BYTES)), seed)
+            replicas = min(replicas, self.blocks)
+            self.plan(row_bytes, replicas, fewest)
+        elif self.partitions == 1:
+            return
+        self._deal(replicas)
+
+    def _shuffle(self, buckets: int, seed: int) -> None:
+        scatter = functools.partial(tasks.scatter, buckets, seed)
+        repack = functools.partial(tasks.repack, self.lookups, self._block_rows, seed)
+        self._replace_cache(
+            self._cache.select("block")
+            .mapInArrow(portable(self.spark, scatter), tasks.PIECE)
+            .repartition(min(buckets, self.partitions), "bucket")
+            .sortWithinPartitions("bucket", "partition", "number")
+            .select("bucket", "block")
+            .mapInArrow(portable(self.spark, repack), tasks.BLOCK)
+        )
+        self.survey()
 
     def _deal(self, replicas: int) -> None:
         # Spark has no other way to name a partition than by a key that hashes to it.
         keys = f"filter(sequence(0, {40 * replicas}), k -> pmod(hash(k), {replicas}) = replica)"
-        dealt = (
+        self._replace_cache(
             self._blocks.withColumn("replica", F.col("position") % replicas)
             .repartition(replicas, F.expr(f"get({keys}, 0)"))
             .sortWithinPartitions("position")
         )
-        first, self._cache = self._cache, dealt.persist()
+        self.partitions = replicas
+
+    def _replace_cache(self, blocks: DataFrame) -> None:
+        first, self._cache = self._cache, blocks.persist()
         try:
             with own_errors():
                 self._cache.count()
         finally:
             first.unpersist()
-        self._blocks, self.partitions = self._cache, replicas
+        self._blocks = self._cache
 
     def _between(self, start: int, stop: int) -> DataFrame:
         if stop - start == self.blocks:

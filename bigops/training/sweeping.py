@@ -13,7 +13,9 @@ from bigops.core.errors import BigOpsError
 from bigops.core.function import Function, inline
 from bigops.core.leaves import constant, constant_value
 from bigops.core.types import Array
+from bigops.driver.freezing import fix_marked
 from bigops.driver.passes import Driver
+from bigops.driver.reducing import Dataset
 from bigops.primitives.dataset import reduces_rows
 from bigops.spark.worker import job_for
 from bigops.training.model import Learner
@@ -33,13 +35,17 @@ def live_call(rows: PackedRows, function: Function, accelerated: bool) -> LiveCa
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """The rows as the weights in `slots` see them. It is a dataset for the driver."""
+class Snapshot(Dataset):
+    """The rows as the weights in `slots` see them. It is a dataset for the driver.
+
+    reference: the training rows, which give these the model's own ``bo.rows`` values.
+    """
 
     rows: PackedRows
     learner: Learner
     slots: Sequence[Slot]
     accelerated: bool
+    reference: Snapshot | None = None
 
     def reduce(
         self, function: Function, aggregator: Aggregator[Rows, Any, Any], *further: Array
@@ -61,8 +67,10 @@ class Snapshot:
 
     def _resolved(self, function: Function, shared: Sequence[Array]) -> Function:
         columns = function.params[len(shared) :]
-        results = inline(function, [*map(constant, shared), *columns])
-        return Driver(self).resolve(Function(columns, tuple(results)))
+        function = Function(columns, tuple(inline(function, [*map(constant, shared), *columns])))
+        if self.reference:
+            function = fix_marked(function, Driver(self.reference))
+        return Driver(self).resolve(function)
 
     def aggregate(self, function: Function, aggregator: Aggregator[Rows, Any, Any]) -> Any:
         settings = self.rows.settings

@@ -6,6 +6,7 @@ A task depends on its partition and its arguments alone, so a retry gives the sa
 from __future__ import annotations
 
 import copy
+import itertools
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -30,9 +31,10 @@ from bigops.training.slots import Slot
 from bigops.training.sums import Sums, distinct
 from bigops.training.tables import TableRead
 
-BLOCK: Final = "partition int, number long, rows long, ids binary, block binary"
+BLOCK: Final = "partition int, number long, rows long, bytes long, ids binary, block binary"
+PIECE: Final = "bucket long, partition long, number long, block binary"
 _BLOCK_BYTES: Final = 8 << 20
-_SHUFFLE_BYTES: Final = 128 << 20  # Minibatches are drawn from this much of a replica at a time.
+SHUFFLE_BYTES: Final = 128 << 20  # Minibatches are drawn from this much of a replica at a time.
 _MOST_SPEED_UP: Final = 2  # Of a replica's learning rate. More would risk divergence.
 
 
@@ -47,7 +49,43 @@ def pack(
     """Blocks of the job's results, each with the ids that it reads of each table."""
     made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
     large = gathered(made, Block.joined, _BLOCK_BYTES, most)
-    blocks = (part for block in large for part in block.cut(most))
+    return _listed((part for block in large for part in block.cut(most)), lookups)
+
+
+def scatter(buckets: int, seed: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The first half of a shuffle: an equal, random share of the rows for each bucket."""
+    rng = np.random.default_rng([seed % 2**64, _partition()])
+    for number, window in enumerate(gathered(_blocks(batches), Block.joined, SHUFFLE_BYTES)):
+        shares = _shuffled(window, rng).cut(-(-window.size // buckets))
+        for bucket, piece in zip(rng.permutation(buckets).tolist(), shares, strict=False):
+            cells = [bucket, _partition(), number, pickle.dumps(piece, protocol=5)]
+            yield pa.RecordBatch.from_arrays(
+                [[cell] for cell in cells], ["bucket", "partition", "number", "block"]
+            )
+
+
+def repack(
+    lookups: Sequence[TableRead], most: int, seed: int, batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """The second half: each bucket's pieces, which arrive together, mixed and cut into blocks."""
+    cells = (pair for batch in batches for pair in zip(*batch.columns, strict=True))
+
+    def blocks() -> Iterator[Block]:
+        for bucket, held in itertools.groupby(cells, lambda pair: pair[0].as_py()):
+            whole = Block.joined([pickle.loads(cell.as_buffer()) for _, cell in held])
+            whole = _shuffled(whole, np.random.default_rng([seed % 2**64, bucket, 1]))
+            yield from whole.cut(min(most, max(1, whole.size * _BLOCK_BYTES // whole.nbytes)))
+
+    return _listed(blocks(), lookups)
+
+
+def _shuffled(block: Block, rng: np.random.Generator) -> Block:
+    """Its first column is a hash of each row. Sorting by that undoes the DataFrame's order."""
+    keys: Any = block.columns[0]
+    return block.reordered(np.argsort(expand(keys, block.size))[rng.permutation(block.size)])
+
+
+def _listed(blocks: Iterable[Block], lookups: Sequence[TableRead]) -> Iterator[pa.RecordBatch]:
     for number, block in enumerate(blocks):
         read: dict[int, list[Array]] = {}
         for lookup in lookups:
@@ -59,15 +97,22 @@ def pack(
             pa.array([_partition()], pa.int32()),
             [number],
             [block.size],
+            [block.nbytes],
             *([c] for c in cells),
         ]
-        yield pa.RecordBatch.from_arrays(arrays, ["partition", "number", "rows", "ids", "block"])
+        yield pa.RecordBatch.from_arrays(
+            arrays, ["partition", "number", "rows", "bytes", "ids", "block"]
+        )
 
 
 def on_blocks(
     task: Callable[[Iterable[Block]], Iterator[Any]], batches: Iterator[pa.RecordBatch]
 ) -> Iterator[Any]:
-    return task(pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
+    return task(_blocks(batches))
+
+
+def _blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
+    return (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
 
 
 @dataclass(frozen=True)
@@ -182,8 +227,5 @@ class Descent:
 
     def _batches(self, blocks: Iterable[Block]) -> Iterator[Block]:
         rng = np.random.default_rng([*self.seed, _partition()])
-        for window in gathered(blocks, Block.joined, _SHUFFLE_BYTES):
-            keys: Any = window.columns[0]
-            # Sorted by content first, so that the rows' order in the DataFrame does not matter.
-            order = np.argsort(expand(keys, window.size))[rng.permutation(window.size)]
-            yield from window.reordered(order).cut(self.batch_size)
+        for window in gathered(blocks, Block.joined, SHUFFLE_BYTES):
+            yield from _shuffled(window, rng).cut(self.batch_size)

@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,15 @@ from bigops.training.tasks import Descent, paced
 
 @dataclass(frozen=True)
 class Validation:
-    """The held-out rows, what reduces their judged values, and the history's name for each part."""
+    """The held-out rows, what reduces their judged values, and the history's name for each part.
+
+    reference: the training rows prepared alike, if the weights affect a ``bo.rows`` value.
+    """
 
     rows: PackedRows
     judge: Together
     names: Sequence[str]
+    reference: PackedRows | None = None
 
 
 @dataclass
@@ -192,6 +196,9 @@ class Trainer:
         progress, found = self.progress, {"loss": loss}
         if held_out := self.validation:
             snapshot = self._snapshot(held_out.rows, progress.slots)
+            if held_out.reference:
+                reference = self._snapshot(held_out.reference, progress.slots)
+                snapshot = replace(snapshot, reference=reference)
             statistics = self.statistics(progress.slots)
             results = snapshot.reduce(self.learner.validation, held_out.judge, *statistics)
             for name, result in zip(held_out.names, results, strict=True):
@@ -206,8 +213,7 @@ class Trainer:
         self.report(progress)
 
     def _epochs_since_best(self) -> int:
-        losses = self.progress.history.get("validation_loss" if self.validation else "loss") or [0]
-        return len(losses) - 1 - int(np.argmin(losses))
+        return self.progress.history._epochs_since_best()
 
     def _check_finite(self, loss: float, arrays: Sequence[Array]) -> None:
         if not (math.isfinite(loss) and all(np.isfinite(array).all() for array in arrays)):

@@ -90,7 +90,8 @@ def test_features_are_those_of_pandas():
     halves = grouped.transform(lambda v: v >= v.median())
     np.testing.assert_array_equal(run(bo.rows.bucket(x, 2, by=key)), halves)
     blend = (grouped.transform("sum") + 4 * TABLE.x.mean()) / (grouped.transform("count") + 4)
-    np.testing.assert_allclose(run(bo.rows.target_encode(x, by=key, smoothing=4)), blend)
+    encoded = freeze(bo.Graph([key, x], {"y": bo.rows.target_encode(x, by=key, smoothing=4)}))
+    np.testing.assert_allclose(encoded.run({"key": FEED["key"]})["y"], blend)
     order = sorted("abcde", key=lambda k: -FEED["key"].count(k))
     assert run(bo.rows.encode(key, 3)).tolist() == [min(order.index(k), 3) for k in FEED["key"]]
 
@@ -268,5 +269,89 @@ def test_a_batch_can_be_its_own_dataset():
 def test_target_encoding_can_pass_over_nan():
     ad, click = bo.Input("ad", "string"), bo.Input("click", "float64")
     y = bo.rows.target_encode(click, by=ad, smoothing=2, skip_nan=True)
-    found = bo.Graph([ad, click], {"y": y}).run({"ad": list("aabc"), "click": [1, 2, 3, np.nan]})
-    np.testing.assert_allclose(found["y"], [7 / 4, 7 / 4, 7 / 3, 2])
+    graph, feed = bo.Graph([ad, click], {"y": y}), {"ad": list("aabc"), "click": [1, 2, 3, np.nan]}
+    np.testing.assert_allclose(freeze(graph, feed).run(feed)["y"], [7 / 4, 7 / 4, 7 / 3, 2])
+    assert np.isfinite(graph.run(feed)["y"]).all()
+
+
+def test_a_target_encoding_is_what_scikit_learn_learns_from_the_other_four_folds():
+    from sklearn.preprocessing import TargetEncoder
+
+    # The rows of a fold share the prior, which a huge smoothing lays bare.
+    priors = run(bo.rows.target_encode(x, by=key, smoothing=1e18)).round(9)
+    found, keys = run(bo.rows.target_encode(x, by=key, smoothing=4)), TABLE[["key"]]
+    assert len(set(priors)) == 5
+    for fold in (priors == prior for prior in set(priors)):
+        encoder = TargetEncoder(smooth=4.0, target_type="continuous").fit(
+            keys[~fold], TABLE.x[~fold]
+        )
+        np.testing.assert_allclose(found[fold], encoder.transform(keys[fold])[:, 0])
+
+
+@pytest.mark.parametrize("rows_of_a_key", [1, 4, 40])
+def test_a_target_encoding_says_nothing_of_a_random_label(rows_of_a_key):
+    keys = (np.arange(4000) // rows_of_a_key).astype(str)
+    labels = np.random.default_rng(0).integers(0, 2, 4000)
+    found = run(bo.rows.target_encode(x, by=key), {"key": keys.tolist(), "x": labels})
+    assert abs(np.corrcoef(found, labels)[0, 1]) < 0.06
+    # If equal rows shared a fold, a key's encoding would never come with both labels.
+    groups = pd.Series(labels).groupby([keys, found])
+    assert rows_of_a_key < 40 or (groups.nunique() == 2).mean() > 0.8
+
+
+def test_a_rows_fold_does_not_depend_on_the_order_and_an_unlabelled_row_is_in_none():
+    other = bo.Input("other", "float32", 2)
+    graph = bo.Graph(
+        [key, x, other], {"y": bo.rows.target_encode(x, by=key, smoothing=0), "z": other}
+    )
+    labels = np.ma.masked_array(np.arange(200) % 3 == 0, np.arange(200) == 7)
+    feed = {"key": TABLE.key.to_numpy(object), "x": labels, "other": np.c_[TABLE.x, TABLE.x]}
+    found = graph.run(feed)["y"]
+    np.testing.assert_allclose(graph.run({n: v[::-1] for n, v in feed.items()})["y"][::-1], found)
+    assert found[7] == pytest.approx(labels[feed["key"] == feed["key"][7]].mean())
+
+
+def test_a_target_encoding_of_a_vector_and_one_frozen_by_name():
+    both = bo.rows.target_encode(bo.stack([x, 2 * x]), by=key, smoothing=0)
+    found = run(both)
+    np.testing.assert_allclose(found[:, 1], 2 * found[:, 0])
+    fitted = freeze(bo.Graph([key, x], {"y": both}), only="y")
+    assert fitted.run({"key": ["a"]})["y"][0, 0] == pytest.approx(TABLE.x[TABLE.key == "a"].mean())
+
+
+def psi(before, now):
+    before, now = (np.maximum(np.array(counts) / sum(counts), 1e-4) for counts in (before, now))
+    return sum((now - before) * np.log(now / before))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ([1, 1, 1, None], [1, None, None, None], psi([3, 1], [1, 3])),
+        ([1, 1], [None], psi([1, 0], [0, 1])),
+        ([None], [1, None], psi([0, 1], [1, 1])),
+        ([1, np.nan], [1, None], psi([1, 1, 0], [1, 0, 1])),
+    ],
+)
+def test_drift_has_a_bucket_for_null(old, new, expected):
+    fitted = freeze(gate()[0], {"x": old})
+    assert fitted.run({"x": new}, "score")["score"][0] == pytest.approx(expected)
+
+
+def test_drift_has_buckets_for_categories_and_for_new_ones(tmp_path):
+    graph = bo.Graph([key], {"score": bo.rows.drift(key, bo.rows.baseline(key))})
+    freeze(graph, {"key": [*"aaaabb", None]}).save(tmp_path / "drift")
+    found = bo.load(tmp_path / "drift").run({"key": [*"abbbz", None]})["score"]
+    assert found[0] == pytest.approx(psi([4, 2, 0, 1], [1, 3, 1, 1]))
+    with pytest.raises(bo.GraphError, match="baseline is of string"):
+        bo.rows.drift(x, bo.rows.baseline(key))
+
+
+@pytest.mark.parametrize("shape", [2, (None,)])
+def test_drift_scores_each_element_of_a_vector(shape):
+    v = bo.Input("v", "float64", shape)
+    graph = bo.Graph([v], {"score": bo.rows.drift(v, bo.rows.baseline(v, 2))})
+    fitted = freeze(graph, {"v": [[1, 1], [3, 3]]})
+    found = fitted.run({"v": [[1, 3], [3, 3]]})["score"][0]
+    np.testing.assert_allclose(found, [0, psi([1, 1], [0, 2])])
+    np.testing.assert_allclose(fitted.run({"v": [None]})["score"][0], psi([1, 1, 0], [0, 0, 1]))

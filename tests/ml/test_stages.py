@@ -107,7 +107,7 @@ def test_a_fitted_model_keeps_the_dataset_values_of_its_training_rows(spark, tmp
     fitted = GraphEstimator(graph, maxIter=1, learningRate=0, validationIndicatorCol="held").fit(df)
     fitted.save(path := str(tmp_path / "model"))
     assert GraphModel.load(path).transform(df.where("held")).first().prediction == 48
-    with pytest.warns(UserWarning, match="bo.rows values anew"):
+    with pytest.raises(bo.GraphError, match="values anew"):
         GraphModel(graph).transform(df)
 
 

@@ -66,7 +66,7 @@ def test_a_frozen_z_score_is_zero_without_spread_and_stays_a_layer(spark):
     assert (found["z"].tolist(), found["y"].tolist()) == ([2, 0, -9], [4, 0, -18])
 
 
-def test_freezing_a_gate_whole_warns(spark):
+def test_a_frozen_gate_looks_at_new_rows(spark):
     gate = bo.Graph([x], {"y": bo.check(x, bo.rows.mean(x) < 5, "Too large.")})
-    with pytest.warns(UserWarning, match="never look at new ones"):
-        gate.freeze(frame(spark, "x double", VALUES))
+    with pytest.raises(bo.BadRowError, match="Too large"):
+        gate.freeze(frame(spark, "x double", VALUES)).run({"x": [9]})

@@ -138,7 +138,7 @@ def test_minibatches_see_dataset_values_of_all_rows_and_skip_null_and_bad_rows(s
     options = {"optimizer": SGD(0.25), "epochs": 1, "batch_size": 1, "on_error": "null"}
     with pytest.warns(UserWarning, match="skips 3 of the 5 training rows"):
         trained = bo.fit(graph, df, loss, **options)
-    assert trained.run({"x": [-1, 1]})["y"].tolist() == [-1.5, 1.5]
+    assert trained.run({"x": [1, 3]})["y"].tolist() == [-1.5, 1.5]
 
 
 def test_an_imported_models_weights_train_on_request(spark, tmp_path):
@@ -297,12 +297,6 @@ from tests.training.test_fitting import noisy_fit
 
 folder = Path(sys.argv[1])
 
-def kill_worker_once(x):
-    if (folder / "checkpoint.npz").exists() and not (folder / "killed").exists():
-        (folder / "killed").touch()
-        os.kill(os.getpid(), signal.SIGKILL)
-    return x
-
 class Doomed(fitting.CheckpointFile):
     def save(self, progress):
         if progress.history.epochs == 3:
@@ -312,13 +306,19 @@ class Doomed(fitting.CheckpointFile):
 fitting.CheckpointFile = Doomed
 builder = SparkSession.builder.master("local[2, 4]").config("spark.ui.enabled", "false")
 spark = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
-noisy_fit(spark, kill_worker_once, checkpoint=folder)
+noisy_fit(spark, folder, checkpoint=folder)
 """
 
 
-def noisy_fit(spark, on_worker=np.asarray, **options):
+def noisy_fit(spark, folder, **options):
+    def kill_worker_once(x):
+        if (folder / "checkpoint.npz").exists() and not (folder / "killed").exists():
+            (folder / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
+
     moving = bo.stop_gradient(X + 0 * bo.Parameter(0.0))  # A frozen value is computed only once.
-    x = bo.numpy_function(on_worker, "float64")(moving)[None] / 40
+    x = bo.numpy_function(kill_worker_once, "float64")(moving)[None] / 40
     layers = nn.Linear(1, 8, seed=0), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1, seed=1)
     graph = bo.Graph([X], {"y": nn.Sequential(*layers)(x)})
     df = points(spark, (25, 15))
@@ -333,7 +333,7 @@ def test_a_killed_worker_and_then_a_killed_driver_leave_the_result_unchanged(spa
     assert (tmp_path / "killed").exists()
     with np.load(tmp_path / "checkpoint.npz") as saved:
         assert len(json.loads(saved["header"].item())["history"]["loss"]) == 2
-    resumed, whole = noisy_fit(spark, checkpoint=tmp_path), noisy_fit(spark)
+    resumed, whole = noisy_fit(spark, tmp_path, checkpoint=tmp_path), noisy_fit(spark, tmp_path)
     assert (slope(resumed), resumed.history) == (slope(whole), whole.history)
 
 
@@ -341,9 +341,9 @@ def test_a_checkpoint_goes_to_any_path_that_spark_reaches(spark, tmp_path):
     options = {"df": points(spark, [1]), "optimizer": SGD(0.25)}
     bo.fit(line(), epochs=1, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
     assert (tmp_path / "run.npz").is_file()
-    resumed = bo.fit(
-        line(9.0), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options
-    )
+    with pytest.raises(bo.ModelError, match="other starting weights"):
+        bo.fit(line(9.0), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
+    resumed = bo.fit(line(), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
     assert slope(resumed) == 1.5
 
 
