@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from pyspark.ml import Estimator, Model
 from pyspark.ml.param import TypeConverters
@@ -22,6 +22,8 @@ from bigops.primitives import elementwise, reductions
 from bigops.spark.sources import resolve
 from bigops.training import History, fit
 from bigops.training.losses import logits, prediction_name
+
+_Stage = TypeVar("_Stage", bound="_Predicting")
 
 
 def _as_optimizer(given: Any) -> Any:
@@ -43,6 +45,10 @@ class _Predicting(GraphStage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredic
     def _inputs(self) -> list[str] | None:
         """The one input reads featuresCol. Several read the columns of their own names."""
         return [self.getFeaturesCol()] if len(self._graph().inputs) == 1 else None
+
+    def _specialised(self: _Stage, dataset: DataFrame) -> _Stage:
+        """A copy whose graph, if it was imported, fits the types of these columns."""
+        return self.copy().setParams(graph=self._graph().specialise(dataset, self._inputs()))
 
     def _changed(self, **fields: Any) -> Graph:
         """The graph with this stage's rule for missing values, and these other `fields`."""
@@ -79,11 +85,12 @@ class GraphModel(_Predicting, Model):
         return {self.getPredictionCol(): fn.reshape(y, () if set(y.shape) <= {1} else (-1,))}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        outputs = {name: value for name, value in self._outputs().items() if name}
+        stage = self._specialised(dataset)
+        outputs = {name: value for name, value in stage._outputs().items() if name}
         if not outputs:
             return dataset
         check_new(dataset, outputs)
-        graph = self._changed(outputs=outputs, metadata={})
+        graph = stage._changed(outputs=outputs, metadata={})
         if freezable(graph._signature.function):
             raise GraphError(
                 "This model would compute its bo.rows values anew on the rows that it scores. Fit "
@@ -171,10 +178,11 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
         if self.isDefined(self.validationIndicatorCol):
             held_out = resolve(dataset, self.getValidationIndicatorCol())[0].eqNullSafe(True)
             dataset, validation = dataset.where(~held_out), dataset.where(held_out)
-        graph = self._changed()
+        stage = self._specialised(dataset)
+        graph = stage._changed()
         if freezable(graph._signature.to_parts()[0]):  # Other outputs may read other columns.
             name = prediction_name(graph, self._given("output"))
-            graph = self._changed(outputs=graph.select(name).outputs, layers={})
+            graph = stage._changed(outputs=graph.select(name).outputs, layers={})
         trained = fit(
             graph,
             dataset,

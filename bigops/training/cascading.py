@@ -24,7 +24,7 @@ from bigops.spark.dataset import resolved
 from bigops.spark.fold import fold
 from bigops.spark.handing import handed, job_results
 from bigops.spark.sources import bind, resolve, source_for
-from bigops.training.dataset_values import DatasetValues
+from bigops.training.dataset_values import DatasetValues, input_columns
 from bigops.training.losses import prediction_name
 from bigops.training.results import Cascade
 from bigops.training.sums import Sums
@@ -67,9 +67,15 @@ def cascade(
     if not number or not 0 <= max_accuracy_drop <= 1:
         raise GraphError(f"max_accuracy_drop is a share from 0 to 1, not {max_accuracy_drop!r}.")
     settings = Settings(missing=missing)
-    shared: dict[str, Input] = {}
-    for value in (*small.inputs, *big.inputs):
-        shared.setdefault(value.name, value)
+    either = replace(small._signature, inputs=tuple(_inputs_of(small, big).values()))
+    columns = input_columns(either, inputs)
+    small, big = (
+        g.specialise(df, {v.name: columns[v.name] for v in g.inputs}) for g in (small, big)
+    )
+    shared, encodings = _inputs_of(small, big), _encodings_of(small, big)
+    missing = missing or (
+        "nan" if "nan" in (g._signature.missing for g in (small, big)) else "null"
+    )
     scores, big_scores = (prediction_name(graph, output) for graph in (small, big))
     names = [scores, *(name for name in small.outputs if name in big.outputs and name != scores)]
 
@@ -86,14 +92,16 @@ def cascade(
 
     def build(threshold: float) -> Cascade:
         sure = confidence >= threshold
-        return Cascade(
+        graph = Cascade(
             list(shared.values()),
             dict(zip(names, fn.cond(sure, lambda: tuple(quick), careful), strict=True)),
             layers={"confidence": confidence, "escalated": ~sure},
             metadata=small.metadata,
-            missing=missing or small._signature.missing or big._signature.missing,
+            missing=missing,
             keys={**big._signature.keys, **small._signature.keys},
         )
+        graph._signature = replace(graph._signature, encodings=encodings)
+        return graph
 
     classes = small.metadata.get(scores, {}).get("labels")
     scored = (quick[0], careful()[0])
@@ -111,6 +119,24 @@ def cascade(
     result.threshold, result.escalated = float(threshold), float(rows[:cut].sum() / rows.sum())
     result.accuracy, result.big_accuracy = (right[[cut, -1]] / rows.sum()).tolist()
     return result
+
+
+def _inputs_of(small: Graph, big: Graph) -> dict[str, Input]:
+    shared: dict[str, Input] = {}
+    for value in (*small.inputs, *big.inputs):
+        shared.setdefault(value.name, value)
+    return shared
+
+
+def _encodings_of(small: Graph, big: Graph) -> dict[str, str]:
+    ours, theirs = small._signature.encodings, big._signature.encodings
+    for name in {value.name for value in small.inputs} & {value.name for value in big.inputs}:
+        if ours.get(name) != theirs.get(name):
+            raise GraphError(
+                f"The two models read the column {name!r} in different ways, so they cannot share "
+                "it. Cast it to the type that both were fitted on."
+            )
+    return {**ours, **theirs}
 
 
 def _confidence(scores: Any) -> Value:

@@ -113,6 +113,7 @@ def fit(
     _check_options(graph, optimizer, l2, seed, epochs=epochs, **counts)
     named = _named(metrics, validation)
     settings = Settings(on_error=on_error, threads=threads, missing=missing)
+    graph = graph.specialise(df, inputs)
     chosen = Trainable.of(graph._signature, trainable, train_constants)
     name = prediction_name(graph, output)
     selected = Graph._of(chosen.signature).select(name)
@@ -133,7 +134,7 @@ def fit(
         goal, _ = feed.goal(prediction, loss, judged, labels, shuffled=False)
         options = (
             replicas and int(replicas),
-            missing or graph._signature.missing or "null",
+            missing or graph._signature.missing,
             on_error,
         )
         digests = run_digests(chosen, goal, feed, frames, optimizer, options)

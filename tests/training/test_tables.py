@@ -109,9 +109,9 @@ def test_a_round_whose_rows_have_moved_is_run_again_with_their_ids(spark, monkey
 
     monkeypatch.setattr(rounds, "_SENT_BYTES", 1)
     monkeypatch.setattr(PackedRows, "plan", outdated)
-    df = spark.range(0, 2, 1, 2).selectExpr("int(id) id", "double(id + 1) label")
-    trained = bo.fit(rated(2), df, optimizer=SGD(0.5), epochs=1, batch_size=1)
-    assert trained.parameters["table"].tolist() == [1, 2]
+    df = spark.range(0, 512, 1, 2).selectExpr("int(id) id", "double(id + 1) label")
+    trained = bo.fit(rated(512), df, optimizer=SGD(0.5), epochs=1, batch_size=1)
+    assert trained.parameters["table"].tolist() == list(range(1, 513))
 
 
 class Normalised(Optimizer):
