@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from bigops.core.errors import ModelError
 
-_lock: Final = threading.Lock()  # cloudpickle has one list of modules for all threads.
+_lock: Final = threading.RLock()  # cloudpickle has one list of modules for all threads.
 
 
 def pickle_code(item: Any) -> bytes:

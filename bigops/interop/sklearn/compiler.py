@@ -104,7 +104,8 @@ class Compiler:
     ) -> tuple[Route, Cells | None]:
         """A route on which the model answers, and the rows that it answers there."""
         given = tables.find_example_types(self.example)
-        usable = self.example and all(_holds(types.get(n), kind) for n, kind in given.items())
+        usable = any(map(len, self.example.values()))
+        usable = usable and all(_holds(types.get(n), kind) for n, kind in given.items())
         example = [tables.to_cells(plain, self.example)] if usable else []
         for name, cells in example[0].items() if example else ():
             if cells.ndim == 1 and not (hints := inputs.hints[name, None]).categories:

@@ -104,7 +104,8 @@ class Fallback:
         usual = None
         if self.probes is not None:
             own = {column.name: self.probes[column.name] for column in route.columns}
-            usual = take_rows(own, np.arange(min(_USUAL_ROWS, count_rows(own))))
+            # The user's own rows come first, and should not end up in a saved graph.
+            usual = take_rows(own, np.arange(count_rows(own))[-_USUAL_ROWS:])
         call = LibraryCall(title, route, step, method, layout, usual)
         results = library_step.bind(
             *map(self._read, route.columns),

@@ -54,7 +54,9 @@ def from_object(
         model = copy.deepcopy(model)
     table = find_table(model, example, feature_names)
     columns = {} if example is None else table.read_example(example)
-    forms = _ModelForms(Compiler(model, table, columns, fallback), dtype)
+    forms = _ModelForms(
+        Compiler(model, table, columns, fallback), dtype, find_example_types(columns)
+    )
     return Graph._of(forms.usual.signature.with_specialiser(forms))
 
 
@@ -64,15 +66,16 @@ class _ModelForms:
 
     compiler: Compiler
     dtype: str | None
+    _example_types: Mapping[str, str]
     _compiled: dict[object, Compiled] = field(default_factory=dict)
     _signatures: dict[object, Signature] = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _open_forms, (pickle_code(self.compiler), self.dtype)
-
-    @cached_property
-    def _example_types(self) -> dict[str, str]:
-        return find_example_types(self.compiler.example)
+        # The example's rows are the user's data, so only their types are kept.
+        empty = {name: rows[:0].copy() for name, rows in self.compiler.example.items()}
+        usual = {key: form for key, form in self._compiled.items() if form is self.usual}
+        compiler = pickle_code(replace(self.compiler, example=empty))
+        return _open_forms, (compiler, self.dtype, self._example_types, usual)
 
     @property
     def usual(self) -> Compiled:
@@ -155,5 +158,5 @@ def _force_floats(types: ColumnTypes, compiler: Compiler, dtype: str) -> dict[st
     return {**usual, **{n: kind for n, kind in types.items() if not kind.startswith(numbers)}}
 
 
-def _open_forms(compiler: bytes, dtype: str | None) -> _ModelForms:
-    return _ModelForms(unpickle_code(compiler), dtype)
+def _open_forms(compiler: bytes, *fields: Any) -> _ModelForms:
+    return _ModelForms(unpickle_code(compiler), *fields)

@@ -227,3 +227,12 @@ def test_a_missing_library_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, KNeighborsRegressor.__module__, None)
     with pytest.raises(bo.ModelError, match=r"lacks the module sklearn\.neighbors"):
         bo.load(tmp_path / "model.bigops", trust=True)
+
+
+def test_the_rows_of_an_example_are_not_saved(tmp_path):
+    X = pd.DataFrame({"name": ["Secret Person", "Other Person"] * 3})
+    lengths = FunctionTransformer(lambda X: X["name"].str.len().to_frame())
+    model = fitted(make_pipeline(lengths, Ridge()), X, range(6))
+    bo.import_model(model, X).save(path := tmp_path / "model.bigops")
+    assert b"Secret" not in path.read_bytes()
+    assert_same(bo.load(path, trust=True).run(X), own_answers(model, X))
