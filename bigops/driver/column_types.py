@@ -41,7 +41,7 @@ def _find_type(rows: Any) -> str | None:
         rows = rows.to_pandas()
     if hasattr(rows, "columns"):
         rows = rows.to_numpy()
-    dtype = getattr(rows, "dtype", np.dtype(object))
+    dtype: Any = getattr(rows, "dtype", np.dtype(object))
     if hasattr(dtype, "categories"):
         return _find_type(dtype.categories)
     dtype = getattr(dtype, "numpy_dtype", dtype)

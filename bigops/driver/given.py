@@ -21,6 +21,15 @@ from bigops.driver.missing import null_is_nan
 _PANDAS_NULLS: Final = ("NAType", "NaTType")  # By name, since pandas is slow to import.
 
 
+def to_columns(rows: Any) -> Any:
+    """An Arrow table, or a list of records, as columns by name. Anything else as it is."""
+    if hasattr(rows, "column_names"):
+        return dict(zip(rows.column_names, rows.columns, strict=True))
+    if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
+        return {name: [row.get(name) for row in rows] for name in {k: 0 for r in rows for k in r}}
+    return rows
+
+
 def given_rows(
     signature: Signature, inputs: Any, missing: str | None = None
 ) -> tuple[dict[str, Any], int]:

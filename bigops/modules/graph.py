@@ -20,6 +20,7 @@ from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import compatible
 from bigops.driver.column_types import find_types
+from bigops.driver.given import to_columns
 from bigops.driver.memory import run_graph
 from bigops.driver.tracing import Trace, trace
 from bigops.functional import ensure_shape
@@ -190,7 +191,7 @@ class Graph(Module):
 
             types = find_spark_types(self._signature, rows, inputs)
         else:
-            types = find_types(rows, self.inputs)
+            types = find_types(to_columns(rows), self.inputs)
         form = specialiser(types)
         return form.once(("graph", *form.encodings.items()), lambda: Graph._of(form))
 
@@ -199,7 +200,7 @@ class Graph(Module):
 
     def run(
         self,
-        inputs: Mapping[str, Any],
+        inputs: Any,
         outputs: Outputs = None,
         *,
         on_error: str = "raise",
@@ -209,15 +210,16 @@ class Graph(Module):
     ) -> dict[str, Any]:
         """Run on rows in memory, rows first. The given rows are the dataset.
 
-        `inputs` is a dictionary of arrays or lists, or a pandas DataFrame. Nulls go in as ``None``
-        or masked rows, and come out masked. Ragged rows go in as a list, and come out as an array
-        of arrays. The options are those of `transform`.
+        `inputs` is a dictionary of arrays or lists, a pandas DataFrame, an Arrow table or a list
+        of records. Nulls go in as ``None`` or masked rows, and come out masked. Ragged rows go in
+        as a list, and come out as an array of arrays. The options are those of `transform`.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> bo.Graph([x], {"y": bo.isnan(x)}).run({"x": [1, None]}, missing="nan")["y"].tolist()
         [False, True]
         """
+        inputs = to_columns(inputs)
         signature = self._fit_to(inputs, None, outputs)
         return run_graph(signature, inputs, on_error, Options(threads, device), missing)
 

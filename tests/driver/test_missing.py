@@ -1,3 +1,4 @@
+import pyarrow as pa
 import pytest
 
 import bigops as bo
@@ -17,3 +18,9 @@ def test_a_graph_has_one_of_two_rules():
     x = bo.Input("x", "float64")
     with pytest.raises(bo.GraphError, match="missing"):
         bo.Graph([x], {"y": x}, missing=None)
+
+
+def test_an_arrow_table_and_records_have_their_nulls():
+    x = bo.Input("x", "float64")
+    for rows in pa.table({"x": [None, 4.0]}), [{}, {"x": 4.0}]:
+        assert bo.Graph([x], {"y": x / 2}).run(rows)["y"].tolist() == [None, 2]

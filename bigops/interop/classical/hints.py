@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,7 +27,7 @@ class Hints:
     keys: list[Any] = field(default_factory=list)
     rounded_with: set[tuple[str, ...]] = field(default_factory=set)
 
-    def add(self, kind: str, values: Sequence[Any]) -> None:
+    def add(self, kind: str, values: Iterable[Any]) -> None:
         if kind == "codes":
             self.codes.clear()
         getattr(self, kind).extend(values)

@@ -116,7 +116,8 @@ class LibraryCall:
         count, whole = count_rows(cells), self._attempt(cells)
         nulls = sum(np.ma.getmaskarray(c).reshape(count, -1).any(1) for c in cells.values())
         order = np.arange(count)[::-1]
-        for rows in (order[: count // 3], order[count // 3 :], [0], [int(np.argmax(nulls))]):
+        alone = np.array([[0], [np.argmax(nulls)]])
+        for rows in (order[: count // 3], order[count // 3 :], *alone):
             if isinstance(whole, Exception) or not len(rows):
                 continue
             part = self._attempt(own := take_rows(cells, rows))
@@ -143,8 +144,9 @@ class LibraryCall:
 
 
 def _to_cells(own: TableColumn, column: Column, size: int) -> np.ma.MaskedArray:
+    nulls: Array
     if isinstance(column, np.ndarray):
-        values, nulls = expand(column, size), np.zeros(1, bool)
+        values, nulls = expand(column, size), np.zeros((), bool)
     else:
         dtype = storage_dtype(element_type(own.type) if own.width else own.type)
         values = np.zeros((size, own.width) if own.width else size, numpy_dtype(dtype))

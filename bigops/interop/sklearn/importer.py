@@ -110,7 +110,7 @@ class _ModelForms:
         def keep_narrow(given: ColumnTypes) -> dict[str, str]:
             kept = (name for group in self.usual.rounded for name in group if name in given)
             found = {name: given[name] for name in kept if element_type(given[name]) in NARROW}
-            return found if any(is_float32((name,), found) for name in found) else {}
+            return found if set(map(element_type, found.values())) - {"bool"} else {}
 
         if self.dtype or (narrow := keep_narrow(types)) == keep_narrow(self._example_types):
             return self.usual
@@ -134,7 +134,7 @@ class _ModelForms:
     @cached_property
     def _table(self) -> TypeTable:
         groups = () if self.dtype else self.usual.rounded
-        count, forms = len(groups), {}
+        count, forms = len(groups), dict[tuple[bool, ...], Signature]()
         mixes = itertools.product((False, True), repeat=count)
         ends = [(False,) * count, (True,) * count]
         vector = not self.compiler.table.names

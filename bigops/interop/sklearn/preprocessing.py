@@ -182,6 +182,8 @@ def _function(step: Any, frame: Frame) -> Frame:
         return replace(frame, names=None, sparse=True)
     if not isinstance(step.func, np.ufunc) or step.kw_args:
         raise ModelError(f"it calls the function {getattr(step.func, '__name__', step.func)}")
+    if step.func in (np.square, np.reciprocal):
+        raise ModelError(f"numpy.{step.func.__name__} gives a column of integers other answers")
     return as_frame(step.func(Columns(frame)))
 
 

@@ -60,7 +60,7 @@ class TableColumn:
         if not nulls.any():
             return values if kind.startswith("decimal") else values.astype(kind, copy=False)
         if kind == "bool":
-            return np.where(nulls, None, values.astype(bool))
+            return np.where(nulls, np.array(None), values.astype(bool))
         return np.where(nulls, np.nan, values)
 
 

@@ -233,7 +233,7 @@ def _bagged(reader: StepReader, step: Any, frame: Any) -> Any:
         else answers.probability.astype("float64") @ every[one.classes_]
         for answers, (one, _) in zip(found, members, strict=True)
     ]
-    return classify(step.classes_, _mean(ballots), scores and _mean(scores))
+    return classify(step.classes_, _mean(ballots), _mean(scores) if scores else None)
 
 
 def _each(reader: StepReader, step: Any, frame: Any) -> list[Any]:
