@@ -78,6 +78,7 @@ def encode_rows(rows: Any, encoding: str) -> Any:
     """A column in one of the encodings of `Signature`, with None or a mask for its nulls."""
     import pandas as pd
 
+    rows = list(rows) if isinstance(rows, np.ndarray) and rows.ndim > 1 else rows
     cells = pd.Series(rows.to_pandas() if hasattr(rows, "to_pandas") else rows)
     if is_timestamp(encoding):
         return pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)

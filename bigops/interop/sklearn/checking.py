@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.core.errors import GraphError, ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.driver.given import given_rows
@@ -101,7 +102,10 @@ class Checker:
             if value in signature.function.used
         }
         data, size = given_rows(signature, rows)[0], count_rows(self.probes)
-        columns, _ = MemoryDataset(data, size, "null").run(signature.function)
+        try:
+            columns, _ = MemoryDataset(data, size, "null").run(signature.function)
+        except GraphError as error:
+            raise ModelError(f"its compiled form refuses the columns: {error}") from None
         made = zip(outputs.items(), columns, strict=True)
         return {name: to_array(column, value.type, size, []) for (name, value), column in made}
 
