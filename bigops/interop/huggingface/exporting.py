@@ -88,7 +88,8 @@ def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
         shape: Any = shapes["pixel_values"]
         return {"pixel_values": rng.standard_normal((2, *shape), np.float32)}
     ids = rng.integers(4, min(model.config.vocab_size, 1000), (2, 7))
-    ids[:, -1] = np.ravel(getattr(model.config, "eos_token_id", None) or 3)[0]  # BART reads there.
+    end = np.ravel(getattr(model.config, "eos_token_id", None) or 3)[0]
+    ids[:, -1] = min(end, model.config.vocab_size - 1)  # BART reads there.
     taken = inspect.signature(model.forward).parameters
     typed = "token_type_ids" in shapes and "token_type_ids" in taken
     return {"input_ids": ids, **({"token_type_ids": np.zeros_like(ids)} if typed else {})}

@@ -155,7 +155,7 @@ def read_settings(root: Folder, folder: Folder, kind: str) -> dict[str, Any]:
     name = next(filter(folder.settings, _TRANSFORMER), _TRANSFORMER[0])
     own, (task, output, renamed) = folder.settings(name), _TASKS[kind]
     idle = [key for key in _ARGUMENTS if _IDLE_ARGUMENTS.issuperset(own.get(key) or ())]
-    fixed = {
+    fixed: dict[str, list[Any]] = {
         "transformer_task": [task],
         "modality_config": [{"text": {"method": "forward", "method_output_name": output}}],
         "module_output_name": [renamed],

@@ -117,7 +117,7 @@ def _read_files(folder: Folder, document: dict[str, Any], config: Mapping[str, A
     folder.check_keys(_SETTINGS, [*_USED, *_NO_EFFECT, *lists])
     listed = [(_SETTINGS, key, settings[key]) for key in lists]
     listed += [(_ADDED[0], key, key) for key in folder.settings(_ADDED[0])]
-    listed += [(_ADDED[1], *item) for item in folder.settings(_ADDED[1]).items()]
+    listed += [(_ADDED[1], key, item) for key, item in folder.settings(_ADDED[1]).items()]
     for name, key, tokens in listed:
         if not added.issuperset(_list_tokens(tokens)):
             folder.refuse_key(name, key, "adds a token, which needs transformers to be installed")
