@@ -46,7 +46,7 @@ def _find_type(rows: Any) -> str | None:
         return _find_type(dtype.categories)
     dtype = getattr(dtype, "numpy_dtype", dtype)
     if dtype.kind == "M":
-        unit = getattr(dtype, "unit", None) or np.datetime_data(dtype)[0]
+        unit = getattr(dtype, "unit", None) or np.datetime_data(str(dtype))[0]
         return "date" if unit in "YMWD" else f"datetime64[{unit}]"
     if dtype.kind in "biuf":
         return dtype.name if np.ndim(rows) < 2 else f"array<{dtype.name}>"

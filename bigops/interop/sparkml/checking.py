@@ -170,7 +170,7 @@ def _transform(stages: Sequence[Any], df: DataFrame, names: Sequence[str]) -> li
                 collect(position + 1)
             except Exception as error:
                 lines = [line for line in str(error).splitlines() if "Exception" in line]
-                cause = _show((lines or [error])[-1])
+                cause = _show((lines or [str(error)])[-1])
                 raise NotCompiled(
                     position, f"Spark failed on rows that it takes ({cause})"
                 ) from None
@@ -191,12 +191,12 @@ def _make_rows(types: Mapping[str, TensorType], columns: StageColumns) -> list[R
     kinds = [types[n].dtype for n, _ in varied]
     # Its largest integers are left out, since Spark's own distances lose their digits there.
     usual, mild, zeros, _, unseen, _ = make_probes(kinds, [hints[key] for key in varied])
-    most = max(_MOST_CELLS // sum(math.prod(t.shape) for t in types.values()) // 4, 2)  # type: ignore[arg-type]
+    most = max(_MOST_CELLS // sum(map(_count_cells, types.values())) // 4, 2)
 
     def list_rows(batch: Sequence[Array]) -> list[Row]:
         rows = []
         for cells in list(zip(*(column.tolist() for column in batch), strict=True))[:most]:
-            row: Row = {name: np.zeros(t.shape) for name, t in types.items() if t.ndim}  # type: ignore[arg-type]
+            row: Row = {name: np.zeros(_count_cells(t)) for name, t in types.items() if t.ndim}
             for (name, at), cell in zip(varied, cells, strict=True):
                 if at is not None:
                     row[name][at] = cell
@@ -213,6 +213,10 @@ def _make_rows(types: Mapping[str, TensorType], columns: StageColumns) -> list[R
     return rows + [
         {**rows[7 * i % len(rows)], odd[at // 2][0]: odd[at // 2][1]} for i, at in enumerate(picked)
     ]
+
+
+def _count_cells(tensor: TensorType) -> int:
+    return math.prod(size or 0 for size in tensor.shape)
 
 
 def _has_hints(hints: Hints) -> bool:

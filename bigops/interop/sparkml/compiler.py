@@ -67,7 +67,7 @@ class OutputColumns:
     def name_outputs(self) -> dict[str, str]:
         """Each output's column. One that Spark calls prediction or probability keeps that name."""
         taken = {*self.answers, *self.unread}
-        named = {role: role for role in _ROLES if role in self.answers}
+        named: dict[str, str] = {role: role for role in _ROLES if role in self.answers}
         named |= {name if role in taken else role: name for role, name in self.last.items()}
         return named | {name: name for name in self.unread if name not in named.values()}
 

@@ -48,7 +48,7 @@ def _score(
     features = columns.vector(stage["featuresCol"], len(weights))
     score = linear(features, weights, bias)
     if dense and columns.may_hold_nan(stage["featuresCol"]):
-        unweighted = np.flatnonzero(~weights.reshape(len(weights), -1).any(1))
+        unweighted = np.flatnonzero(~weights.reshape(len(weights), -1).any(1)).tolist()
         if unread := [features[i] for i in unweighted if ft.may_be_missing(features[i])]:
             score += fn.sum(0 * ft.vector(unread, "float64"))
     return _guard(stage, columns, score)

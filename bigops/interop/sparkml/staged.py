@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -50,13 +50,19 @@ class SparkStages:
             self.in_python = not check_rows_apart(staged)
         return staged
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def _make_portable(self) -> Sequence[Any] | bytes:
         from bigops.spark.ml_stages.stage_files import PortableStage
 
-        portable = self.transformers
-        if not isinstance(portable, bytes):
-            portable = pickle_code(list(map(PortableStage, portable)))
-        return SparkStages, (portable, self.titles, self.written, self.reasons, self.in_python)
+        held = self.transformers
+        return held if isinstance(held, bytes) else list(map(PortableStage, held))
+
+    def pickle_transformers(self) -> SparkStages:
+        held = self._make_portable()
+        return replace(self, transformers=held if isinstance(held, bytes) else pickle_code(held))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        others = self.titles, self.written, self.reasons, self.in_python
+        return SparkStages, (self._make_portable(), *others)
 
 
 class StagedGraph(Graph):
@@ -129,7 +135,7 @@ class StagedGraph(Graph):
             raise GraphError('Give the inputs by name, as in inputs={"input name": "column name"}.')
         return self.stages.run(df, inputs or {})
 
-    def transform(  # type: ignore[override]
+    def transform(
         self,
         df: DataFrame,
         inputs: Any = None,
@@ -153,7 +159,9 @@ class StagedGraph(Graph):
         helpers = {name: staged.name_helper(i) for i, name in enumerate(graph.outputs)}
         types = {field.name: field.dataType for field in scored.schema}
         # Any other column stays as Spark made it. A vector takes the layout of every tensor.
-        if vectors := {n: graph._passed[n] for n, c in columns.items() if is_vector(types.get(c))}:
+        if vectors := {
+            n: graph._passed[n] for n, c in columns.items() if c in types and is_vector(types[c])
+        }:
             read = {v.name: Input(v.name, "float64", v.shape or (None,)) for v in vectors.values()}
             same = Graph(
                 list(read.values()), {helpers[n]: read[v.name] for n, v in vectors.items()}
@@ -194,16 +202,19 @@ class StagedGraph(Graph):
         outputs: Outputs = None,
         **options: Any,
     ) -> DataFrame:
+        from bigops.spark.files import read_parquet
         from bigops.spark.names import quoted
 
-        scored = self.transform(spark.read.parquet(os.fspath(path)), inputs, outputs, **options)
+        scored = self.transform(read_parquet(spark, os.fspath(path)), inputs, outputs, **options)
         errors = [ERROR_COLUMN] if options.get("on_error") == "null" else []
         return scored.select(
             *map(quoted, dict.fromkeys([*keep, *self.select(outputs).outputs, *errors]))
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        save(self._outline().with_specialiser(PickledGraph(self)), path)
+        stages = self.stages.pickle_transformers()
+        whole = StagedGraph(stages, self._inputs, self._names, self._passed, self.compiled)
+        save(self._outline().with_specialiser(PickledGraph(whole)), path)
 
 
 @dataclass(frozen=True)

@@ -127,7 +127,9 @@ class Outline:
         if params.get("outputCols"):  # They take the place of outputCol, which has a default.
             written = params["outputCols"]
         if type(stage).__name__ == "RFormulaModel":
-            reads, written = [], [params["featuresCol"]]
+            terms = "".join(re.findall(r"terms=\[(.*)\]", str(stage)))
+            reads = list(dict.fromkeys(re.findall(r"[^{},]+", terms)))
+            written = [params["featuresCol"]]
         if type(stage).__name__ == "StringIndexerModel" and params["outputCol"] in self.labels:
             return StageOutline(params, (), {})  # It passes over a table without a label.
         with silence_errors():

@@ -20,8 +20,9 @@ from bigops.spark.names import free_prefix, quoted
 from bigops.spark.outputs import attach
 from bigops.spark.sources import resolve
 
-_ONE_FOR_ONE: Final = {"Project", "SubqueryAlias", "View", "ResolvedHint", "WithCTE"}
-_ONE_FOR_ONE |= {"CTERelationDef", "CTERelationRef"}
+_ONE_FOR_ONE: Final = frozenset(
+    "Project SubqueryAlias View ResolvedHint WithCTE CTERelationDef CTERelationRef".split()
+)
 _ACROSS_ROWS: Final = re.compile(
     r"Aggregate|Window|Limit|Offset|Tail|Sample|Distinct|Deduplicate|Except|Intersect|Groups|Pivot"
 )
@@ -108,7 +109,12 @@ def run_stages(stages: Stages, df: DataFrame, inputs: Mapping[str, Any]) -> Stag
     """`inputs` gives what feeds each of the model's columns that has another name in `df`."""
     carrier = f"{free_prefix(df.columns)}_row{uuid.uuid4().hex[:8]}"
     result = apply_stages(stages, df, inputs, carrier)
-    operators = _list_operators(stages, result, carrier)
+    shown = result
+    if df.isStreaming:  # SQL's EXPLAIN takes no stream.
+        shown = apply_stages(
+            stages, df.sparkSession.createDataFrame([], df.schema), inputs, carrier
+        )
+    operators = _list_operators(stages, shown, carrier)
     if across := next(filter(_ACROSS_ROWS.search, operators), None):
         raise refuse_across_rows(stages, f"its query has a {across}")
     if "Generate" in operators:
@@ -160,8 +166,9 @@ def _keep_carrier(stage: Any, df: DataFrame, result: DataFrame, carrier: str) ->
 
 
 def _list_operators(stages: Stages, result: DataFrame, carrier: str) -> set[str]:
-    """Those that the table's rows pass through in the stages. None if they leave Spark's query."""
-    (text,) = result.sparkSession.sql("EXPLAIN EXTENDED SELECT * FROM {rows}", rows=result).head()
+    """Those that the table's rows pass through in the stages. Empty if they leave the query."""
+    shown = result.sparkSession.sql("EXPLAIN EXTENDED SELECT * FROM {rows}", rows=result)
+    ((text,),) = shown.collect()
     plan = text.partition("== Analyzed Logical Plan ==")[2].partition("== Optimized")[0]
     path: list[str] = []
     operators: set[str] = set()
@@ -173,8 +180,16 @@ def _list_operators(stages: Stages, result: DataFrame, carrier: str) -> set[str]
         path[depth:], table_depth = [operator], None
         if f" AS {carrier}#" in rest:
             reads, table_depth = reads + 1, depth
+        elif operator == "Project" and _is_argument(carrier, rest):
+            raise stages.refuse("computes from all the table's columns, and not from named ones")
         if table_depth or operator == "CTERelationRef":
             operators.update(path)
     if reads > 1 and "Union" not in operators:
         raise refuse_across_rows(stages, "its query reads the table twice")
     return operators if reads else set()
+
+
+def _is_argument(column: str, expressions: str) -> bool:
+    """Whether a function gets the column, as in ``hash(*)``."""
+    starts = (found.start() for found in re.finditer(f"{column}#", expressions))
+    return any(expressions.count("(", 0, at) > expressions.count(")", 0, at) for at in starts)

@@ -95,6 +95,19 @@ def test_a_row_that_a_stage_drops_keeps_its_place(table, regress):
     assert column(bo.import_model(model).transform(twice)) == [right.get(i) for i in range(12)] * 2
 
 
+def test_a_formula_with_an_interaction_scores_a_stream(spark, table, tmp_path):
+    rows = table.selectExpr("a", "concat('k', b) AS kind", "label")
+    formula = feature.RFormula(formula="label ~ a:kind").fit(rows)
+    graph = bo.import_model(formula)
+    assert [value.name for value in graph.inputs] == ["a", "kind"]
+    (new := rows.drop("label")).write.parquet(path := str(tmp_path / "rows"))
+    scored = graph.transform(spark.readStream.schema(new.schema).parquet(path), layout="vector")
+    writer = scored.writeStream.format("memory").queryName("staged").trigger(availableNow=True)
+    writer.start().awaitTermination()
+    right = [vector.toArray() for vector in column(formula.transform(new), "features")]
+    np.testing.assert_array_equal(column(spark.table("staged"), "features"), right)
+
+
 def test_als(table):
     ratings = table.selectExpr("int(a) AS user", "int(b) AS item", "label AS rating")
     blocks = {"numUserBlocks": 1, "numItemBlocks": 1}
@@ -130,14 +143,19 @@ def test_a_stage_that_multiplies_rows_is_refused(spark, table):
         graph.transform(table).collect()
 
 
+def test_a_stage_that_would_see_the_helper_column_is_refused(table):
+    with pytest.raises(bo.ModelError, match="computes from all the table's columns"):
+        bo.import_model(sql("SELECT *, to_json(struct(*)) AS c FROM __THIS__"))
+
+
 def test_a_rule_that_disagrees_with_spark_is_not_used(table, monkeypatch):
-    monkeypatch.setitem(stages.RULES, "Binarizer", lambda stage, columns: inclusive(stage, columns))
-    right = stages._binarise
+    right = stages.RULES["Binarizer"]
 
     def inclusive(stage, columns):
         stage.metadata["paramMap"]["threshold"] = float(np.nextafter(2.0, 0))
         right(stage, columns)
 
+    monkeypatch.setitem(stages.RULES, "Binarizer", inclusive)
     graph = bo.import_model(feature.Binarizer(threshold=2.0, inputCol="a", outputCol="large"))
     assert "gives 1.0 in 'large' for a row on which Spark gives 0.0" in graph.explain(table)
     assert column(graph.transform(table), "large") == [0, 0, 0, 1] * 3
