@@ -275,7 +275,7 @@ def test_target_encoding_can_pass_over_nan():
 
 
 def test_a_target_encoding_is_what_scikit_learn_learns_from_the_other_four_folds():
-    from sklearn.preprocessing import TargetEncoder
+    TargetEncoder = pytest.importorskip("sklearn.preprocessing").TargetEncoder
 
     # The rows of a fold share the prior, which a huge smoothing lays bare.
     priors = run(bo.rows.target_encode(x, by=key, smoothing=1e18)).round(9)
