@@ -192,7 +192,8 @@ def register(spark: SparkSession, name: str, body: Column, count: int, wrong_cou
     with (application := _application(spark)).lock:
         _install_library(spark)
     session = spark._jsparkSession
-    template = session.expression(body._jc) if spark_version(spark) >= (4,) else body._jc.expr()
+    column: Any = body._jc
+    template = session.expression(column) if spark_version(spark) >= (4,) else column.expr()
     alias = application.loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
     gateway: Any = spark.sparkContext._gateway
     arguments = gateway.new_array(_java(spark, "java.lang.Object"), 3)
