@@ -227,6 +227,21 @@ def test_a_python_model_may_lack_a_signature_or_take_type_hints(tmp_path):
     assert found["prediction"].tolist() == ["HI", "YOU"]
 
 
+def test_a_python_model_gets_tensors_in_the_shapes_and_dtypes_of_its_signature(tmp_path):
+    import mlflow
+
+    def blend(model_input):
+        return model_input["patch"].sum(1) * (model_input["id"] >> 1)[:, None]
+
+    rows = {"patch": X.reshape(-1, 2, 3), "id": np.arange(40) + 2**30}
+    signature = mlflow.models.infer_signature(rows)
+    mlflow.pyfunc.save_model(
+        tmp_path / "m", python_model=blend, signature=signature, pip_requirements=[]
+    )
+    found = bo.load(tmp_path / "m", trust=True).run(rows)["prediction"]
+    assert found.tolist() == blend(rows).tolist()
+
+
 def test_a_model_opens_by_its_run_its_version_or_its_alias(tmp_path, monkeypatch):
     import mlflow
     import xgboost

@@ -16,8 +16,10 @@ import numpy as np
 import pandas as pd
 
 import bigops.interop.sklearn as sklearn
+from bigops.interop.classical.inputs import UNNAMED
 from bigops.interop.mlflow.flavours import fix_types
 from bigops.interop.mlflow.folder import Folder, find_type
+from bigops.interop.mlflow.tensors import Tensors
 from bigops.modules import Graph
 from bigops.transforms.specialise import element_type
 
@@ -26,16 +28,20 @@ from bigops.transforms.specialise import element_type
 class PyFuncModel:
     """It carries the model's folder as an `archive`, since workers share no disk with the driver.
 
-    n_features_in_: the width of the matrix that it takes, if it takes one.
     bigops_sample: a result of the form that its signature declares, in case it answers no probe.
     """
 
     archive: bytes
     params: Mapping[str, Any]
-    n_features_in_: int | None
+    tensors: Tensors | None
     bigops_sample: Any
 
+    @property
+    def n_features_in_(self) -> int | None:
+        return sum(self.tensors.sizes) if self.tensors else None
+
     def predict(self, rows: Any) -> Any:
+        rows = self.tensors.split(rows) if self.tensors else rows
         found = _load_archive(self.archive)[0].predict(rows, params=dict(self.params) or None)
         records = isinstance(found, list) and found and isinstance(found[0], Mapping)
         if isinstance(found, Mapping):
@@ -45,16 +51,15 @@ class PyFuncModel:
 
 def import_pyfunc(folder: Folder, example: Any = None) -> Graph:
     """Without an `example`, the one that was logged with the model shows what it answers."""
-    shapes = [spec.get("tensor-spec", {}).get("shape", ()) for spec in folder.inputs]
-    matrix = list(folder.types) == ["features"] and len(shapes[0]) == 2 and shapes[0][1] > 0
-    width = shapes[0][1] if matrix else None
-    model = PyFuncModel(
-        _pack_folder(folder.path), folder.given, width, _make_sample(folder.outputs)
-    )
+    tensors, sample = Tensors.read(folder.inputs), _make_sample(folder.outputs)
+    model = PyFuncModel(_pack_folder(folder.path), folder.given, tensors, sample)
     logged = _load_archive(model.archive)[0].input_example
-    if example is None and isinstance(logged, np.ndarray if matrix else pd.DataFrame):
-        fits = matrix or not folder.types or set(logged.columns) == set(folder.types)
-        example = logged if fits else None
+    if tensors:
+        example = logged if example is None and isinstance(logged, np.ndarray | dict) else example
+        graph = sklearn.from_object(model, None if example is None else tensors.join(example))
+        return tensors.feed(fix_types(graph, {UNNAMED: f"array<{tensors.dtype}>"}))
+    if example is None and isinstance(logged, pd.DataFrame):
+        example = logged if not folder.types or set(logged) == set(folder.types) else None
     return fix_types(sklearn.from_object(model, example), folder.types)
 
 
