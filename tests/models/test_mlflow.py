@@ -227,6 +227,22 @@ def test_a_python_model_may_lack_a_signature_or_take_type_hints(tmp_path):
     assert found["prediction"].tolist() == ["HI", "YOU"]
 
 
+def test_the_signature_gives_the_form_of_answers_that_no_probe_row_gets(tmp_path):
+    import mlflow
+
+    def locate(model_input):
+        return np.array(
+            [{"Oslo": [59.9, 10.8], "Lima": [-12.0, -77.0]}[c] for c in model_input.city]
+        )
+
+    rows = pd.DataFrame({"city": ["Lima", "Oslo", "Lima"]})
+    signature = mlflow.models.infer_signature(rows, locate(rows))
+    mlflow.pyfunc.save_model(
+        tmp_path / "m", python_model=locate, signature=signature, pip_requirements=[]
+    )
+    assert_as_mlflow(tmp_path / "m", rows, trust=True)
+
+
 def test_a_python_model_gets_tensors_in_the_shapes_and_dtypes_of_its_signature(tmp_path):
     import mlflow
 

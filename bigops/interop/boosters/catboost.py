@@ -14,7 +14,6 @@ import numpy as np
 
 import bigops.functional as fn
 import bigops.interop.sklearn as sklearn
-from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.boosters import adapters, common
 from bigops.interop.boosters.catboost_features import Splits, splits_of
@@ -25,6 +24,7 @@ from bigops.interop.classical.features import Feature
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.classical.splits import forest
 from bigops.interop.classical.trees import Tree
+from bigops.interop.problems import NoFallbackError
 from bigops.modules import Graph
 
 _PLAIN: Final = (
@@ -183,7 +183,7 @@ def _read_object(model: Any) -> Contents:
         model.save_model(str(path := Path(folder, "model.cbm")))
         data = path.read_bytes()
     if model.get_text_feature_indices() and re.search(_LOST_DICTIONARY, data, re.DOTALL):
-        raise ModelError(
+        raise NoFallbackError(
             "it has text features, and once such a model has been unpickled or copied, CatBoost "
             "cannot send it to the workers. Import the fitted model alone, or open the file of "
             "its save_model with load_model"

@@ -34,8 +34,8 @@ _FEATURES: Final = Keys(
     read="text_features embedding_features estimated_features",
     no_effect="cat_features_hash",
     parts={
-        "float_features": Keys(f"{_FEATURE} borders has_nans nan_value_treatment"),
-        "categorical_features": Keys(f"{_FEATURE} values"),
+        "float_features": Keys(f"{_FEATURE} borders has_nans nan_value_treatment", "feature_name"),
+        "categorical_features": Keys(f"{_FEATURE} values", "feature_name string_values"),
         "ctrs": Keys(
             "borders ctr_type identifier prior_numerator prior_denomerator scale shift "
             "target_border_idx",

@@ -12,8 +12,9 @@ from bigops.interop.keys import Keys
 
 _TREE: Final = Keys(
     read="left_children right_children split_indices split_conditions default_left sum_hessian "
-    "base_weights leaf_weights categories categories_nodes categories_segments categories_sizes",
-    no_effect="id parents loss_changes leaf_child_counts split_type",
+    "base_weights leaf_weights split_type categories categories_nodes categories_segments "
+    "categories_sizes",
+    no_effect="id parents loss_changes leaf_child_counts",
     parts={"tree_param": Keys("size_leaf_vector", "num_deleted num_feature num_nodes")},
 )
 _MODEL: Final = Keys(

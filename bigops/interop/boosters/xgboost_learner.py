@@ -257,6 +257,9 @@ def _tree(tree: Mapping[str, Any], column: int, weight: float) -> Tree:
         int(node): tree["categories"][start : start + size]
         for node, start, size in zip(*fields, strict=True)
     }
+    kinds = np.asarray(tree.get("split_type", np.zeros(len(left))))
+    if not sets.keys() >= set(np.flatnonzero((kinds != 0) & (left >= 0)).tolist()):
+        raise ModelError("a split is of a kind that bigops does not know, or lacks its categories")
     # The members of a set go right.
     swapped = np.zeros(len(left), bool)
     swapped[list(sets)] = True

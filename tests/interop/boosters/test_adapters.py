@@ -66,3 +66,24 @@ def test_catboosts_plain_class_applies_no_link():
     options = {"loss_function": "Poisson", "iterations": 4, "cat_features": ["city", "zip"]}
     model = cb.CatBoost(options | QUIET).fit(rows, np.exp(signal / 3))
     tables.assert_as_estimator(bo.import_model(model, fallback=False), model, rows)
+
+
+def test_catboost_takes_large_integers_as_categories_with_no_option():
+    rows, signal = table()
+    rows["zip"] = rows["zip"].astype(int) + 90_000
+    model = cb.CatBoostRegressor(4, **ESTIMATORS[2][1]).fit(rows, signal)
+    tables.assert_as_estimator(bo.import_model(model), model, rows)
+
+
+@pytest.mark.parametrize("base, options", ESTIMATORS[:2], ids=["xgboost", "lightgbm"])
+def test_a_function_before_a_booster_may_change_and_make_its_categories(base, options):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    def prepare(rows):
+        return rows.assign(city=rows["city"].str.lower().astype("category"))
+
+    rows, signal = table()
+    rows = rows.astype({"city": str, "zip": int})
+    model = make_pipeline(FunctionTransformer(prepare), base(n_estimators=4, **options))
+    tables.assert_as_estimator(bo.import_model(model.fit(rows, signal)), model, rows)

@@ -51,7 +51,8 @@ def test_an_estimator_and_its_files_give_catboosts_answers(seed, tmp_path):
     fresh = tables.on_thresholds(rng, table(rng)[0], cuts)
     fresh.loc[::7, "city"], fresh.loc[::5, "zip"] = "Atlantis", 123456
     for form in ("cbm", "json"):
-        model.save_model(str(tmp_path / form), form)
+        pool = cb.Pool(rows, cat_features=["city", "zip"]) if seed % 2 else None  # For more keys.
+        model.save_model(str(tmp_path / form), form, pool=pool)
     graphs = [bo.import_model(model, rows, fallback=False), bo.load(tmp_path / "cbm")]
     if y in ("pair", "labels"):
         with pytest.raises(bo.ModelError, match=r"save it as .cbm"):

@@ -31,6 +31,13 @@ def test_a_file_without_its_categories_asks_for_them():
     assert_own_answers("1.7.6_categories", categories={"shelf": range(1, 7)})
 
 
+def test_a_split_of_an_unknown_kind_is_refused(tmp_path):
+    text = (FOLDER / "3.4.1_dart.json").read_text()
+    (path := tmp_path / "m.json").write_text(text.replace('"split_type":[0', '"split_type":[2'))
+    with pytest.raises(bo.ModelError, match="a split is of a kind"):
+        bo.load(path)
+
+
 @pytest.mark.parametrize(
     "beside, key",
     [
