@@ -105,7 +105,7 @@ class Folder:
     def refuse_key(self, name: str, key: str, reason: str) -> NoReturn:
         raise ModelError(
             f"{key} in its {self.inner / name} {reason}. If the answer is right without it, pass "
-            f"ignore={json.dumps([*self.ignored, key])}."
+            f"ignore_keys={json.dumps([*self.ignored, key])}."
         )
 
     def weights(self, *choices: str) -> list[Path]:

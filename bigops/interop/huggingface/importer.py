@@ -42,7 +42,7 @@ class _Choices:
     pair: bool | None = None
     pooling: str | None = None
     normalize: bool | None = None
-    ignore: str | Sequence[str] = ()
+    ignore_keys: str | Sequence[str] = ()
 
     def refuse(self, task: str, *names: str) -> None:
         if given := [name for name in names if getattr(self, name) is not None]:
@@ -69,7 +69,11 @@ def _load(
         flags = {key: options.get(key) for key in ("pair", "normalize")}
         check_flags(**{key: flag for key, flag in flags.items() if flag is not None})
         choices = _Choices(**options)
-        ignored = [choices.ignore] if isinstance(choices.ignore, str) else list(choices.ignore)
+        ignored = (
+            [choices.ignore_keys]
+            if isinstance(choices.ignore_keys, str)
+            else list(choices.ignore_keys)
+        )
         return _graph(opened(ignored), choices)
     except MissingExtraError:
         raise

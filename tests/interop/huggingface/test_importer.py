@@ -210,9 +210,9 @@ def test_labels_that_repeat_get_keys_of_their_own(tmp_path):
 def test_a_key_that_is_not_followed_is_refused_until_it_is_ignored(encoder, name, settings):
     (key,) = settings
     write(encoder, **{name: settings}, **({"modules": modules("Pooling")} if "/" in name else {}))
-    with pytest.raises(bo.ModelError, match=re.escape(f'ignore=["{key}"]')):
+    with pytest.raises(bo.ModelError, match=re.escape(f'ignore_keys=["{key}"]')):
         bo.load(encoder)
-    close(embedding(encoder, "bad", ignore=[key]), states(1, 5, 2).mean(0))
+    close(embedding(encoder, "bad", ignore_keys=[key]), states(1, 5, 2).mean(0))
 
 
 def test_an_image_setting_that_is_not_known_is_refused(tmp_path):
@@ -220,7 +220,7 @@ def test_an_image_setting_that_is_not_known_is_refused(tmp_path):
     write(tmp_path, processor_config={"image_processor": {"size": 4, "do_sharpen": True}})
     with pytest.raises(bo.ModelError, match=r"do_sharpen in its processor_config\.json"):
         bo.load(tmp_path)
-    assert bo.load(tmp_path, ignore="do_sharpen").inputs[0].name == "content"
+    assert bo.load(tmp_path, ignore_keys="do_sharpen").inputs[0].name == "content"
 
 
 def test_an_onnx_file_counts_only_if_it_holds_the_folders_weights(encoder, monkeypatch):
