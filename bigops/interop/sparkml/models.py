@@ -152,7 +152,7 @@ def _k_means(stage: SavedStage, columns: StageColumns) -> Answers:
     squares = np.square(centres).sum(0)
     cosine = stage.get("distanceMeasure") == "cosine"
     weights, bias = (centres / np.sqrt(squares), 0) if cosine else (2 * centres, -squares)
-    score = _score(stage, columns, weights, bias)
+    score = ft.complete(_score(stage, columns, weights, bias))  # Spark's distances take no NaN.
     if cosine:
         has_length = fn.any(_gather_amounts(stage, columns) != 0)
         score = fn.check(score, has_length, "A vector of zeros has no cosine distance.")
