@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter, defaultdict
+import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Final
@@ -23,6 +24,7 @@ from bigops.spark.schema import nested, unnested
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
 _CAST: Final = {"bool": ("BOOLEAN", "true or false"), "time": ("TIMESTAMP_NTZ", "a date or time")}
+_ACCENT: Final = "[\u0300-\u036f\u1160-\u11ff\u3099\u309a]"  # With those of Korean and kana.
 _MINUS: Final = "\u2212"
 _DATE: Final = r"^\d{4}-\d\d-\d\d"
 _MOMENT: Final = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d+)?"
@@ -58,15 +60,26 @@ def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
 
 
 def match_category(cell: str, keys: Sequence[str]) -> str:
-    """SQL for `cell`, or for the one of `keys` that differs from it only by the spaces around."""
-    counts = Counter(key.strip(_SPACES) for key in set(keys))
-    twins = {bare: key for key in keys if counts[bare := key.strip(_SPACES)] == 1 and bare}
-    known = f"from_json({sql_text(json.dumps(list(keys)))}, 'array<string>')"
-    table = f"from_json({sql_text(json.dumps(twins))}, 'map<string, string>')"
-    # Both are searched from the start, so a cell that needs no search gets none.
-    padded = f"{cell} != {_trimmed(cell)}" if twins.keys() == set(twins.values()) else "true"
-    twin = f"coalesce(try_element_at({table}, {_trimmed(cell)}), {cell})"
-    return f"IF({padded} AND NOT array_contains({known}, {cell}), {twin}, {cell})"
+    """SQL for `cell`, or for the one of `keys` that it spells in another way.
+
+    That is with other spaces around it, or with its accents as separate characters.
+    """
+    spellings = defaultdict(set)
+    for key in keys:
+        for spelling in {bare := key.strip(_SPACES), unicodedata.normalize("NFD", bare)} - {""}:
+            spellings[spelling].add(key)
+    twins = {spelling: min(some) for spelling, some in spellings.items() if len(some) == 1}
+    unpadded = [key.strip(_SPACES) for key in keys if key != key.strip(_SPACES)]
+
+    def literal(value: object, kind: str = "array<string>") -> str:
+        return f"from_json({sql_text(json.dumps(value))}, '{kind}')"
+
+    # Spark searches arrays and maps from the start, so an ordinary cell is spared that.
+    is_odd = f"{cell} != {_trimmed(cell)} OR {cell} RLIKE {sql_text(_ACCENT)}"
+    is_odd += f" OR array_contains({literal(unpadded)}, {cell})" * bool(unpadded)
+    twin = f"try_element_at({literal(twins, 'map<string, string>')}, {_trimmed(cell)})"
+    is_known = f"array_contains({literal(list(keys))}, {cell})"
+    return f"IF(({is_odd}) AND NOT {is_known}, coalesce({twin}, {cell}), {cell})"
 
 
 def _since_1970(cell: str, whole: bool) -> str:

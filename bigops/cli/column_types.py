@@ -15,12 +15,16 @@ from bigops.cli.feeding import find_columns
 from bigops.cli.notation import NOTATIONS
 from bigops.cli.origins import find_known_strings
 from bigops.cli.rows import OpenInput
+from bigops.core.leaves import Input
+from bigops.core.table import Table
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
 from bigops.primitives.library import list_library_steps
 from bigops.spark.names import quoted
+from bigops.spark.schema import unnested
 from bigops.transforms.specialise import is_timestamp
 
+_DTYPES: Final = {"string": "string", "long": "int64", "boolean": "bool"}
 # The first that all of a column's cells fit is its type, as in pandas' read_csv.
 _SPELLINGS: Final = {
     "long": r"^[+-]?\d{1,18}$",
@@ -44,6 +48,29 @@ def specialise(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph
         others = {name: how for name, how in encodings.items() if how != "json"}
         graph = Graph._of(replace(graph._signature, encodings=others))
     return graph
+
+
+def outline_stages(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph:
+    """A stand-in for a model whose stages run in Spark, with inputs of the columns' own types."""
+    columns = find_columns(rows, [value.name for value in graph.inputs], given)
+    df = rows.df.select(*map(quoted, rows.names))
+    if rows.format == "csv":
+        df = _type_columns(df, _with_inputs(graph, graph.inputs), columns)
+    types = {field.name: unnested(field.dataType)[0].typeName() for field in df.schema}
+
+    def retype(value: Input) -> Input:
+        if value.dtype in TEXT and rows.format == "csv":
+            return value
+        found = {
+            _DTYPES.get(types.get(name, ""), "float64") for name in columns.get(value.name, ())
+        }
+        return Input(value.name, found.pop() if len(found) == 1 else "float64", value.shape)
+
+    return _with_inputs(graph, list(map(retype, graph.inputs)))
+
+
+def _with_inputs(graph: Graph, inputs: Sequence[Input]) -> Graph:
+    return Graph(inputs, dict.fromkeys(graph.outputs, Table(dict(enumerate(inputs, 1)))))
 
 
 def _type_columns(df: DataFrame, graph: Graph, columns: Mapping[str, Sequence[str]]) -> DataFrame:

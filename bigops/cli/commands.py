@@ -147,23 +147,37 @@ def run(
     Spark ML, MLflow or Hugging Face, hf://owner/name, or a pickle. INPUT is a file, a folder or a
     pattern of Parquet, ORC, CSV, JSON Lines or images. INPUT and OUTPUT may be table:NAME.
     """
+    if clash := {"trust", "path"}.intersection(model_option):
+        raise click.UsageError(f"{min(clash)} is no --model-option. Use MODEL and --trust.")
     with brief_errors(verbose), ExitStack() as stack:
         from bigops.cli.scoring import score
         from bigops.cli.session import spark_session
 
         request = Request(**options)
         session = spark_session(conf, verbose, bool(request.source_table or request.target_table))
-        # A mistake in a local model is told without the wait for Java.
-        spark = stack.enter_context(session) if _through_spark(request.model) else None
+        start = functools.cache(lambda: stack.enter_context(session))
         chosen = {key: _parsed(text) for key, text in model_option.items()}
-        graph = bigops.load(request.model, trust, **chosen)
+        graph = _load_model(request.model, start, trust=trust, **chosen)
         outputs = {name: column or name for name, column in request.outputs.items()}
         if attributions or attributions_of:
             graph = bigops.attributions(graph, attributions_of)
             if outputs:
                 outputs.setdefault("contributions", "contributions")
         graph = graph.select(outputs or None)
-        click.echo(score(spark or stack.enter_context(session), graph, request))
+        click.echo(score(start(), graph, request))
+
+
+def _load_model(model: str, start_spark: Callable[[], object], /, **options: Any) -> bigops.Graph:
+    """Spark starts only if the model needs it, so a mistake is told without the wait for Java."""
+    if _through_spark(model):
+        start_spark()
+    try:
+        return bigops.load(model, **options)
+    except bigops.ModelError as error:
+        if not str(error).endswith("Start a Spark session first."):
+            raise
+    start_spark()
+    return bigops.load(model, **options)
 
 
 def _through_spark(model: str) -> bool:
@@ -186,19 +200,26 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
             "the picture is SVG, so end its name in .svg.", param_hint="--plot"
         )
     with brief_errors(), ExitStack() as stack:
-        if _through_spark(model):
+
+        @functools.cache
+        def start() -> None:
             from bigops.cli.session import spark_session
 
             stack.enter_context(spark_session(conf))
+
+        if _through_spark(model):
+            start()
         path = model if is_hub(model) else str(stack.enter_context(on_disk(model)))
-        opened = functools.cache(lambda: bigops.load(path, trust))
+        opened = functools.cache(lambda: _load_model(path, start, trust=trust))
         description = describe(path, opened)
         click.echo(report(description, find_library_steps(path, opened)))
         if description.unsupported:
             raise click.ClickException(f"{model} cannot be imported. See the list above.")
         if plot:
+            if not (picture := opened()._repr_svg_()):
+                raise click.ClickException("Stages that run in Spark cannot be drawn. Omit --plot.")
             with replacing(plot) as scratch:
-                scratch.write_text(opened()._repr_svg_(), "utf-8")
+                scratch.write_text(picture, "utf-8")
 
 
 @main.command()

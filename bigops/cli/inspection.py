@@ -13,6 +13,7 @@ from bigops.driver.drawing import shown_types
 from bigops.driver.steps import node_name
 from bigops.interop.description import Description
 from bigops.interop.load import source_format
+from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
 from bigops.primitives.library import list_library_steps
 from bigops.primitives.opaque import opaque
@@ -26,7 +27,9 @@ def describe(path: str, opened: Callable[[], Graph]) -> Description:
         found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
         return found
     graph = opened()
-    nodes = [node for node in graph._function.walk() if node.primitive is not CONSTANT]
+    compiled = graph.compiled if isinstance(graph, StagedGraph) else graph
+    every = compiled._function.walk() if compiled else ()
+    nodes = [node for node in every if node.primitive is not CONSTANT]
     return Description(
         f"{kind}, as a " * (kind != "saved") + "bigops graph, with the shapes of one row",
         {value.name: str(value.type) for value in graph.inputs},
@@ -37,7 +40,11 @@ def describe(path: str, opened: Callable[[], Graph]) -> Description:
 
 
 def find_library_steps(path: str, opened: Callable[[], Graph]) -> list[str]:
-    return [] if source_format(path) in _OWN_TERMS else list_library_steps(opened()._function)
+    if source_format(path) in _OWN_TERMS:
+        return []
+    if isinstance(graph := opened(), StagedGraph):
+        return list(graph.stages.reasons)
+    return list_library_steps(graph._function)
 
 
 def report(description: Description, library_steps: Sequence[str] = ()) -> str:

@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.column_types import specialise
+from bigops.cli.column_types import outline_stages, specialise
 from bigops.cli.columns import check_distinct, select
 from bigops.cli.errors import counted
 from bigops.cli.feeding import FedColumn, Feeding, feeding, unless_bad
@@ -31,6 +31,7 @@ from bigops.core.errors import BigOpsError
 from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
 from bigops.interop.load import is_hub, source_format
+from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
 from bigops.spark.names import column_names, free_prefix, quoted
 from bigops.storage.files import is_remote, own_path
@@ -47,10 +48,14 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
     if spark.conf.get(_OPEN_COST[0], None) is None:
         spark.conf.set(*_OPEN_COST)
     with progress(spark, "Scoring", request.progress):
-        # A model that records no columns has no inputs until it is specialised.
-        rows, save = _opened(spark, _list_wanted(graph, request) if graph.inputs else {}, request)
-        graph = specialise(graph, rows, request.inputs)
-        df, findings = _scored(graph, rows, list(_list_wanted(graph, request)), request)
+        staged = graph if isinstance(graph, StagedGraph) else None
+        if staged:
+            wanted = {value: request.inputs.get(value.name, value.name) for value in graph.inputs}
+        else:  # A model that records no columns has no inputs until it is specialised.
+            wanted = _list_wanted(graph, request) if graph.inputs else {}
+        rows, save = _opened(spark, wanted, request)
+        graph = (outline_stages if staged else specialise)(graph, rows, request.inputs)
+        df, findings = _scored(graph, staged, rows, request)
         save(df)
     count, lines = findings.report((request.missing or graph._signature.missing) == "nan")
     seconds = time.perf_counter() - start
@@ -112,13 +117,13 @@ def _locate_model(spark: SparkSession, model: str, with_parts: bool) -> list[Loc
 
 
 def _scored(
-    graph: Graph, rows: OpenInput, inputs: Sequence[Input], request: Request
+    graph: Graph, staged: Graph | None, rows: OpenInput, request: Request
 ) -> tuple[DataFrame, Findings]:
-    """The kept columns, and then the outputs."""
+    """The kept columns, and then the outputs. If `staged` gives those, `graph` is its outline."""
     check_distinct(rows.names)
     reports = request.on_error == "null"
     prefix = free_prefix([*rows.df.columns, *graph.outputs])
-    fed = feeding(rows, graph, inputs, request, prefix)
+    fed = feeding(rows, graph, list(_list_wanted(graph, request)), request, prefix)
     keep = _kept(rows, graph, fed, request)
     findings = Findings(graph, fed, rows.is_text, prefix)
     texts = (field.name for field in rows.df.schema if isinstance(field.dataType, st.StringType))
@@ -129,7 +134,7 @@ def _scored(
     carried += [path] if path and path not in carried else []
     labels = _labels([feed for feeds in fed.feeds.values() for feed in feeds], graph.outputs)
     df = fed.df.selectExpr(*labels, *carried, *findings.columns)
-    df = findings.graph.transform(
+    df = (staged or findings.graph).transform(
         df.toDF(*labels.values(), *df.columns[len(labels) :]),
         {
             value.name: [labels[f.value] for f in feeds] if feeds[1:] else labels[feeds[0].value]

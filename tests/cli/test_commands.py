@@ -73,6 +73,18 @@ def test_a_step_that_runs_in_its_library_gets_the_types_that_pandas_would_read(b
         assert written("prediction") == model.predict(rows).tolist() == [1, 2, 3, 4]
 
 
+def test_a_pipeline_with_a_stage_that_runs_in_spark_scores_a_csv(bigops):
+    from pyspark.ml import PipelineModel, feature
+
+    query = "SELECT *, double(levenshtein(word, 'cat') + n) AS far FROM __THIS__"
+    last = feature.Binarizer(threshold=2.5, inputCol="far", outputCol="is_far")
+    PipelineModel([feature.SQLTransformer(statement=query), last]).save(str(Path("m").resolve()))
+    Path("in.csv").write_text("id,word,n\n007,cot,1\n010,dog,1\n")
+    assert "SQLTransformer" in bigops("inspect m --trust")
+    bigops("run m in.csv out.jsonl --trust")
+    assert (written("id"), written("is_far")) == (["007", "010"], [0, 1])
+
+
 def test_a_boosters_file_gives_its_own_predictions_and_contributions(bigops):
     xgboost = pytest.importorskip("xgboost")
     rows, labels = table()

@@ -39,13 +39,15 @@ def test_it_says_what_made_outputs_null_which_categories_are_new_and_notes_a_tot
 def test_spaces_round_a_known_category_do_not_hide_it_and_stay_in_the_kept_cell(bigops):
     city, kind = bo.Input("city", "string"), bo.Input("kind", "string")
     y = bo.cond(
-        kind == "flat", lambda: bo.lookup(city, ["Oslo", " Oslo", " Rome"], [1, 2, 3], 0), lambda: 9
+        kind == "flat",
+        lambda: bo.lookup(city, ["Oslo", " Oslo", " Málaga"], [1, 2, 3], 0),
+        lambda: 9,
     )
     bo.Graph([city, kind], {"y": y}).save("model.bigops")
-    rows = ["Oslo,flat ,1", " Oslo,flat,2", "Rome ,flat,3", "Oslo ,flat,0", "Oslo,hut,9"]
-    Path("in.csv").write_text("\n".join(["city,kind", *(row[:-2] for row in rows)]))
+    rows = ["Oslo,flat ,1", " Oslo,flat,2", "Ma\u0301laga,flat,3", "Oslo ,flat,0", "Oslo,hut,9"]
+    Path("in.csv").write_text("\n".join(["city,kind", *(row[:-2] for row in rows)]), "utf-8")
     bigops("run model.bigops in.csv out.csv")
-    assert Path("out.csv").read_text().splitlines()[1:] == rows
+    assert Path("out.csv").read_text("utf-8").splitlines()[1:] == rows
 
 
 def test_there_is_nothing_to_say_of_clean_rows(bigops):

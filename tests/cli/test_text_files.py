@@ -83,6 +83,12 @@ def test_late_rows_tell_the_decimal_mark_the_last_column_and_a_stray_quote(bigop
         assert f"in the row {stray!r}" in bigops.fails("run double.bigops in.csv other")
 
 
+def test_a_title_costs_no_row_of_a_file_that_is_split_between_tasks(bigops):
+    Path("in.csv").write_text("Prices\nid,unit_price\n" + "".join(f"a,{n}\n" for n in range(500)))
+    bigops("run double.bigops in.csv out --conf spark.sql.files.maxPartitionBytes=1000")
+    assert sorted(pq.read_table("out")["total"].to_pylist()) == list(range(0, 1000, 2))
+
+
 def test_each_file_of_a_folder_may_have_a_title(bigops):
     Path("in").mkdir()
     for month, price in ("May", "1,5"), ("June", "n/a"):

@@ -124,6 +124,10 @@ def files(spark, path):
 def test_transform_files(client, tmp_path):
     pq.write_table(pa.table({"id": [1, 2], "v": [[1.0, 2.0], None]}), tmp_path / "rows.parquet")
     assert client(files, tmp_path) == [(1, 3), (2, None)]
+    (tmp_path / "_delta_log").mkdir()
+    (tmp_path / "_delta_log" / "0.json").write_text("{}")
+    with pytest.raises(RuntimeError, match="the Delta table at"):
+        client(files, tmp_path)
 
 
 def one_step(spark):

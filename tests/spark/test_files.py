@@ -84,6 +84,14 @@ def test_a_uri_may_escape_a_space_and_earlier_messages_stay_in_any_case(spark, t
         assert found.collect() == [([0.5, 0.5], "old")]
 
 
+def test_a_kept_column_gives_way_to_an_output_only_if_that_is_named(spark, tmp_path):
+    pq.write_table(pa.table({"x": [[0.0, 0.0]], "y": [7]}), tmp_path / "a.parquet")
+    with pytest.raises(bo.GraphError, match="would replace the column 'y'"):
+        HEAVY.transform_files(spark, tmp_path, ["y"])
+    assert HEAVY.transform_files(spark, tmp_path, ["y"], outputs={"y": "y"}).columns == ["y"]
+    assert HEAVY.transform_files(spark, tmp_path).columns == ["y"]
+
+
 def test_files_that_differ_are_left_to_spark(spark, tmp_path):
     pq.write_table(pa.table({"i": [0], "x": [[0.0, 0.0]]}), tmp_path / "a.parquet")
     pq.write_table(pa.table({"I": [1]}), tmp_path / "b.parquet")
