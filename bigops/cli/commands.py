@@ -16,7 +16,7 @@ from bigops.cli.errors import brief_errors
 from bigops.cli.inspection import describe, find_library_steps, report
 from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
 from bigops.core.signature import MISSING
-from bigops.interop.load import is_hub, on_disk
+from bigops.interop.load import is_address, is_hub, on_disk
 from bigops.planner.settings import ENGINES
 from bigops.storage import is_remote, replacing
 
@@ -181,7 +181,7 @@ def _load_model(model: str, start_spark: Callable[[], object], /, **options: Any
 
 
 def _through_spark(model: str) -> bool:
-    return is_remote(model) and not is_hub(model)
+    return is_remote(model) and not is_address(model)
 
 
 @main.command()

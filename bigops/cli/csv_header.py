@@ -88,8 +88,13 @@ def _are_titles(rows: Sequence[list[str]], header: Header, text: str) -> bool:
         below = _read_rows(text, header.options, len(header.above) + 2)[len(header.above) + 1 :]
         words = [bool(re.search(r"[^\W\d_]{2}", "".join(row))) for row in (*rows, *below)]
         return words == [True] * len(rows) + [False]
-    labelled = (re.match(r"\s*#|.*:\s*$", row[0]) for row in rows)
-    return all(label or count_filled(r) < width for r, label in zip(rows, labelled, strict=True))
+
+    def is_title(row: list[str]) -> bool:
+        has_number = any(re.fullmatch(r"\s*[-+]?[\d.,]*\d\s*", cell) for cell in row)
+        is_partial = count_filled(row) < width and not (has_number and len(row) >= width)
+        return is_partial or count_filled(row) == 1 or bool(re.match(r"\s*#|.*:\s*$", row[0]))
+
+    return all(map(is_title, rows))
 
 
 def _header_at(text: str, given: Mapping[str, str], row: int) -> Header | None:

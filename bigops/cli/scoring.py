@@ -30,7 +30,7 @@ from bigops.core import tree
 from bigops.core.errors import BigOpsError
 from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
-from bigops.interop.load import is_hub, source_format
+from bigops.interop.load import is_address, source_format
 from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
 from bigops.spark.names import column_names, free_prefix, quoted
@@ -103,7 +103,7 @@ def _opened(
 
 def _locate_model(spark: SparkSession, model: str, with_parts: bool) -> list[Location]:
     """The model, and `with_parts` the local files elsewhere that belong to it."""
-    if is_hub(model):
+    if is_address(model):
         return []
     if is_remote(model):
         return [locate(spark, model)]

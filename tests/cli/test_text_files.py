@@ -119,7 +119,7 @@ def test_utf16_with_tabs_and_a_line_break_in_a_cell(bigops):
         ("in.csv", "id;unit_price\na;1.500\n", "found '1.500'. Say how numbers are written"),
         ("in.csv", "id;unit_price\na;1,500\n", "found '1,500'. Say how numbers are written"),
         ("in.csv", "id;unit_price\na;2.5\nb;2,5\n", "found '2,5'. Say how numbers are written"),
-        ("in.csv", "a,1\nid,unit_price\nb,2\n", "pass --skip-rows 1"),
+        ("in.csv", "a,1,\nid,unit_price,note\nb,2,\n", "pass --skip-rows 1"),
         ("in.csv", 'id,unit_price\n"a,1\nb,2\n', "never closed"),
         ("in.csv", "id,price\na,1\n", "--input unit_price=COLUMN"),
         ("in.csv", "ID,id,unit_price\na,b,1\n", "both 'ID' and 'id'"),
