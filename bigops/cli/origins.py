@@ -52,7 +52,7 @@ def number_elements(columns: Mapping[Value, Sequence[int]]) -> dict[Value, Array
 
 def find_known_strings(function: Function, columns: Mapping[Value, Array]) -> dict[int, list[str]]:
     """By column, the strings that it is looked up among or compared with, in branches too."""
-    known = defaultdict(list)
+    known: dict[int, list[str]] = defaultdict(list)
     for numbers, keys in _find_keys(function, columns):
         for number in set(numbers.flat) - {_FIXED, _MIXED}:
             known[int(number)] += keys.ravel().tolist()
