@@ -33,7 +33,7 @@ class Signature:
 
     encodings: how a column is changed before it feeds the input of that name. ``"string"`` and
         ``"json"`` make a text of it, and ``"datetime64[us]"`` or another unit counts its ticks.
-        ``"bool"``, ``"int64"`` and ``"float64"`` give the number that Spark writes as it writes the
+        ``"int64"`` and ``"float64"`` give the number that Spark writes as it writes the
         cell, or else null.
     specialiser: of an imported graph. `replace` leaves it out, as it would make the old graph.
     """
