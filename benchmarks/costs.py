@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 import bigops as bo
 from bigops.interop.classical.trees import Tree, tree_scores
 from bigops.planner.settings import Settings
-from bigops.spark.planning import planned
+from bigops.spark.planning import plan_function
 from bigops.spark.sources import bind
 
 CORES, WIDTH, WORDS = 2, 128, 1000
@@ -91,7 +91,7 @@ def measure(spark: SparkSession, probe: Probe, scale: float) -> str:
     reading = nanoseconds(df.selectExpr("id", "isnull(x) y"))
     for engine in ("jvm", "arrow"):
         sources = bind(graph._signature, df, None)
-        plan = planned(df, graph._function, sources, Settings(engine=engine)).plan
+        plan = plan_function(df, graph._function, sources, Settings(engine=engine)).plan
         taken = nanoseconds(graph.transform(df, engine=engine)) - reading
         found.append(f"{engine} {taken:,.0f} (model {plan.cost:,.0f})")
     df.unpersist()

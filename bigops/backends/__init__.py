@@ -8,9 +8,9 @@ from typing import Final
 from bigops.backends import fused, onnx
 from bigops.backends.fused import forest_interventions, forest_shap
 from bigops.backends.onnx import check_device, gpu_index
-from bigops.backends.onnx.layers import with_layers
+from bigops.backends.onnx.layers import fuse_quantised_layers
 from bigops.core.function import Function
-from bigops.transforms.composites import expanded
+from bigops.transforms.composites import expand_composites
 from bigops.transforms.regions import Backend, Options, partition
 from bigops.transforms.selections import with_selections
 
@@ -36,9 +36,9 @@ def accelerate(function: Function, options: Options) -> Function:
     check_device(options.device)
     if options.device == "cpu":  # A GPU writes to a repeated index in any order.
         function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
-        function = with_layers(function)
+        function = fuse_quantised_layers(function)
     for backend in BACKENDS:
         # An imported operator stays whole only for a back end that takes it so.
-        function = expanded(function, lambda node: backend.accepts(node, options))  # noqa: B023
+        function = expand_composites(function, lambda node: backend.accepts(node, options))  # noqa: B023
         function = partition(function, backend, options)
-    return expanded(function)
+    return expand_composites(function)

@@ -20,7 +20,7 @@ from pyspark.sql import types as st
 
 from bigops.cli.notation import Notation
 from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
-from bigops.spark.schema import nested, unnested
+from bigops.spark.schema import nest_type, unnest_type
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
 _CAST: Final = {"bool": ("BOOLEAN", "true or false"), "time": ("TIMESTAMP_NTZ", "a date or time")}
@@ -42,8 +42,8 @@ def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
     if dtype in TEXT:
         return cell
     if dtype in _CAST:
-        return f"try_cast({_trimmed(cell)} AS {_CAST[dtype][0]})"
-    plain = _trimmed(cell)
+        return f"try_cast({_trim_cell(cell)} AS {_CAST[dtype][0]})"
+    plain = _trim_cell(cell)
     if notation.thousands:
         plain = f"regexp_replace({plain}, {sql_text(notation.group_mark)}, '')"
     plain = f"translate({plain}, {sql_text(notation.decimal + _MINUS)}, '.-')"
@@ -54,9 +54,9 @@ def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
         if dtype == "uint64":
             digits = f"IF({plain} RLIKE '^[0-9]+$', try_cast({plain} AS DECIMAL(20)), {digits})"
         value = f"coalesce({digits}, IF({exact}, CAST({value} AS LONG), NULL))"
-    truth = f"CASE lower({_trimmed(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
-    other = f"coalesce({truth}, {_since_1970(_trimmed(cell), dtype in INTEGER)})"
-    return f"IF({_trimmed(cell)} RLIKE {sql_text(notation.pattern)}, {value}, {other})"
+    truth = f"CASE lower({_trim_cell(cell)}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END"
+    other = f"coalesce({truth}, {_since_1970(_trim_cell(cell), dtype in INTEGER)})"
+    return f"IF({_trim_cell(cell)} RLIKE {sql_text(notation.pattern)}, {value}, {other})"
 
 
 def match_category(cell: str, keys: Sequence[str]) -> str:
@@ -75,9 +75,9 @@ def match_category(cell: str, keys: Sequence[str]) -> str:
         return f"from_json({sql_text(json.dumps(value))}, '{kind}')"
 
     # Spark searches arrays and maps from the start, so an ordinary cell is spared that.
-    is_odd = f"{cell} != {_trimmed(cell)} OR {cell} RLIKE {sql_text(_ACCENT)}"
+    is_odd = f"{cell} != {_trim_cell(cell)} OR {cell} RLIKE {sql_text(_ACCENT)}"
     is_odd += f" OR array_contains({literal(unpadded)}, {cell})" * bool(unpadded)
-    twin = f"try_element_at({literal(twins, 'map<string, string>')}, {_trimmed(cell)})"
+    twin = f"try_element_at({literal(twins, 'map<string, string>')}, {_trim_cell(cell)})"
     is_known = f"array_contains({literal(list(keys))}, {cell})"
     return f"IF(({is_odd}) AND NOT {is_known}, coalesce({twin}, {cell}), {cell})"
 
@@ -104,10 +104,10 @@ class Cells:
 
 
 def _is_missing(cell: str) -> str:
-    return f"({_trimmed(cell)} RLIKE {sql_text(MISSING_MARKS)})"
+    return f"({_trim_cell(cell)} RLIKE {sql_text(MISSING_MARKS)})"
 
 
-def _trimmed(cell: str) -> str:
+def _trim_cell(cell: str) -> str:
     return f"btrim({cell}, {sql_text(_SPACES)})"
 
 
@@ -125,14 +125,14 @@ def _message(name: Column, cell: Column, what: str, marks: bool) -> Column:
     return F.concat(F.lit("Column '"), name, between, shown, F.lit("'. "), advice)
 
 
-def parsed(
+def parse_columns(
     df: DataFrame, columns: Sequence[Cells], notation: Notation, prefix: str
 ) -> tuple[DataFrame, dict[Cells, str], list[Column]]:
     """`df` with further columns, SQL for what each of `columns` gives, and messages for bad cells.
 
     All that are read alike are parsed as one array, so hundreds take no more code than one.
     """
-    types = {field.name: unnested(field.dataType) for field in df.schema}
+    types = {field.name: unnest_type(field.dataType) for field in df.schema}
     values = {cells: cells.column for cells in columns}
     groups: dict[tuple[str, int, bool], list[Cells]] = defaultdict(list)
     for cells in values:
@@ -149,7 +149,7 @@ def parsed(
             # JSON has numbers where a model has categories, and has no bytes.
             casts = [st.StringType()] * (not is_text) + [st.BinaryType()] * (dtype == "bytes")
             for kind in casts:
-                values[cells] = f"CAST({values[cells]} AS {nested(kind, depth).simpleString()})"
+                values[cells] = f"CAST({values[cells]} AS {nest_type(kind, depth).simpleString()})"
     problems = []
     for number, (how, members) in enumerate(groups.items()):
         df, found = _parsed_together(df, members, notation, name := f"{prefix}g{number}", *how)
@@ -172,12 +172,12 @@ def _parsed_together(
     texts, flaws = f"{name}_cells", []
     df = df.selectExpr("*", f"array({', '.join(cells.column for cells in members)}) AS {texts}")
     if is_json:
-        blank = f"{_trimmed('x')} = ''" if dtype in TEXT else _is_missing("x")
+        blank = f"{_trim_cell('x')} = ''" if dtype in TEXT else _is_missing("x")
         alone = f"IF({blank} OR x IS NULL, NULL, array(x))" if depth == 1 else "NULL"
-        items = f"IF(startswith({_trimmed('x')}, '['), {_json_items('x', depth, notation, dtype)}"
+        items = f"IF(startswith({_trim_cell('x')}, '['), {_json_items('x', depth, notation, dtype)}"
         df = df.selectExpr("*", f"transform({texts}, x -> {items}, {alone})) AS {name}_items")
         flaws.append((texts, texts := f"{name}_items", 0, "a JSON array such as [1, 2.5]", False))
-    values = _mapped(texts, depth + 1, lambda cell: _parse_cell(cell, dtype, notation))
+    values = _map_cells(texts, depth + 1, lambda cell: _parse_cell(cell, dtype, notation))
     df = df.selectExpr("*", f"{values} AS {name}")
     if dtype not in TEXT:
         what = "a number" if dtype in FLOAT else "an integer"
@@ -204,21 +204,21 @@ def _unread(text: str, value: str, depth: int) -> str:
     return f"get(array_compact({each}), 0)"
 
 
-def _mapped(cells: str, depth: int, function: Callable[[str], str]) -> str:
+def _map_cells(cells: str, depth: int, function: Callable[[str], str]) -> str:
     if not depth:
         return function(cells)
-    return f"transform({cells}, x{depth} -> {_mapped(f'x{depth}', depth - 1, function)})"
+    return f"transform({cells}, x{depth} -> {_map_cells(f'x{depth}', depth - 1, function)})"
 
 
 def _json_items(cell: str, depth: int, notation: Notation, dtype: str) -> str:
     """SQL for the items of a JSON array as text in `notation`, or null."""
     # Outside an object, Spark would ignore whatever follows the closing bracket.
     wrapped = f"""concat('{{"v":', {cell}, '}}')"""
-    items = f"from_json({wrapped}, 'v {nested(st.StringType(), depth).simpleString()}').v"
+    items = f"from_json({wrapped}, 'v {nest_type(st.StringType(), depth).simpleString()}').v"
     if dtype in TEXT:
         return items
     # JSON's decimal mark is always a point. Spark puts quotes around NaN and the infinities.
-    return _mapped(items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')")
+    return _map_cells(items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')")
 
 
 def _written_depth(df: DataFrame, cells: Cells) -> int:

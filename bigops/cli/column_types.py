@@ -20,8 +20,8 @@ from bigops.core.table import Table
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
 from bigops.primitives.library import list_library_steps
-from bigops.spark.names import quoted
-from bigops.spark.schema import unnested
+from bigops.spark.names import exact_column
+from bigops.spark.schema import unnest_type
 from bigops.transforms.specialise import is_timestamp
 
 _DTYPES: Final = {"string": "string", "long": "int64", "boolean": "bool"}
@@ -38,7 +38,7 @@ def specialise(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph
     is_compiled = graph.inputs and not list_library_steps(graph._function)
     if graph._signature.specialiser and not (rows.is_text and is_compiled):
         columns = find_columns(rows, [*(value.name for value in graph.inputs), *given], given)
-        df = rows.df.select(*map(quoted, rows.names))
+        df = rows.df.select(*map(exact_column, rows.names))
         if rows.format == "csv":
             df = _type_columns(df, graph, columns)
         inputs = {name: some if some[1:] else some[0] for name, some in columns.items()}
@@ -53,10 +53,10 @@ def specialise(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph
 def outline_stages(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph:
     """A stand-in for a model whose stages run in Spark, with inputs of the columns' own types."""
     columns = find_columns(rows, [value.name for value in graph.inputs], given)
-    df = rows.df.select(*map(quoted, rows.names))
+    df = rows.df.select(*map(exact_column, rows.names))
     if rows.format == "csv":
         df = _type_columns(df, _with_inputs(graph, graph.inputs), columns)
-    types = {field.name: unnested(field.dataType)[0].typeName() for field in df.schema}
+    types = {field.name: unnest_type(field.dataType)[0].typeName() for field in df.schema}
 
     def retype(value: Input) -> Input:
         if value.dtype in TEXT and rows.format == "csv":
@@ -89,7 +89,7 @@ def _type_columns(df: DataFrame, graph: Graph, columns: Mapping[str, Sequence[st
     fed = {name for names in columns.values() for name in names}
     unknown = [n for n in df.columns if n not in types and (n in fed or not graph.inputs)]
     if unknown:
-        cells = df.select(F.posexplode(F.array(*map(quoted, unknown)))).withColumn(
+        cells = df.select(F.posexplode(F.array(*map(exact_column, unknown)))).withColumn(
             "col", F.trim("col")
         )
         fits = (F.bool_and(F.col("col").rlike(p)).alias(kind) for kind, p in _SPELLINGS.items())

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from bigops.core.errors import BigOpsError, listed
+from bigops.core.errors import BigOpsError, list_items
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -18,34 +18,34 @@ def _plain(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _sanitised(name: str) -> str:
+def _sanitise_name(name: str) -> str:
     return re.sub(r"[\W_]+", "_", _plain(name)).strip("_")
 
 
-def named(name: str, present: Sequence[str]) -> list[str]:
+def find_column(name: str, present: Sequence[str]) -> list[str]:
     """The column of this name, or else the one that differs in case and spacing only.
 
     A converter puts underscores for punctuation too, so a name without any finds that as well.
     """
     if name in present:
         return [name]
-    for key in (_plain, _sanitised) if re.fullmatch(r"\w+", name) else (_plain,):
+    for key in (_plain, _sanitise_name) if re.fullmatch(r"\w+", name) else (_plain,):
         if alike := [other for other in present if key(other) == key(name)]:
             return alike if len(alike) == 1 else []
     return []
 
 
 def _item(item: str, present: Sequence[str]) -> list[str]:
-    if found := named(item, present):
+    if found := find_column(item, present):
         return found
-    ends = [present.index(name) for end in item.split(":") for name in named(end, present)]
+    ends = [present.index(name) for end in item.split(":") for name in find_column(end, present)]
     if len(ends) == 2 and item.count(":") == 1:
         return list(present[ends[0] : ends[1] + 1])
     return [name for name in present if fnmatch.fnmatchcase(_plain(name), _plain(item))]
 
 
 def _items(text: str, present: Sequence[str]) -> list[str]:
-    return [text] if named(text, present) else text.split(",")
+    return [text] if find_column(text, present) else text.split(",")
 
 
 def check_distinct(names: Sequence[str]) -> None:
@@ -66,7 +66,7 @@ def finds_all(wanted: Sequence[str], present: Sequence[str]) -> bool:
 
 def no_column(name: str, present: Sequence[str], purpose: str, advice: str) -> BigOpsError:
     close = difflib.get_close_matches(name, present, 1)
-    columns = listed(list(map(repr, present)))
+    columns = list_items(list(map(repr, present)))
     guess = f" Did you mean {close[0]!r}?" if close else ""
     return BigOpsError(
         f"There is no column {name!r} {purpose}.{guess}\nThe columns are {columns}.\n{advice}"

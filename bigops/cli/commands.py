@@ -18,7 +18,7 @@ from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
 from bigops.core.signature import MISSING
 from bigops.interop.load import is_address, is_hub, on_disk
 from bigops.planner.settings import ENGINES
-from bigops.storage import is_remote, replacing
+from bigops.storage import is_remote, replace_file
 
 
 def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callable[[Any], Any]:
@@ -37,7 +37,7 @@ def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callabl
     return click.option(*names, metavar=metavar, help=help, multiple=True, callback=parse)
 
 
-def _parsed(text: str) -> Any:
+def _parse_value(text: str) -> Any:
     """A number, a boolean or a list as JSON writes them. Anything else is text."""
     try:
         return json.loads(text)
@@ -156,7 +156,7 @@ def run(
         request = Request(**options)
         session = spark_session(conf, verbose, bool(request.source_table or request.target_table))
         start = functools.cache(lambda: stack.enter_context(session))
-        chosen = {key: _parsed(text) for key, text in model_option.items()}
+        chosen = {key: _parse_value(text) for key, text in model_option.items()}
         graph = _load_model(request.model, start, trust=trust, **chosen)
         outputs = {name: column or name for name, column in request.outputs.items()}
         if attributions or attributions_of:
@@ -218,7 +218,7 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
         if plot:
             if not (picture := opened()._repr_svg_()):
                 raise click.ClickException("Stages that run in Spark cannot be drawn. Omit --plot.")
-            with replacing(plot) as scratch:
+            with replace_file(plot) as scratch:
                 scratch.write_text(picture, "utf-8")
 
 

@@ -15,7 +15,7 @@ from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.cli.text_files import RAW, describe_unread, find_undecoded, is_on
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import quoted
+from bigops.spark.names import exact_column
 
 _MOST_WHOLE_BYTES: Final = 128 << 20
 # By default Spark takes "" for a null too. These characters are reserved for a program's own use.
@@ -50,10 +50,10 @@ def read_csv(
         "For another separator, pass --option sep=...",
     )
     return OpenInput(
-        df.select(*map(Column.alias, values, names), *map(quoted, folders), RAW),
+        df.select(*map(Column.alias, values, names), *map(exact_column, folders), RAW),
         "csv",
         [*names, *folders],
-        [misfit] * ("mode" not in given) + find_undecoded(map(quoted, names), given),
+        [misfit] * ("mode" not in given) + find_undecoded(map(exact_column, names), given),
         options["sep"] if survey.has_marks or options["sep"] == ";" else None,
     )
 
@@ -144,7 +144,7 @@ def _with_blank_rows(
     # Blank lines at the end are an editor's.
     text = F.regexp_replace(F.regexp_replace(text, top, ""), r"(?<![\r\n])[\r\n]*+\z", "\n")
     lines = F.regexp_extract_all(text, F.lit(rf"(?s)(?!\A\n\z)\G{remarks}({record}){end}"), 1)
-    folders = list(map(quoted, files.columns[1:]))
+    folders = list(map(exact_column, files.columns[1:]))
     cells = F.from_csv("value", schema.simpleString(), dict(options))
     return (
         files.select(F.explode(lines).alias("value"), *folders)

@@ -14,7 +14,7 @@ from typing import Final
 from pyspark.sql import SparkSession
 
 from bigops.cli.columns import finds_all
-from bigops.cli.errors import counted, note
+from bigops.cli.errors import format_count, note
 from bigops.cli.request import Request
 from bigops.cli.text_files import SAMPLE_BYTES, is_on, read_sample
 from bigops.core.errors import BigOpsError
@@ -71,7 +71,7 @@ def find_header(
                     f"The header is not the row {header.names[:5]}, but {found.names[:5]}. If no "
                     f"row above that is to be scored, pass --skip-rows {len(found.above)}."
                 )
-            note(f"Passed over {counted(len(found.above), 'row')} above the header.")
+            note(f"Passed over {format_count(len(found.above), 'row')} above the header.")
             header = found
     _check_same_headers(spark, files[1:], header, given)
     return header

@@ -24,13 +24,13 @@ _ROUNDS: Final = 2
 
 def demonstrate(spark: SparkSession, timed_rows: int) -> bo.Graph:
     train, validation, test = digits.splits()
-    _heading(f"Data: {digits.CREDIT}")
+    _print_heading(f"Data: {digits.CREDIT}")
     click.echo(
         f"{len(train):,} rows to train on, {len(validation)} to choose a threshold on, "
         f"and {len(test)} held out."
     )
 
-    _heading("Training on Spark: a linear model, a kernel model, and a cascade of the two")
+    _print_heading("Training on Spark: a linear model, a kernel model, and a cascade of the two")
     centres, rows = train[:, :-1], digits.as_frame(spark, train).coalesce(1)
     linear, kernel = (
         bo.fit(model, rows, "cross_entropy", "label", bo.optim.LBFGS(), _ITERATIONS, l2=l2)
@@ -43,10 +43,10 @@ def demonstrate(spark: SparkSession, timed_rows: int) -> bo.Graph:
     click.echo(f"The linear model answers where its confidence is {cascade.threshold:.3f} or more.")
 
     held_out = digits.as_frame(spark, test)
-    _heading("Plan")
+    _print_heading("Plan")
     click.echo(graph.explain(held_out))
 
-    _heading("Held-out rows")
+    _print_heading("Held-out rows")
     drifted = held_out.withColumn("pixels", F.transform("pixels", lambda p: p * (255 / WHITE)))
     for name, model, df in (
         ("linear model alone", linear, held_out),
@@ -59,7 +59,7 @@ def demonstrate(spark: SparkSession, timed_rows: int) -> bo.Graph:
     sure, unsure = _branches(graph.profile(held_out).whole)
     click.echo(f"Rows on each branch: linear {sure:.1%}, kernel {unsure:.1%}")
 
-    _heading(f"Time for {timed_rows:,} repeated rows from Parquet, best of {_ROUNDS}")
+    _print_heading(f"Time for {timed_rows:,} repeated rows from Parquet, best of {_ROUNDS}")
     plain = _with_pandas_udfs(linear, kernel, centres, cascade.threshold)
     with tempfile.TemporaryDirectory() as folder:
         repeated = spark.range(timed_rows).withColumn("image", F.col("id") % len(test))
@@ -76,7 +76,7 @@ def demonstrate(spark: SparkSession, timed_rows: int) -> bo.Graph:
     return graph
 
 
-def _heading(text: str) -> None:
+def _print_heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
 
 
@@ -125,11 +125,11 @@ def _with_pandas_udfs(
         distances = (x * x).sum(axis=1, keepdims=True) - 2 * (x @ centres.T) + norms
         return pd.Series((np.exp(-GAMMA * distances) @ kernel_weights).argmax(axis=1))
 
-    def scored(df: DataFrame) -> DataFrame:
+    def score_by_hand(df: DataFrame) -> DataFrame:
         pixels, peak = F.col("pixels"), df.agg(F.max(F.array_max("pixels"))).collect()[0][0]
         if not 0.75 * WHITE <= peak <= 1.25 * WHITE:
             pixels = F.transform(pixels, lambda p: (p * (WHITE / peak)).cast("float"))
         first, second = (pandas_udf(udf, "long")(pixels) for udf in (quick, careful))
         return df.withColumn("digit", F.when(first >= 0, first).otherwise(second))
 
-    return scored
+    return score_by_hand

@@ -34,7 +34,7 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 

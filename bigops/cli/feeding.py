@@ -12,19 +12,19 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.cells import Cells, match_category, parsed
-from bigops.cli.columns import finds_all, named, no_column, select
+from bigops.cli.cells import Cells, match_category, parse_columns
+from bigops.cli.columns import find_column, finds_all, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.notation import Notation, infer_notation
 from bigops.cli.origins import find_known_strings, number_elements
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
-from bigops.core.errors import BigOpsError, listed
+from bigops.core.errors import BigOpsError, list_items
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
-from bigops.spark.schema import unnested
+from bigops.spark.schema import unnest_type
 from bigops.spark.sources import resolve
 from bigops.transforms.specialise import is_timestamp
 
@@ -54,11 +54,11 @@ class Feeding:
     problem: str | None
 
 
-def feeding(
+def prepare_inputs(
     rows: OpenInput, graph: Graph, inputs: Sequence[Input], request: Request, prefix: str
 ) -> Feeding:
     """A few projections, whose depth does not grow with the number of columns."""
-    chosen = _chosen(rows, inputs, request.inputs)
+    chosen = _choose_columns(rows, inputs, request.inputs)
     own = rows.df.columns
     fields = sorted({name for names in chosen.values() for name in names}.difference(own))
     safe = {name: f"{prefix}c{i}" for i, name in enumerate([*own, *fields])}
@@ -83,7 +83,7 @@ def feeding(
     encoded = [c for x in wanted if x.name in encodings and not rows.is_text for c in wanted[x]]
     columns = list(dict.fromkeys(c for some in wanted.values() for c in some if c not in encoded))
     notation = _choose_notation(df, columns, [safe[name] for name in rows.names], rows, request)
-    df, values, flaws = parsed(df, columns, notation, prefix)
+    df, values, flaws = parse_columns(df, columns, notation, prefix)
     values |= {cells: cells.column for cells in encoded}
     if rows.format == "csv":  # Programs that quote every cell write "" for a missing one.
         texts = (cells for cells in columns if cells.wanted.dtype in TEXT)
@@ -123,7 +123,7 @@ def _choose_notation(
     df: DataFrame, columns: Sequence[Cells], own: Sequence[str], rows: OpenInput, request: Request
 ) -> Notation:
     """The marks that the user gave, or else those that a CSV file shows."""
-    texts = {f.name for f in df.schema if isinstance(unnested(f.dataType)[0], st.StringType)}
+    texts = {f.name for f in df.schema if isinstance(unnest_type(f.dataType)[0], st.StringType)}
     numbers = [c for c in columns if c.column in texts and c.wanted.dtype not in (*TEXT, "bool")]
     if request.decimal or request.thousands:
         if not numbers:
@@ -152,7 +152,7 @@ def find_columns(
     found: dict[str, list[str]] = {}
     for name in inputs:
         text = given.get(name, name)
-        if columns := named(text, rows.names):
+        if columns := find_column(text, rows.names):
             found[name] = columns
         elif not finds_all([text], rows.names):
             if text.partition(".")[0] in rows.names:
@@ -162,13 +162,13 @@ def find_columns(
     return found
 
 
-def _chosen(
+def _choose_columns(
     rows: OpenInput, inputs: Sequence[Input], given: Mapping[str, str]
 ) -> dict[Input, list[str]]:
     """What feeds each input, or an error that says how to tell."""
     found = find_columns(rows, [value.name for value in inputs], given)
     chosen = {
-        x: found.get(x.name) or select(given[x.name], rows.names, *_wording(rows, x))
+        x: found.get(x.name) or select(given[x.name], rows.names, *_describe_input(rows, x))
         for x in inputs
         if x.name in found or x.name in given
     }
@@ -179,13 +179,13 @@ def _chosen(
         return {value: ["content"]}
     if len(inputs) == 1 and (value.name, value.type) == ("text", TensorType("string")):
         return {value: _text_column(rows, value)}
-    purpose, advice = _wording(rows, value)
+    purpose, advice = _describe_input(rows, value)
     if others := [value.name for value in absent[1:]]:
-        advice += f" Also missing: {listed(list(map(repr, others)), 10)}."
+        advice += f" Also missing: {list_items(list(map(repr, others)), 10)}."
     raise no_column(value.name, rows.names, purpose, advice)
 
 
-def _wording(rows: OpenInput, value: Input) -> tuple[str, str]:
+def _describe_input(rows: OpenInput, value: Input) -> tuple[str, str]:
     form = "FIRST:LAST" if value.ndim else "COLUMN"
     advice = f"Say what feeds it with --input {shlex.quote(f'{value.name}={form}')}."
     if rows.format == "csv":
@@ -210,7 +210,7 @@ def _text_column(rows: OpenInput, value: Input) -> list[str]:
     word = r"[^\W\d_]"
     found = mostly(rf"{word}\S*\s+\S+\s+\S*{word}") or mostly(word) or names
     if not found:
-        raise no_column(value.name, rows.names, *_wording(rows, value))
+        raise no_column(value.name, rows.names, *_describe_input(rows, value))
     if len(found) > 1:
         options = " or ".join(shlex.quote(f"text={name}") for name in found[:10])
         raise BigOpsError(

@@ -12,14 +12,14 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.errors import counted
+from bigops.cli.errors import format_count
 from bigops.cli.feeding import Feeding
 from bigops.cli.origins import Categories, categories, number_elements
-from bigops.core.errors import listed
+from bigops.core.errors import list_items
 from bigops.core.signature import ERROR_COLUMN
 from bigops.core.types import FLOAT
 from bigops.modules import Graph
-from bigops.spark.names import quoted
+from bigops.spark.names import exact_column
 
 _MOST_LISTED: Final = 10
 _LABEL_COLUMNS: Final = 5  # A row's label is its first cell that is not blank, among so many.
@@ -60,10 +60,12 @@ class Findings:
                 f"monotonically_increasing_id() AS {prefix}row",
             ]
 
-    def observed(self, df: DataFrame, bad: Column) -> DataFrame:
+    def observe_rows(self, df: DataFrame, bad: Column) -> DataFrame:
         """The scored rows, counted as they pass."""
         p, types = self._prefix, {field.name: field.dataType for field in df.schema}
-        nulls = [leaf.isNull() for n in self._outputs for leaf in _leaves(quoted(n), types[n])]
+        nulls = [
+            leaf.isNull() for n in self._outputs for leaf in _leaves(exact_column(n), types[n])
+        ]
         null = ~bad & F.array_contains(F.array(*nulls), True)
         df = df.select("*", bad.alias(f"{p}bad"), null.alias(f"{p}null"))
         each = [f"{p}blank[{n}]" for n in range(len(self._feeds))]
@@ -97,12 +99,12 @@ class Findings:
         unseen = sorted((-seen["rows"], n, _examples(seen, known)) for (n, known), seen in new)
         unseen = [entry for entry in unseen if entry[0]]
         lines += (
-            f"Categories that the model has never seen: {counted(-rows, 'row')} of "
+            f"Categories that the model has never seen: {format_count(-rows, 'row')} of "
             f"{self._feeds[n].name!r}, such as {examples}."
             for rows, n, examples in unseen[:_MOST_LISTED]
         )
         if rest := [self._feeds[n].name for _, n, _ in unseen[_MOST_LISTED:]]:
-            lines.append(f"There are more in {listed(list(map(repr, rest)), _MOST_LISTED)}.")
+            lines.append(f"There are more in {list_items(list(map(repr, rest)), _MOST_LISTED)}.")
         if re.match(_TOTAL, found.get("last", "")):
             lines.append(
                 f"The last row is labelled {found['last']!r}, and was scored like any other. "
@@ -118,12 +120,12 @@ class Findings:
         if sum(causes.values()) < found["null"]:
             causes = {name: rows for name, rows, _ in present}
         share = found["null"] / found["rows"]
-        line = f"Null outputs: {counted(found['null'], 'row')} ({share:.1%}), "
+        line = f"Null outputs: {format_count(found['null'], 'row')} ({share:.1%}), "
         if not causes:
             return line + "although no input is missing there. The model itself gives null."
         ranked = sorted(causes, key=lambda name: -causes[name])
         shares = [f"{name!r} ({causes[name]:,})" for name in ranked]
-        line += f"for missing values in {listed(shares, _MOST_LISTED)}."
+        line += f"for missing values in {list_items(shares, _MOST_LISTED)}."
         if not takes_nan and self._floats.intersection(causes):
             line += " If the model takes NaN for a missing number, pass --missing nan."
         return line

@@ -21,7 +21,7 @@ from bigops.cli.text_files import (
     read_sample,
 )
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import quoted
+from bigops.spark.names import exact_column
 from bigops.storage.hadoop import Location
 
 _LONG_INTEGER: Final = r"(?<![\d.])\d{16,}+(?![.eE])"
@@ -77,7 +77,7 @@ def _keep_long_integers(df: DataFrame, paths: list[str], options: Mapping[str, s
         schema = st.StructType([st.StructField(*pair) for pair in types.items()])
         return spark.read.options(**options).schema(schema).json(paths)
 
-    long = (F.bool_or(quoted(f.name).cast("string").rlike(_LONG_INTEGER)) for f in mixed)
+    long = (F.bool_or(exact_column(f.name).cast("string").rlike(_LONG_INTEGER)) for f in mixed)
     (found,) = read({field.name for field in mixed}).select(*long).collect()
     return read({field.name for field, has in zip(mixed, found, strict=True) if has})
 

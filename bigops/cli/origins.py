@@ -77,7 +77,7 @@ def _find_keys(function: Function, columns: Mapping[Value, Array]) -> Iterator[t
 def _trace_origins(values: Sequence[Value], columns: Mapping[Value, Array]) -> dict[Value, Array]:
     origins = dict(columns)
     for node in ancestors(values, origins.__contains__):
-        if (found := _traced(node, origins)) is not None:
+        if (found := _trace_node(node, origins)) is not None:
             origins[node.outputs[0]] = found
     return origins
 
@@ -98,7 +98,7 @@ def categories(function: Function, columns: Mapping[Value, Array]) -> dict[int, 
     return {n: Categories(keys[n], functools.reduce(operator.and_, tests[n])) for n in sorted(keys)}
 
 
-def _traced(node: Node, origins: Mapping[Value, Array]) -> Array | None:
+def _trace_node(node: Node, origins: Mapping[Value, Array]) -> Array | None:
     """The origins of the node's result, if it keeps its operands' elements apart."""
     shape = [-1 if size is None else size for size in node.outputs[0].shape]
     if -1 in shape or np.prod(shape, dtype=float) > _MOST_ELEMENTS:

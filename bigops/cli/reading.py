@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from pyspark.sql import DataFrame, SparkSession
 
 from bigops.cli.csv_files import read_csv
-from bigops.cli.errors import counted, note
+from bigops.cli.errors import format_count, note
 from bigops.cli.images import IMAGE_OPTIONS, check_underscores, read_images
 from bigops.cli.json_files import read_json
 from bigops.cli.request import Request, format_of, unknown_format
@@ -49,7 +49,7 @@ def read(
 ) -> OpenInput:
     """`wanted` are the columns that feed the model, by which a CSV file's header is known."""
     paths, options = [source.pattern for source in sources], normalise_options(request.read_options)
-    every = _listed(spark, paths, {"recursivefilelookup": "true"})
+    every = _list_files(spark, paths, {"recursivefilelookup": "true"})
     if table := find_table_among(sources, every):
         raise BigOpsError(
             f"{table.explain_misreading(request.source)} Name the table as table:NAME, with its "
@@ -62,9 +62,9 @@ def read(
     if kind == "images" or (takes_bytes and not kind):
         if is_old:
             check_underscores(sources, options)
-        if files := _listed(spark, paths, IMAGE_OPTIONS | options):
+        if files := _list_files(spark, paths, IMAGE_OPTIONS | options):
             kind, options = "images", IMAGE_OPTIONS | options
-    files = files or _listed(spark, paths, options)
+    files = files or _list_files(spark, paths, options)
     if not files:
         raise BigOpsError(
             f"{request.source} is empty, or has only names that start with _ or ., which Spark "
@@ -74,7 +74,7 @@ def read(
     check_read_options(kind, request.read_options)
     _check_flags(kind, request)
     if others := set(every).difference(files):
-        note(f"Passed over {counted(len(others), 'other file')}, such as {min(others)!r}.")
+        note(f"Passed over {format_count(len(others), 'other file')}, such as {min(others)!r}.")
     if kind == "images":
         return read_images(spark, paths, files, options)
     if kind in ("parquet", "orc"):
@@ -88,7 +88,7 @@ def read(
     return read_json(spark, paths, Location(spark, files[0]), options)
 
 
-def _listed(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> list[str]:
+def _list_files(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> list[str]:
     """Listing reads no data, and passes over the files that any reader would."""
     return files_of(spark.read.options(**options).text(paths))
 

@@ -15,8 +15,8 @@ from pyspark.sql import types as st
 
 from bigops.cli.column_types import outline_stages, specialise
 from bigops.cli.columns import check_distinct, select
-from bigops.cli.errors import counted
-from bigops.cli.feeding import FedColumn, Feeding, feeding, unless_bad
+from bigops.cli.errors import format_count
+from bigops.cli.feeding import FedColumn, Feeding, prepare_inputs, unless_bad
 from bigops.cli.findings import Findings
 from bigops.cli.reading import files_of, read, read_table
 from bigops.cli.request import Request
@@ -33,7 +33,7 @@ from bigops.core.signature import ERROR_COLUMN
 from bigops.interop.load import is_address, source_format
 from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
-from bigops.spark.names import column_names, free_prefix, quoted
+from bigops.spark.names import column_names, exact_column, free_prefix
 from bigops.storage.files import is_remote, own_path
 from bigops.storage.hadoop import Location, locate
 
@@ -53,14 +53,14 @@ def score(spark: SparkSession, graph: Graph, request: Request) -> str:
             wanted = {value: request.inputs.get(value.name, value.name) for value in graph.inputs}
         else:  # A model that records no columns has no inputs until it is specialised.
             wanted = _list_wanted(graph, request) if graph.inputs else {}
-        rows, save = _opened(spark, wanted, request)
+        rows, save = _open_input(spark, wanted, request)
         graph = (outline_stages if staged else specialise)(graph, rows, request.inputs)
-        df, findings = _scored(graph, staged, rows, request)
+        df, findings = _score_rows(graph, staged, rows, request)
         save(df)
     count, lines = findings.report((request.missing or graph._signature.missing) == "nan")
     seconds = time.perf_counter() - start
     return "\n".join(
-        [f"Wrote {counted(count, 'row')} to {request.target} in {seconds:.1f} s.", *lines]
+        [f"Wrote {format_count(count, 'row')} to {request.target} in {seconds:.1f} s.", *lines]
     )
 
 
@@ -70,7 +70,7 @@ def _list_wanted(graph: Graph, request: Request) -> dict[Input, str]:
     return {value: text for value, text in given if text is not None}
 
 
-def _opened(
+def _open_input(
     spark: SparkSession, wanted: Mapping[Input, str], request: Request
 ) -> tuple[OpenInput, Callable[[DataFrame], None]]:
     """The input, and what writes the output, once it is sure that this harms nothing."""
@@ -116,15 +116,15 @@ def _locate_model(spark: SparkSession, model: str, with_parts: bool) -> list[Loc
     return [Location(spark, f"file:{found}") for found in paths]
 
 
-def _scored(
+def _score_rows(
     graph: Graph, staged: Graph | None, rows: OpenInput, request: Request
 ) -> tuple[DataFrame, Findings]:
     """The kept columns, and then the outputs. If `staged` gives those, `graph` is its outline."""
     check_distinct(rows.names)
     reports = request.on_error == "null"
     prefix = free_prefix([*rows.df.columns, *graph.outputs])
-    fed = feeding(rows, graph, list(_list_wanted(graph, request)), request, prefix)
-    keep = _kept(rows, graph, fed, request)
+    fed = prepare_inputs(rows, graph, list(_list_wanted(graph, request)), request, prefix)
+    keep = _find_kept_columns(rows, graph, fed, request)
     findings = Findings(graph, fed, rows.is_text, prefix)
     texts = (field.name for field in rows.df.schema if isinstance(field.dataType, st.StringType))
     earlier = [fed.stored[name] for name in texts if reports and _is_error(name)]
@@ -144,7 +144,7 @@ def _scored(
         on_error="null" if path else request.on_error,
         missing=request.missing,
     )
-    results: list[Column] = list(map(quoted, graph.outputs))
+    results: list[Column] = list(map(exact_column, graph.outputs))
     if fed.problem:  # A row that could not be read has no outputs, whatever they needed.
         results = [
             F.when(F.isnull(fed.problem), column).alias(name, metadata=df.schema[name].metadata)
@@ -160,7 +160,7 @@ def _scored(
     if reports:  # As in transform, an earlier step's message stays.
         messages = (F.nullif(F.col(name).cast("string"), F.lit("")) for name in earlier)
         results.append(F.coalesce(*messages, error).alias(ERROR_COLUMN))
-    df = findings.observed(df, error.isNotNull())
+    df = findings.observe_rows(df, error.isNotNull())
     df = df.select(*(fed.stored[name] for name in keep), *results)
     return df.toDF(*keep, *df.columns[len(keep) :]), findings
 
@@ -183,7 +183,7 @@ def _is_error(name: str) -> bool:
     return name.lower() == ERROR_COLUMN
 
 
-def _kept(rows: OpenInput, graph: Graph, fed: Feeding, request: Request) -> list[str]:
+def _find_kept_columns(rows: OpenInput, graph: Graph, fed: Feeding, request: Request) -> list[str]:
     advice = "Name them as --keep a,b or --keep a:c, or keep none with --keep ''."
     names = ["path"] if rows.format == "images" else rows.names
     if request.keep:

@@ -53,7 +53,7 @@ def spark_session(
         # Hadoop has a umask of its own, by which everyone could read a new output.
         umask = {"spark.hadoop.fs.permissions.umask-mode": f"{_read_umask():03o}"}
         spark = _start_local({**_LOCAL, **umask, **(_METASTORE if tables else {}), **conf}, verbose)
-    with nullcontext() if running else _owned(spark), own_errors():
+    with nullcontext() if running else _own_session(spark), own_errors():
         yield spark
 
 
@@ -63,7 +63,7 @@ def _read_umask() -> int:
 
 
 @contextmanager
-def _owned(spark: SparkSession) -> Iterator[None]:
+def _own_session(spark: SparkSession) -> Iterator[None]:
     """Stop the session at the end. SIGTERM does what Ctrl-C does."""
     # PySpark cancels its jobs on Ctrl-C, after which a half-written output is cleared away.
     interrupt: Any = signal.getsignal(signal.SIGINT)

@@ -15,9 +15,9 @@ from bigops.cli.request import Request
 from bigops.cli.spark_options import check_write_options, normalise_options
 from bigops.cli.targets import check_spared, check_target
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import backticked
+from bigops.spark.names import quote_name
 from bigops.storage.addresses import find_inside, resolve_files
-from bigops.storage.hadoop import Location, keeping_permissions, locate, swapping
+from bigops.storage.hadoop import Location, keeping_permissions, locate, swap_into
 
 _TRANSACTIONAL: Final = ("delta", "iceberg", "hudi")
 
@@ -33,7 +33,7 @@ class Table:
     is_external: bool
 
     def __str__(self) -> str:
-        return ".".join(map(backticked, [*self.namespace, self.name]))
+        return ".".join(map(quote_name, [*self.namespace, self.name]))
 
     def with_suffix(self, suffix: str) -> Table:
         return replace(self, name=f"{self.name}_{suffix}")
@@ -120,7 +120,7 @@ def write_table(df: DataFrame, request: Request) -> None:
         return rows.write.format(provider).options(**options).partitionBy(partitions)
 
     def fill(place: Location, permissions_of: Location) -> None:
-        with swapping(place) as new, keeping_permissions(permissions_of, new):
+        with swap_into(place) as new, keeping_permissions(permissions_of, new):
             writer(df).save(new.uri)
 
     def register(table: str, place: Location) -> None:

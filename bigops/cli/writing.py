@@ -15,8 +15,8 @@ from bigops.cli.request import CODECS, Request, extension
 from bigops.cli.spark_options import normalise_options
 from bigops.cli.targets import check_replaceable
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import quoted
-from bigops.storage.hadoop import Location, keeping_permissions, swapping
+from bigops.spark.names import exact_column
+from bigops.storage.hadoop import Location, keeping_permissions, swap_into
 
 # Spark's own defaults trim text, escape quotes as no spreadsheet does, and drop microseconds.
 _TIMES: Final = {
@@ -59,7 +59,7 @@ def write(df: DataFrame, target: Location, request: Request) -> None:
         raise BigOpsError(
             f"{encoding} would put byte-order marks inside the file. Use {encoding}LE instead."
         )
-    with _replacing(target, request.overwrite) as new, keeping_permissions(target, new):
+    with _replace_target(target, request.overwrite) as new, keeping_permissions(target, new):
         if not one_file:
             save(df, new)
             return
@@ -81,12 +81,12 @@ def _without_blank_lines(df: DataFrame, options: Mapping[str, str]) -> DataFrame
     if options.get("nullvalue", "").strip():
         return df
     (name,) = df.columns
-    return df.select(F.coalesce(quoted(name).cast("string"), F.lit("")).alias(name))
+    return df.select(F.coalesce(exact_column(name).cast("string"), F.lit("")).alias(name))
 
 
 def _as_cell(field: st.StructField) -> Column:
     """CSV has no nested values, so they are written as JSON, which `bigops run` reads back."""
-    column = quoted(field.name)
+    column = exact_column(field.name)
     if isinstance(field.dataType, st.ArrayType | st.MapType | st.StructType):
         return F.to_json(column)
     if isinstance(field.dataType, st.UserDefinedType):
@@ -97,7 +97,7 @@ def _as_cell(field: st.StructField) -> Column:
 
 
 @contextmanager
-def _replacing(target: Location, overwrite: bool) -> Iterator[Location]:
-    with swapping(target) as new:
+def _replace_target(target: Location, overwrite: bool) -> Iterator[Location]:
+    with swap_into(target) as new:
         yield new
         check_replaceable(target, overwrite)  # Something may have come there meanwhile.

@@ -45,13 +45,13 @@ class Aggregator(ABC, Generic[Item, State, Result]):
     def finish(self, state: State) -> Result:
         """The answer, from the state of all items."""
 
-    def packed(self, state: State) -> State:
+    def pack_state(self, state: State) -> State:
         """The same state, made small before it travels."""
         return state
 
     def over(self, items: Iterable[Item]) -> State:
         """The state of one partition."""
-        return self.packed(functools.reduce(self.update, items, self.start()))
+        return self.pack_state(functools.reduce(self.update, items, self.start()))
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ class Together(Aggregator[Rows, list[Any], list[Any]]):
     def merge(self, state: list[Any], other: list[Any]) -> list[Any]:
         return [part.merge(a, b) for part, a, b in zip(self.parts, state, other, strict=True)]
 
-    def packed(self, state: list[Any]) -> list[Any]:
-        return [part.packed(held) for part, held in zip(self.parts, state, strict=True)]
+    def pack_state(self, state: list[Any]) -> list[Any]:
+        return [part.pack_state(held) for part, held in zip(self.parts, state, strict=True)]
 
     def finish(self, state: list[Any]) -> list[Any]:
         return [part.finish(held) for part, held in zip(self.parts, state, strict=True)]
@@ -137,9 +137,9 @@ class Compacting(Aggregator[Rows, list[Chunk], Result]):
         state = state + other
         first, *waiting = [*map(self.weight, state)] or [0]
         due = sum(waiting) >= max(first, _LEAST_WEIGHT) or len(waiting) >= _MOST_WAITING
-        return self.packed(state) if due else state
+        return self.pack_state(state) if due else state
 
-    def packed(self, state: list[Chunk]) -> list[Chunk]:
+    def pack_state(self, state: list[Chunk]) -> list[Chunk]:
         return [self.compact([state[0], self.compact(state[1:])])] if len(state) > 1 else state
 
 
@@ -150,23 +150,23 @@ class Bounded(Aggregator[Rows, list[Any] | None, Result | None]):
     inner: Compacting[Any, Result]
     most: int
 
-    def _checked(self, state: list[Any]) -> list[Any] | None:
+    def _check_weight(self, state: list[Any]) -> list[Any] | None:
         return None if state and self.inner.weight(state[0]) > self.most else state
 
     def start(self) -> list[Any]:
         return self.inner.start()
 
     def update(self, state: list[Any] | None, item: Rows) -> list[Any] | None:
-        return None if state is None else self._checked(self.inner.update(state, item))
+        return None if state is None else self._check_weight(self.inner.update(state, item))
 
     def merge(self, state: list[Any] | None, other: list[Any] | None) -> list[Any] | None:
         if state is None or other is None:
             return None
-        return self._checked(self.inner.merge(state, other))
+        return self._check_weight(self.inner.merge(state, other))
 
-    def packed(self, state: list[Any] | None) -> list[Any] | None:
-        return None if state is None else self._checked(self.inner.packed(state))
+    def pack_state(self, state: list[Any] | None) -> list[Any] | None:
+        return None if state is None else self._check_weight(self.inner.pack_state(state))
 
     def finish(self, state: list[Any] | None) -> Result | None:
-        whole = self.packed(state)
+        whole = self.pack_state(state)
         return None if whole is None else self.inner.finish(whole)

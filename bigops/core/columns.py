@@ -96,7 +96,7 @@ def from_lengths(flat: Array, lengths: Array) -> Column:
     return merge(parts, len(lengths))
 
 
-def placed(column: Column, rows: Array) -> list[Piece]:
+def place_pieces(column: Column, rows: Array) -> list[Piece]:
     """The pieces of a column that was computed for `rows` alone, numbered as in the whole batch."""
     if isinstance(column, Pieces):
         return [(rows[inner], data) for inner, data in column.parts]

@@ -21,7 +21,7 @@ from bigops.core.types import (
     numpy_dtype,
     show_number,
     show_shape,
-    widened,
+    widen_bfloat16,
 )
 
 
@@ -57,11 +57,11 @@ def value_message(name: str, wanted: str, found: str) -> str:
     return f"Column {name!r}: expected {wanted}, found {found}, which would overflow or be rounded."
 
 
-def lost(before: Array, after: Array) -> Array:
+def find_changed(before: Array, after: Array) -> Array:
     """The elements that a conversion changed. Rounding a number to a float does not count."""
     if is_float(after):
         return np.zeros(before.shape, bool)
-    before = widened(before)
+    before = widen_bfloat16(before)
     # Casting back is exact where comparing through float64 is not. At the top it may saturate.
     changed: Array = (after != before) | (after.astype(before.dtype) != before)
     if is_float(before):
@@ -77,10 +77,10 @@ def conform(column: Column, wanted: TensorType, name: str, batch: Batch) -> Colu
     if not isinstance(column, Pieces) and (column.dtype, column.shape[1:]) == (dtype, wanted.shape):
         return column
     with np.errstate(all="ignore"):
-        return merge(_conformed(pieces(column, batch.size), wanted, name, batch), batch.size)
+        return merge(_conform_pieces(pieces(column, batch.size), wanted, name, batch), batch.size)
 
 
-def _conformed(
+def _conform_pieces(
     parts: Iterable[Piece], wanted: TensorType, name: str, batch: Batch
 ) -> Iterable[Piece]:
     for rows, data in parts:
@@ -92,10 +92,10 @@ def _conformed(
         if data.dtype == numpy_dtype(wanted.dtype):
             yield rows, data
         else:
-            yield _converted(rows, expand(data, len(rows)), wanted.dtype, name, batch)
+            yield _convert_piece(rows, expand(data, len(rows)), wanted.dtype, name, batch)
 
 
-def _converted(rows: Array, data: Array, dtype: str, name: str, batch: Batch) -> Piece:
+def _convert_piece(rows: Array, data: Array, dtype: str, name: str, batch: Batch) -> Piece:
     source = data
     if data.dtype == object and dtype != "bool":
         # Decimals come as objects, which raise where a NumPy integer would wrap.
@@ -103,7 +103,7 @@ def _converted(rows: Array, data: Array, dtype: str, name: str, batch: Batch) ->
         whole = np.clip(data, limits.min, limits.max) if dtype in INTEGER else None
         source = data.astype(np.float64) if whole is None else whole.astype(limits.dtype)
     converted = source.astype(numpy_dtype(dtype), copy=False)
-    changed = lost(data, converted).reshape(len(rows), -1)
+    changed = find_changed(data, converted).reshape(len(rows), -1)
     bad = changed.any(axis=1)
     if not bad.any():
         return rows, converted

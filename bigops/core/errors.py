@@ -60,7 +60,7 @@ class ModelError(BigOpsError):
     """
 
 
-def listed(items: Sequence[str], most: int = 20) -> str:
+def list_items(items: Sequence[str], most: int = 20) -> str:
     """The first items, for a message, and how many more there are."""
     rest = len(items) - most
     return ", ".join(items[:most]) + f" and {rest:,} more" * (rest > 0)

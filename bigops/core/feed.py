@@ -55,7 +55,7 @@ class Feed:
         return self.nan and self.found in FLOAT
 
 
-def unsanitised(wanted: str, names: Iterable[str]) -> str | None:
+def find_original_name(wanted: str, names: Iterable[str]) -> str | None:
     """The name that a converter or LightGBM would have rewritten as `wanted`."""
 
     def spellings(name: str) -> tuple[str, ...]:

@@ -168,12 +168,14 @@ def descend(
     if not node.primitive.retrace or node.primitive.name == "composite" or not bodies(node):
         return copy(node, inputs)
 
-    def changed(attr: Any) -> Any:
+    def change_attribute(attr: Any) -> Any:
         if isinstance(attr, tuple):
-            return tuple(map(changed, attr))
+            return tuple(map(change_attribute, attr))
         return change(attr) if isinstance(attr, Function) else attr
 
-    return node.primitive.bind(*inputs, **{key: changed(attr) for key, attr in node.attrs.items()})
+    return node.primitive.bind(
+        *inputs, **{key: change_attribute(attr) for key, attr in node.attrs.items()}
+    )
 
 
 def rewrite(function: Function, rules: Callable[[], Rewrite]) -> Function:

@@ -18,7 +18,7 @@ Part = TypeVar("Part", bound=_Weighed)
 Whole = TypeVar("Whole")
 
 
-def gathered(
+def join_batches(
     parts: Iterable[Part], join: Callable[[list[Part]], Whole], nbytes: int, rows: float = inf
 ) -> Iterator[Whole]:
     """The parts joined, until they have that many bytes or rows."""

@@ -21,14 +21,14 @@ from bigops.core.columns import (
     groups,
     merge,
     pick,
-    placed,
+    place_pieces,
     split,
     take,
 )
 from bigops.core.errors import BadRowError, BigOpsError, GraphError, check_choice
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
-from bigops.core.types import BFLOAT16, Array, TensorType, show_number, widened
+from bigops.core.types import BFLOAT16, Array, TensorType, show_number, widen_bfloat16
 
 RAISE_ADVICE: Final = ' Pass on_error="null" to get nulls for such rows.'
 SLICE_BYTES: Final = 32 << 20
@@ -114,7 +114,7 @@ class Batch:
                     theirs = {value: take(column, rows) for value, column in env.items()}
                     done = self.subset(rows)._finish(function, theirs, at)
                     for part, result in zip(parts, done, strict=True):
-                        part += placed(result, rows)
+                        part += place_pieces(result, rows)
                 return [merge(part, self.size) for part in parts]
             start = time.perf_counter() if self.meter else 0
             env.update(zip(node.outputs, self.apply(node, operands), strict=True))
@@ -153,7 +153,7 @@ class Batch:
         parts: list[list[Piece]] = [[] for _ in node.outputs]
         for rows, results in done:
             for found, result in zip(parts, results, strict=True):
-                found += placed(result, rows)
+                found += place_pieces(result, rows)
         return [merge(found, self.size) for found in parts]
 
     def _run(self, node: Node, rows: Array, arrays: Sequence[Any]) -> Iterator[tuple[Array, Any]]:
@@ -190,16 +190,18 @@ def _attempt(node: Node, arrays: Sequence[Any]) -> tuple[Column, ...] | Exceptio
     # No kernel sees bfloat16: each computes in float32, and its results are rounded.
     halved = any(value.type.dtype == "bfloat16" for value in node.inputs)
     try:
-        found = node.primitive.kernel(*map(widened, arrays) if halved else arrays, **node.arguments)
+        found = node.primitive.kernel(
+            *map(widen_bfloat16, arrays) if halved else arrays, **node.arguments
+        )
     except (BigOpsError, MemoryError, ImportError):  # No row is to blame for these.
         raise
     except Exception as error:
         return error
     results = found if isinstance(found, tuple) else (found,)
-    return tuple(map(_rounded, results, node.outputs)) if halved else results
+    return tuple(map(_round_to_bfloat16, results, node.outputs)) if halved else results
 
 
-def _rounded(column: Column, like: Value) -> Column:
+def _round_to_bfloat16(column: Column, like: Value) -> Column:
     if like.dtype != "bfloat16":
         return column
     if isinstance(column, Pieces):

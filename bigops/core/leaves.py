@@ -60,7 +60,7 @@ def constant(data: Any, dtype: Any = None, name: str | None = None) -> Value:
 
     A `name` makes it a weight: ``graph.parameters`` lists it, and ``trainable=`` can pick it.
     """
-    return CONSTANT(**_frozen(data, dtype, name))
+    return CONSTANT(**_constant_attributes(data, dtype, name))
 
 
 def weight_name(value: Value) -> str | None:
@@ -73,7 +73,7 @@ def constant_value(value: Value) -> Array | None:
     return value.node.attrs["value"] if value.node.primitive is CONSTANT else None
 
 
-def _frozen(data: Any, dtype: Any, name: str | None = None) -> dict[str, Any]:
+def _constant_attributes(data: Any, dtype: Any, name: str | None = None) -> dict[str, Any]:
     array, found = as_array(data)
     wanted = found if dtype is None else as_dtype(dtype)
     if wanted != found:
@@ -131,7 +131,7 @@ class Parameter(Value):
     __slots__ = ()
 
     def __init__(self, array: Any, dtype: Any = None, name: str | None = None) -> None:
-        Node(PARAMETER, (), _frozen(array, dtype, name), self)
+        Node(PARAMETER, (), _constant_attributes(array, dtype, name), self)
 
     @property
     def value(self) -> Array:
@@ -145,7 +145,7 @@ class Literal(Value):
     __slots__ = ()
 
     def __init__(self, data: Any) -> None:
-        Node(CONSTANT, (), _frozen(data, None), self)
+        Node(CONSTANT, (), _constant_attributes(data, None), self)
 
 
 class KeylessSeed(Value):
@@ -154,7 +154,7 @@ class KeylessSeed(Value):
     __slots__ = ()
 
     def __init__(self, seed: int) -> None:
-        Node(CONSTANT, (), _frozen(seed, "int64"), self)
+        Node(CONSTANT, (), _constant_attributes(seed, "int64"), self)
 
 
 def as_value(data: Any, dtype: str | None = None) -> Value:

@@ -95,7 +95,7 @@ class Signature:
         """One function, of the outputs and then the layers, and a description in JSON."""
         names: dict[str, Any] = {
             "inputs": [value.name for value in self.inputs],
-            "outputs": _nesting(self.outputs),
+            "outputs": _describe_nesting(self.outputs),
             "layers": list(self.layers),
             "metadata": {name: dict(entries) for name, entries in self.metadata.items()},
         }
@@ -116,12 +116,16 @@ class Signature:
         inputs = tuple(Input(name, param.dtype, param.shape) for name, param in pairs)
         results = iter(inline(function, inputs, rules))
 
-        def filled(nesting: Any) -> Any:
-            return next(results) if nesting is None else Table({k: filled(v) for k, v in nesting})
+        def fill_nesting(nesting: Any) -> Any:
+            return (
+                next(results)
+                if nesting is None
+                else Table({k: fill_nesting(v) for k, v in nesting})
+            )
 
         return Signature(
             inputs,
-            dict(filled(names["outputs"]).items()),
+            dict(fill_nesting(names["outputs"]).items()),
             dict(zip(names["layers"], results, strict=True)),
             {name: {**entries} for name, entries in names["metadata"].items()},
             names.get("missing", "null"),
@@ -134,5 +138,9 @@ def _from_pickle(function: Function, names: Any, specialiser: Specialiser | None
     return Signature.from_parts(function, names).with_specialiser(specialiser)
 
 
-def _nesting(output: Any) -> Any:
-    return None if isinstance(output, Value) else [[k, _nesting(v)] for k, v in output.items()]
+def _describe_nesting(output: Any) -> Any:
+    return (
+        None
+        if isinstance(output, Value)
+        else [[k, _describe_nesting(v)] for k, v in output.items()]
+    )

@@ -50,7 +50,7 @@ class Table:
     __call__ = __getitem__
 
     def __setitem__(self, key: Key, value: Any) -> None:
-        self._entries[_checked(key)] = value
+        self._entries[_check_key(key)] = value
 
     def __contains__(self, key: object) -> bool:
         return key in self._entries
@@ -107,7 +107,7 @@ class Table:
         """
         *position, value = position_and_value
         end = self._run() + 1
-        (index,) = map(_checked, position or (end,))
+        (index,) = map(_check_key, position or (end,))
         if isinstance(index, int):
             self._entries.update({key + 1: self[key] for key in range(index, end)}.items())
         self[index] = value
@@ -201,7 +201,7 @@ class Table:
         return next(n for n in range(len(self) + 1) if n + 1 not in self._entries)
 
 
-def _checked(key: Any) -> Key:
+def _check_key(key: Any) -> Key:
     if isinstance(key, str):
         return key
     if isinstance(key, bool) or not isinstance(key, int | np.integer) or key < 1:

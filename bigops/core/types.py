@@ -103,7 +103,7 @@ def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype == BFLOAT16
 
 
-def widened(array: Array) -> Array:
+def widen_bfloat16(array: Array) -> Array:
     """`array`, or for bfloat16 the same numbers in float32. NumPy computes little in bfloat16."""
     return array.astype(np.float32) if array.dtype == BFLOAT16 else array
 

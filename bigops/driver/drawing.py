@@ -54,7 +54,7 @@ class Picture:
 
     def svg(self) -> str:
         """The picture as an SVG document."""
-        folds = (_folded(self.whole, depth) for depth in range(_MOST_DEPTH, -1, -2))
+        folds = (_collapse_step(self.whole, depth) for depth in range(_MOST_DEPTH, -1, -2))
         whole = next(fold for fold in folds if len(list(fold.walk())) <= _MOST_BOXES)
         first = _end("inputs", {value.name: value for value in self.inputs})
         whole = replace(whole, steps=(first, *whole.steps, _end("outputs", self.outputs)))
@@ -78,7 +78,7 @@ def _end(side: str, named: Mapping[str, Any]) -> Step:
     return Step(", ".join(map(": ".join, shown_types(named).items())) or "none", reason=side)
 
 
-def _folded(step: Step, depth: int) -> Step:
+def _collapse_step(step: Step, depth: int) -> Step:
     """`step` down to `depth` levels, each with its branches and its busiest steps only."""
 
     def weight(i: int) -> tuple[float, ...]:
@@ -92,7 +92,7 @@ def _folded(step: Step, depth: int) -> Step:
     for show, group in itertools.groupby(enumerate(step.steps), lambda pair: pair[0] in shown):
         run = [inner for _, inner in group]
         if show or (len(run) == 1 and not run[0].steps):
-            found += (_folded(inner, depth - 1) for inner in run)
+            found += (_collapse_step(inner, depth - 1) for inner in run)
         elif step.engine:
             rows = None if run[0].rows is None else sum(inner.rows or 0 for inner in run)
             label = " to ".join(dict.fromkeys([run[0].label, run[-1].label]))
@@ -154,7 +154,7 @@ def _box(step: Step, x: float, y: float, width: float, total: int | None) -> Dra
             left += size
         bottom += _PAD + max(heights)
     height = bottom + _PAD - y
-    tip = f"<title>{_escaped(next(step.lines(total=total)))}</title>"
+    tip = f"<title>{_escape_text(next(step.lines(total=total)))}</title>"
     return height, ["<g>", tip, _rectangle(x, y, width, height, fill, line), *parts, "</g>"]
 
 
@@ -175,12 +175,12 @@ def _text(text: str, x: float, y: float, width: float, style: str) -> Drawn:
     letters = int((width - 2 * _PAD) / _LETTER)
     lines = textwrap.wrap(text, letters, max_lines=_MOST_LINES, placeholder=" …")
     return y + len(lines) * _LINE, [
-        f'<text x="{x + _PAD:g}" y="{y + i * _LINE - 3:g}" {style}>{_escaped(line)}</text>'
+        f'<text x="{x + _PAD:g}" y="{y + i * _LINE - 3:g}" {style}>{_escape_text(line)}</text>'
         for i, line in enumerate(lines, 1)
     ]
 
 
-def _escaped(text: str) -> str:
+def _escape_text(text: str) -> str:
     # XML has no way to write most control characters.
     return escape("".join(c if c.isprintable() else "\ufffd" for c in text))
 

@@ -22,7 +22,7 @@ from bigops.driver.reducing import Dataset
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import LIVE, is_row_id, over_rows, reduces_rows
 from bigops.primitives.nulls import is_null
-from bigops.transforms.constants import computed
+from bigops.transforms.constants import compute_constants
 from bigops.transforms.simplify import simplify
 
 _MARKED: Final = "marked"  # The role of a reduction that is yet to be fixed.
@@ -49,7 +49,9 @@ def fixed_by(signature: Signature, only: Any) -> Signature:
     return replace(signature, outputs=outputs, layers={}, metadata={})
 
 
-def frozen(signature: Signature, dataset: Dataset, fixed: Signature | None = None) -> Signature:
+def freeze_values(
+    signature: Signature, dataset: Dataset, fixed: Signature | None = None
+) -> Signature:
     """The graph with the values of `fixed`, or else all but its gates', computed on `dataset`.
 
     Without `fixed`, its weights become constants too.
@@ -121,7 +123,7 @@ def fix_marked(
         known = driver.resolve(function.returning(due))
         if any(map(reduces_rows, known.nodes)):
             raise _out_of_reach()
-        values = [computed([v])[0] if v.type.shared else v for v in known.results]
+        values = [compute_constants([v])[0] if v.type.shared else v for v in known.results]
         function = substitute(function, dict(zip(due, values, strict=True)))
     raise_failed_checks(function)
     return with_known_keys(function)

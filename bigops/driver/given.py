@@ -11,7 +11,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.errors import GraphError
-from bigops.core.feed import unsanitised
+from bigops.core.feed import find_original_name
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
@@ -36,7 +36,7 @@ def given_rows(
     """The data of each input that the outputs need, and the number of rows."""
     used, data, counts = signature.function.used, {}, {}
     for value in signature.inputs:
-        name = value.name if value.name in inputs else unsanitised(value.name, inputs.keys())
+        name = value.name if value.name in inputs else find_original_name(value.name, inputs.keys())
         if name is None:
             continue
         try:

@@ -43,7 +43,7 @@ class Iterations:
         state = list(self.start)
         for steps in self.runs:
             if len(steps) > MOST_CHAINED:
-                state = _rolled(steps, state, self.outer)
+                state = _roll_into_loop(steps, state, self.outer)
             else:
                 for step in steps:
                     state = inline(step, [*state, *self.outer])
@@ -66,7 +66,9 @@ def _outline(step: Function) -> Any:
     ]
 
 
-def _rolled(steps: Sequence[Function], state: list[Value], outer: Sequence[Value]) -> list[Value]:
+def _roll_into_loop(
+    steps: Sequence[Function], state: list[Value], outer: Sequence[Value]
+) -> list[Value]:
     tables: dict[Node, Value] = {}
     for nodes in zip(
         *([n for n in s.walk() if n.primitive is CONSTANT] for s in steps), strict=True

@@ -63,7 +63,7 @@ class MemoryDataset:
         self.data = {**self.data, name: ids}
         return Input(name, "int64")
 
-    def cached(self) -> AbstractContextManager[object]:
+    def cache_rows(self) -> AbstractContextManager[object]:
         return nullcontext()
 
 
@@ -73,10 +73,12 @@ def run_graph(
     data, size = given_rows(signature, inputs, missing)
     dataset = MemoryDataset(data, size, on_error, options)
 
-    def prepared() -> Function:
+    def prepare_program() -> Function:
         return accelerate(per_row(signature, Driver(dataset)), options)
 
-    program = prepared() if needs_dataset(signature) else signature.once(options, prepared)
+    program = (
+        prepare_program() if needs_dataset(signature) else signature.once(options, prepare_program)
+    )
     results, batch = dataset.run(program)
     arrays = list(data.values())
     for column, value in zip(without_bad_rows(results, batch), program.results, strict=True):

@@ -16,13 +16,13 @@ from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PLACEHOLDER, as_value, c
 from bigops.core.signature import Signature
 from bigops.core.types import Array
 from bigops.driver.loops import Iterations
-from bigops.driver.reducing import Dataset, reduced, shown
+from bigops.driver.reducing import Dataset, run_pass, show_constant
 from bigops.primitives.control import limit_message, switch, while_loop
 from bigops.primitives.dataset import is_row_id, keys_of, over_rows, reduces_rows
 from bigops.primitives.elementwise import check
 from bigops.primitives.lookup import position_in
 from bigops.primitives.vocabulary import find
-from bigops.transforms.constants import computed
+from bigops.transforms.constants import compute_constants
 from bigops.transforms.passes import Pass
 from bigops.transforms.simplify import simplify
 
@@ -49,8 +49,8 @@ class _Derived(Dataset):
         composed = self.columns.returning(inline(function, self.columns.results))
         return self.base.aggregate(simplify(composed), aggregator)
 
-    def cached(self) -> AbstractContextManager[object]:
-        return self.base.cached()
+    def cache_rows(self) -> AbstractContextManager[object]:
+        return self.base.cache_rows()
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Driver:
                 if not known:
                     break  # Running it will name the reduction that is out of reach.
                 self._log_branches(substitute(function.returning(_shared_indices(function)), known))
-                after = _tidied(substitute(function, known))
+                after = _tidy_function(substitute(function, known))
             raise_failed_checks(function := after)
         return function
 
@@ -83,11 +83,11 @@ class Driver:
         # The branches' indices ride along, so that the log can say which ones this pass decides.
         indices, count = _shared_indices(function), len(function.results)
         whole = function.returning([*function.results, *indices])
-        whole, found = reduced(self.dataset, whole, _reductions(function))
+        whole, found = run_pass(self.dataset, whole, _reductions(function))
         self.passes += 1
         self.log.append(f"Pass {self.passes} over the data: {found}")
         self._log_branches(whole.returning(whole.results[count:]))
-        return _tidied(whole.returning(whole.results[:count]))
+        return _tidy_function(whole.returning(whole.results[:count]))
 
     def _number(self, function: Function, node: Node) -> Function:
         """`function`, with a further parameter in place of the rows' ids."""
@@ -105,8 +105,10 @@ class Driver:
         if node.primitive is not switch or not index.type.shared:
             return {}
         if constant_value(index) is not None:
-            raise BadRowError(f"switch: the dataset's index {shown(index)} is out of range.")
-        return {index: computed([index])[0]}
+            raise BadRowError(
+                f"switch: the dataset's index {show_constant(index)} is out of range."
+            )
+        return {index: compute_constants([index])[0]}
 
     def _iterate(self, function: Function, node: Node) -> dict[Value, Value]:
         """Run a loop whose condition is shared, one iteration at a time."""
@@ -116,12 +118,12 @@ class Driver:
         # `args` holds what the driver knows, and a placeholder for what only the rows do.
         count, args = len(body.results), list(node.inputs)
         own = [i for i, param in enumerate(body.params[:count]) if not param.type.shared]
-        read = [i for i in range(count, len(args)) if not _closed(args[i])]
+        read = [i for i in range(count, len(args)) if not _needs_no_rows(args[i])]
         history = Iterations([args[i] for i in own], [args[i] for i in read])
         for i in own + read:
             args[i] = body.params[i]
         params = tuple(args[i] for i in own + read)
-        with self.dataset.cached():
+        with self.dataset.cache_rows():
             for iteration in range(limit + 1):
                 state = history.state()
                 rows = _Derived(self.dataset, function.returning([*state, *history.outer]))
@@ -133,7 +135,7 @@ class Driver:
                     break
                 history.add(step.returning(step.results[i] for i in own))
                 for i in set(range(count)) - set(own):
-                    (args[i],) = computed([step.results[i]])
+                    (args[i],) = compute_constants([step.results[i]])
         if verdict:
             raise BadRowError(limit_message(limit))
         self.log.append(f"The driver ran a loop for {iteration} iterations")
@@ -151,7 +153,7 @@ class Driver:
             while not last and _reductions(both.returning(both.results[:1])):
                 both = self._reduce(both)
         going = self.resolve(both.returning(both.results[:1]))
-        verdict = constant_value(computed(going.results)[0])
+        verdict = constant_value(compute_constants(going.results)[0])
         return verdict, self.resolve(
             both.returning(both.results[1:])
         ) if verdict and not last else None
@@ -160,7 +162,7 @@ class Driver:
         names = {"True": "the then branch", "False": "the else branch", "null": "no branch"}
         for index in simplify(indices).results:
             if index.node.primitive in (CONSTANT, NULL_CONSTANT):
-                taken = names.get(shown(index), f"branch {shown(index)}")
+                taken = names.get(show_constant(index), f"branch {show_constant(index)}")
                 self.log.append(f"The driver takes {taken} of a dataset-level branch")
 
 
@@ -181,7 +183,7 @@ def with_known_keys(function: Function) -> Function:
     return Pass("look up known keys", rule).over(function) if searches else function
 
 
-def _tidied(function: Function) -> Function:
+def _tidy_function(function: Function) -> Function:
     return with_known_keys(simplify(function))
 
 
@@ -189,9 +191,9 @@ def raise_failed_checks(function: Function) -> None:
     """A check that all rows would fail, since its condition is the dataset's, fails here."""
     for node in function.nodes:
         if node.primitive is check and (condition := node.inputs[1]).type.shared:
-            if not _closed(condition) or any(map(reduces_rows, ancestors([condition]))):
+            if not _needs_no_rows(condition) or any(map(reduces_rows, ancestors([condition]))):
                 continue
-            holds = constant_value(computed([condition])[0])
+            holds = constant_value(compute_constants([condition])[0])
             if holds is not None and not holds.all():
                 raise BadRowError(f"A check on the whole dataset failed: {node.attrs['message']}")
 
@@ -215,6 +217,6 @@ def _reductions(function: Function) -> list[Node]:
     return [node for node in _ready(function) if node.primitive is over_rows]
 
 
-def _closed(value: Value) -> bool:
+def _needs_no_rows(value: Value) -> bool:
     """Whether it can be computed without any row."""
     return all(node.primitive is not PLACEHOLDER for node in ancestors([value]))

@@ -16,7 +16,7 @@ from bigops.core.types import TensorType
 from bigops.driver.tables import Joined, looked_up, place_in
 from bigops.primitives.dataset import keys_of, over_rows, reduction_of
 from bigops.primitives.keyed import ByKey, KeyTable
-from bigops.primitives.pooled import fused
+from bigops.primitives.pooled import pool_at_source
 from bigops.primitives.quantiles import Narrowing
 from bigops.transforms.constants import as_constant
 
@@ -40,11 +40,11 @@ class Dataset(Protocol):
             "loss. Compute it outside, and pass it in."
         )
 
-    def cached(self) -> AbstractContextManager[object]:
+    def cache_rows(self) -> AbstractContextManager[object]:
         """Keep the rows at hand for many passes."""
 
 
-def reduced(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tuple[Function, str]:
+def run_pass(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tuple[Function, str]:
     """`function` with the results of `nodes` in their place, and those results in words."""
     groups = _by_keys(nodes)
     terms: dict[Value, int] = {}
@@ -57,7 +57,7 @@ def reduced(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tupl
             parts.append(ByKey(types, tuple(map(reduction_of, group))))
         else:
             parts.append(reduction_of(group[0]).alone())
-            read = [fused(read[0])] if group[0].attrs["kind"] == "sum" else read
+            read = [pool_at_source(read[0])] if group[0].attrs["kind"] == "sum" else read
         positions.append(tuple(terms.setdefault(value, len(terms)) for value in (*keys, *read)))
     results = dataset.aggregate(function.returning(terms), Together(tuple(parts), tuple(positions)))
     found = {
@@ -85,7 +85,9 @@ def reduced(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tupl
 
     joined = [param for result in results if isinstance(result, Joined) for param in result.params]
     outputs = inline(function, function.params, lambda: rule)
-    words = (f"rows.{node.attrs['kind']} {_described(node, found[node][0])}" for node in nodes)
+    words = (
+        f"rows.{node.attrs['kind']} {_describe_result(node, found[node][0])}" for node in nodes
+    )
     return Function((*function.params, *joined), tuple(outputs)), ", ".join(words)
 
 
@@ -97,17 +99,17 @@ def _by_keys(nodes: Sequence[Node]) -> list[list[Node]]:
     return list(groups.values())
 
 
-def _described(node: Node, result: Any) -> str:
+def _describe_result(node: Node, result: Any) -> str:
     if isinstance(result, Narrowing):
         return "narrowed down"
     if isinstance(result, Joined):
         return "by key, too large to look up, so Spark shuffles the rows to it"
     if isinstance(result, KeyTable):
         return f"by key = a table of {len(result.keys[0]):,} keys"
-    return f"= {shown(as_constant(result, node.outputs[0]))}"
+    return f"= {show_constant(as_constant(result, node.outputs[0]))}"
 
 
-def shown(value: Value) -> str:
+def show_constant(value: Value) -> str:
     """A constant or null, in a few characters."""
     array = constant_value(value)
     if array is None:

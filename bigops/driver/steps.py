@@ -94,21 +94,21 @@ def steps(
             return "its own library", node.attrs["reason"]
         return None if _nests(node) else _APART.get(node.primitive, (engine, ""))
 
-    def nested(node: Node) -> Iterable[Step]:
+    def expand_node(node: Node) -> Iterable[Step]:
         if node.primitive is not region:
             return [replace(_control(node, engine, meter), seconds=seconds([node]))]
         body, where, why = (node.attrs[name] for name in ("body", "backend", "reason"))
         if not any(map(_nests, body.nodes)):
-            return [Step(_listed(_work(body)), where, why, seconds=seconds([node]))]
+            return [Step(_list_nodes(_work(body)), where, why, seconds=seconds([node]))]
         return steps(body, where, meter, "interpreted, to count the rows" if meter else why)
 
     found: list[Step] = []
     for where, group in itertools.groupby(_work(function), place):
         nodes = list(group)
         if where:
-            found.append(Step(_listed(nodes), *where, seconds=seconds(nodes)))
+            found.append(Step(_list_nodes(nodes), *where, seconds=seconds(nodes)))
         else:
-            found += (step for node in nodes for step in nested(node))
+            found += (step for node in nodes for step in expand_node(node))
     if reason and found:
         found[0] = replace(found[0], reason=reason)
     return tuple(found)
@@ -146,7 +146,7 @@ def _control(node: Node, engine: str, meter: Meter | None) -> Step:
     return Step(label, engine, steps=inner)
 
 
-def _listed(nodes: Sequence[Node]) -> str:
+def _list_nodes(nodes: Sequence[Node]) -> str:
     counts = Counter(map(node_name, nodes))
     return ", ".join(name if count == 1 else f"{count} x {name}" for name, count in counts.items())
 

@@ -15,7 +15,7 @@ from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import constant, constant_value, null
 from bigops.core.types import TEXT, Array, TensorType, numpy_dtype
 from bigops.primitives.control import branch_on
-from bigops.primitives.grouping import numbered
+from bigops.primitives.grouping import number_keys
 from bigops.primitives.indexing import gather, window
 from bigops.primitives.keyed import KeyTable
 from bigops.primitives.lookup import position_in
@@ -46,13 +46,13 @@ def _either(condition: Value, otherwise: Value, then: Value) -> Value:
 def place_in(table: KeyTable, keys: Sequence[Value]) -> Value:
     """The row of `table` that has these keys, or its length if none does."""
 
-    def narrowed(key: Value, known: Array) -> tuple[Value, Array]:
-        ids, examples = numbered([known])
+    def narrow_key(key: Value, known: Array) -> tuple[Value, Array]:
+        ids, examples = number_keys([known])
         return position_in(key, keys=known[examples]), ids.astype(np.int64)
 
     key, known = keys[0], table.keys[0]
     for part, listed in zip(keys[1:], table.keys[1:], strict=True):
-        (outer, ids), (inner, more) = narrowed(key, known), narrowed(part, listed)
+        (outer, ids), (inner, more) = narrow_key(key, known), narrow_key(part, listed)
         key, known = outer * (len(known) + 1) + inner, ids * (len(known) + 1) + more
     return position_in(key, keys=known)
 
@@ -63,7 +63,7 @@ def looked_up(
     """The column's row at `place`. At `count`, one past its end, that is `default` or null."""
     parts, held = pieces(column, count), np.append(present(column, count), default is not None)
     if len(parts) > 1:
-        found = _ragged(column, count, place, like.dtype)
+        found = _ragged_table(column, count, place, like.dtype)
     else:
         shape = parts[0][1].shape[1:] if parts else tuple(size or 0 for size in like.shape)
         table = np.full(
@@ -83,7 +83,7 @@ def looked_up(
     return _either(known, null(found.type), found)
 
 
-def _ragged(column: Column, count: int, place: Value, dtype: str) -> Value:
+def _ragged_table(column: Column, count: int, place: Value, dtype: str) -> Value:
     """Rows of one axis and several lengths lie end to end."""
     starts, lengths = np.zeros((2, count + 1), np.int64)
     items, end = [], 0

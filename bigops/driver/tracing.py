@@ -44,12 +44,12 @@ class Trace:
     error: str | None
 
     def __repr__(self) -> str:
-        lines = [f"{name} = {_shown(value)}" for name, value in self.values.items()]
+        lines = [f"{name} = {_show_value(value)}" for name, value in self.values.items()]
         notes = {"first null": self.first_null, "first NaN": self.first_nan, "bad row": self.error}
         return "\n".join([*lines, *self.branches, *(f"{k}: {v}" for k, v in notes.items() if v)])
 
 
-def _shown(value: Any) -> str:
+def _show_value(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return "null" if value is None else repr(value) if isinstance(value, str) else str(value)
     items = np.array2string(value.reshape(-1), 10_000, 6, separator=", ", threshold=_SHOWN)

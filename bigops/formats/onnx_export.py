@@ -16,7 +16,7 @@ from bigops import storage
 from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported, Wire
 from bigops.backends.onnx.model import Model
 from bigops.backends.onnx.table import NULL_MESSAGE, lower
-from bigops.backends.onnx.tensors import Tensor, row_by_row, stacked
+from bigops.backends.onnx.tensors import Tensor, row_by_row, stack_rows
 from bigops.core.errors import ModelError
 from bigops.core.function import Function
 from bigops.core.ir import Value
@@ -36,7 +36,7 @@ def export_onnx(
     graph: Signature, path: str | os.PathLike[str], never_null: Collection[str] = ()
 ) -> None:
     """Write `graph` to `path`. Weights past 2 GB go to a second file beside it."""
-    outputs = list(_flattened(graph.outputs))
+    outputs = list(_flatten_outputs(graph.outputs))
     names = [*(value.name for value in graph.inputs), *(name for name, _ in outputs)]
     if not graph.inputs:
         raise ModelError("Cannot export a graph without inputs, since it has no rows. Add one.")
@@ -50,9 +50,9 @@ def export_onnx(
     function = simplify(function)
     try:
         try:
-            builder = _lowered(function, graph.inputs, names, together=True)
+            builder = _lower_model(function, graph.inputs, names, together=True)
         except RowByRow:
-            builder = _lowered(function, graph.inputs, names, together=False)
+            builder = _lower_model(function, graph.inputs, names, together=False)
     except Unsupported as error:
         raise ModelError(f"Cannot export {error}") from None
     if builder.scope.depth > _MOST_DEPTH:
@@ -79,16 +79,16 @@ def _nullable(graph: Signature, never_null: Collection[str]) -> list[Input]:
     return [x for x in inputs if graph.missing != "nan" or x.dtype not in FLOAT or x.ndim]
 
 
-def _flattened(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:
+def _flatten_outputs(outputs: Any, prefix: str = "") -> Iterator[tuple[str, Value]]:
     """Each value, with the keys that lead to it in a Table joined by dots."""
     for key, output in outputs.items():
         if isinstance(output, Value):
             yield f"{prefix}{key}", output
         else:
-            yield from _flattened(output, f"{prefix}{key}.")
+            yield from _flatten_outputs(output, f"{prefix}{key}.")
 
 
-def _lowered(
+def _lower_model(
     function: Function, inputs: Sequence[Input], names: Sequence[str], together: bool
 ) -> Builder:
     prefix = "_"
@@ -96,7 +96,7 @@ def _lowered(
         prefix += "_"
     builder = Builder(portable=True, prefix=prefix, null_as_nan=not hides_own_nulls(function))
 
-    def declared(wire: Wire, name: str, value: Value) -> Wire:
+    def declare_wire(wire: Wire, name: str, value: Value) -> Wire:
         if wire.dtype == "bytes":
             raise Unsupported(f"{name!r}: ONNX has no dtype for bytes. Use strings or uint8.")
         sizes = (f"{name}_{i}" if n is None else n for i, n in enumerate(value.shape))
@@ -106,8 +106,8 @@ def _lowered(
     def results_of(*args: Tensor) -> list[Tensor]:
         return lower(builder, function, args)
 
-    builder.scope.inputs = [declared(builder.wire(x.dtype), x.name, x) for x in inputs]
-    args = [stacked(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
+    builder.scope.inputs = [declare_wire(builder.wire(x.dtype), x.name, x) for x in inputs]
+    args = [stack_rows(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
     needed = [x in function.used for x in inputs]
     needed[0] |= not any(needed)  # Some input must tell the number of rows.
     count = args[needed.index(True)].wire.size(0)
@@ -116,7 +116,7 @@ def _lowered(
             args[i] = Tensor(_optional(args[i].wire, x), x.shape)
     results = results_of(*args) if together else row_by_row(results_of, *args)
     builder.scope.outputs = [
-        declared(result.for_rows(count).wire.op("Identity"), name, value)
+        declare_wire(result.for_rows(count).wire.op("Identity"), name, value)
         for result, name, value in zip(results, names[len(args) :], function.results, strict=True)
     ]
     return builder
@@ -136,7 +136,7 @@ def _write(model: Model, path: str) -> None:
     else:
         for name, tensor in weights.items():
             tensor.CopyFrom(numpy_helper.from_array(model.weights[name], name))
-    with storage.replacing(path) as scratch:
+    with storage.replace_file(path) as scratch:
         scratch.write_bytes(model.proto.SerializeToString())
 
 
@@ -145,7 +145,7 @@ def _write_weights(model: Model, tensors: Mapping[str, onnx.TensorProto], path: 
     # A new name, so that an earlier model at `path` keeps its weights until this one replaces it.
     location = f"{os.path.basename(path)}.{uuid.uuid4().hex[:8]}.data"
     beside = path.removesuffix(os.path.basename(path)) + location
-    with storage.replacing(beside, permissions_of=path) as scratch, scratch.open("wb") as file:
+    with storage.replace_file(beside, permissions_of=path) as scratch, scratch.open("wb") as file:
         for name, array in model.weights.items():
             offset = file.seek(-(-file.tell() // _ALIGNMENT) * _ALIGNMENT)
             bits = array.view(f"u{array.itemsize}")  # bfloat16 has no byte order of its own.

@@ -80,11 +80,11 @@ class _NullTracker:
         elif untestable:
             _refuse(node, _inputs_of(untestable))
         if not causes:
-            result, left = _renamed(x) if fills else constant(False), _NEVER
+            result, left = _copy_value(x) if fills else constant(False), _NEVER
         else:
             if not (with_nan or with_category):
                 self.nan_inputs.update(_inputs_of(causes))
-            result = self._fill(x, fills[0], _test(causes)) if fills else _renamed(_test(causes))
+            result = self._fill(x, fills[0], _test(causes)) if fills else _copy_value(_test(causes))
             left = _both(causes, self._causes_of(fills[0])) if fills else _NEVER
         self._causes[result] = left
         return [result]
@@ -119,7 +119,7 @@ class _NullTracker:
         return self._causes[value]
 
 
-def _renamed(x: Value) -> Value:
+def _copy_value(x: Value) -> Value:
     """`x` as a new value, which may have other nulls."""
     return elementwise.stop_gradient(x)
 

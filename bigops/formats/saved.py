@@ -24,7 +24,7 @@ from bigops.core.types import BOOL, NUMBER, Array, as_array, numpy_dtype
 from bigops.formats import version1
 from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
 from bigops.primitives.library import library_step
-from bigops.storage import replacing
+from bigops.storage import replace_file
 from bigops.storage.pickles import pickle_code, unpickle_code
 from bigops.transforms.specialise import TypeTable
 
@@ -39,7 +39,7 @@ _NEVER_SAVED: Final = {"numpy_function", "over_batch", "region", "selection"}
 
 
 def save(graph: Signature, path: str | os.PathLike[str]) -> None:
-    with replacing(path) as scratch, scratch.open("wb") as file:
+    with replace_file(path) as scratch, scratch.open("wb") as file:
         write(graph, file)
 
 
@@ -56,7 +56,7 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
     with zipfile.ZipFile(file, "w") as archive:
         entries: dict[tuple[object, ...], str] = {}
 
-        def stored(array: Array) -> str:
+        def store_array(array: Array) -> str:
             little = np.ascontiguousarray(_bits(array), f"<u{array.itemsize}")
             data = little.reshape(-1).view(np.uint8).data
             # A model's forms have most of their arrays in common.
@@ -70,7 +70,7 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
             if isinstance(attr, np.ndarray):
                 if attr.dtype == object:
                     return {"texts": encode(tuple(attr.flat)), "shape": attr.shape}
-                return {"array": stored(attr), "dtype": attr.dtype.name, "shape": attr.shape}
+                return {"array": store_array(attr), "dtype": attr.dtype.name, "shape": attr.shape}
             attr = attr.item() if isinstance(attr, np.generic) else attr
             if isinstance(attr, Body):
                 return {"params": attr.params, "results": attr.results}

@@ -11,7 +11,7 @@ from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import Literal, as_value, as_values, constant
 from bigops.core.options import check_flags
 from bigops.core.types import BOOL, FLOAT, INTEGER, NUMBER, as_dtype, same_dtype
-from bigops.functional.naming import named
+from bigops.functional.naming import publish_function
 from bigops.primitives import elementwise as p
 from bigops.primitives.matmul import matmul as _matmul
 
@@ -27,7 +27,7 @@ def _function(
             same_dtype(*(value.type for value in values), among=BOOL)
         return primitive(*values)
 
-    return named(function, name or primitive.name, doc, (example[0], example[1]), arity)
+    return publish_function(function, name or primitive.name, doc, (example[0], example[1]), arity)
 
 
 def _floats(*operands: Any) -> list[Value]:
@@ -41,12 +41,14 @@ def _of_floats(primitive: Primitive, what: str, *example: str) -> Callable[..., 
     return _function(primitive, f"{what}, for each float of `x`.", *example, arity=1, floats=True)
 
 
-def _rounding(primitive: Primitive, doc: str, result: str) -> Callable[[Any], Value]:
+def _rounding_function(primitive: Primitive, doc: str, result: str) -> Callable[[Any], Value]:
     def function(x: Any) -> Value:
         value = as_value(x)
         return value if value.dtype in INTEGER else primitive(value)
 
-    return named(function, primitive.name, f"{doc} The dtype stays.", ("[-1.5, 2.5, 2.7]", result))
+    return publish_function(
+        function, primitive.name, f"{doc} The dtype stays.", ("[-1.5, 2.5, 2.7]", result)
+    )
 
 
 def _logical(primitive: Primitive, doc: str, result: str) -> Callable[..., Value]:
@@ -68,7 +70,7 @@ def _extreme(primitive: Primitive, which: str, result: str) -> Callable[..., Val
         f"The {which} of `x` and `y`, element by element, or NaN where either is.\n\n"
         'At a tie the gradient is ``"split"`` in half, or goes to the ``"first"`` or to ``"both"``.'
     )
-    return named(function, primitive.name, doc, ("[1, 5], 3", result))
+    return publish_function(function, primitive.name, doc, ("[1, 5], 3", result))
 
 
 add = _function(p.add, "``x + y``. Integers wrap around on overflow.", "[1, 2], 10", "[11, 12]")
@@ -91,12 +93,12 @@ stop_gradient = _function(
     p.stop_gradient, "`x` itself, which gradients treat as a constant.", "[1, 2]", "[1, 2]", arity=1
 )
 maximum, minimum = _extreme(p.maximum, "larger", "[3, 5]"), _extreme(p.minimum, "smaller", "[1, 3]")
-floor = _rounding(p.floor, "Round down.", "[-2.0, 2.0, 2.0]")
-ceil = _rounding(p.ceil, "Round up.", "[-1.0, 3.0, 3.0]")
-round = _rounding(
+floor = _rounding_function(p.floor, "Round down.", "[-2.0, 2.0, 2.0]")
+ceil = _rounding_function(p.ceil, "Round up.", "[-1.0, 3.0, 3.0]")
+round = _rounding_function(
     p.rint, "Round to the nearest integer, and halves to the even one.", "[-2.0, 2.0, 3.0]"
 )
-trunc = _rounding(p.trunc, "Round towards zero.", "[-1.0, 2.0, 2.0]")
+trunc = _rounding_function(p.trunc, "Round towards zero.", "[-1.0, 2.0, 2.0]")
 exp = _of_floats(p.exp, "The exponential", "[0, 1]", "[1.0, 2.718]")
 expm1 = _of_floats(p.expm1, "``exp(x) - 1``, accurate near 0", "[0, 1]", "[0.0, 1.718]")
 log = _of_floats(p.log, "The natural logarithm", "[1, 2]", "[0.0, 0.693]")

@@ -32,7 +32,7 @@ def _labels(term: str, ndim: int | None, spread: int = 0) -> list[str]:
     return [*before, *(map(str, range(spread, 0, -1)) if dots else ()), *after]
 
 
-def _arranged(x: Value, labels: Sequence[str], order: Sequence[str]) -> Value:
+def _arrange_axes(x: Value, labels: Sequence[str], order: Sequence[str]) -> Value:
     return x if list(labels) == list(order) else permute_dims(x, [*map(labels.index, order)])
 
 
@@ -48,13 +48,16 @@ def _diagonals(x: Value, labels: list[str]) -> Labelled:
     return x, labels
 
 
-def _summed(x: Value, labels: list[str], kept: Collection[str]) -> Labelled:
+def _sum_unused_axes(x: Value, labels: list[str], kept: Collection[str]) -> Labelled:
     axes = tuple(i for i, label in enumerate(labels) if label not in kept)
     return total(x, axes=axes) if axes else x, [label for label in labels if label in kept]
 
 
 def _contract(left: Labelled, right: Labelled, kept: Collection[str]) -> Labelled:
-    (a, first), (b, second) = _summed(*left, {*kept, *right[1]}), _summed(*right, {*kept, *left[1]})
+    (a, first), (b, second) = (
+        _sum_unused_axes(*left, {*kept, *right[1]}),
+        _sum_unused_axes(*right, {*kept, *left[1]}),
+    )
     batch = [label for label in first if label in second and label in kept]
     inner = [label for label in first if label not in kept]
     rows = [label for label in first if label not in second]
@@ -70,7 +73,7 @@ def _contract(left: Labelled, right: Labelled, kept: Collection[str]) -> Labelle
             b = broadcast_to(b, [*(of_b := {**of_b, label: of_a[label]}).values()])
 
     def matrices(x: Value, sizes: dict[str, Any], *groups: list[str]) -> Value:
-        x = _arranged(x, list(sizes), [*batch, *groups[0], *groups[1]])
+        x = _arrange_axes(x, list(sizes), [*batch, *groups[0], *groups[1]])
         merged = [math.prod(sizes[label] for label in group) for group in groups]
         plain = all(len(group) == 1 for group in groups)
         return x if plain else reshape(x, [*shape(x)[: len(batch)], *merged])
@@ -104,4 +107,4 @@ def einsum(equation: str, *operands: Any) -> Value:
     while rest:
         following, *rest = rest
         found = _contract(found, following, {*result, *(n for _, labels in rest for n in labels)})
-    return _arranged(*_summed(*found, result), result)
+    return _arrange_axes(*_sum_unused_axes(*found, result), result)

@@ -133,7 +133,7 @@ def reshape(x: Any, shape: Sizes) -> Value:
     >>> bo.evaluate(bo.reshape([1, 2, 3, 4], (2, -1))).tolist()
     [[1, 2], [3, 4]]
     """
-    return shapes.shaped(shapes.reshape, as_value(x), _sizes(shape))
+    return shapes.apply_shape(shapes.reshape, as_value(x), _sizes(shape))
 
 
 def broadcast_to(x: Any, shape: Sizes) -> Value:
@@ -143,7 +143,7 @@ def broadcast_to(x: Any, shape: Sizes) -> Value:
     >>> bo.evaluate(bo.broadcast_to([1, 2], (2, 2))).tolist()
     [[1, 2], [1, 2]]
     """
-    return shapes.shaped(shapes.broadcast_to, as_value(x), _sizes(shape))
+    return shapes.apply_shape(shapes.broadcast_to, as_value(x), _sizes(shape))
 
 
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Value:
@@ -317,11 +317,11 @@ def pad(x: Any, widths: Sequence[Sequence[Size]], value: Any = 0, mode: str = "c
             result = concat([head, result, tail], axis)
         else:
             index = indexing.positions(sizes[axis] + before + after) - before
-            result = take(result, _folded(index, sizes[axis], mode), axis)
+            result = take(result, _fold_index(index, sizes[axis], mode), axis)
     return result
 
 
-def _folded(index: Value, size: Size, mode: str) -> Value:
+def _fold_index(index: Value, size: Size, mode: str) -> Value:
     """Positions beyond an axis, brought back into it."""
     if mode in ("edge", "wrap"):
         return clip(index, 0, size - 1) if mode == "edge" else index % size

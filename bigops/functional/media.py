@@ -25,7 +25,7 @@ _MAX_TOKENIZER_BYTES: Final = 256 << 20
 TokenizerSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
-def _packed(tokenizer: TokenizerSource, truncation: Mapping[str, Any] | None) -> Array:
+def _serialise_tokenizer(tokenizer: TokenizerSource, truncation: Mapping[str, Any] | None) -> Array:
     """The tokenizer's JSON, with this truncation and no padding."""
     document: Any = tokenizer
     if isinstance(tokenizer, str | os.PathLike):
@@ -106,7 +106,9 @@ def tokenize(
         rule = {"strategy": "LongestFirst", "stride": 0, "direction": truncate.title()}
         truncation = {"max_length": int(max_length), **rule}
     ids, kinds = subwords.tokenize.bind(
-        *texts, tokenizer=_packed(tokenizer, truncation), split_special=bool(split_special)
+        *texts,
+        tokenizer=_serialise_tokenizer(tokenizer, truncation),
+        split_special=bool(split_special),
     )
     special = len(ids.node.arguments["prepared"].encode([""] * len(texts)))
     if max_length is not None and max_length <= special:
@@ -129,7 +131,7 @@ def detokenize(ids: Any, tokenizer: TokenizerSource, skip_special: bool = True) 
     check_flags(skip_special=skip_special)
     given = as_value(ids)
     given = cast(given, "int64") if given.dtype in INTEGER else given
-    packed = _packed(tokenizer, None)
+    packed = _serialise_tokenizer(tokenizer, None)
     subwords.parse(tokenizer=packed)  # A faulty tokenizer is refused here, not on the executors.
     return subwords.detokenize(given, tokenizer=packed, skip_special=bool(skip_special))
 

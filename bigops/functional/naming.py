@@ -11,7 +11,9 @@ Named = TypeVar("Named", bound=Callable[..., Any])
 Example = tuple[str, str]
 
 
-def named(function: Named, name: str, doc: str, example: Example, arity: int = 0) -> Named:
+def publish_function(
+    function: Named, name: str, doc: str, example: Example, arity: int = 0
+) -> Named:
     """`function` as ``bo.<name>``. With `arity`, its ``*operands`` show as ``x`` or ``x, y``."""
     arguments, result = example
     shown = ".round(3)" if "." in result else ""

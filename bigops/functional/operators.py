@@ -48,7 +48,7 @@ def _index_axis(x: Value, axis: int, item: Any) -> Value:
     if item is None:
         return m.expand_dims(x, axis)
     if isinstance(item, slice):
-        return _sliced(x, axis, item)
+        return _slice_axis(x, axis, item)
     size = x.shape[axis]
     if isinstance(item, list | Value) or size is None:
         return gather(x, *(item if isinstance(item, list) else [as_value(item)]), axis=axis)
@@ -58,7 +58,7 @@ def _index_axis(x: Value, axis: int, item: Any) -> Value:
     return m.squeeze(strided(x, axis=axis, start=start, stop=start + 1, step=1), axis)
 
 
-def _sliced(x: Value, axis: int, item: slice) -> Value:
+def _slice_axis(x: Value, axis: int, item: slice) -> Value:
     bounds = (item.start, item.stop, 1 if item.step is None else item.step)
     if not any(isinstance(bound, Value) for bound in bounds):
         start, stop, step = (None if bound is None else operator.index(bound) for bound in bounds)
@@ -67,15 +67,15 @@ def _sliced(x: Value, axis: int, item: slice) -> Value:
     size, stride = m.shape(x)[axis], a.cast(bounds[2], "int64")
     low = a.where(stride < 0, -1, 0)
 
-    def clamped(bound: Any, forwards: Any, backwards: Any) -> Value:
+    def clamp_bound(bound: Any, forwards: Any, backwards: Any) -> Value:
         if bound is None:
             return a.where(stride < 0, backwards, forwards)
         bound = a.cast(bound, "int64")
         return a.clip(a.where(bound < 0, bound + size, bound), low, size + low)
 
     if item.start is None and not isinstance(bounds[2], Value) and bounds[2] == 1:
-        return gather(x, positions(clamped(item.stop, size, -1)), axis=axis)
-    index = m.arange(clamped(item.start, 0, size - 1), clamped(item.stop, size, -1), stride)
+        return gather(x, positions(clamp_bound(item.stop, size, -1)), axis=axis)
+    index = m.arange(clamp_bound(item.start, 0, size - 1), clamp_bound(item.stop, size, -1), stride)
     return gather(x, index, axis=axis)
 
 

@@ -29,11 +29,11 @@ from bigops.primitives.indexing import positions
 __all__ = ["random_normal", "random_uniform", "truncated_normal"]
 
 
-def _signed(word: int) -> int:
+def _to_signed(word: int) -> int:
     return (word + 2**63) % 2**64 - 2**63
 
 
-_GOLDEN: Final = _signed(0x9E3779B97F4A7C15)
+_GOLDEN: Final = _to_signed(0x9E3779B97F4A7C15)
 _SIGNIFICAND: Final = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
@@ -42,15 +42,15 @@ def _top(x: Value, bits: int) -> Value:
     return (x >> (64 - bits)) & (2**bits - 1)
 
 
-def _mixed(x: Value) -> Value:
-    x = (x ^ _top(x, 34)) * _signed(0xBF58476D1CE4E5B9)
-    x = (x ^ _top(x, 37)) * _signed(0x94D049BB133111EB)
+def _mix_bits(x: Value) -> Value:
+    x = (x ^ _top(x, 34)) * _to_signed(0xBF58476D1CE4E5B9)
+    x = (x ^ _top(x, 37)) * _to_signed(0x94D049BB133111EB)
     return x ^ _top(x, 33)
 
 
 def _bits(state: Value, counter: Any) -> Value:
     """Output number `counter` of the generator that starts at `state`."""
-    return _mixed(state + (as_value(counter) + 1) * _GOLDEN)
+    return _mix_bits(state + (as_value(counter) + 1) * _GOLDEN)
 
 
 def _counters(sizes: Sizes) -> Value:
@@ -71,13 +71,13 @@ def _word(key: Value) -> Value:
         scaled = a.fmod(a.cast(key, "float64") * 2.0**30, 2.0**61 - 2.0**8)
         key = a.cast(a.where(a.isnan(scaled), -1, scaled), "int64")
     key = a.cast(key, "int64", wrap=True)
-    return statistics.sum(_bits(_mixed(key), _counters(shape(key)))) if key.ndim else key
+    return statistics.sum(_bits(_mix_bits(key), _counters(shape(key)))) if key.ndim else key
 
 
 def _state(seed: int, key: Any) -> Value:
     if not isinstance(seed, int | np.integer):
         raise GraphError(f"a seed is an integer, but got {seed!r}.")
-    parts, start = [] if key is None else tree.leaves(key), _signed(int(seed))
+    parts, start = [] if key is None else tree.leaves(key), _to_signed(int(seed))
     state = _bits(constant(start, "int64") if parts else KeylessSeed(start), 0)
     for part in parts:
         state = _bits(state, _word(as_value(part)))
@@ -96,7 +96,7 @@ def _normal(bits: Value) -> Value:
     return radius * a.cos(2 * math.pi * _unit(_bits(bits, 0), "float64"))
 
 
-def _scaled(normal: Value, mean: float, stddev: float, dtype: Any) -> Value:
+def _scale_normal(normal: Value, mean: float, stddev: float, dtype: Any) -> Value:
     if not stddev >= 0:
         raise GraphError(f"the standard deviation cannot be negative, but got {stddev}.")
     return a.cast(normal * stddev + mean, same_dtype(TensorType(as_dtype(dtype)), among=FLOAT))
@@ -126,7 +126,7 @@ def random_uniform(
     bits = _bits(_state(seed, key), _counters(shape))
     if dtype in INTEGER:
         constant([low, high - 1], dtype)  # Refuses bounds that the dtype cannot hold.
-        return a.cast(_top(bits, 63) % (high - low) + _signed(int(low)), dtype, wrap=True)
+        return a.cast(_top(bits, 63) % (high - low) + _to_signed(int(low)), dtype, wrap=True)
     if (low, high) == (0, 1):
         return _unit(bits, dtype)
     drawn = a.cast(_unit(bits, "float64") * (high - low) + low, dtype)
@@ -148,7 +148,7 @@ def random_normal(
     >>> round(float(bo.evaluate(bo.mean(bo.random_normal("ann", (1000,), mean=5)))))
     5
     """
-    return _scaled(_normal(_bits(_state(seed, key), _counters(shape))), mean, stddev, dtype)
+    return _scale_normal(_normal(_bits(_state(seed, key), _counters(shape))), mean, stddev, dtype)
 
 
 def truncated_normal(
@@ -172,4 +172,4 @@ def truncated_normal(
         lambda x, draw: (a.where(abs(x) > 2, _normal(_bits(start, draw)), x), draw + 1),
         (_normal(start), 1),
     )
-    return _scaled(drawn, mean, stddev, dtype)
+    return _scale_normal(drawn, mean, stddev, dtype)

@@ -21,7 +21,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.options import check_flags
 from bigops.core.types import FLOAT, TEXT, Array
-from bigops.functional.statistics import widened
+from bigops.functional.statistics import widen_for_sum
 from bigops.primitives.dataset import BASELINE, LIVE, ROW_ID, over_rows
 from bigops.primitives.grouping import KEYS
 from bigops.primitives.vocabulary import find
@@ -87,7 +87,7 @@ def sum(x: Any, *, by: Any = None, default: Any = None, skip_nan: bool = False) 
     >>> graph.run({"shop": ["a", "b", "a"], "sold": [1, 5, 2]})["total"].tolist()
     [3, 5, 3]
     """
-    x = widened(x, "int64")
+    x = widen_for_sum(x, "int64")
     return _over("sum", fn.where(fn.isnan(x), 0, x) if _skips(x, skip_nan) else x, by, default)
 
 
@@ -99,7 +99,7 @@ def mean(x: Any, *, by: Any = None, default: Any = None, skip_nan: bool = False)
     >>> bo.Graph([x], {"y": x - bo.rows.mean(x)}).run({"x": [1, None, 5]})["y"].tolist()
     [-2.0, None, 2.0]
     """
-    return _over("mean", widened(x, "float64"), by, default, skip_nan)
+    return _over("mean", widen_for_sum(x, "float64"), by, default, skip_nan)
 
 
 def std(x: Any, *, by: Any = None, default: Any = None, skip_nan: bool = False) -> Value:
@@ -110,7 +110,7 @@ def std(x: Any, *, by: Any = None, default: Any = None, skip_nan: bool = False) 
     >>> bo.Graph([x], {"y": bo.rows.std(x)}).run({"x": [1, 5]})["y"].tolist()
     [2.0, 2.0]
     """
-    return _over("std", widened(x, "float64"), by, default, skip_nan)
+    return _over("std", widen_for_sum(x, "float64"), by, default, skip_nan)
 
 
 def min(x: Any, *, by: Any = None, default: Any = None, skip_nan: bool = False) -> Value:
@@ -200,7 +200,7 @@ def quantile(
         raise GraphError(f"bo.rows.quantile: q is a number or a list of numbers, but got {q!r}.")
     listed = tuple(map(float, shares)) if shares.ndim else float(shares)
     slack = {"tolerance": _number("tolerance", tolerance)} if tolerance else {}
-    return _over("quantile", widened(x, "float64"), by, default, skip_nan, q=listed, **slack)
+    return _over("quantile", widen_for_sum(x, "float64"), by, default, skip_nan, q=listed, **slack)
 
 
 def _number(name: str, given: Any, least: int = 0, whole: bool = False) -> Any:
@@ -275,7 +275,7 @@ def standardize(x: Any, *, by: Any = None, skip_nan: bool = False, default: Any 
     >>> graph.run({"user": [1, 1, 2], "x": [10, 30, 7]})["z"].tolist()
     [-1.0, 1.0, 0.0]
     """
-    x = widened(x, "float64")
+    x = widen_for_sum(x, "float64")
     options = {"by": by, "skip_nan": skip_nan, "default": None if default is None else 0}
     centre, spread = mean(x, **options), std(x, **options)
     # The mean of equal values may differ from them by rounding, which is no spread.
@@ -300,7 +300,7 @@ def bucket(x: Any, count: int, *, by: Any = None, tolerance: float = 0.0) -> Val
     >>> bo.Graph([x], {"y": bo.rows.bucket(x, 2)}).run({"x": [9, 1, 700, 3]})["y"].tolist()
     [1, 0, 1, 0]
     """
-    x = widened(x, "float64")
+    x = widen_for_sum(x, "float64")
     cuts = quantile(x, _even_shares(count), by=by, skip_nan=True, tolerance=tolerance)
     return fn.where(fn.isnan(x), count, fn.sum(x >= cuts, 0))
 
@@ -335,7 +335,7 @@ def target_encode(
     >>> frozen.run({"ad": ["a", "b", "new"]})["y"].tolist()
     [0.75, 0.25, 0.5]
     """
-    target, weight = widened(target, "float64"), _number("smoothing", smoothing)
+    target, weight = widen_for_sum(target, "float64"), _number("smoothing", smoothing)
     if target.dtype in TEXT:
         raise GraphError('bo.rows.target_encode: the target is text. Compare it: label == "yes".')
     keys, wide = _keys("target_encode", by), fn.cast(target, "float64")
@@ -370,12 +370,12 @@ def _shares(x: Value, cuts: Value, role: str) -> Value:
         place = fn.where(fn.isnan(x), size - 2, fn.sum(x > cuts, 0) + fn.sum(x >= cuts, 0))
     buckets = fn.arange(size)
     inside = fn.cast(place[..., None] == buckets, "float64")
-    present = _filled(_over("mean", inside, None, None, role=role), 0.0)
+    present = _fill_like(_over("mean", inside, None, None, role=role), 0.0)
     nulls = _over("mean", fn.cast(fn.is_null(x), "float64"), None, None, role=role)
     return fn.maximum(fn.where(buckets == size - 1, nulls, present * (1 - nulls)), _LEAST_SHARE)
 
 
-def _filled(x: Value, fill: float) -> Value:
+def _fill_like(x: Value, fill: float) -> Value:
     """`x`, or where it is null a tensor of `fill` that broadcasts like it."""
     filler = constant(np.full([size or 1 for size in x.shape], fill), x.dtype)
     return (
@@ -405,13 +405,13 @@ def baseline(x: Any, buckets: int | None = None) -> tuple[Value, Value]:
     else:
         shares = _even_shares(10 if buckets is None else buckets)
         cuts = _over("quantile", x, None, None, True, q=tuple(shares.tolist()), role=BASELINE)
-        cuts = _filled(cuts, np.nan)
+        cuts = _fill_like(cuts, np.nan)
     return cuts, _shares(x, cuts, BASELINE)
 
 
 def _comparable(x: Any) -> Value:
     x = as_value(x)
-    return x if x.dtype == "string" else widened(x, "float64")
+    return x if x.dtype == "string" else widen_for_sum(x, "float64")
 
 
 def drift(x: Any, reference: tuple[Value, Value]) -> Value:

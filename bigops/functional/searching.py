@@ -36,7 +36,7 @@ def lookup(x: Any, keys: Any, values: Any, default: Any) -> Value:
     if isinstance(keys, str | bytes | set | frozenset):
         raise GraphError("lookup: the keys' order pairs them with the values, so pass a list.")
     if any(isinstance(given, Value) for given in (keys, values, default)):
-        return _computed(as_value(x), keys, as_value(values), default)
+        return _look_up_dynamic(as_value(x), keys, as_value(values), default)
     x, table = as_value(x), constant(values)
     known, items = _array(keys, x.dtype, "keys"), table.node.attrs["value"]
     if known.ndim != 1 or items.shape[:1] != known.shape:
@@ -55,7 +55,7 @@ def lookup(x: Any, keys: Any, values: Any, default: Any) -> Value:
     return gather(whole, position_in(x, keys=known), axis=0)
 
 
-def _computed(x: Value, keys: Any, values: Value, default: Any) -> Value:
+def _look_up_dynamic(x: Value, keys: Any, values: Value, default: Any) -> Value:
     known = as_value(keys, x.dtype)
     if known.ndim != 1 or not values.ndim:
         raise GraphError(

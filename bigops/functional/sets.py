@@ -42,7 +42,7 @@ def searchsorted(x: Any, values: Any, side: str = "left", sorter: Any = None) ->
         raise GraphError(f"searchsorted: searches a vector, but got {ranked.type}.")
     ranked = ranked if sorter is None else m.take(ranked, sorter)
 
-    def narrowed(width: Any, count: Value) -> tuple[Value]:
+    def narrow_range(width: Any, count: Value) -> tuple[Value]:
         # The answer lies from `count` to `count + width`.
         half = (width + 1) // 2
         probe = m.take(ranked, count + (half - 1))
@@ -52,7 +52,7 @@ def searchsorted(x: Any, values: Any, side: str = "left", sorter: Any = None) ->
         return (where(before, count + half, count),)
 
     start = cast((sought == sought) & False, "int64")  # Zeros, but null where `values` is.
-    found: Value = s.halving(m.shape(ranked)[0], narrowed, start)[0]
+    found: Value = s.repeat_by_halves(m.shape(ranked)[0], narrow_range, start)[0]
     return found
 
 

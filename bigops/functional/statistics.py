@@ -31,7 +31,7 @@ from bigops.functional.manipulation import (
     take,
     take_along_axis,
 )
-from bigops.functional.naming import named
+from bigops.functional.naming import publish_function
 from bigops.primitives import reductions as p
 from bigops.primitives.indexing import positions, strided
 from bigops.primitives.shapes import Size
@@ -39,7 +39,7 @@ from bigops.primitives.shapes import Size
 Axis = int | Sequence[int] | None
 
 
-def widened(x: Any, dtype: str) -> Value:
+def widen_for_sum(x: Any, dtype: str) -> Value:
     """Booleans and integers as `dtype`, in which NumPy would add them up."""
     value = as_value(x)
     return cast(value, dtype) if value.dtype in BOOL + INTEGER else value
@@ -52,11 +52,11 @@ def _axes(x: Value, axis: Axis, keepdims: bool) -> tuple[int, ...]:
 
 def _reduction(primitive: Primitive, doc: str, *example: str) -> Callable[..., Value]:
     def function(x: Any, axis: Axis = None, *, keepdims: bool = False) -> Value:
-        value = widened(x, "float64") if primitive is p.mean else as_value(x)
+        value = widen_for_sum(x, "float64") if primitive is p.mean else as_value(x)
         result = primitive(value, axes=(axes := _axes(value, axis, keepdims)))
         return expand_dims(result, axes) if keepdims else result
 
-    return named(function, primitive.name, doc, (example[0], example[1]))
+    return publish_function(function, primitive.name, doc, (example[0], example[1]))
 
 
 def _total(primitive: Primitive, what: str, result: str) -> Callable[..., Value]:
@@ -66,11 +66,11 @@ def _total(primitive: Primitive, what: str, result: str) -> Callable[..., Value]
         return expand_dims(result, axes) if keepdims else result
 
     doc = f"The {what} over `axis`, in `dtype` if given. Else booleans and integers give int64."
-    return named(function, primitive.name, doc, ("[[1, 2], [3, 4]], axis=1", result))
+    return publish_function(function, primitive.name, doc, ("[[1, 2], [3, 4]], axis=1", result))
 
 
 def _summands(x: Any, dtype: Any) -> Value:
-    return widened(x, "int64") if dtype is None else cast(x, dtype)
+    return widen_for_sum(x, "int64") if dtype is None else cast(x, dtype)
 
 
 def _position(primitive: Primitive, which: str, result: str) -> Callable[..., Value]:
@@ -83,7 +83,7 @@ def _position(primitive: Primitive, which: str, result: str) -> Callable[..., Va
         return expand_dims(result, axes) if keepdims else result
 
     doc = f"The position of the first {which} element along `axis`, or in `x` made flat."
-    return named(function, primitive.name, doc, ("[3, 9, 1]", result))
+    return publish_function(function, primitive.name, doc, ("[3, 9, 1]", result))
 
 
 sum, prod = _total(p.total, "sum", "[3, 7]"), _total(p.product, "product", "[2, 12]")
@@ -115,7 +115,7 @@ def var(x: Any, axis: Axis = None, *, correction: float = 0, keepdims: bool = Fa
     >>> bo.evaluate(bo.var([1, 5])).tolist()
     4.0
     """
-    value = widened(x, "float64")
+    value = widen_for_sum(x, "float64")
     found = mean(square(value - mean(value, axis, keepdims=True)), axis, keepdims=keepdims)
     if not correction:
         return found
@@ -159,7 +159,9 @@ def log_softmax(x: Any, axis: int = -1) -> Value:
     return _along(p.log_softmax, x, axis)
 
 
-def _scanned(x: Any, axis: int, dtype: Any, start: int, include_initial: bool) -> tuple[Value, int]:
+def _prepare_scan(
+    x: Any, axis: int, dtype: Any, start: int, include_initial: bool
+) -> tuple[Value, int]:
     check_flags(include_initial=include_initial)
     axis = normalise_axis(axis, (value := _summands(x, dtype)).ndim)
     widths = [(int(bool(include_initial) and each == axis), 0) for each in range(value.ndim)]
@@ -175,7 +177,7 @@ def cumulative_sum(
     >>> bo.evaluate(bo.cumulative_sum([1, 2, 3])).tolist()
     [1, 3, 6]
     """
-    return _along(p.cumsum, *_scanned(x, axis, dtype, 0, include_initial))
+    return _along(p.cumsum, *_prepare_scan(x, axis, dtype, 0, include_initial))
 
 
 def cumulative_prod(
@@ -187,7 +189,7 @@ def cumulative_prod(
     >>> bo.evaluate(bo.cumulative_prod([2, 3, 4])).tolist()
     [2, 6, 24]
     """
-    value, axis = _scanned(x, axis, dtype, 1, include_initial)
+    value, axis = _prepare_scan(x, axis, dtype, 1, include_initial)
     at = positions(size := shape(value)[axis])
 
     def spread(left: Any, reach: Any, x: Value) -> tuple[Any, Value]:
@@ -196,11 +198,13 @@ def cumulative_prod(
         earlier = where(inside, take(x, clip(at - reach, 0), axis), 1)
         return 2 * reach, ensure_shape(x * earlier, x.shape)
 
-    found: Value = halving(size - 1, spread, 1, value)[1]
+    found: Value = repeat_by_halves(size - 1, spread, 1, value)[1]
     return found
 
 
-def halving(count: Size, step: Callable[..., tuple[Any, ...]], *state: Any) -> tuple[Any, ...]:
+def repeat_by_halves(
+    count: Size, step: Callable[..., tuple[Any, ...]], *state: Any
+) -> tuple[Any, ...]:
     """`state` after ``step(count, *state)`` for `count`, half of it, and so on down to 1."""
     if isinstance(count, Value):
         final = while_loop(

@@ -20,7 +20,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant, constant_value, weight_name
 from bigops.core.types import FLOAT, Array
 from bigops.primitives import elementwise, shapes
-from bigops.transforms.constants import Budget, evaluated, folded
+from bigops.transforms.constants import Budget, evaluate_node, fold_node
 from bigops.transforms.stacks import MOVES
 
 _MOST_FOLDED: Final = 4096  # Elements. Work on weights is left until the graph runs.
@@ -76,7 +76,13 @@ def settle(values: Sequence[Value], mark: int) -> list[Value]:
         inputs = [env.get(value, value) for value in node.inputs]
         same = all(new is old for new, old in zip(inputs, node.inputs, strict=True))
         made = node if same else copy(node, inputs)[0].node
-        env.update(zip(node.outputs, _folded(made) or _tracked(made) or made.outputs, strict=True))
+        env.update(
+            zip(
+                node.outputs,
+                _fold_small(made) or _track_elements(made) or made.outputs,
+                strict=True,
+            )
+        )
     return [env.get(value, value) for value in values]
 
 
@@ -84,7 +90,7 @@ def _small(value: Value, limit: int) -> bool:
     return value.type.static and math.prod(size or 0 for size in value.shape) <= limit
 
 
-def _folded(node: Node) -> list[Value] | None:
+def _fold_small(node: Node) -> list[Value] | None:
     if node.primitive is shapes.dim:
         size = node.inputs[0].shape[node.attrs["axis"]]
         return None if size is None else [constant(size, "int64")]
@@ -93,7 +99,7 @@ def _folded(node: Node) -> list[Value] | None:
     if _works_on_weights(node):
         return None  # They stay weights of the graph, and `simplify` folds the node later.
     small = all(_small(value, _MOST_FOLDED) for value in (*node.inputs, *node.outputs))
-    return folded(node, node.inputs, Budget()) if small else None
+    return fold_node(node, node.inputs, Budget()) if small else None
 
 
 def _works_on_weights(node: Node) -> bool:
@@ -120,14 +126,14 @@ def _is_stack(value: Value) -> bool:
     )
 
 
-def _boxed(value: Value) -> Array:
+def _box_elements(value: Value) -> Array:
     box = np.empty(len(items := entries(value)), object)
     for i, item in enumerate(items):
         box[i] = item
     return box.reshape([size or 0 for size in value.shape])
 
 
-def _tracked(node: Node) -> list[Value] | None:
+def _track_elements(node: Node) -> list[Value] | None:
     if not any(map(_is_stack, node.inputs)) or not all(
         _small(value, _MOST_TRACKED) and value.dtype not in ("string", "bytes")
         for value in (*node.inputs, *node.outputs)
@@ -135,14 +141,14 @@ def _tracked(node: Node) -> list[Value] | None:
         return None
     primitive, result = node.primitive, node.outputs[0]
     if primitive.elementwise:
-        boxes = np.broadcast_arrays(*map(_boxed, node.inputs))
+        boxes = np.broadcast_arrays(*map(_box_elements, node.inputs))
         items = [_entry(node, group) for group in zip(*(box.flat for box in boxes), strict=True)]
     elif primitive in MOVES:
         moved = node.inputs[MOVES[primitive]]
         indices: list[Any] = [constant_value(value) for value in node.inputs[len(moved) :]]
         if any(index is None for index in indices):
             return None
-        found: Any = evaluated(node, [*map(_boxed, moved), *indices])
+        found: Any = evaluate_node(node, [*map(_box_elements, moved), *indices])
         if not found:
             return None
         items = list(found[0].flat)
@@ -163,4 +169,4 @@ def _entry(node: Node, operands: Sequence[Any]) -> Any:
             return False
     scalars = [assemble([e], v.dtype, ()) for e, v in zip(operands, node.inputs, strict=True)]
     made = node.primitive(*scalars, **node.attrs)
-    return entries((_folded(made.node) or [made])[0])[0]
+    return entries((_fold_small(made.node) or [made])[0])[0]

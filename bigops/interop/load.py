@@ -16,7 +16,7 @@ from bigops.formats.saved import OTHER_FORMATS, read
 from bigops.interop.importers import ANY_OBJECT, HUB, OBJECTS, PATHS, PathImporter, call, comes_from
 from bigops.interop.problems import MALFORMED
 from bigops.modules import Graph
-from bigops.storage import fetched
+from bigops.storage import fetch_local
 
 
 def load(path: str | os.PathLike[str], trust: bool = False, **options: Any) -> Graph:
@@ -70,7 +70,9 @@ def on_disk(path: str | os.PathLike[str]) -> AbstractContextManager[Path]:
         return weight_files(file)
 
     return (
-        _download_from_mlflow(os.fspath(path)) if is_mlflow_address(path) else fetched(path, beside)
+        _download_from_mlflow(os.fspath(path))
+        if is_mlflow_address(path)
+        else fetch_local(path, beside)
     )
 
 

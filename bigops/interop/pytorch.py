@@ -39,7 +39,7 @@ def from_object(
     with tempfile.TemporaryDirectory() as folder:
         write_onnx(model, rows, path := Path(folder, "model.onnx"), ragged=ragged, outputs=outputs)
         graph = import_onnx(path)
-    with _evaluating(model):
+    with _evaluation_mode(model):
         _check(graph, model, model, rows, ragged or {})
     return graph
 
@@ -133,7 +133,7 @@ def write_onnx(
     row = _tensors(module, {name: _array(rows)[[0, -1]] for name, rows in example.items()})
     kinds = torch.export.Dim
     sizes = {n: {0: kinds.AUTO} | {i + 1: kinds.DYNAMIC for i in free.get(n, ())} for n in row}
-    with _evaluating(module):
+    with _evaluation_mode(module):
         try:
             names = list(_results(module(**row)))
         except _REJECTIONS as error:
@@ -193,7 +193,7 @@ def _export(module: Any, path: Path, **options: Any) -> None:
 
 
 @contextmanager
-def _evaluating(module: Any) -> Iterator[None]:
+def _evaluation_mode(module: Any) -> Iterator[None]:
     """Without dropout or gradients, and back to each part's own mode afterwards."""
     import torch
 

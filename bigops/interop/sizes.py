@@ -61,13 +61,13 @@ def _sources(value: Value, axis: int) -> list[Axis]:
     if primitive is indexing.gather and len(inputs) == 2:
         (x, index), at = inputs, axis - attrs["axis"]
         return [(index, at) if 0 <= at < index.ndim else (x, axis if at < 0 else x.ndim + back)]
-    size = _given(value, axis)
+    size = _find_size_operand(value, axis)
     if size is not None and size.node.primitive is shapes.dim:
         return [(size.node.inputs[0], size.node.attrs["axis"])]
     return []
 
 
-def _given(value: Value, axis: int) -> Value | None:
+def _find_size_operand(value: Value, axis: int) -> Value | None:
     """The operand that sets the size of an axis."""
     node = value.node
     if node.primitive is indexing.iota:
@@ -117,7 +117,7 @@ def _factors(sizes: Sequence[Any]) -> tuple[int, Counter[Hashable], dict[Hashabl
             if size.node.primitive is shapes.dim:
                 origins = _origins(size.node.inputs[0], size.node.attrs["axis"])
                 (first, *others), key = origins.values(), frozenset(origins)
-                if not others and (given := _given(*first)) is not None:
+                if not others and (given := _find_size_operand(*first)) is not None:
                     stack.append(given)
                     continue
             ragged[key] += 1
@@ -135,7 +135,7 @@ def quotient(size: Any, divisor: Any) -> int | None:
     return total // part if min(total, part) > 0 and not total % part and have == used else None
 
 
-def solved(x: Value, sizes: Sequence[Any]) -> Sequence[Any]:
+def solve_sizes(x: Value, sizes: Sequence[Any]) -> Sequence[Any]:
     """`sizes`, the new shape of `x`, with its -1 replaced where the other sizes divide out."""
     free = [i for i, size in enumerate(sizes) if not isinstance(size, Value) and size == -1]
     if len(free) != 1 or (x.type.static and not any(isinstance(s, Value) for s in sizes)):

@@ -46,19 +46,19 @@ class _Predicting(GraphStage, has.HasFeaturesCol, has.HasLabelCol, has.HasPredic
         """The one input reads featuresCol. Several read the columns of their own names."""
         return [self.getFeaturesCol()] if len(self._graph().inputs) == 1 else None
 
-    def _specialised(self: _Stage, dataset: DataFrame) -> _Stage:
+    def _specialise_to(self: _Stage, dataset: DataFrame) -> _Stage:
         """A copy whose graph, if it was imported, fits the types of these columns."""
         return self.copy().setParams(graph=self._graph().specialise(dataset, self._inputs()))
 
-    def _changed(self, **fields: Any) -> Graph:
+    def _change_graph(self, **fields: Any) -> Graph:
         """The graph with this stage's rule for missing values, and these other `fields`."""
         signature = self._graph()._signature
-        missing = self._given("missing") or signature.missing
+        missing = self._get_param("missing") or signature.missing
         return Graph._of(dataclasses.replace(signature, missing=missing, **fields))
 
     def _prediction(self) -> Value:
         graph = self._graph()
-        (value,) = graph.select(prediction_name(graph, self._given("output"))).outputs.values()
+        (value,) = graph.select(prediction_name(graph, self._get_param("output"))).outputs.values()
         if not isinstance(value, Value):
             raise GraphError("A prediction is one tensor, not a Table. Name another as output.")
         return value
@@ -85,19 +85,19 @@ class GraphModel(_Predicting, Model):
         return {self.getPredictionCol(): fn.reshape(y, () if set(y.shape) <= {1} else (-1,))}
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        stage = self._specialised(dataset)
+        stage = self._specialise_to(dataset)
         outputs = {name: value for name, value in stage._outputs().items() if name}
         if not outputs:
             return dataset
         check_new(dataset, outputs)
-        graph = stage._changed(outputs=outputs, metadata={})
+        graph = stage._change_graph(outputs=outputs, metadata={})
         if freezable(graph._signature.function):
             raise GraphError(
                 "This model would compute its bo.rows values anew on the rows that it scores. Fit "
                 "it again, or pass model.getGraph().freeze(training_rows) to setGraph."
             )
         return graph.transform(
-            dataset, self._inputs(), None, self._given("engine"), layout="vector"
+            dataset, self._inputs(), None, self._get_param("engine"), layout="vector"
         )
 
 
@@ -166,37 +166,37 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
         return "mse"
 
     def _optimizer(self) -> Any:
-        optimizer = self._given("optimizer") or _as_optimizer("adam")
+        optimizer = self._get_param("optimizer") or _as_optimizer("adam")
         if not self.isDefined(self.learningRate):
             return optimizer
         if isinstance(optimizer, LBFGS):
             raise GraphError("LBFGS finds its own step sizes. Leave learningRate out.")
-        return dataclasses.replace(optimizer, learning_rate=self._given("learningRate"))
+        return dataclasses.replace(optimizer, learning_rate=self._get_param("learningRate"))
 
     def _fit(self, dataset: DataFrame) -> GraphModel:
         validation = None
         if self.isDefined(self.validationIndicatorCol):
             held_out = resolve(dataset, self.getValidationIndicatorCol())[0].eqNullSafe(True)
             dataset, validation = dataset.where(~held_out), dataset.where(held_out)
-        stage = self._specialised(dataset)
-        graph = stage._changed()
+        stage = self._specialise_to(dataset)
+        graph = stage._change_graph()
         if freezable(graph._signature.to_parts()[0]):  # Other outputs may read other columns.
-            name = prediction_name(graph, self._given("output"))
-            graph = stage._changed(outputs=graph.select(name).outputs, layers={})
+            name = prediction_name(graph, self._get_param("output"))
+            graph = stage._change_graph(outputs=graph.select(name).outputs, layers={})
         trained = fit(
             graph,
             dataset,
-            self._given("loss") or self._default_loss(),
+            self._get_param("loss") or self._default_loss(),
             self.getLabelCol(),
             self._optimizer(),
             self.getMaxIter(),
-            batch_size=self._given("batchSize"),
+            batch_size=self._get_param("batchSize"),
             inputs=self._inputs(),
-            output=self._given("output"),
+            output=self._get_param("output"),
             l2=self.getRegParam(),
             validation=validation,
-            patience=self._given("patience"),
-            train_constants=self._given("trainConstants"),
+            patience=self._get_param("patience"),
+            train_constants=self._get_param("trainConstants"),
             seed=self.getSeed(),
             progress=False,
         )

@@ -73,7 +73,7 @@ class GraphStage(Params, DefaultParamsReadable[Any], DefaultParamsWritable):
             raise GraphError(f"{type(self).__name__} has no {unknown[0]!r}. It takes: {known}.")
         return self._set(**{name: value for name, value in params.items() if value is not None})
 
-    def _given(self, name: str) -> Any:
+    def _get_param(self, name: str) -> Any:
         return self.getOrDefault(name) if self.isDefined(name) else None
 
     def _graph(self) -> Graph:

@@ -41,7 +41,7 @@ class GraphTransformer(Transformer, GraphStage, HasInputCol, HasOutputCol):
 
     def _columns(self, one: str) -> Any:
         if not self.isSet(one):
-            return self._given(f"{one}s")
+            return self._get_param(f"{one}s")
         if self.isSet(f"{one}s"):
             raise GraphError(f"Both {one} and {one}s are set. Clear one of them.")
         return [self.getOrDefault(one)]
@@ -58,5 +58,9 @@ class GraphTransformer(Transformer, GraphStage, HasInputCol, HasOutputCol):
         check_new(dataset, outputs.values() if outputs else graph.outputs)
         options = (self.getOrDefault(name) for name in ("engine", "onError", "layout"))
         return graph.transform(
-            dataset, self._columns("inputCol"), outputs, *options, missing=self._given("missing")
+            dataset,
+            self._columns("inputCol"),
+            outputs,
+            *options,
+            missing=self._get_param("missing"),
         )

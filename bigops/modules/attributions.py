@@ -60,11 +60,11 @@ def _add_contributions(
     if OUTPUT in signature.outputs:
         raise GraphError(f"The graph already has an output {OUTPUT!r}. Rename it with select.")
     score = _score(signature, output)
-    function = simplify(Function(signature.inputs, (_unguarded(score),)))
+    function = simplify(Function(signature.inputs, (_strip_null_guard(score),)))
     if any(map(reduces_rows, function.walk())):
         raise GraphError("attributions: the score depends on other rows. Call graph.freeze first.")
     found = contributions(function, Baseline(partial(_evaluate, signature, rows), given))
-    if _unguarded(score) is not score:
+    if _strip_null_guard(score) is not score:
         found = null_with(found, fn.sum(score))
     metadata = dict(signature.metadata)
     if found.shape[0] == 1:
@@ -91,13 +91,13 @@ def _score(signature: Signature, output: str | None) -> Value:
     return known[output]
 
 
-def _unguarded(score: Value) -> Value:
+def _strip_null_guard(score: Value) -> Value:
     """The score behind a last branch that only makes it null in some rows."""
     if score.node.primitive is switch and len(score.node.outputs) == 1:
         branches = score.node.attrs["branches"]
         kept = [b for b in branches if b.results[0].node.primitive is not NULL_CONSTANT]
         if len(kept) == 1:
-            return _unguarded(inline(kept[0], score.node.inputs[1:])[0])
+            return _strip_null_guard(inline(kept[0], score.node.inputs[1:])[0])
     return score
 
 

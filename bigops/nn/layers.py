@@ -357,12 +357,12 @@ class _Norm(Layer):
         self.weight = self._weight("weight", weight, np.ones(size, np.float32))
         self.bias = self._bias(bias, size)
 
-    def _scaled(self, centred: Value, variance: Value) -> Value:
+    def _scale_centred(self, centred: Value, variance: Value) -> Value:
         """The normalised last axis."""
         y = centred * (_like(self.weight, centred) / fn.sqrt(variance + self.eps))
         return y if self.bias is None else y + _like(self.bias, y)
 
-    def _sized(self, x: Value) -> Value:
+    def _check_size(self, x: Value) -> Value:
         return fn.ensure_shape(x, (*x.shape[:-1], self.size))
 
 
@@ -387,8 +387,8 @@ class LayerNorm(_Norm):
         super().__init__(size, eps, weight, bias, trainable, name)
 
     def build(self, x: Value) -> Value:
-        centred = self._sized(x) - fn.mean(x, -1, keepdims=True)
-        return self._scaled(centred, fn.mean(fn.square(centred), -1, keepdims=True))
+        centred = self._check_size(x) - fn.mean(x, -1, keepdims=True)
+        return self._scale_centred(centred, fn.mean(fn.square(centred), -1, keepdims=True))
 
 
 class BatchNorm(_Norm):
@@ -419,10 +419,10 @@ class BatchNorm(_Norm):
         self.axis, self.mean, self.variance = axis, mean, variance
 
     def build(self, x: Value) -> Value:
-        x = self._sized(fn.moveaxis(x, self.axis, -1))
+        x = self._check_size(fn.moveaxis(x, self.axis, -1))
         centred = x - self._statistic(self.mean, x)
         variance = self._statistic(self.variance, fn.square(centred))
-        return fn.moveaxis(self._scaled(centred, variance), -1, self.axis)
+        return fn.moveaxis(self._scale_centred(centred, variance), -1, self.axis)
 
     def _statistic(self, given: Any, of: Value) -> Value:
         stored = fn.broadcast_to(_like(constant(given), of), self.size)

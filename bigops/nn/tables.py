@@ -14,7 +14,7 @@ from bigops.core.leaves import as_values
 from bigops.core.options import check_flag_fields
 from bigops.core.table import Key, Table
 from bigops.core.types import normalise_axis
-from bigops.functional.statistics import widened
+from bigops.functional.statistics import widen_for_sum
 from bigops.modules import Module
 
 __all__ = [
@@ -72,7 +72,7 @@ class CAveTable(CAddTable):
     """The elementwise mean of all entries."""
 
     def build(self, first: Value, *others: Value) -> Value:
-        entries = [widened(x, "float64") for x in as_values(first, *others)]
+        entries = [widen_for_sum(x, "float64") for x in as_values(first, *others)]
         return super().build(*entries) / len(entries)
 
 

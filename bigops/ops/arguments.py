@@ -21,7 +21,7 @@ from bigops.primitives.shapes import Size
 from bigops.transforms.simplify import simplify
 
 
-def folded(value: Value) -> Value:
+def fold_if_constant(value: Value) -> Value:
     """`value` as a constant where it depends on constants only, so that shapes can be fixed."""
     if value.type.shared and all(node.primitive.pure for node in ancestors([value])):
         return simplify(Function((), (value,))).results[0]
@@ -44,7 +44,7 @@ def sizes(given: Any, what: str, count: int | None = None) -> list[Size]:
         raise GraphError(f"{what} must have a fixed length, which sets the result's rank.")
     if value.shape[0] not in (found, None):
         raise GraphError(f"{what} must hold {found} integers, but got {as_value(given).type}.")
-    known = constant_value(folded(value))
+    known = constant_value(fold_if_constant(value))
     return list(f.ensure_shape(value, (found,)) if known is None else known.tolist())
 
 
@@ -54,7 +54,9 @@ def axes(entry: Value | None, option: Any, from_zero: bool = True) -> list[int] 
         return None
     if entry is not None and option is not None:
         raise GraphError("got axes both in the Table and as axis=. Give them once.")
-    known = constant_value(folded(integers(option if entry is None else entry, "the axes")))
+    known = constant_value(
+        fold_if_constant(integers(option if entry is None else entry, "the axes"))
+    )
     if known is None:
         raise GraphError(
             "the axes set the result's rank, so they cannot come from a column. "
@@ -92,17 +94,17 @@ def check_takes(count: int, *functions: Callable[..., Any]) -> None:
             ) from None
 
 
-def checked(owner: object, x: Value, holds: Value, problem: str) -> Value:
+def check_rows(owner: object, x: Value, holds: Value, problem: str) -> Value:
     """`x`, in the rows where all of `holds`. A branch that no row takes never fails this way."""
     return f.check(x, holds, f"{type(owner).__name__}: {problem}")
 
 
 def require(owner: object, x: Value, holds: Any, problem: str) -> Value:
-    """As `checked`, but for sizes: those that are already known fail now."""
-    holds = folded(holds) if isinstance(holds, Value) else constant(holds)
+    """As `check_rows`, but for sizes: those that are already known fail now."""
+    holds = fold_if_constant(holds) if isinstance(holds, Value) else constant(holds)
     known = constant_value(holds)
     if known is None:
-        return checked(owner, x, holds, problem)
+        return check_rows(owner, x, holds, problem)
     if not known.all():
         raise GraphError(problem)
     return x

@@ -27,7 +27,7 @@ __all__ = [
 ]
 
 
-def _ordered(x: Value, y: Value) -> list[Value]:
+def _order_operands(x: Value, y: Value) -> list[Value]:
     values = as_values(x, y)
     same_dtype(*(value.type for value in values), among=(*NUMBER, "string"))
     return values
@@ -59,7 +59,7 @@ class Greater(Operation):
     """``x > y``, of numbers or strings."""
 
     def build(self, x: Value, y: Value) -> Value:
-        return f.greater(*_ordered(x, y))
+        return f.greater(*_order_operands(x, y))
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class GreaterEqual(Operation):
     """``x >= y``, of numbers or strings."""
 
     def build(self, x: Value, y: Value) -> Value:
-        return f.greater_equal(*_ordered(x, y))
+        return f.greater_equal(*_order_operands(x, y))
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Less(Operation):
     """``x < y``, of numbers or strings."""
 
     def build(self, x: Value, y: Value) -> Value:
-        return f.less(*_ordered(x, y))
+        return f.less(*_order_operands(x, y))
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class LessEqual(Operation):
     """``x <= y``, of numbers or strings."""
 
     def build(self, x: Value, y: Value) -> Value:
-        return f.less_equal(*_ordered(x, y))
+        return f.less_equal(*_order_operands(x, y))
 
 
 @dataclass(frozen=True)

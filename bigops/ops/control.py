@@ -72,7 +72,9 @@ class Condition(Operation):
         x, compare = as_values(x, compare)
         compare = f.expand_dims(compare, range(x.ndim - compare.ndim))
         holds = f.all(_TESTS[self.function](self._window(x, compare), compare))
-        return tree.map_leaves(self._padded, f.cond(holds, self.then_branch, self.else_branch, x))
+        return tree.map_leaves(
+            self._pad_result, f.cond(holds, self.then_branch, self.else_branch, x)
+        )
 
     def _window(self, x: Value, compare: Value) -> Value:
         offset = [0] * x.ndim if self.offset is None else _widths("offset", self.offset)
@@ -86,7 +88,7 @@ class Condition(Operation):
             raise GraphError(outside)
         return box(self, x, offset, f.shape(compare), outside)
 
-    def _padded(self, y: Value) -> Value:
+    def _pad_result(self, y: Value) -> Value:
         given = self.output_padding
         if given is None:
             return y
@@ -162,10 +164,10 @@ class Merge(Operation):
             found = " and ".join(sorted(outlines))
             raise GraphError(f"the edges must carry the same structure, not {found}.")
         groups = zip(*map(tree.leaves, edges), strict=True)
-        return tree.refill(first, (_merged(as_values(*group)) for group in groups))
+        return tree.refill(first, (_merge_edges(as_values(*group)) for group in groups))
 
 
-def _merged(edges: Sequence[Value]) -> Value:
+def _merge_edges(edges: Sequence[Value]) -> Value:
     if not all(e.dtype == edges[0].dtype and compatible(e.shape, edges[0].shape) for e in edges):
         found = " and ".join(str(edge.type) for edge in edges)
         raise GraphError(f"the edges must carry one type, but got {found}. Cast or reshape one.")

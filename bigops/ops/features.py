@@ -20,7 +20,7 @@ from bigops.core.types import FLOAT, NUMBER, Array, same_dtype
 from bigops.functional import text
 from bigops.functional.manipulation import along_axis
 from bigops.modules import Operation
-from bigops.ops.arguments import checked, integers, require, sizes, whole
+from bigops.ops.arguments import check_rows, integers, require, sizes, whole
 from bigops.primitives.indexing import scatter
 from bigops.primitives.tokens import check_buckets, check_vocabulary
 
@@ -153,7 +153,7 @@ class IndicatorCol(Operation):
         length, ids = whole("fea_len", self.fea_len, 1), integers(ids, "the ids")
         ids = ids if ids.ndim else f.expand_dims(ids)
         problem = f"an id is outside 0 to {length - 1}. Raise fea_len."
-        ids = checked(self, ids, (ids >= -1) & (ids < length), problem)
+        ids = check_rows(self, ids, (ids >= -1) & (ids < length), problem)
         zeros = f.full((*f.shape(ids)[:-1], length), 0, "float32")
         ones, places = f.cast(ids >= 0, "float32"), along_axis(f.maximum(ids, 0), -1)
         return scatter(zeros, ones, *places, axis=0, mode="add" if self.is_count else "max")

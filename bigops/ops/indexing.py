@@ -12,7 +12,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import as_values, constant, null
 from bigops.core.types import normalise_axis
 from bigops.modules import Operation
-from bigops.ops.arguments import box, folded, integers, require, sizes, whole, zero_of
+from bigops.ops.arguments import box, fold_if_constant, integers, require, sizes, whole, zero_of
 
 __all__ = ["Gather", "OneHot", "Pad", "RangeOps", "Rank", "Slice", "Tile"]
 
@@ -106,6 +106,6 @@ class RangeOps(Operation):
             found = ", ".join(str(bound.type) for bound in bounds)
             raise GraphError(f"takes three single numbers, but got {found}.")
         start, limit, delta = (f.reshape(bound, ()) if bound.ndim else bound for bound in bounds)
-        return folded(
+        return fold_if_constant(
             f.arange(start, limit, require(self, delta, delta != 0, "delta cannot be 0."))
         )

@@ -14,7 +14,7 @@ from bigops.core.types import FLOAT, same_dtype
 from bigops.functional.windows import conv, patches
 from bigops.modules import Operation
 from bigops.nn.tables import MM
-from bigops.ops.arguments import folded, require, sizes, whole
+from bigops.ops.arguments import fold_if_constant, require, sizes, whole
 from bigops.primitives.indexing import positions
 from bigops.primitives.shapes import Size
 
@@ -143,14 +143,14 @@ class ResizeBilinearOps(Operation):
         height, width = sizes(size, "the size", 2)
         x = require(self, _image(x), size > 0, "the height and width must be at least 1.")
         x = x if x.dtype in FLOAT else f.cast(x, "float32")
-        return self._resized(self._resized(x, -3, height), -2, width)
+        return self._resize_axis(self._resize_axis(x, -3, height), -2, width)
 
-    def _resized(self, x: Value, axis: int, new: Size) -> Value:
+    def _resize_axis(self, x: Value, axis: int, new: Size) -> Value:
         old, shrink = f.shape(x)[axis], int(self.align_corner)
         # Whole numbers keep a sample that falls on a pixel exactly there.
         scaled, steps = positions(new) * (old - shrink), f.maximum(new - shrink, 1)
         before, rest = scaled // steps, scaled % steps
         after = f.minimum(before + f.sign(rest), old - 1)
         share = f.expand_dims(f.cast(rest / steps, x.dtype), range(1, -axis))
-        low, high = (f.take(x, folded(index), axis) for index in (before, after))
+        low, high = (f.take(x, fold_if_constant(index), axis) for index in (before, after))
         return f.where(share == 0, low, low + (high - low) * share)

@@ -15,7 +15,7 @@ from bigops.core.table import T, Table
 from bigops.core.types import NUMBER, normalise_axis, same_dtype
 from bigops.modules import Operation
 from bigops.ops import arguments
-from bigops.ops.arguments import checked, folded, integers, require, whole
+from bigops.ops.arguments import check_rows, fold_if_constant, integers, require, whole
 from bigops.primitives.indexing import scatter, window
 
 __all__ = ["All", "Any", "ArgMax", "InTopK", "Max", "Prod", "SegmentSum", "Sum", "TopK"]
@@ -135,7 +135,7 @@ class InTopK(Operation):
         ids = integers(targets, "the targets") - int(not self.start_from_zero)
         ids = f.expand_dims(f.ensure_shape(ids, scores.shape[:-1]), -1)
         inside = (ids >= 0) & (ids < f.shape(scores)[-1])
-        ids = checked(self, ids, inside, "a target is not one of the classes.")
+        ids = check_rows(self, ids, inside, "a target is not one of the classes.")
         return f.sum(scores > f.take_along_axis(scores, ids), -1) < whole("k", self.k)
 
 
@@ -150,6 +150,6 @@ class SegmentSum(Operation):
         ids, length = integers(ids, "the ids"), f.shape(x)[0]
         x = require(self, x, f.shape(ids)[0] == length, "needs one id for each entry.")
         problem = "the ids must be sorted, from 0."
-        count = folded(f.max(f.concat([[-1], ids])) + 1)
-        x = checked(self, x, ids >= f.concat([[0], ids])[:-1], problem)
+        count = fold_if_constant(f.max(f.concat([[-1], ids])) + 1)
+        x = check_rows(self, x, ids >= f.concat([[0], ids])[:-1], problem)
         return scatter(f.full((count, *f.shape(x)[1:]), 0, dtype), x, ids, axis=0, mode="add")

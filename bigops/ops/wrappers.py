@@ -36,10 +36,10 @@ def _identity(x: Value) -> Value:
 def _step(function: Callable[..., Value]) -> Callable[..., TensorOp]:
     def method(self: TensorOp, *operands: Any) -> TensorOp:
         # Another TensorOp as an operand works on the same input.
-        def chained(x: Value) -> Value:
+        def apply_chain(x: Value) -> Value:
             return function(self(x), *(o(x) if isinstance(o, TensorOp) else o for o in operands))
 
-        return TensorOp(chained)
+        return TensorOp(apply_chain)
 
     return method
 

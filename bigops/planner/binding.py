@@ -29,7 +29,9 @@ class Binding:
     keys: tuple[Any, ...] | None = None
 
 
-def bound(function: Function, bindings: Sequence[Binding | None]) -> tuple[Function, list[int]]:
+def bind_columns(
+    function: Function, bindings: Sequence[Binding | None]
+) -> tuple[Function, list[int]]:
     """`function` of the columns that it needs, and their places among all the bindings' columns."""
     columns: list[Value] = []
     feeds: list[Feed] = []
@@ -38,7 +40,9 @@ def bound(function: Function, bindings: Sequence[Binding | None]) -> tuple[Funct
         if binding and binding.joined:
             parts = [placeholder(feed.wanted) for feed in binding.feeds]
             args[i] = (
-                _dense(*parts, keys=binding.keys) if binding.keys else _stacked(parts, args[i])
+                _dense(*parts, keys=binding.keys)
+                if binding.keys
+                else _stack_columns(parts, args[i])
             )
             columns += parts
         elif binding:
@@ -62,7 +66,7 @@ def _is_sound(feed: Feed) -> bool:
     return found == wanted or wanted in FLOAT or widens
 
 
-def _stacked(parts: Sequence[Value], like: Value) -> Value:
+def _stack_columns(parts: Sequence[Value], like: Value) -> Value:
     """Null where any part is."""
     vector = concat(*(expand_dims(part, axes=(0,)) for part in parts), axis=0)
     shape = fitted_shape(vector.shape, like.shape)

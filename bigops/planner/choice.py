@@ -20,7 +20,7 @@ from bigops.planner.branches import share_held
 from bigops.planner.cutting import Cut, Cutter
 from bigops.planner.plan import Cluster, Plan, Stage
 from bigops.planner.settings import Settings
-from bigops.transforms.composites import expanded
+from bigops.transforms.composites import expand_composites
 from bigops.transforms.regions import Options
 
 _MOST_SQL_NODES: Final = 200  # Past this, Spark takes longer to plan the query than to run it.
@@ -60,7 +60,7 @@ def choose(function: Function, feeds: Sequence[Feed], settings: Settings, cluste
     if cluster.no_jvm and isinstance(inside, str):
         plans.append(_by_output(function, feeds, packed, cluster, why))
     elif not cluster.no_jvm and (isinstance(inside, str) or inside.cost > costs.PYTHON.stage):
-        plans += _mixed(function, feeds, packed, cluster, why)
+        plans += _plan_mixed(function, feeds, packed, cluster, why)
     return min((plan for plan in plans if isinstance(plan, Plan)), key=lambda plan: plan.cost)
 
 
@@ -77,8 +77,8 @@ def outline(signature: Signature) -> Step:
 def suits_workers(plan: Plan, function: Function) -> bool:
     """Whether workers that read the columns themselves would be quicker than the plan."""
     made = (Feed.exactly("", value.type) for value in function.results)
-    work = costs.PYTHON.stage + costs.computing(function, costs.PYTHON)
-    return work + sum(map(costs.crossing, made)) < plan.cost
+    work = costs.PYTHON.stage + costs.compute_cost(function, costs.PYTHON)
+    return work + sum(map(costs.crossing_cost, made)) < plan.cost
 
 
 def _readable(feed: Feed) -> bool:
@@ -110,22 +110,25 @@ def _by_output(
     )
 
 
-def _mixed(
+def _plan_mixed(
     function: Function, feeds: Sequence[Feed], packed: Sequence[bool], cluster: Cluster, why: str
 ) -> Iterator[Plan | str]:
     """Plans in which the JVM prepares what Python needs, or only packs it."""
     fed = dict(zip(function.params, feeds, strict=True))
 
-    def prepared(value: Value) -> float:
+    def cost_if_prepared(value: Value) -> float:
         made = Feed.exactly("", value.type, packs(value.type))
-        return costs.crossing(made) + costs.reading(made)
+        return costs.crossing_cost(made) + costs.read_cost(made)
 
     def direct(value: Value) -> bool:
         feed = fed.get(value)
-        return bool(feed and (not _readable(feed) or costs.crossing(feed) <= prepared(value)))
+        return bool(
+            feed and (not _readable(feed) or costs.crossing_cost(feed) <= cost_if_prepared(value))
+        )
 
     cutter = Cutter(
-        cluster.vector_api, lambda v: costs.crossing(fed[v]) if direct(v) else prepared(v)
+        cluster.vector_api,
+        lambda v: costs.crossing_cost(fed[v]) if direct(v) else cost_if_prepared(v),
     )
     unreadable = {param for param, feed in fed.items() if not _readable(feed)}
     if heavy := sorted({node_name(n) for n in function.nodes if cutter.heavy(n)}):
@@ -192,13 +195,13 @@ class _Builder:
             results = list({(id(value), form): (value, form) for value, form in results}.values())
         values, packed = [value for value, _ in results], tuple(form for _, form in results)
 
-        def held(value: Value) -> bool:
+        def is_column(value: Value) -> bool:
             return value in self._sources or (value in self._made and not value.type.shared)
 
-        inside = set(ancestors(values, held))
+        inside = set(ancestors(values, is_column))
         (function,), read = close_over([values], inside.__contains__)
         found = [
-            self._staged(engine, function, read, packed, reason, len(engines) > 1)
+            self._make_stage(engine, function, read, packed, reason, len(engines) > 1)
             for engine in engines
         ]
         stages = [stage for stage in found if isinstance(stage, Stage)]
@@ -213,7 +216,7 @@ class _Builder:
             )
         return None
 
-    def _staged(
+    def _make_stage(
         self,
         engine: str,
         function: Function,
@@ -229,11 +232,13 @@ class _Builder:
             Feed.exactly("", v.type, form) for v, form in zip(function.results, packed, strict=True)
         ]
         if in_python:
-            cost = costs.PYTHON.stage + costs.computing(function, costs.PYTHON)
-            cost += sum(map(costs.crossing, made))
-            cost += sum(costs.crossing(f) * share_held(v) for f, v in zip(feeds, read, strict=True))
+            cost = costs.PYTHON.stage + costs.compute_cost(function, costs.PYTHON)
+            cost += sum(map(costs.crossing_cost, made))
+            cost += sum(
+                costs.crossing_cost(f) * share_held(v) for f, v in zip(feeds, read, strict=True)
+            )
             return Stage(engine, reason, function, operands, packed, cost)
-        function = expanded(function)
+        function = expand_composites(function)
         found = (
             _in_sql(function, feeds, packed, optional)
             if engine == "catalyst"
@@ -255,8 +260,8 @@ class _Builder:
         )
         if obstacle := jvm.obstacle(function) or next(columns, None):
             return f"the JVM engine cannot express {obstacle}"
-        work = costs.computing(function, costs.JVM, self._cluster.vector_api)
-        return costs.JVM.stage + work + sum(map(costs.reading, [*feeds, *made]))
+        work = costs.compute_cost(function, costs.JVM, self._cluster.vector_api)
+        return costs.JVM.stage + work + sum(map(costs.read_cost, [*feeds, *made]))
 
     def plan(self, packed: Sequence[bool]) -> Plan:
         pairs = zip(self._function.results, packed, strict=True)

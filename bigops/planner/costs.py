@@ -67,13 +67,13 @@ def elements(of: TensorType) -> int:
     return math.prod(_RAGGED if size is None else size for size in of.shape)
 
 
-def computing(function: Function, rates: Rates, vector_api: bool = True) -> float:
+def compute_cost(function: Function, rates: Rates, vector_api: bool = True) -> float:
     return sum(node_cost(node, rates, vector_api) for node in function.nodes)
 
 
 def node_cost(node: Node, rates: Rates, vector_api: bool = True) -> float:
     name = node.primitive.name
-    if inner := [computing(body, rates, vector_api) for body in bodies(node)]:
+    if inner := [compute_cost(body, rates, vector_api) for body in bodies(node)]:
         share = {switch: 1 / len(inner), while_loop: _TURNS}.get(node.primitive, 1)
         return rates.node + share * sum(inner)
     if not node.inputs or name in _VIEWS:
@@ -118,12 +118,12 @@ def in_sql(function: Function, query: Query, feeds: list[Feed]) -> float:
     )
 
 
-def reading(feed: Feed) -> float:
+def read_cost(feed: Feed) -> float:
     """For the JVM to take a column, or to hand one back."""
     return _READ_ELEMENT * elements(feed.wanted)
 
 
-def crossing(feed: Feed) -> float:
+def crossing_cost(feed: Feed) -> float:
     """For a column to pass between the JVM and Python."""
     count = elements(feed.wanted)
     if feed.packed:

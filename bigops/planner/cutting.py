@@ -12,7 +12,7 @@ from bigops.core.ir import Node, Value
 from bigops.planner import costs
 from bigops.planner.branches import split_switch
 from bigops.primitives.control import switch
-from bigops.transforms.composites import expanded
+from bigops.transforms.composites import expand_composites
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Cutter:
 
     def heavy(self, node: Node) -> bool:
         """Whether the node alone is a reason to go to Python."""
-        inner = (expanded(body) for body in bodies(node))
+        inner = (expand_composites(body) for body in bodies(node))
         lowered = jvm.supports(node) and not any(map(jvm.obstacle, inner))
         return not lowered or self._gain(node) > costs.PYTHON.stage
 
@@ -62,7 +62,7 @@ class Cutter:
             if node not in early and (node in joins or any(v.node in after for v in node.inputs)):
                 after.add(node)
         before = {n for n in function.nodes if _per_row(n) and late.isdisjoint(n.outputs)}
-        return Cut(function, self._narrowed(function, before, after), frozenset(after))
+        return Cut(function, self._narrow_crossing(function, before, after), frozenset(after))
 
     def _with_split_branches(
         self, function: Function, unreadable: set[Value]
@@ -80,7 +80,9 @@ class Cutter:
             env.update(zip(node.outputs, results or copy(node, inputs), strict=True))
         return function.returning(env[value] for value in function.results), joins
 
-    def _narrowed(self, function: Function, before: set[Node], after: set[Node]) -> frozenset[Node]:
+    def _narrow_crossing(
+        self, function: Function, before: set[Node], after: set[Node]
+    ) -> frozenset[Node]:
         """Leave to Python what only it reads, where the operands are cheaper to send."""
         readers: Mapping[Value, set[Node]] = defaultdict(set)
         for node in function.nodes:

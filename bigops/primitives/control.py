@@ -11,7 +11,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import NULL, Column, Piece, expand, merge, pieces, placed, take
+from bigops.core.columns import NULL, Column, Piece, expand, merge, pieces, place_pieces, take
 from bigops.core.errors import GraphError
 from bigops.core.function import Function, ancestors, close_over
 from bigops.core.interpreter import Batch
@@ -56,7 +56,7 @@ def _check_operands(functions: Sequence[Function], operands: Sequence[TensorType
             raise GraphError("the operands do not match the body's parameters.")
 
 
-def _joined(types: Sequence[TensorType], shared: bool, what: str) -> TensorType:
+def _join_types(types: Sequence[TensorType], shared: bool, what: str) -> TensorType:
     if len({(found.dtype, found.ndim) for found in types}) > 1:
         raise GraphError(
             f"{what} must have one type, but got {' and '.join(map(str, types))}. "
@@ -74,7 +74,7 @@ def _switch_type(
     _check_operands(branches, operands)
     results = zip(*(branch.results for branch in branches), strict=True)
     return tuple(
-        _joined([v.type for v in r], index.shared, "the branches' results") for r in results
+        _join_types([v.type for v in r], index.shared, "the branches' results") for r in results
     )
 
 
@@ -93,7 +93,7 @@ def _switch(batch: Batch, index: Column, *args: Column, branches: tuple[Function
         for i, branch in enumerate(branches):
             if len(mine := rows[chosen == i]):
                 for part, result in zip(parts, _run_on(batch, mine, branch, args), strict=True):
-                    part += placed(result, mine)
+                    part += place_pieces(result, mine)
     return [merge(part, batch.size) for part in parts]
 
 
@@ -108,7 +108,7 @@ def branch_on(index: Value, mark: int, results: Sequence[Sequence[Value]]) -> tu
 def _retrace_switch(
     call: Call, wanted: Sequence[bool], index: Value, *args: Value, branches: tuple[Function, ...]
 ) -> Sequence[Value | None]:
-    def traced(branch: Function) -> list[Value]:
+    def trace_branch(branch: Function) -> list[Value]:
         if not all(wanted):
             branch = branch.returning(v for v, w in zip(branch.results, wanted, strict=True) if w)
         return call(branch, args)
@@ -119,10 +119,10 @@ def _retrace_switch(
             null(t) for t in _switch_type(index.type, *(a.type for a in args), branches=branches)
         ]
     if known is not None and 0 <= int(known) < len(branches):
-        found = iter(traced(branches[int(known)]))
+        found = iter(trace_branch(branches[int(known)]))
     else:
         mark = next_serial()
-        found = iter(branch_on(index, mark, [traced(branch) for branch in branches]))
+        found = iter(branch_on(index, mark, [trace_branch(branch) for branch in branches]))
     return [next(found) if want else None for want in wanted]
 
 
@@ -163,7 +163,7 @@ def _while(batch: Batch, *args: Column, test: Function, body: Function, max_iter
             going[rows], stopping[rows] = data, ~data
         if len(done := np.flatnonzero(stopping)):
             for part, column in zip(parts, state, strict=False):
-                part += placed(take(column, done), live[done])
+                part += place_pieces(take(column, done), live[done])
         if not going.all():
             rest = np.flatnonzero(going)
             live, current = live[rest], current.subset(rest)
@@ -189,7 +189,9 @@ def loop(
         state, mark = [placeholder(found) for found in types], next_serial()
         going, after = test(state), body(state)
         widened = [
-            _joined([old, new.type], going.type.shared, "a loop's state before and after its body")
+            _join_types(
+                [old, new.type], going.type.shared, "a loop's state before and after its body"
+            )
             for old, new in zip(types, after, strict=True)
         ]
         if widened == types:

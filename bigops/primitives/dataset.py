@@ -23,7 +23,7 @@ from bigops.core.ir import Node, Primitive, Value
 from bigops.core.types import TensorType, compatible, generalise, same_dtype
 from bigops.primitives import aggregates
 from bigops.primitives.aggregates import Reduction
-from bigops.primitives.grouping import KEYS, numbered
+from bigops.primitives.grouping import KEYS, number_keys
 from bigops.primitives.quantiles import Quantile
 from bigops.primitives.vocabulary import Vocabulary
 
@@ -71,7 +71,7 @@ def _over_rows_type(x: TensorType, *rest: TensorType, keys: int = 0, **attrs: An
     return replace(result, shared=not keys)
 
 
-def _unresolved(*_: object, kind: str, **__: object) -> list[object]:
+def _refuse_unresolved(*_: object, kind: str, **__: object) -> list[object]:
     raise GraphError(
         f"bo.rows.{kind} is inside a loop or branch that the driver cannot decide. "
         "Compute it outside, and pass it in."
@@ -79,7 +79,7 @@ def _unresolved(*_: object, kind: str, **__: object) -> list[object]:
 
 
 over_rows: Final = Primitive(
-    "over_rows", _over_rows_type, evaluate=_unresolved, pure=False, sets_level=True
+    "over_rows", _over_rows_type, evaluate=_refuse_unresolved, pure=False, sets_level=True
 )
 
 
@@ -120,7 +120,7 @@ def _reduce_batch(
         return (reduction.finish(reduction.over([([x], batch.size)])),)
     parts = []
     for rows, arrays in groups(rest[:keys], batch.size):
-        ids, examples = numbered([expand(array, len(rows)) for array in arrays])
+        ids, examples = number_keys([expand(array, len(rows)) for array in arrays])
         found = reduction.column(reduction.entries_of(take(x, rows), ids), len(examples))
         for held, data in pieces(found, len(examples)):
             mine = np.flatnonzero(np.isin(ids, held))

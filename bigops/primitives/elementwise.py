@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.conform import lost
+from bigops.core.conform import find_changed
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
 from bigops.core.ir import Primitive, Value
@@ -63,10 +63,10 @@ def elementwise(
         dtype = same_dtype(*types, among=among)
         return TensorType(result(dtype), broadcast(*(t.shape for t in types)))
 
-    def aligned(*arrays: Array, **attrs: Any) -> Array:
+    def run_aligned(*arrays: Array, **attrs: Any) -> Array:
         return kernel(*align(*arrays))
 
-    return Primitive(name, type_rule, aligned, gradient, elementwise=True, **options)
+    return Primitive(name, type_rule, run_aligned, gradient, elementwise=True, **options)
 
 
 def _binary(*args: Any, **options: Any) -> Primitive:
@@ -98,12 +98,12 @@ def _special(name: str, *order: int) -> Callable[[Array], Array]:
 
 
 def _division(name: str, kernel: Callable[..., Array], gradient: Any, **options: Any) -> Primitive:
-    def checked(x: Array, y: Array) -> Array:
+    def run_checked(x: Array, y: Array) -> Array:
         if y.dtype.kind != "f":
             fail_where(y == 0, by_zero(name))
         return kernel(x, y)
 
-    return _binary(name, checked, NUMBER, gradient, can_fail=_on_integers, **options)
+    return _binary(name, run_checked, NUMBER, gradient, can_fail=_on_integers, **options)
 
 
 def _on_integers(x: TensorType, y: TensorType) -> bool:
@@ -256,7 +256,7 @@ def _cast(x: Array, *, dtype: str, wrap: bool = False) -> Array:
     result = x.astype(dtype, copy=False)
     if dtype in INTEGER and not wrap and not np.can_cast(x.dtype, dtype):
         whole = np.trunc(x) if x.dtype.kind == "f" else x
-        fail_where(lost(whole, result), does_not_fit(dtype), x)
+        fail_where(find_changed(whole, result), does_not_fit(dtype), x)
     return result
 
 

@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.columns import Column, expand_all, from_rows
-from bigops.core.conform import lost
+from bigops.core.conform import find_changed
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import RowFailure, fail_where
 from bigops.core.ir import Primitive, Value
@@ -32,16 +32,16 @@ def _call(*arrays: Array, fn: Callable[..., Any], dtype: str, shape: Shape, **_:
     message = f"numpy_function: {{}} does not fit {dtype}."
     whole = isinstance(result, np.ndarray) and (result.dtype != object or result.ndim > 1)
     if whole or None not in shape or not isinstance(result, Sized) or len(result) != count:
-        given, converted, changed = _converted(result, fn, dtype, (count, *shape))
+        given, converted, changed = _convert_result(result, fn, dtype, (count, *shape))
         fail_where(changed, message, given)
         return converted
-    rows = [_converted(row, fn, dtype, shape, "in each row") for row in result]  # type: ignore[attr-defined]
+    rows = [_convert_result(row, fn, dtype, shape, "in each row") for row in result]  # type: ignore[attr-defined]
     if (bad := np.array([changed.any() for *_, changed in rows])).any():
         raise RowFailure(bad, lambda i: message.format(rows[i][0][rows[i][2]][0]))
     return from_rows([converted for _, converted, _ in rows])
 
 
-def _converted(
+def _convert_result(
     result: Any, fn: Callable[..., Any], dtype: str, wanted: Shape, where: str = "rows first"
 ) -> tuple[Array, Array, Array]:
     """What `fn` gave, the same in `dtype`, and the elements that this changed."""
@@ -55,7 +55,7 @@ def _converted(
         )
     converted = given.astype(numpy_dtype(dtype), copy=False)
     exact = found == dtype or not given.size
-    return given, converted, np.zeros(1, bool) if exact else lost(given, converted)
+    return given, converted, np.zeros(1, bool) if exact else find_changed(given, converted)
 
 
 def label(fn: Callable[..., Any]) -> str:

@@ -18,7 +18,7 @@ def canonical(key: Array) -> Array:
     return np.where(np.isnan(key), np.nan, key + 0) if key.dtype.kind == "f" else key
 
 
-def _encoded(key: Array) -> tuple[Array, int]:
+def _encode_key(key: Array) -> tuple[Array, int]:
     import pyarrow as pa
 
     kind = pa.large_string() if key.dtype == object else None
@@ -32,21 +32,21 @@ def _examples(ids: Array, count: int) -> Array:
     return examples
 
 
-def _numbered(key: Array) -> tuple[Array, int]:
+def _number_key(key: Array) -> tuple[Array, int]:
     if key.dtype != object:
-        return _encoded(key)
+        return _encode_key(key)
     # Equal strings are often one object, and its address is quicker to hash than its text.
-    objects, count = _encoded(np.frombuffer(key.tobytes(), np.intp))
-    ids, count = _encoded(key[_examples(objects, count)])
+    objects, count = _encode_key(np.frombuffer(key.tobytes(), np.intp))
+    ids, count = _encode_key(key[_examples(objects, count)])
     return ids[objects], count
 
 
-def numbered(keys: Sequence[Array]) -> tuple[Array, Array]:
+def number_keys(keys: Sequence[Array]) -> tuple[Array, Array]:
     """For each row, the number of its tuple of keys, and for each number, one row that has it."""
-    ids, count = _numbered(keys[0])
+    ids, count = _number_key(keys[0])
     for key in keys[1:]:
-        inner, size = _numbered(key)
-        ids, count = _numbered(ids.astype(np.int64) * size + inner)
+        inner, size = _number_key(key)
+        ids, count = _number_key(ids.astype(np.int64) * size + inner)
     return ids, _examples(ids, count)
 
 

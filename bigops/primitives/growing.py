@@ -16,7 +16,7 @@ class _Room(np.ndarray[Any, Any]):
     latest: dict[tuple[tuple[int, ...], int], bool]
 
 
-def appended(head: Array, tail: Array, axis: int) -> Array:
+def append_in_place(head: Array, tail: Array, axis: int) -> Array:
     """The concatenation. If `head` came from this function, it gets room for more to come."""
     length, before = head.shape[axis], (slice(None),) * axis
     shape = (*head.shape[:axis], length + tail.shape[axis], *head.shape[axis + 1 :])

@@ -57,7 +57,7 @@ def _resized_shape(old: Shape, size: Size, method: str) -> Shape:
     return _sides(size, height, width)
 
 
-def _resized(image: Any, size: Size, method: str) -> Any:
+def _resize_with_pillow(image: Any, size: Size, method: str) -> Any:
     height, width = _sides(size, image.height, image.width)
     if height * width > MAX_PIXELS:
         raise _BadImage(
@@ -108,7 +108,7 @@ def _opener(*, max_pixels: int, **_: Any) -> Callable[[bytes], Any]:
     library.init()
     formats = [name for name in _FORMATS if name in library.OPEN]
 
-    def opened(content: bytes) -> Any:
+    def open_image(content: bytes) -> Any:
         try:
             image = library.open(io.BytesIO(bytes(content)), formats=formats)
         except library.UnidentifiedImageError:
@@ -125,7 +125,7 @@ def _opener(*, max_pixels: int, **_: Any) -> Callable[[bytes], Any]:
             )
         return image
 
-    return opened
+    return open_image
 
 
 def _undecodable(error: Exception) -> _BadImage:
@@ -159,7 +159,7 @@ def _decode(
 ) -> tuple[Column]:
     turn = extra("PIL.ImageOps").exif_transpose
 
-    def decoded(file: bytes) -> Array:
+    def decode_file(file: bytes) -> Array:
         image = prepared(file)
         try:
             if dct and image.format in ("JPEG", "MPO"):
@@ -173,9 +173,9 @@ def _decode(
                 image = _paint_white(image)
         except Exception as error:  # As when it is opened.
             raise _undecodable(error) from None
-        return np.atleast_3d(image if size is None else _resized(image, size, method))
+        return np.atleast_3d(image if size is None else _resize_with_pillow(image, size, method))
 
-    return _each_row(batch, content, decoded)
+    return _each_row(batch, content, decode_file)
 
 
 def _decoded_bytes(
@@ -220,14 +220,14 @@ def _resize_type(image: TensorType, *, size: Size, method: str) -> TensorType:
 def _resize(batch: Batch, images: Column, *, size: Size, method: str) -> tuple[Column]:
     from_array = extra("PIL.Image").fromarray
 
-    def resized(image: Array) -> Array:
+    def resize_one(image: Array) -> Array:
         if not image.size:
             raise _BadImage(f"resize_image: the image of shape {list(image.shape)} is empty.")
         if image.ndim == 2 or (image.dtype == np.uint8 and image.shape[2] in (2, 3, 4)):
-            return np.asarray(_resized(from_array(image), size, method))
-        return np.stack([resized(plane) for plane in np.moveaxis(image, 2, 0)], axis=2)
+            return np.asarray(_resize_with_pillow(from_array(image), size, method))
+        return np.stack([resize_one(plane) for plane in np.moveaxis(image, 2, 0)], axis=2)
 
-    return _each_row(batch, images, resized)
+    return _each_row(batch, images, resize_one)
 
 
 def _resized_bytes(images: Array, *, size: Size, **_: Any) -> Array:

@@ -25,12 +25,12 @@ from bigops.core.types import (
 from bigops.primitives.elementwise import align, flat, select
 from bigops.primitives.shapes import (
     Size,
+    apply_shape,
     broadcast_to,
     concat,
     ensure_shape,
     full_like,
     reshape,
-    shaped,
     sizes,
 )
 
@@ -81,7 +81,11 @@ def _strided_gradient(g: Value, out: Value, x: Value, *, axis: int, **bounds: An
     if size is not None and bounds["step"] == 1 and (kept := g.shape[axis]):
         before, shape = range(size)[bounds["start"] :].start, sizes(x)
         head, tail = (
-            [shaped(broadcast_to, constant(0, x.dtype), (*shape[:axis], n, *shape[axis + 1 :]))]
+            [
+                apply_shape(
+                    broadcast_to, constant(0, x.dtype), (*shape[:axis], n, *shape[axis + 1 :])
+                )
+            ]
             * bool(n)
             for n in (before, size - before - kept)
         )
@@ -188,8 +192,8 @@ def _scatter_gradient(
         dx, du = g, read(g)
     elif mode == "set":
         # Of several updates to one element, only the last counts.
-        order = shaped(reshape, positions(math.prod(sizes(updates))), sizes(updates))
-        last = read(write(shaped(broadcast_to, constant(0), sizes(x)), order, "set")) == order
+        order = apply_shape(reshape, positions(math.prod(sizes(updates))), sizes(updates))
+        last = read(write(apply_shape(broadcast_to, constant(0), sizes(x)), order, "set")) == order
         dx, du = write(g, full_like(updates, 0), "set"), select(last, read(g), 0)
     elif mode == "multiply":
         # The product of the other factors, without dividing by a zero.

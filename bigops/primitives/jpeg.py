@@ -14,7 +14,7 @@ from bigops.core.types import Array
 from bigops.primitives.extras import extra
 
 
-def _doubled(plane: Array, axis: int, biases: tuple[int, int], shift: int) -> Array:
+def _upsample_axis(plane: Array, axis: int, biases: tuple[int, int], shift: int) -> Array:
     """Two samples for each: three parts of it, and one part of the neighbour on that side."""
     x = np.moveaxis(plane, axis, 0)
     padded, found = np.concatenate([x[:1], x, x[-1:]]), np.empty((2 * len(x), x.shape[1]), x.dtype)
@@ -23,12 +23,12 @@ def _doubled(plane: Array, axis: int, biases: tuple[int, int], shift: int) -> Ar
     return np.moveaxis(found, 0, axis)
 
 
-def _interpolated(repeated: Array, across: int, down: int) -> Array:
+def _interpolate_chroma(repeated: Array, across: int, down: int) -> Array:
     plane = repeated[::down, ::across].astype(np.int16)
     if (across, down) == (2, 2):
-        plane = _doubled(_doubled(plane, 0, (0, 0), 0), 1, (8, 7), 4)
+        plane = _upsample_axis(_upsample_axis(plane, 0, (0, 0), 0), 1, (8, 7), 4)
     else:
-        plane = _doubled(plane, int(across == 2), (1, 2), 2)
+        plane = _upsample_axis(plane, int(across == 2), (1, 2), 2)
     return plane[: len(repeated), : repeated.shape[1]].astype(np.int32) - 128
 
 
@@ -46,7 +46,7 @@ def as_tensorflow(image: Any, grey: bool, fast: bool) -> Any:
     if not smooth:
         return image
     light, *planes = (np.asarray(band) for band in image.split())
-    blue, red = (_interpolated(plane, across, down) for plane in planes)
+    blue, red = (_interpolate_chroma(plane, across, down) for plane in planes)
     # libjpeg's coefficients, in 65,536ths.
     shifts = (91881 * red, -22554 * blue - 46802 * red, 116130 * blue)
     bands = [(light + ((shift + 32768) >> 16)).clip(0, 255).astype(np.uint8) for shift in shifts]

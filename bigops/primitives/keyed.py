@@ -11,7 +11,7 @@ from bigops.core.aggregator import Compacting, Rows
 from bigops.core.columns import Column, expand, groups, take
 from bigops.core.types import Array, TensorType, numpy_dtype
 from bigops.primitives.aggregates import Entries, Reduction
-from bigops.primitives.grouping import canonical, numbered, ranks
+from bigops.primitives.grouping import canonical, number_keys, ranks
 
 # An array for each part of the key, and each reduction's entries, whose groups are places in those.
 Keyed = tuple[list[Array], list[list[Entries]]]
@@ -50,7 +50,7 @@ class ByKey(Compacting[Keyed, KeyTable]):
 
     def compact(self, chunks: Sequence[Keyed]) -> Keyed:
         keys = list(map(np.concatenate, zip(*(keys for keys, _ in chunks), strict=True)))
-        ids, examples = numbered(keys)
+        ids, examples = number_keys(keys)
         places = np.split(ids, np.cumsum([len(keys[0]) for keys, _ in chunks])[:-1])
         compacted = []
         for i, reduction in enumerate(self.reductions):

@@ -11,7 +11,7 @@ from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive, Value
 from bigops.core.types import NUMBER, Array, TensorType, broadcast, compatible, same_dtype
 from bigops.primitives.elementwise import align
-from bigops.primitives.shapes import expand_dims, permute, reshape, shaped, sizes, squeeze
+from bigops.primitives.shapes import apply_shape, expand_dims, permute, reshape, sizes, squeeze
 
 
 def _matmul_type(a: TensorType, b: TensorType) -> TensorType:
@@ -52,7 +52,7 @@ def _matmul_gradient(g: Value, out: Value, a: Value, b: Value) -> tuple[Value, V
     if a.ndim > 2 and b.ndim == 2:
         # One product over all leading axes, rather than one for each and then a sum.
         count: Any = math.prod(sizes(a)[:-1])
-        left, right = (shaped(reshape, x, (count, sizes(x)[-1])) for x in (a, g))
+        left, right = (apply_shape(reshape, x, (count, sizes(x)[-1])) for x in (a, g))
         return matmul(g, matrix_transpose(b)), matmul(matrix_transpose(left), right)
     if b.ndim == 1:
         da, db = _matmul_gradient(g[..., None], out, a, b[:, None])

@@ -18,12 +18,12 @@ def string_hashes(data: Array, starts: Array, ends: Array, seeds: Array) -> Arra
     """The int32 hash of each ``data[start:end]``, which is valid UTF-8."""
     hashes = np.empty(len(starts), np.int64)
     small = len(starts) < _WORTH_COMPILING and (ends - starts + 1).sum() < _WORTH_COMPILING
-    (_hash_all if small else _compiled())(data, starts, ends, seeds.astype(np.int64), hashes)
+    (_hash_all if small else _compile_hash())(data, starts, ends, seeds.astype(np.int64), hashes)
     return hashes.astype(np.int32)
 
 
 @cache
-def _compiled() -> Callable[..., None]:
+def _compile_hash() -> Callable[..., None]:
     import numba
 
     text, numbers = (
@@ -40,11 +40,11 @@ def _hash_all(data: Array, starts: Array, ends: Array, seeds: Array, hashes: Arr
     # Words are masked to 32 bits and multipliers are signed, so no product overflows an int64.
     word = 0xFFFFFFFF
 
-    def rotated(x: int, bits: int) -> int:
+    def rotate_bits(x: int, bits: int) -> int:
         return (x << bits | x >> (32 - bits)) & word
 
-    def scrambled(block: int) -> int:
-        return rotated(block * -0x3361D2AF & word, 15) * 0x1B873593 & word
+    def scramble_block(block: int) -> int:
+        return rotate_bits(block * -0x3361D2AF & word, 15) * 0x1B873593 & word
 
     for i in range(len(starts)):
         state, at, end = int(seeds[i]) & word, int(starts[i]), int(ends[i])
@@ -68,9 +68,12 @@ def _hash_all(data: Array, starts: Array, ends: Array, seeds: Array, hashes: Arr
             if units & 1:
                 block = unit
             else:
-                state = rotated(state ^ scrambled(block << 16 | unit), 13) * 5 + 0xE6546B64 & word
+                state = (
+                    rotate_bits(state ^ scramble_block(block << 16 | unit), 13) * 5 + 0xE6546B64
+                    & word
+                )
         if units & 1:
-            state ^= scrambled(block)
+            state ^= scramble_block(block)
         state ^= units
         state = (state ^ state >> 16) * -0x7A143595 & word
         state = (state ^ state >> 13) * -0x3D4D51CB & word

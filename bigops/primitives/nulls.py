@@ -6,7 +6,7 @@ from typing import Final
 
 import numpy as np
 
-from bigops.core.columns import Column, Pieces, merge, placed, present, take
+from bigops.core.columns import Column, Pieces, merge, place_pieces, present, take
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Primitive
@@ -31,7 +31,7 @@ def _fill(batch: Batch, x: Column, fill: Column) -> tuple[Column]:
     if not isinstance(x, Pieces):
         return (x,)
     missing = np.flatnonzero(~present(x, batch.size))
-    return (merge([*x.parts, *placed(take(fill, missing), missing)], batch.size),)
+    return (merge([*x.parts, *place_pieces(take(fill, missing), missing)], batch.size),)
 
 
 # Its gradient is a branch, so the rule is with those of control flow.

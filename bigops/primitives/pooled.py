@@ -67,7 +67,7 @@ pooled_sum: Final = Primitive(
 )
 
 
-def _pooled(name: str, type_rule: Any, kernel: Callable[..., Array]) -> Primitive:
+def _pooled_primitive(name: str, type_rule: Any, kernel: Callable[..., Array]) -> Primitive:
     """`kernel` sums over the rows in which no operand is null."""
 
     def evaluate(batch: Batch, *columns: Column, **attrs: Any) -> tuple[Column]:
@@ -110,19 +110,19 @@ def _table(updates: Array, *indices: Array, axis: int, shape: tuple[int, ...]) -
     return table.astype(updates.dtype, copy=False)
 
 
-pooled_matmul: Final = _pooled("pooled_matmul", matmul.type_rule, _product)
-pooled_scatter: Final = _pooled(
+pooled_matmul: Final = _pooled_primitive("pooled_matmul", matmul.type_rule, _product)
+pooled_scatter: Final = _pooled_primitive(
     "pooled_scatter", lambda updates, *_, axis, shape: TensorType(updates.dtype, shape), _table
 )
 
 
 def pool(terms: Sequence[Value]) -> Value:
     """A value whose sum over the rows is that of all `terms` together."""
-    found = [fused(term) for term in terms]
+    found = [pool_at_source(term) for term in terms]
     return found[0] if len(found) == 1 and found[0] is not terms[0] else pooled_sum(*found)
 
 
-def fused(term: Value) -> Value:
+def pool_at_source(term: Value) -> Value:
     """`term` pooled at its source, if that is a product or a lookup's gradient, or else itself."""
     node = term.node
     if term.type.shared or not term.type.static or term.dtype not in FLOAT:
@@ -134,7 +134,7 @@ def fused(term: Value) -> Value:
         if _is_zero(base) and 0 not in term.shape:
             return pooled_scatter(*rest, axis=node.attrs["axis"], shape=term.shape)
     if node.primitive in _LINEAR and len(node.inputs) == 1:
-        inner = fused(node.inputs[0])
+        inner = pool_at_source(node.inputs[0])
         return term if inner is node.inputs[0] else node.primitive(inner, **node.attrs)
     return term
 

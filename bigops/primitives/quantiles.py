@@ -88,13 +88,13 @@ def _between(low: Array, high: Array, weight: Array) -> Array:
     return np.where(low == high, low, np.where(np.isfinite(gap), near, far))
 
 
-def _encoded(values: Array) -> Array:
+def _encode_floats(values: Array) -> Array:
     """Unsigned integers that sort as the floats do."""
     bits = np.add(values, 0.0, dtype=np.float64).view(np.int64)  # Adding makes -0 into 0.
     return (bits ^ (bits >> 63)).view(np.uint64) ^ (~bits.view(np.uint64) & _SIGN)
 
 
-def _decoded(codes: Array) -> Array:
+def _decode_floats(codes: Array) -> Array:
     return np.where(codes & _SIGN, codes ^ _SIGN, ~codes).view(np.float64)
 
 
@@ -111,7 +111,7 @@ class Buckets:
     nans: int = 0
 
 
-def _counted(parts: Sequence[Buckets], most: int) -> Buckets:
+def _merge_counts(parts: Sequence[Buckets], most: int) -> Buckets:
     """All of `parts`, in the narrowest buckets of which there are no more than `most`."""
     lows, shift = np.concatenate([p.lows for p in parts]), max(p.shift for p in parts)
     nans, counts = sum(part.nans for part in parts), None
@@ -157,7 +157,7 @@ class Search:
             return np.zeros(len(codes), bool)
         return np.isin(codes >> np.uint64(self.shift), self.prefixes)
 
-    def narrowed(self, found: Buckets) -> Search:
+    def narrow_search(self, found: Buckets) -> Search:
         assert found.counts is not None
         if found.counts.sum() != self.count:
             raise BigOpsError(
@@ -167,7 +167,7 @@ class Search:
         ends = np.cumsum(found.counts)
         at = np.searchsorted(ends, self.ranks, side="right")
         inside = self.ranks - (ends - found.counts)[at]
-        search = replace(self, values=_decoded(found.lows[at]), prefixes=None)
+        search = replace(self, values=_decode_floats(found.lows[at]), prefixes=None)
         if not found.shift or inside.max() <= self.slack:
             return search
         wanted, which = np.unique(at, return_inverse=True)
@@ -206,7 +206,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
 
     def _raw(self, element: int, values: Array) -> Buckets:
         nans = np.isnan(values)
-        codes = _encoded(values[~nans] if nans.any() else values)
+        codes = _encode_floats(values[~nans] if nans.any() else values)
         if self.of.known:
             codes = codes[self.of.known.searches[element].holds(codes)]
         return Buckets(codes, nans=int(np.count_nonzero(nans)))
@@ -219,7 +219,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
             most = int(min(most, _BUCKETS_PER_TOLERANCE / self.of.tolerance))
         most = max(most, _BUCKETS_PER_RANK * 2 * len(self.of.shares))
         elements = zip(*(buckets for _, buckets in chunks), strict=True)
-        return shape, [_counted(parts, most) for parts in elements]
+        return shape, [_merge_counts(parts, most) for parts in elements]
 
     def weight(self, chunk: Tally) -> int:
         return sum(len(buckets.lows) for buckets in chunk[1])
@@ -230,7 +230,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
         shape, elements = self.compact(state)
         if self.of.known:
             pairs = zip(self.of.known.searches, elements, strict=True)
-            searches = [s if s.prefixes is None else s.narrowed(found) for s, found in pairs]
+            searches = [s if s.prefixes is None else s.narrow_search(found) for s, found in pairs]
         else:
             searches = list(map(self._first, elements))
         if any(search.prefixes is not None for search in searches):
@@ -247,5 +247,7 @@ class Selection(Compacting[Tally, Column | Narrowing]):
             np.full(len(ranks), np.nan), weights, ranks, self.of.tolerance * count, count
         )
         return (
-            search if not count or (found.nans and not self.of.skip_nan) else search.narrowed(found)
+            search
+            if not count or (found.nans and not self.of.skip_nan)
+            else search.narrow_search(found)
         )

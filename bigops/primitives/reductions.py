@@ -23,13 +23,13 @@ from bigops.core.types import (
 )
 from bigops.primitives.elementwise import exp, flat, select
 from bigops.primitives.indexing import strided
-from bigops.primitives.shapes import batched, broadcast_to, expand_dims, shaped, sizes
+from bigops.primitives.shapes import apply_shape, batch_axes, broadcast_to, expand_dims, sizes
 from bigops.primitives.summing import accumulator, wide_product, wide_sum
 
 Axes = tuple[int, ...]
 
 
-def _reduced(x: TensorType, axes: Axes, needs_elements: bool) -> tuple[int | None, ...]:
+def _reduce_shape(x: TensorType, axes: Axes, needs_elements: bool) -> tuple[int | None, ...]:
     if any(x.shape[axis] == 0 for axis in normalise_axes(axes, x.ndim)) and needs_elements:
         raise GraphError(f"{x} has no elements along the axes {list(axes)}.")
     return tuple(size for i, size in enumerate(x.shape) if i not in axes)
@@ -45,15 +45,15 @@ def _reduction(
     """`gradient` gets the result and its gradient with the reduced axes put back, at size 1."""
 
     def type_rule(x: TensorType, *, axes: Axes) -> TensorType:
-        return TensorType(same_dtype(x, among=among), _reduced(x, axes, needs_elements))
+        return TensorType(same_dtype(x, among=among), _reduce_shape(x, axes, needs_elements))
 
     def rule(g: Value, out: Value, x: Value, *, axes: Axes) -> tuple[Value]:
         assert gradient
         spread = gradient(expand_dims(g, axes=axes), expand_dims(out, axes=axes), x, axes)
-        return (shaped(broadcast_to, spread, sizes(x)),)
+        return (apply_shape(broadcast_to, spread, sizes(x)),)
 
     return Primitive(
-        name, type_rule, lambda x, *, axes: kernel(x, batched(axes)), rule if gradient else None
+        name, type_rule, lambda x, *, axes: kernel(x, batch_axes(axes)), rule if gradient else None
     )
 
 
@@ -61,7 +61,7 @@ def _kept_sum(x: Value, axes: Axes) -> Value:
     return expand_dims(total(x, axes=axes), axes=axes)
 
 
-def _accumulated(x: Array, axes: Axes, by: int = 1) -> Array:
+def _accumulate_axes(x: Array, axes: Axes, by: int = 1) -> Array:
     found = wide_sum(x, axes)
     return np.asarray(found if by == 1 else found / by, x.dtype)
 
@@ -84,10 +84,10 @@ def _product_gradient(g: Value, out: Value, x: Value, axes: Axes) -> Value:
     return g * select(others == 0, rest, select(others == 1, rest * lone, 0))
 
 
-total: Final[Primitive] = _reduction("sum", _accumulated, NUMBER, lambda g, *_: g)
+total: Final[Primitive] = _reduction("sum", _accumulate_axes, NUMBER, lambda g, *_: g)
 mean: Final = _reduction(
     "mean",
-    lambda x, axes: _accumulated(x, axes, math.prod(x.shape[a] for a in axes)),
+    lambda x, axes: _accumulate_axes(x, axes, math.prod(x.shape[a] for a in axes)),
     FLOAT,
     _mean_gradient,
 )
@@ -101,7 +101,7 @@ every: Final = _reduction("all", np.all, BOOL)
 def _position(name: str, kernel: Callable[[Array, int], Array]) -> Primitive:
     def type_rule(x: TensorType, *, axis: int) -> TensorType:
         same_dtype(x, among=BOOL + NUMBER)
-        return TensorType("int64", _reduced(x, (axis,), needs_elements=True))
+        return TensorType("int64", _reduce_shape(x, (axis,), needs_elements=True))
 
     return Primitive(name, type_rule, lambda x, *, axis: kernel(x, axis + 1), flat)
 
@@ -127,19 +127,19 @@ def _along(
     return Primitive(name, type_rule, lambda x, *, axis: kernel(x, axis + 1), gradient)
 
 
-def _shifted(x: Array, axis: int) -> Array:
+def _subtract_maximum(x: Array, axis: int) -> Array:
     shifted: Array = x - x.max(axis, keepdims=True, initial=-np.inf)
     return shifted
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    powers: Array = np.exp(_shifted(x, axis))
+    powers: Array = np.exp(_subtract_maximum(x, axis))
     powers /= wide_sum(powers, [axis], keepdims=True).astype(x.dtype)
     return powers
 
 
 def _log_softmax(x: Array, axis: int) -> Array:
-    shifted = _shifted(x, axis)
+    shifted = _subtract_maximum(x, axis)
     # The peak's own 1 stays out of the sum, where it would round the small terms away.
     peak, rest = shifted == 0, np.exp(shifted)
     rest -= peak

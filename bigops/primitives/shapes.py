@@ -29,14 +29,14 @@ from bigops.core.types import (
     show_shape,
 )
 from bigops.primitives.elementwise import align, flat
-from bigops.primitives.growing import appended
+from bigops.primitives.growing import append_in_place
 from bigops.primitives.summing import wide_sum
 
 Size = int | Value
 _LONG: Final = 16  # Joining a tensor to one this many times as long may be a step of a loop.
 
 
-def batched(axes: Sequence[int]) -> tuple[int, ...]:
+def batch_axes(axes: Sequence[int]) -> tuple[int, ...]:
     """A row's axes, as axes of the batch."""
     return tuple(axis + 1 for axis in axes)
 
@@ -46,7 +46,7 @@ def sizes(x: Value) -> tuple[Size, ...]:
     return tuple(dim(x, axis=i) if size is None else size for i, size in enumerate(x.shape))
 
 
-def shaped(primitive: Primitive, x: Value, shape: Sequence[Size]) -> Value:
+def apply_shape(primitive: Primitive, x: Value, shape: Sequence[Size]) -> Value:
     """Apply `reshape` or `broadcast_to` with a mix of fixed sizes and values."""
     known = [constant_value(s) if isinstance(s, Value) else s for s in shape]
     fixed = tuple(None if size is None else int(size) for size in known)
@@ -56,7 +56,7 @@ def shaped(primitive: Primitive, x: Value, shape: Sequence[Size]) -> Value:
 
 
 def full_like(x: Value, fill: Any) -> Value:
-    return shaped(broadcast_to, constant(fill, x.dtype), sizes(x))
+    return apply_shape(broadcast_to, constant(fill, x.dtype), sizes(x))
 
 
 def _check_sizes(given: Sequence[TensorType], shape: Shape) -> None:
@@ -64,12 +64,12 @@ def _check_sizes(given: Sequence[TensorType], shape: Shape) -> None:
         raise GraphError("each size in a shape is an integer or an int64 scalar value.")
 
 
-def _filled(shape: Shape, given: Sequence[Array]) -> tuple[int, ...]:
+def _fill_sizes(shape: Shape, given: Sequence[Array]) -> tuple[int, ...]:
     rest = iter(given)
     return tuple(int(next(rest)[0]) if size is None else size for size in shape)
 
 
-def _solved(old: Shape, new: Shape) -> Shape:
+def _solve_shape(old: Shape, new: Shape) -> Shape:
     """`new` with its -1 worked out, as far as the sizes are known."""
     if new.count(-1) > 1 or any(size is not None and size < -1 for size in new):
         raise GraphError(
@@ -90,12 +90,12 @@ def _solved(old: Shape, new: Shape) -> Shape:
 
 def _reshape_type(x: TensorType, *given: TensorType, shape: Shape) -> TensorType:
     _check_sizes(given, shape)
-    return TensorType(x.dtype, _solved(x.shape, shape))
+    return TensorType(x.dtype, _solve_shape(x.shape, shape))
 
 
 def _reshape(x: Array, *given: Array, shape: Shape) -> Array:
     try:
-        target: Any = _solved(x.shape[1:], _filled(shape, given))
+        target: Any = _solve_shape(x.shape[1:], _fill_sizes(shape, given))
     except GraphError as error:
         raise RowFailure(np.ones(1, bool), f"reshape: {error}") from None
     return x.reshape(len(x), *target)
@@ -105,7 +105,7 @@ reshape: Final[Primitive] = Primitive(
     "reshape",
     _reshape_type,
     _reshape,
-    lambda g, out, x, *given, shape: (shaped(reshape, g, sizes(x)), *[None] * len(given)),
+    lambda g, out, x, *given, shape: (apply_shape(reshape, g, sizes(x)), *[None] * len(given)),
     uniform=slice(1, None),
 )
 
@@ -119,7 +119,7 @@ def _broadcast_type(x: TensorType, *given: TensorType, shape: Shape) -> TensorTy
 
 def _broadcast(x: Array, *given: Array, shape: Shape) -> Array:
     lifted = x[(slice(None), *[None] * (len(shape) + 1 - x.ndim))]
-    return np.broadcast_to(lifted, (len(x), *_filled(shape, given)))
+    return np.broadcast_to(lifted, (len(x), *_fill_sizes(shape, given)))
 
 
 broadcast_to: Final = Primitive(
@@ -144,7 +144,7 @@ sum_to: Final = Primitive(
     "sum_to",
     lambda x, like: TensorType(x.dtype, like.shape),
     _sum_to,
-    lambda g, out, x, like: (shaped(broadcast_to, g, sizes(x)), None),
+    lambda g, out, x, like: (apply_shape(broadcast_to, g, sizes(x)), None),
 )
 
 
@@ -163,13 +163,13 @@ def _squeeze_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
 expand_dims: Final[Primitive] = Primitive(
     "expand_dims",
     _expand_type,
-    lambda x, *, axes: np.expand_dims(x, batched(axes)),
+    lambda x, *, axes: np.expand_dims(x, batch_axes(axes)),
     lambda g, out, x, *, axes: (squeeze(g, axes=axes),),
 )
 squeeze: Final[Primitive] = Primitive(
     "squeeze",
     _squeeze_type,
-    lambda x, *, axes: x.squeeze(batched(axes)),
+    lambda x, *, axes: x.squeeze(batch_axes(axes)),
     lambda g, out, x, *, axes: (expand_dims(g, axes=axes),),
 )
 
@@ -183,7 +183,7 @@ def _permute_type(x: TensorType, *, axes: tuple[int, ...]) -> TensorType:
 permute: Final[Primitive] = Primitive(
     "permute",
     _permute_type,
-    lambda x, *, axes: x.transpose(0, *batched(axes)),
+    lambda x, *, axes: x.transpose(0, *batch_axes(axes)),
     lambda g, out, x, *, axes: (permute(g, axes=tuple(np.argsort(axes).tolist())),),
 )
 
@@ -217,7 +217,7 @@ def _concat_gradient(g: Value, out: Value, *parts: Value, axis: int) -> list[Val
 def _concat(*parts: Array, axis: int) -> Array:
     arrays = expand_all(*parts)
     if len(arrays) == 2 and arrays[0].shape[axis + 1] >= _LONG * arrays[1].shape[axis + 1] > 0:
-        return appended(arrays[0], arrays[1], axis + 1)
+        return append_in_place(arrays[0], arrays[1], axis + 1)
     return np.concatenate(arrays, axis + 1)
 
 

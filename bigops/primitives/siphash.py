@@ -10,16 +10,16 @@ _MASK: Final = (1 << 64) - 1
 _START: Final = struct.unpack(">4Q", b"somepseudorandomlygeneratedbytes")
 
 
-def _rotated(x: int, bits: int) -> int:
+def _rotate_bits(x: int, bits: int) -> int:
     return (x << bits | x >> 64 - bits) & _MASK
 
 
 def _rounds(count: int, a: int, b: int, c: int, d: int) -> tuple[int, int, int, int]:
     for _ in range(count):
         a, c = (a + b) & _MASK, (c + d) & _MASK
-        b, d = _rotated(b, 13) ^ a, _rotated(d, 16) ^ c
-        a, c = (_rotated(a, 32) + d) & _MASK, (c + b) & _MASK
-        b, c, d = _rotated(b, 17) ^ c, _rotated(c, 32), _rotated(d, 21) ^ a
+        b, d = _rotate_bits(b, 13) ^ a, _rotate_bits(d, 16) ^ c
+        a, c = (_rotate_bits(a, 32) + d) & _MASK, (c + b) & _MASK
+        b, c, d = _rotate_bits(b, 17) ^ c, _rotate_bits(c, 32), _rotate_bits(d, 21) ^ a
     return a, b, c, d
 
 

@@ -118,16 +118,16 @@ def _runs(items: Sequence[str], sizes: range) -> Iterable[Any]:
 def _murmur(term: str) -> int:
     """MurmurHash3 of the UTF-8 bytes with Spark's seed, as a signed 32-bit integer."""
 
-    def rotated(x: int, bits: int) -> int:
+    def rotate_bits(x: int, bits: int) -> int:
         x &= _MASK
         return (x << bits | x >> (32 - bits)) & _MASK
 
     data, state = term.encode(), 42
     for start in range(0, len(data), 4):
         block = data[start : start + 4]
-        state ^= rotated(int.from_bytes(block, "little") * 0xCC9E2D51, 15) * 0x1B873593 & _MASK
+        state ^= rotate_bits(int.from_bytes(block, "little") * 0xCC9E2D51, 15) * 0x1B873593 & _MASK
         if len(block) == 4:
-            state = (rotated(state, 13) * 5 + 0xE6546B64) & _MASK
+            state = (rotate_bits(state, 13) * 5 + 0xE6546B64) & _MASK
     state ^= len(data)
     state = (state ^ state >> 16) * 0x85EBCA6B & _MASK
     state = (state ^ state >> 13) * 0xC2B2AE35 & _MASK

@@ -62,7 +62,7 @@ def _hash(x: Array, seed: Array) -> Array:
 string_hash: Final = Primitive("string_hash", _hash_type, _hash, flat, elementwise=True)
 
 
-def _concatenated(*parts: Any) -> Any:
+def _concatenate_texts(*parts: Any) -> Any:
     import pyarrow.compute as pc
 
     return pc.binary_join_element_wise(*parts, "")
@@ -74,11 +74,11 @@ def _scientific(texts: Any) -> Any:
 
     pattern = r"^(?P<sign>-?)(?P<whole>\d+)\.?(?P<fraction>\d*)e?\+?(?P<power>.*)$"
     sign, whole, fraction, power = pc.extract_regex(texts, pattern).flatten()
-    digits = pc.ascii_ltrim(_concatenated(whole, fraction), "0")
+    digits = pc.ascii_ltrim(_concatenate_texts(whole, fraction), "0")
     shift = pc.binary_length(digits).to_numpy() - pc.binary_length(fraction).to_numpy() - 1
     exponent = pc.add(pc.ascii_lpad(power, 1, "0").cast("int32"), shift).cast("string")
     digits = pc.ascii_rpad(pc.ascii_rtrim(digits, "0"), 2, "0")
-    return _concatenated(sign, pc.utf8_replace_slice(digits, 1, 1, "."), "E", exponent)
+    return _concatenate_texts(sign, pc.utf8_replace_slice(digits, 1, 1, "."), "E", exponent)
 
 
 def _jvm_text(x: Array) -> Any:
@@ -93,7 +93,7 @@ def _jvm_text(x: Array) -> Any:
     size = np.abs(x)
     plain = (size < 1e7) & ((size >= 1e-3) | (size == 0))
     for chosen, rewrite in (
-        (plain & (x == np.trunc(x)), lambda some: _concatenated(some, ".0")),
+        (plain & (x == np.trunc(x)), lambda some: _concatenate_texts(some, ".0")),
         (~plain & np.isfinite(x), _scientific),
         (np.isinf(x), lambda some: pc.replace_substring(some, "inf", "Infinity")),
         (np.isnan(x), lambda some: pa.repeat("NaN", len(some))),

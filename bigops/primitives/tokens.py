@@ -61,7 +61,7 @@ def _owners(counts: Array) -> Array:
     return np.repeat(np.arange(len(counts)), counts)
 
 
-def _padded(ids: Array, counts: Array) -> Column:
+def _pad_ids(ids: Array, counts: Array) -> Column:
     """The column of ids, where `counts` has the shape of the batch of cells."""
     ids = ids.astype(np.int32, copy=False)
     if counts.ndim == 1:
@@ -101,7 +101,7 @@ def _buckets(*columns: Array, size: int, delimiter: str) -> Column:
     every = [_tokens(column, delimiter) for column in cells]
     if len(every) == 1:
         (only,) = every
-        return _padded(hashes_of(only.texts) % size, only.counts.reshape(cells[0].shape))
+        return _pad_ids(hashes_of(only.texts) % size, only.counts.reshape(cells[0].shape))
     totals = np.prod([tokens.counts for tokens in every], axis=0, dtype=float)
     totals = totals.reshape(cells[0].shape)
     message = f"A cross has more than {MAX_COMBINATIONS:,} combinations in one cell."
@@ -114,7 +114,7 @@ def _buckets(*columns: Array, size: int, delimiter: str) -> Column:
         if tokens is not every[-1]:  # BigDL pops these from a stack, so they run backwards.
             ranks = tokens.counts[owners] - 1 - ranks
         hashes = hashes_of(tokens.texts, np.repeat(hashes, counts), tokens.starts[owners] + ranks)
-    return _padded(hashes % size, totals.astype(np.int64))
+    return _pad_ids(hashes % size, totals.astype(np.int64))
 
 
 # The bucket of each combination of one token from every operand. Each hash seeds the next.
@@ -156,7 +156,7 @@ def _lookup(
     if (known < 0).any():
         kept = ids >= 0
         ids, counts = ids[kept], np.bincount(_owners(counts)[kept], minlength=len(counts))
-    return _padded(ids, counts.reshape(cells.shape))
+    return _pad_ids(ids, counts.reshape(cells.shape))
 
 
 # Each token's position. Unknown ones go to hash `buckets` past the end, or with none are dropped.

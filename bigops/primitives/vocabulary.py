@@ -8,13 +8,13 @@ from typing import Final
 
 import numpy as np
 
-from bigops.core.columns import Piece, from_lengths, placed
+from bigops.core.columns import Piece, from_lengths, place_pieces
 from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive
 from bigops.core.types import BOOL, Array, TensorType, numpy_dtype, same_dtype
 from bigops.primitives.aggregates import Entries, Reduction
 from bigops.primitives.elementwise import flat
-from bigops.primitives.grouping import KEYS, Groups, canonical, numbered, ranks
+from bigops.primitives.grouping import KEYS, Groups, canonical, number_keys, ranks
 from bigops.primitives.lookup import KeyIndex
 
 
@@ -50,7 +50,7 @@ class Vocabulary(Reduction):
 
     def combine(self, entries: Entries) -> Entries:
         ids, values, counts = entries
-        pairs, examples = numbered([values, ids] if ids.any() else [values])
+        pairs, examples = number_keys([values, ids] if ids.any() else [values])
         totals = np.bincount(pairs, counts).astype(np.int64)
         return ids[examples], canonical(values[examples]), totals
 
@@ -62,7 +62,7 @@ class Vocabulary(Reduction):
         lengths = groups.sizes if self.size is None else np.minimum(groups.sizes, self.size)
         places = np.arange(len(ids)) - np.repeat(groups.starts, groups.sizes)
         kept = order[places < np.repeat(lengths, groups.sizes)]
-        return placed(from_lengths(values[kept], lengths), groups.present)
+        return place_pieces(from_lengths(values[kept], lengths), groups.present)
 
 
 def _find_type(x: TensorType, keys: TensorType) -> TensorType:

@@ -22,7 +22,7 @@ from bigops.primitives import reductions
 from bigops.primitives.elementwise import select
 from bigops.primitives.indexing import positions
 from bigops.primitives.matmul import matmul, matrix_transpose
-from bigops.primitives.shapes import Size, expand_dims, full_like, reshape, shaped, sizes
+from bigops.primitives.shapes import Size, apply_shape, expand_dims, full_like, reshape, sizes
 
 Ints = tuple[int, ...]
 SAME: Final = ("SAME_UPPER", "SAME_LOWER")
@@ -261,9 +261,9 @@ def _product(shape: Sequence[Size]) -> Any:
     return reduce(lambda a, b: a * b, shape)
 
 
-def _grouped(x: Value, groups: int, depth: int, rank: int) -> Value:
+def _split_groups(x: Value, groups: int, depth: int, rank: int) -> Value:
     """``[batch, ..., *spatial]`` as ``[batch, groups, depth, positions]``."""
-    return shaped(reshape, x, (sizes(x)[0], groups, depth, _product(sizes(x)[-rank:])))
+    return apply_shape(reshape, x, (sizes(x)[0], groups, depth, _product(sizes(x)[-rank:])))
 
 
 def _conv_gradient(
@@ -272,10 +272,10 @@ def _conv_gradient(
     shape: Any = w.shape
     rank, filters, depth = w.ndim - 2, shape[0] // groups, math.prod(shape[1:])
     windows = patches(x, kernel=shape[2:], fill="zero", **attrs)
-    g = _grouped(g, groups, filters, rank)
+    g = _split_groups(g, groups, filters, rank)
     spread = matmul(matrix_transpose(reshape(w, shape=(groups, filters, depth))), g)
-    spread = shaped(reshape, spread, (*sizes(x)[:2], *shape[2:], *sizes(out)[2:]))
-    dw = matmul(g, matrix_transpose(_grouped(windows, groups, depth, rank)))
+    spread = apply_shape(reshape, spread, (*sizes(x)[:2], *shape[2:], *sizes(out)[2:]))
+    dw = matmul(g, matrix_transpose(_split_groups(windows, groups, depth, rank)))
     return (
         unpatch(spread, x, kernel=shape[2:], **attrs),
         reshape(reductions.total(dw, axes=(0,)), shape=shape),
@@ -355,12 +355,12 @@ def _fold(combine: np.ufunc, window: Window, x: Array, fill: Any) -> Array:
 def _max_pool_gradient(g: Value, out: Value, x: Value, **attrs: Any) -> tuple[Value]:
     # The first largest element of a window takes it all, as in TensorFlow and PyTorch.
     windows, count = patches(x, fill="lowest", **attrs), math.prod(attrs["kernel"])
-    listed = shaped(reshape, windows, (*sizes(g)[:2], count, *sizes(g)[2:]))
+    listed = apply_shape(reshape, windows, (*sizes(g)[:2], count, *sizes(g)[2:]))
     first = expand_dims(reductions.argmax(listed, axis=2), axes=(2,))
     won = first == expand_dims(positions(count), axes=tuple(range(1, g.ndim - 1)))
     spread = select(won, expand_dims(g, axes=(2,)), 0)
     shape = (*sizes(g)[:2], *attrs["kernel"], *sizes(g)[2:])
-    return (unpatch(shaped(reshape, spread, shape), x, **attrs),)
+    return (unpatch(apply_shape(reshape, spread, shape), x, **attrs),)
 
 
 max_pool: Final = Primitive(

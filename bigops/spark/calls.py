@@ -27,7 +27,7 @@ _BLANKS: Final[dict[str | None, str]] = {
 }
 
 
-def installed(
+def install_stage(
     spark: SparkSession, stage: Stage, feeds: Sequence[Feed], on_error: str
 ) -> tuple[str, JavaClass]:
     """The stage's function in SQL. It gives its one result, or the struct of `result_fields`."""

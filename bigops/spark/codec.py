@@ -42,7 +42,7 @@ class Reader(Feed):
             array = self._with_nan(array)
         if array.null_count == len(array):
             return NULL
-        column = self._unpacked(array, batch) if self.packed else self._nested(array, batch)
+        column = self._read_packed(array, batch) if self.packed else self._read_nested(array, batch)
         return conform(column, self.wanted, self.name, batch)
 
     def _since_1970(self, array: pa.Array) -> pa.Array:
@@ -60,7 +60,7 @@ class Reader(Feed):
         exact = pa.float32() if self.wanted.dtype == "float32" else pa.float64()
         return array.cast(exact, safe=False).fill_null(math.nan)
 
-    def _nested(self, array: pa.Array, batch: Batch) -> Column:
+    def _read_nested(self, array: pa.Array, batch: Batch) -> Column:
         """Go down the levels, keeping each row's range of items. Null rows may own any range."""
         live = ~_nulls(array)
         bounds = np.arange(len(array) + 1)
@@ -89,17 +89,19 @@ class Reader(Feed):
                 drop(_nulls(array), null_element_message(self.name))
         flat = _values(array)
         if sizes:
-            return _grouped(flat, bounds[:-1], np.stack(sizes, axis=1), live)
+            return _group_by_shape(flat, bounds[:-1], np.stack(sizes, axis=1), live)
         return flat if live.all() else merge([(np.flatnonzero(live), flat[live])], len(live))
 
-    def _unpacked(self, array: pa.Array, batch: Batch) -> Column:
+    def _read_packed(self, array: pa.Array, batch: Batch) -> Column:
         assert self.packed
         dtype, live = numpy_dtype(self.packed.dtype), ~_nulls(array)
         width = np.int64 if pa.types.is_large_binary(array.type) else np.int32
         _, offsets, data = array.buffers()
         bounds = np.frombuffer(offsets, width, len(array) + 1, array.offset * width().itemsize)
         lengths = np.diff(bounds)
-        column = _grouped(np.frombuffer(data or b"", np.uint8), bounds[:-1], lengths[:, None], live)
+        column = _group_by_shape(
+            np.frombuffer(data or b"", np.uint8), bounds[:-1], lengths[:, None], live
+        )
         parts = []
         for rows, raw in pieces(column, len(array)):
             count, spare = divmod(raw.shape[1], dtype.itemsize)
@@ -146,7 +148,7 @@ def _strings(array: pa.Array) -> Array:
     return values
 
 
-def _grouped(flat: Array, starts: Array, shapes: Array, live: Array) -> Column:
+def _group_by_shape(flat: Array, starts: Array, shapes: Array, live: Array) -> Column:
     """The live rows, each of which is a run of `flat`, in one piece for each shape."""
     parts, kept = [], np.flatnonzero(live)
     for positions in split(shapes[kept]):

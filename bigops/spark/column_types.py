@@ -14,7 +14,7 @@ from pyspark.sql import types as st
 from bigops.core.errors import GraphError
 from bigops.core.signature import Signature
 from bigops.spark import schema
-from bigops.spark.names import Finder, quoted
+from bigops.spark.names import Finder, exact_column
 from bigops.transforms.specialise import NAT
 
 _TYPES: Final = {
@@ -58,7 +58,7 @@ def find_types(signature: Signature, df: DataFrame, inputs: Any) -> dict[str, st
 
 
 def _find_type(field: st.StructField) -> str:
-    element, depth = schema.unnested(field.dataType)
+    element, depth = schema.unnest_type(field.dataType)
     if schema.is_vector(field.dataType):
         return "array<float64>"
     if isinstance(element, st.BinaryType) and (packed := schema.declared_type(field)):
@@ -85,7 +85,7 @@ def encode_column(
     column: Column | None, field: st.StructField, encoding: str
 ) -> tuple[Column, st.StructField]:
     """A column in one of the encodings of `Signature`, with its field."""
-    column = quoted(field.name) if column is None else column
+    column = exact_column(field.name) if column is None else column
     if encoding in _SPELLINGS:
         wanted = schema.SPARK_TYPES[encoding]
         return _read_number(column, field.dataType, encoding), st.StructField(field.name, wanted)

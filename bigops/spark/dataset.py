@@ -18,7 +18,7 @@ from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
-from bigops.driver.freezing import fixed_by, frozen
+from bigops.driver.freezing import fixed_by, freeze_values
 from bigops.driver.passes import Driver, per_row
 from bigops.driver.tables import Joined
 from bigops.planner.settings import Settings
@@ -29,9 +29,9 @@ from bigops.primitives.vocabulary import Vocabulary
 from bigops.spark import tables
 from bigops.spark.aggregates import aggregate_of, as_column, counted_vocabulary, has_aggregate
 from bigops.spark.codec import Reader
-from bigops.spark.execute import computed, stays_in_jvm
+from bigops.spark.execute import compute_columns, stays_in_jvm
 from bigops.spark.fold import fold
-from bigops.spark.handing import handed, in_long_batches, only
+from bigops.spark.handing import plan_operands, read_long_batches, select_sources
 from bigops.spark.names import free_prefix
 from bigops.spark.row_ids import with_row_ids
 from bigops.spark.schema import spark_type
@@ -52,7 +52,7 @@ class Resolved:
     log: Sequence[str]
 
 
-def resolved(
+def resolve_dataset(
     signature: Signature, df: DataFrame, sources: Sequence[Source | None], settings: Settings
 ) -> Resolved:
     """Run the passes that the graph's dataset values need."""
@@ -65,7 +65,7 @@ def freeze(
 ) -> Signature:
     fixed = None if only is None else fixed_by(signature, only)
     sources = bind(fixed or signature, df, inputs, settings.missing)
-    return frozen(signature, SparkDataset(df, sources, settings), fixed)
+    return freeze_values(signature, SparkDataset(df, sources, settings), fixed)
 
 
 @dataclass
@@ -93,7 +93,7 @@ class SparkDataset:
             if self._suits_sql(function, parts):
                 found = self._totals(function, aggregator)
             else:
-                found = self._folded(function, aggregator)
+                found = self._fold_parts(function, aggregator)
             for i, (part, read) in enumerate(zip(parts, reads, strict=True)):
                 if found[i] is None and isinstance(part, Vocabulary):
                     found[i] = before._vocabulary(read, part)
@@ -102,7 +102,7 @@ class SparkDataset:
         return found
 
     def row_ids(self, function: Function) -> Value:
-        df, (key, order) = self._computed(function)
+        df, (key, order) = self._compute_columns(function)
         self.df, name = with_row_ids(df, key, order)
         like = function.results[0].type
         source = Source(name, spark_type(like), Reader.exactly("a row's id", like))
@@ -133,26 +133,26 @@ class SparkDataset:
         }
         if chosen:
             read = (function.results[aggregator.positions[i][0]] for i in chosen)
-            df, columns = self._computed(function.returning(read))
+            df, columns = self._compute_columns(function.returning(read))
             (row,) = df.agg(*map(aggregate_of, chosen.values(), columns)).collect()
             for (i, part), cell in zip(chosen.items(), row, strict=True):
                 found[i] = as_column([cell], part.type)
         return found
 
-    def _folded(self, function: Function, aggregator: Together) -> list[Any]:
+    def _fold_parts(self, function: Function, aggregator: Together) -> list[Any]:
         """The results that one pass in Python gives, and None for those that grow too large."""
-        bounded = {i: b for i, part in enumerate(aggregator.parts) if (b := self._bounded(part))}
+        bounded = {i: b for i, part in enumerate(aggregator.parts) if (b := self._bound_part(part))}
         if not bounded:
             return [None] * len(aggregator.parts)
         together = Together(
             tuple(bounded.values()), tuple(aggregator.positions[i] for i in bounded)
         )
-        df, job = handed(self.df, function, self.sources, self.settings)
-        read, small = functools.partial(in_long_batches, job), all(map(_is_small, together.parts))
+        df, job = plan_operands(self.df, function, self.sources, self.settings)
+        read, small = functools.partial(read_long_batches, job), all(map(_is_small, together.parts))
         results = fold(df, together, read, tree=not small)
         return list(map(dict(zip(bounded, results, strict=True)).get, range(len(aggregator.parts))))
 
-    def _bounded(self, part: Part) -> Part | None:
+    def _bound_part(self, part: Part) -> Part | None:
         """`part`, giving up at the size that the driver is to hold. None if that is too likely."""
         if isinstance(part, Vocabulary):
             return Bounded(part, tables.MOST_LOOKED_UP * 10)
@@ -177,7 +177,7 @@ class SparkDataset:
         keys = function.returning(function.results[: len(part.keys)])
         many = self.joins and tables.starts_with_many_keys(before._frame(keys), most)
         table = tables.table_frame(frame, part)
-        if not many and (held := tables.collected(table, part, most)):
+        if not many and (held := tables.collect_table(table, part, most)):
             return held
         if not self.joins:
             raise GraphError(
@@ -185,8 +185,8 @@ class SparkDataset:
                 "graph or a loop holds of its size. Call transform on the graph as it is, which "
                 "leaves the table on the executors, or keep that value live with freeze(only=...)."
             )
-        df, columns = replace(self, sources=before.sources)._computed(function)
-        self.df, results = tables.attached(df, columns, part, table, free_prefix(df.columns))
+        df, columns = replace(self, sources=before.sources)._compute_columns(function)
+        self.df, results = tables.attach_table(df, columns, part, table, free_prefix(df.columns))
         types = [reduction.type for reduction in part.reductions]
         joined = (
             Source(column, spark_type(like), Reader.exactly("a bo.rows result", like))
@@ -195,32 +195,34 @@ class SparkDataset:
         self.sources = [*self.sources, *joined]
         return Joined(tuple(map(placeholder, types)))
 
-    def _computed(self, function: Function) -> tuple[DataFrame, list[Column]]:
+    def _compute_columns(self, function: Function) -> tuple[DataFrame, list[Column]]:
         """A frame, and on it the results. A bad row is null only in those that need what failed."""
         values = dict.fromkeys(function.results)
         # A copy of a column would go through a window's shuffle beside it.
         fed = zip(function.params, self.sources, strict=False)
         df, by_value = self.df, {p: s.column for p, s in fed if s and s.is_exact and p in values}
         if rest := [value for value in values if value not in by_value]:
-            df, found, _ = computed(df, function.returning(rest), self.sources, self._for_operands)
+            df, found, _ = compute_columns(
+                df, function.returning(rest), self.sources, self._for_operands
+            )
             by_value.update(zip(rest, found, strict=True))
         return df, [by_value[value] for value in function.results]
 
     def _frame(self, function: Function) -> DataFrame:
-        df, columns = self._computed(function)
+        df, columns = self._compute_columns(function)
         return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
 
     @contextmanager
-    def cached(self) -> Iterator[None]:
+    def cache_rows(self) -> Iterator[None]:
         df, sources, joins = self.df, self.sources, self.joins
         self.joins = False  # A loop's steps can hold tables, but not further parameters.
         persists = not (df.isStreaming or df.storageLevel.useMemory or df.storageLevel.useDisk)
         if persists:
             # The constant makes the plan differ from any that the user has cached.
-            fed = only(df, [source for source in sources if source])
+            fed = select_sources(df, [source for source in sources if source])
             self.df = fed.withColumn("cached", F.lit(id(self))).persist()
             names = iter(fed.columns)
-            self.sources = [s and s.moved(next(names)) for s in sources]
+            self.sources = [s and s.move_to(next(names)) for s in sources]
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
-from bigops.spark.schema import nested, unnested
+from bigops.spark.schema import nest_type, unnest_type
 from bigops.spark.session import has_arrow_udf
 from bigops.spark.shipping import portable
 from bigops.spark.sources import Source
@@ -47,7 +47,7 @@ def _as_tuple(batch: Any) -> tuple[Any, ...]:
     return batch if isinstance(batch, tuple) else (batch,)
 
 
-def through_python(
+def run_in_python(
     df: DataFrame,
     sources: Sequence[Source],
     job: Job,
@@ -58,7 +58,9 @@ def through_python(
     """`df` with the temporary column `name`, and the SQL of the job's results on that frame."""
     spark, results = df.sparkSession, [f"{name}.{field.name}" for field in fields]
     if engine == "arrow" and not has_arrow_udf(spark):
-        return _mapped(df, [s.column for s in sources] or [F.lit(True)], job, fields, name), results
+        return _map_in_arrow(
+            df, [s.column for s in sources] or [F.lit(True)], job, fields, name
+        ), results
     # Spark feeds a UDF straight from a scan without generated code, which takes up to twice as
     # long, and fails if the scan holds a vector. A computed column puts a projection between them.
     spacer = f"isnull({sources[0].sql})" if sources else "true"
@@ -69,10 +71,10 @@ def through_python(
     else:
         udf = arrow_udf(spark, lambda batches: structs(job, batches, fields), fields)
         call = udf(*(source.column for source in sources), f"{name}_spacer")
-    return evaluated_once(df, call, name), results
+    return evaluate_once(df, call, name), results
 
 
-def evaluated_once(df: DataFrame, column: Column, name: str) -> DataFrame:
+def evaluate_once(df: DataFrame, column: Column, name: str) -> DataFrame:
     """`df` plus `column`, which Spark then computes once for each row of `df`, and for no other.
 
     From a plain projection, it would copy the expression into a later filter, and move that below
@@ -88,7 +90,7 @@ def structs(
         yield pa.StructArray.from_arrays(arrays, fields=list(to_arrow_schema(fields)))
 
 
-def _mapped(
+def _map_in_arrow(
     df: DataFrame, columns: Sequence[Column], job: Job, fields: st.StructType, name: str
 ) -> DataFrame:
     """Before PySpark 4.1, Arrow arrays are only to be had by sending every column through."""
@@ -130,15 +132,15 @@ def _pandas_call(
 
 def _as_sent(source: Source) -> st.DataType:
     """Strings go as bytes, since pandas fails on those that are not UTF-8."""
-    element, depth = unnested(source.data_type)
+    element, depth = unnest_type(source.data_type)
     if source.reader.nan and not isinstance(element, st.FloatType):
         element = st.FloatType() if source.reader.wanted.dtype == "float32" else st.DoubleType()
-    return nested(st.BinaryType() if isinstance(element, st.StringType) else element, depth)
+    return nest_type(st.BinaryType() if isinstance(element, st.StringType) else element, depth)
 
 
 def _without_nulls(source: Source) -> tuple[Column, Column]:
     """A column with no nulls at any depth, and what each row really held."""
-    kind, depth = _as_sent(source), unnested(source.data_type)[1]
+    kind, depth = _as_sent(source), unnest_type(source.data_type)[1]
     if source.reader.found == "vector":
         column = source.column
         return F.coalesce(column, F.array().cast(kind)), column.isNull().cast("int")
@@ -183,13 +185,13 @@ def to_frame(arrays: Sequence[pa.Array], names: Sequence[str]) -> Any:
 
 def _with_nan(sql: str, data_type: st.DataType) -> str:
     """NaN for each null element of an array of floats. pandas returns NaN so, and takes it so."""
-    element, depth = unnested(data_type)
+    element, depth = unnest_type(data_type)
 
-    def restored(item: str, depth: int) -> str:
+    def restore_item(item: str, depth: int) -> str:
         if depth:
-            return f"transform({item}, e{depth} -> {restored(f'e{depth}', depth - 1)})"
+            return f"transform({item}, e{depth} -> {restore_item(f'e{depth}', depth - 1)})"
         return f"coalesce({item}, CAST('NaN' AS {element.simpleString()}))"
 
     if not depth or not isinstance(element, st.FloatType | st.DoubleType):
         return sql
-    return f"CAST({restored(sql, depth)} AS {data_type.simpleString()})"
+    return f"CAST({restore_item(sql, depth)} AS {data_type.simpleString()})"

@@ -17,10 +17,10 @@ from bigops.planner.plan import Plan, Stage
 from bigops.planner.settings import Settings
 from bigops.spark import calls, java, sql
 from bigops.spark.codec import Reader
-from bigops.spark.engines import evaluated_once, through_python
+from bigops.spark.engines import evaluate_once, run_in_python
 from bigops.spark.names import PREFIX, free_prefix
 from bigops.spark.outputs import attach, named_columns
-from bigops.spark.planning import Planned, planned
+from bigops.spark.planning import Planned, plan_function
 from bigops.spark.sources import Source, bind
 from bigops.spark.worker import job_for, result_fields
 
@@ -37,7 +37,7 @@ class Staged:
     errors: Sequence[str]
 
 
-def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
+def run_stages(ready: Planned, settings: Settings) -> Iterator[Staged]:
     """The state before the first stage, and after each."""
     plan, state = ready.plan, Staged(ready.df, ready.sources, ())
     prefix = free_prefix(ready.df.columns)
@@ -49,7 +49,7 @@ def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
         operands = [state.columns[i] for i in stage.operands]
         made = result_fields(stage.function, settings.error_mode, stage.packed)
         name, sealed = f"{prefix}s{number}", stage.cost > _CHEAP or follows()
-        df, results = _applied(state.df, plan, stage, operands, made, settings, name, sealed)
+        df, results = _apply_stage(state.df, plan, stage, operands, made, settings, name, sealed)
         feeds = (plan.columns[i] for i in plan.made_by(stage))
         columns = [
             Source(result, field.dataType, Reader(**vars(feed)))
@@ -59,7 +59,7 @@ def staged(ready: Planned, settings: Settings) -> Iterator[Staged]:
         yield (state := Staged(df, [*state.columns, *columns], errors))
 
 
-def _applied(
+def _apply_stage(
     df: DataFrame,
     plan: Plan,
     stage: Stage,
@@ -73,29 +73,29 @@ def _applied(
     spark = df.sparkSession
     if stage.in_python:
         job = job_for(spark, stage.function, [source.reader for source in operands], settings)
-        return through_python(df, operands, job, made, stage.engine, name)
+        return run_in_python(df, operands, job, made, stage.engine, name)
     feeds, columns = plan.feeds(stage), [source.sql for source in operands]
     if stage.engine == "catalyst":
         return sql.project(
             df, stage.function, feeds, columns, made, name, settings.error_mode, sealed
         )
-    function, generated = calls.installed(spark, stage, feeds, settings.error_mode)
+    function, generated = calls.install_stage(spark, stage, feeds, settings.error_mode)
     call = calls.call(function, generated, feeds, columns)
     results = [f"{name}.{field.name}" for field in made] if len(made) > 1 else [name]
     if sealed or generated.can_fail:
-        return evaluated_once(df, F.expr(call), name), results
+        return evaluate_once(df, F.expr(call), name), results
     return df.selectExpr(f"{call} AS {name}", "*"), results
 
 
-def computed(
+def compute_columns(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> tuple[DataFrame, list[Column], Column | None]:
     """`df` with temporary columns, and on it the results of a per-row function.
 
     The last item is the message of each bad row, unless such rows raise.
     """
-    ready = planned(df, function, sources, settings)
-    *_, last = staged(ready, settings)
+    ready = plan_function(df, function, sources, settings)
+    *_, last = run_stages(ready, settings)
     results = [last.columns[i].sql for i in ready.plan.results]
     error = f"coalesce({', '.join(last.errors)})" if last.errors else None
     if len(last.errors) > 1:  # A row that is bad in one stage is bad in all.
@@ -106,12 +106,12 @@ def computed(
 def stays_in_jvm(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> bool:
-    return not planned(df, function, sources, settings).plan.in_python
+    return not plan_function(df, function, sources, settings).plan.in_python
 
 
 def transform(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> DataFrame:
-    from bigops.spark.dataset import resolved
+    from bigops.spark.dataset import resolve_dataset
 
-    ready = resolved(signature, df, bind(signature, df, inputs, settings.missing), settings)
-    whole, flat, error = computed(ready.df, ready.function, ready.sources, settings)
+    ready = resolve_dataset(signature, df, bind(signature, df, inputs, settings.missing), settings)
+    whole, flat, error = compute_columns(ready.df, ready.function, ready.sources, settings)
     return attach(whole, df.schema, named_columns(signature, flat, settings.layout), error)

@@ -15,32 +15,32 @@ from pyspark.sql import DataFrame
 
 from bigops.core import tree
 from bigops.core.aggregator import Merging
-from bigops.core.errors import listed
+from bigops.core.errors import list_items
 from bigops.core.interpreter import Meter
 from bigops.core.signature import Signature
 from bigops.driver.drawing import Picture
 from bigops.driver.steps import Step, steps
 from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import resolved
-from bigops.spark.execute import Staged, staged
+from bigops.spark.dataset import resolve_dataset
+from bigops.spark.execute import Staged, run_stages
 from bigops.spark.fold import fold
-from bigops.spark.handing import only
-from bigops.spark.planning import Planned, planned
+from bigops.spark.handing import select_sources
+from bigops.spark.planning import Planned, plan_function
 from bigops.spark.session import own_errors
 from bigops.spark.sources import bind
 from bigops.spark.worker import Job, job_for
 
 
-def _planned(
+def _plan_graph(
     graph: Signature, df: DataFrame, inputs: Any, settings: Settings
 ) -> tuple[Planned, list[str]]:
-    ready = resolved(graph, df, bind(graph, df, inputs, settings.missing), settings)
-    return planned(ready.df, ready.function, ready.sources, settings), list(ready.log)
+    ready = resolve_dataset(graph, df, bind(graph, df, inputs, settings.missing), settings)
+    return plan_function(ready.df, ready.function, ready.sources, settings), list(ready.log)
 
 
 def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> str:
-    ready, lines = _planned(graph, df, inputs, settings)
+    ready, lines = _plan_graph(graph, df, inputs, settings)
     plan = ready.plan
     names = [name for name, output in graph.outputs.items() for _ in tree.leaves(output)]
     lines = lines or ["No pass over the data is needed before the rows are scored"]
@@ -49,7 +49,7 @@ def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
         outputs = dict.fromkeys(n for n, i in zip(names, plan.results, strict=True) if i in made)
         heads = [f"Output {name}" for name in outputs] or [f"Stage {number}"]
         lines += (f"{head}: {stage.engine} engine, as {stage.reason}" for head in heads)
-        columns = listed([feed.name for feed in plan.feeds(stage)]) or "none"
+        columns = list_items([feed.name for feed in plan.feeds(stage)]) or "none"
         lines.append(
             f"  Columns that {'cross to Python' if stage.in_python else 'it reads'}: {columns}"
         )
@@ -58,10 +58,10 @@ def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
 
 
 def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Picture:
-    ready, _ = _planned(graph, df, inputs, settings)
-    states = list(staged(ready, settings))
+    ready, _ = _plan_graph(graph, df, inputs, settings)
+    states = list(run_stages(ready, settings))
     measured = [
-        _counted(stage, state, settings)
+        _count_rows(stage, state, settings)
         for stage, state in zip(ready.plan.stages, states, strict=False)
     ]
     # Java inside the query has no clock, so the query is timed with and without each stage.
@@ -86,19 +86,19 @@ def _seconds(state: Staged) -> float:
     return time.perf_counter() - start
 
 
-def _counted(stage: Stage, state: Staged, settings: Settings) -> Step:
+def _count_rows(stage: Stage, state: Staged, settings: Settings) -> Step:
     """The stage's steps with the rows of each branch, which the interpreter counts."""
     sources = [state.columns[i] for i in stage.operands]
     job = job_for(state.df.sparkSession, stage.function, [s.reader for s in sources], settings)
     job = job if stage.in_python else replace(job, accelerated=False)
     read = functools.partial(_measure, job, "numpy" if stage.in_python else stage.engine)
-    whole = fold(only(state.df, sources), Merging(operator.add), read)
+    whole = fold(select_sources(state.df, sources), Merging(operator.add), read)
     whole = whole or Step("graph", steps=stage.steps(settings.threads), rows=0)
-    return whole if stage.in_python else _untimed(whole)
+    return whole if stage.in_python else _drop_times(whole)
 
 
-def _untimed(step: Step) -> Step:
-    return replace(step, seconds=None, steps=tuple(map(_untimed, step.steps)))
+def _drop_times(step: Step) -> Step:
+    return replace(step, seconds=None, steps=tuple(map(_drop_times, step.steps)))
 
 
 def _measure(job: Job, engine: str, batches: Iterator[pa.RecordBatch]) -> Iterator[Step]:

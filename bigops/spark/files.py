@@ -29,7 +29,7 @@ from bigops.planner.choice import choose, is_packed, suits_workers
 from bigops.planner.settings import Settings
 from bigops.spark.column_types import find_types
 from bigops.spark.execute import transform
-from bigops.spark.names import Fields, free_prefix, missing_column, quoted
+from bigops.spark.names import Fields, exact_column, free_prefix, missing_column
 from bigops.spark.outputs import attach, check_replaced, named_columns
 from bigops.spark.parquet import (
     ParquetFiles,
@@ -42,7 +42,7 @@ from bigops.spark.parquet import (
 from bigops.spark.planning import cluster_of
 from bigops.spark.session import case_sensitive, is_connect
 from bigops.spark.shipping import portable
-from bigops.spark.sources import Source, bind, spread
+from bigops.spark.sources import Source, bind, bind_parameters
 from bigops.spark.worker import ERROR_FIELD, Job, job_for, result_fields
 from bigops.storage.addresses import find_table_among
 from bigops.storage.hadoop import locate
@@ -71,12 +71,12 @@ def transform_files(
     if graph.specialiser:
         graph = graph.specialiser(find_types(graph, df, inputs))
     keep = [keep] if isinstance(keep, str) else keep
-    kept = _kept(df, keep, graph, settings)
+    kept = _find_kept_fields(df, keep, graph, settings)
     if not may_replace:
         check_replaced(graph, df, inputs, keep)
     sources = bind(graph, df, inputs, settings.missing)
     if settings.engine in ("auto", "arrow") and not needs_dataset(graph):
-        function, read = spread(per_row(graph), sources)
+        function, read = bind_parameters(per_row(graph), sources)
         plan = choose(function, [source.reader for source in read], settings, cluster_of(spark))
         if all(source.name for source in read) and suits_workers(plan, function):
             fields = [*(df.schema[str(source.name)] for source in read), *kept]
@@ -88,7 +88,7 @@ def transform_files(
     made = [*graph.outputs, *[ERROR_COLUMN] * (settings.on_error == "null")]
     earlier = _find_messages(df, settings)
     names = [field.name for field in kept if field not in earlier]
-    return transform(graph, df, inputs, settings).select(*map(quoted, [*names, *made]))
+    return transform(graph, df, inputs, settings).select(*map(exact_column, [*names, *made]))
 
 
 def read_parquet(spark: SparkSession, path: str) -> DataFrame:
@@ -177,7 +177,7 @@ def _from_workers(
     return df.drop(counter.name)
 
 
-def _kept(
+def _find_kept_fields(
     df: DataFrame, keep: Sequence[str], graph: Signature, settings: Settings
 ) -> list[st.StructField]:
     """The fields to pass through. An output takes the place of one of its name."""

@@ -39,7 +39,7 @@ def fold(
     """
     spark = df.sparkSession
     task = portable(spark, functools.partial(_partition_state, aggregator, read))
-    states = _counted(df.mapInArrow(task, _STATES))
+    states = _count_partitions(df.mapInArrow(task, _STATES))
     if tree:
         branch = F.when(F.col("place") != _COUNTER, F.col("place") % BRANCHES).otherwise(_COUNTER)
         # With no number of partitions given, adaptive execution can make few tasks of little data.
@@ -61,7 +61,7 @@ def fold(
     return aggregator.finish(functools.reduce(aggregator.merge, parts, aggregator.start()))
 
 
-def _counted(states: DataFrame) -> DataFrame:
+def _count_partitions(states: DataFrame) -> DataFrame:
     """`states`, and a row that covers as many partitions as they have.
 
     Adaptive execution settles that number while the query runs, and a Spark Connect client cannot
@@ -98,4 +98,4 @@ def _branch_states(
             covers += row["covers"]
             if branch != _COUNTER:
                 state = aggregator.merge(state, pickle.loads(row["state"]))
-        yield _record(branch, covers, aggregator.packed(state))
+        yield _record(branch, covers, aggregator.pack_state(state))

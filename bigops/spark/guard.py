@@ -17,7 +17,7 @@ PREFIX = "The executors' Python"
 Needs = Mapping[str, tuple[str, str | None]]
 
 
-def guarded(needs: Needs, task: bytes, *args: Any) -> Iterator[Any]:
+def run_guarded(needs: Needs, task: bytes, *args: Any) -> Iterator[Any]:
     """Run a pickled task. Unpickling it is what imports bigops, in a worker's first task."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Before anything loads ONNX Runtime.
     if "bigops" not in sys.modules and (faults := _faults(needs)):

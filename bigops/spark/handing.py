@@ -13,32 +13,34 @@ from pyspark.sql import functions as F
 from bigops.core.aggregator import Rows
 from bigops.core.feed import Feed
 from bigops.core.function import Function
-from bigops.core.gathering import gathered
+from bigops.core.gathering import join_batches
 from bigops.core.leaves import placeholder
 from bigops.planner import costs
 from bigops.planner.choice import is_packed, packs
 from bigops.planner.settings import Settings
-from bigops.spark.execute import staged
-from bigops.spark.planning import planned
-from bigops.spark.sources import Source, spread
+from bigops.spark.execute import run_stages
+from bigops.spark.planning import plan_function
+from bigops.spark.sources import Source, bind_parameters
 from bigops.spark.worker import Job, job_for
 
 _LONG_BATCH_BYTES: Final = 24 << 20
 
 
-def handed(
+def plan_operands(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> tuple[DataFrame, Job]:
     """The columns to send to Python, and the job that makes the function's results of them.
 
     The JVM computes the results where that is cheaper, and then only they cross.
     """
-    function, fed = spread(function, sources)
+    function, fed = bind_parameters(function, sources)
     if prepared := _in_jvm(df, function, fed, settings):
         df, fed = prepared
         columns = tuple(placeholder(source.reader.wanted) for source in fed)
         function = Function(columns, columns)
-    return only(df, fed), job_for(df.sparkSession, function, [s.reader for s in fed], settings)
+    return select_sources(df, fed), job_for(
+        df.sparkSession, function, [s.reader for s in fed], settings
+    )
 
 
 def _in_jvm(
@@ -49,23 +51,27 @@ def _in_jvm(
         return None
     types = [value.type for value in function.results]
     layout = "packed" if all(packs(t) for t in types if is_packed(t, "packed")) else "array"
-    made = _crossing(Feed.exactly("", t, is_packed(t, layout)) for t in types)
-    saved = costs.computing(function, costs.PYTHON) + _crossing(s.reader for s in sources) - made
+    made = _crossing_cost(Feed.exactly("", t, is_packed(t, layout)) for t in types)
+    saved = (
+        costs.compute_cost(function, costs.PYTHON)
+        + _crossing_cost(s.reader for s in sources)
+        - made
+    )
     if saved <= costs.JVM.stage:
         return None
     settings = replace(settings, engine="auto", layout=layout)
-    ready = planned(df, function, sources, settings)
+    ready = plan_function(df, function, sources, settings)
     if ready.plan.in_python or ready.plan.cost >= saved:
         return None
-    *_, last = staged(ready, settings)
+    *_, last = run_stages(ready, settings)
     return last.df, [last.columns[i] for i in ready.plan.results]
 
 
-def _crossing(feeds: Iterable[Feed]) -> float:
-    return sum(map(costs.crossing, feeds))
+def _crossing_cost(feeds: Iterable[Feed]) -> float:
+    return sum(map(costs.crossing_cost, feeds))
 
 
-def only(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
+def select_sources(df: DataFrame, sources: Sequence[Source]) -> DataFrame:
     """The sources' columns alone, or a stand-in that counts the rows."""
     columns = [source.column for source in sources] or [F.lit(True)]
     return df.select(*(column.alias(f"c{i}") for i, column in enumerate(columns)))
@@ -75,9 +81,9 @@ def job_results(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
     return ((found, batch.size) for batch, found in job.results(b.columns for b in batches))
 
 
-def in_long_batches(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
+def read_long_batches(job: Job, batches: Iterator[pa.RecordBatch]) -> Iterator[Rows]:
     """`job_results` for counting: each distinct string of a batch becomes one Python object."""
     if all(reader.wanted.dtype != "string" for reader in job.readers):
         return job_results(job, batches)
-    tables = gathered(batches, pa.Table.from_batches, _LONG_BATCH_BYTES)
+    tables = join_batches(batches, pa.Table.from_batches, _LONG_BATCH_BYTES)
     return job_results(job, (b for table in tables for b in table.combine_chunks().to_batches()))

@@ -82,7 +82,7 @@ def _java(spark: SparkSession, name: str) -> Any:
 
 
 @contextmanager
-def _trying(what: str) -> Iterator[None]:
+def _catch_refusal(what: str) -> Iterator[None]:
     try:
         yield
     except (Py4JError, TypeError) as error:  # py4j takes a class that it lacks for a package.
@@ -94,7 +94,7 @@ def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> s
     """The function's name in SQL. It is compiled and sent once for each application."""
     with _application(spark).lock:
         library = _install_library(spark)
-        with _trying("compiling the graph"):
+        with _catch_refusal("compiling the graph"):
             own = _add_jar(spark, generated.name, lambda: _compile_graph(spark, generated, result))
             # From Spark 4, the tasks of a session that has jars of its own get only those.
             for jar in (library, own):
@@ -105,7 +105,7 @@ def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> s
 def _install_library(spark: SparkSession) -> str:
     application = _application(spark)
     try:
-        with _trying("setting up its library"):
+        with _catch_refusal("setting up its library"):
             if application.loader is None:
                 application.loader = _driver_loader(spark)
             jar = _add_jar(spark, _package(), lambda: _compile_library(spark))
@@ -138,20 +138,20 @@ def _compile_library(spark: SparkSession) -> dict[str, bytes]:
     if has_vector_api(spark):
         imports, _, classes = vector.partition("\n")
         plain = "\n".join([imports, plain, classes])
-    return _compiled(spark, _application(spark).loader, plain)
+    return _compile_source(spark, _application(spark).loader, plain)
 
 
 def _compile_graph(
     spark: SparkSession, generated: JavaClass, result: st.DataType
 ) -> dict[str, bytes]:
     return {
-        **_compiled(spark, _application(spark).loader, generated.source),
+        **_compile_source(spark, _application(spark).loader, generated.source),
         f"{_package()}/{generated.name}.data": generated.data,
         f"{_package()}/{generated.name}.result": result.json().encode(),
     }
 
 
-def _compiled(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
+def _compile_source(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
     compiler = _java(spark, "org.codehaus.janino.SimpleCompiler")()
     compiler.setParentClassLoader(loader)
     compiler.setTargetVersion(8)

@@ -35,7 +35,7 @@ def transform_module(
             raise
         binder = _Binder(df, look=True)
         result = module(binder.activity(inputs))
-    signature = Signature(tuple(binder.inputs), _named(result, outputs))
+    signature = Signature(tuple(binder.inputs), _name_results(result, outputs))
     if not outputs:
         check_replaced(signature, df, binder.columns)
     return transform(signature, df, binder.columns, settings)
@@ -74,12 +74,12 @@ class _Binder:
             return Table(entries)
         found = column_type(field)
         if self.look and not found.static:
-            found = self._measured(source_for(column, field, found).column, found)
+            found = self._measure_type(source_for(column, field, found).column, found)
         self.inputs.append(Input(f"{len(self.inputs)}", found.dtype, found.shape))
         self.columns.append(given)
         return self.inputs[-1]
 
-    def _measured(self, column: Column, found: TensorType) -> TensorType:
+    def _measure_type(self, column: Column, found: TensorType) -> TensorType:
         sizes, item = [], column
         for _ in found.shape:
             sizes.append(F.size(item))
@@ -94,7 +94,7 @@ def column_type(field: st.StructField) -> TensorType:
     if schema.is_vector(field.dataType):
         size = declared.shape[0] if declared else field.metadata.get("ml_attr", {}).get("num_attrs")
         return TensorType("float64", (size,))
-    element, depth = schema.unnested(field.dataType)
+    element, depth = schema.unnest_type(field.dataType)
     if declared and (
         isinstance(element, st.BinaryType) or field.dataType == schema.spark_type(declared)
     ):
@@ -103,7 +103,9 @@ def column_type(field: st.StructField) -> TensorType:
     return TensorType("float64" if dtype in ("decimal", "void") else dtype, (None,) * depth)
 
 
-def _named(result: Any, outputs: str | Sequence[str] | Mapping[Any, str] | None) -> dict[str, Any]:
+def _name_results(
+    result: Any, outputs: str | Sequence[str] | Mapping[Any, str] | None
+) -> dict[str, Any]:
     if isinstance(outputs, Mapping):
         return {name: result[key] for key, name in outputs.items()}
     names = [outputs] if isinstance(outputs, str) else list(outputs or ["output"])

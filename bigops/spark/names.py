@@ -11,8 +11,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.core.errors import GraphError, listed
-from bigops.core.feed import unsanitised
+from bigops.core.errors import GraphError, list_items
+from bigops.core.feed import find_original_name
 from bigops.core.signature import Signature
 from bigops.spark.session import case_sensitive
 
@@ -20,13 +20,13 @@ PREFIX: Final = "_bigops"
 _MOST_LISTED: Final = 60
 
 
-def backticked(name: str) -> str:
+def quote_name(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def quoted(name: str) -> Column:
+def exact_column(name: str) -> Column:
     """The top-level column of exactly this name, dots and all."""
-    return F.col(backticked(name))
+    return F.col(quote_name(name))
 
 
 def free_prefix(names: Sequence[str]) -> str:
@@ -74,7 +74,7 @@ class Finder:
         if isinstance(given, str):
             if field := self._fields.get(given):
                 return None, field
-            if "." not in given and (other := unsanitised(given, self._df.schema.names)):
+            if "." not in given and (other := find_original_name(given, self._df.schema.names)):
                 return self.find(other)
             if "." not in given and "`" not in given:  # Spark would log its own error first.
                 raise missing_column(given, self._df.columns)
@@ -100,7 +100,7 @@ class Finder:
 
 
 def missing_column(name: object, present: Sequence[str]) -> GraphError:
-    columns = listed(list(map(repr, present)), _MOST_LISTED) or "none"
+    columns = list_items(list(map(repr, present)), _MOST_LISTED) or "none"
     return GraphError(
         f"There is no column {name!r}. The columns are {columns}. "
         'Say which one feeds an input with inputs={"input name": "column name"}.'

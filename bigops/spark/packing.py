@@ -16,7 +16,7 @@ from bigops.functional import reshape
 from bigops.planner.settings import Settings
 from bigops.spark.execute import transform
 from bigops.spark.modules import column_type
-from bigops.spark.names import quoted
+from bigops.spark.names import exact_column
 from bigops.spark.schema import declared_type
 from bigops.spark.sources import resolve
 
@@ -38,7 +38,7 @@ def pack(
     x = Input("x", dtype or found.dtype, found.shape if shape is None else tuple(shape))
     if x.dtype in TEXT:
         raise GraphError(f"Column {column!r} holds {x.dtype}, and only numbers and booleans pack.")
-    return _replaced(df, field.name, x, x if x.ndim else reshape(x, (1,)), "packed")
+    return _replace_column(df, field.name, x, x if x.ndim else reshape(x, (1,)), "packed")
 
 
 def unpack(
@@ -62,9 +62,9 @@ def unpack(
     if dtype is None or shape is None:
         raise GraphError(f"Column {column!r} has no bigops metadata. Pass its dtype and shape.")
     x = Input("x", dtype, tuple(shape))
-    return _replaced(df, field.name, x, x, "array")
+    return _replace_column(df, field.name, x, x, "array")
 
 
-def _replaced(df: DataFrame, name: str, x: Input, y: Any, layout: str) -> DataFrame:
+def _replace_column(df: DataFrame, name: str, x: Input, y: Any, layout: str) -> DataFrame:
     result = transform(Signature((x,), {name: y}), df, [name], Settings(layout=layout))
-    return result.select(*map(quoted, df.columns)) if name in df.columns else result
+    return result.select(*map(exact_column, df.columns)) if name in df.columns else result

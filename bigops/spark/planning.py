@@ -14,7 +14,7 @@ from bigops.planner.plan import Cluster, Plan
 from bigops.planner.settings import Settings
 from bigops.spark import calls, java
 from bigops.spark.session import has_arrow_udf
-from bigops.spark.sources import Source, pinned, spread
+from bigops.spark.sources import Source, bind_parameters, pin_expressions
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,12 @@ def cluster_of(spark: SparkSession) -> Cluster:
     return Cluster(java.refusal(spark), java.has_vector_api(spark), engine)
 
 
-def planned(
+def plan_function(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> Planned:
     if settings.engine == "catalyst":
         sources = [source and source.as_array() for source in sources]
-    function, flat = spread(function, sources)
+    function, flat = bind_parameters(function, sources)
     spark, feeds = df.sparkSession, tuple(source.reader for source in flat)
 
     def on(cluster: Cluster) -> Plan:
@@ -47,11 +47,11 @@ def planned(
     try:
         for stage in plan.stages:
             if stage.engine == "jvm":
-                calls.installed(spark, stage, plan.feeds(stage), settings.error_mode)
+                calls.install_stage(spark, stage, plan.feeds(stage), settings.error_mode)
     except java.JavaUnavailable as error:
         if settings.engine == "jvm":
             raise GraphError(
                 f'The JVM engine cannot be used: {error}. Use engine="auto".'
             ) from None
         plan = on(replace(cluster, no_jvm=str(error)))
-    return Planned(plan, *pinned(df, flat))
+    return Planned(plan, *pin_expressions(df, flat))

@@ -22,7 +22,7 @@ from bigops.core.types import FLOAT, TEXT
 from bigops.planner.settings import Settings
 from bigops.spark.codec import reader_for_arrow
 from bigops.spark.engines import arrow_udf, pandas_udf, to_frame
-from bigops.spark.schema import unnested
+from bigops.spark.schema import unnest_type
 from bigops.spark.session import has_arrow_udf
 from bigops.spark.worker import Job, job_for, result_fields
 
@@ -82,7 +82,7 @@ class _Task:
 
     def arrow(self, batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
         for arrays in batches:
-            for flat in self._results(self._counted(arrays)):
+            for flat in self._results(self._check_count(arrays)):
                 yield _nest_arrays(iter(flat), to_arrow_type(self.returns))
 
     def flagged_pandas(self, batches: Iterator[Sequence[Any]]) -> Iterator[Any]:
@@ -92,7 +92,7 @@ class _Task:
 
     def plain_pandas(self, batches: Iterator[Sequence[Any]]) -> Iterator[Any]:
         for batch in batches:
-            for feed, series in zip(self.feeds, self._counted(batch), strict=True):
+            for feed, series in zip(self.feeds, self._check_count(batch), strict=True):
                 if feed.wanted.dtype in FLOAT and not feed.nan:
                     _refuse_nan(pa.array(series.to_numpy(), from_pandas=False), repr(feed.name))
             for flat in self._results(list(map(_from_pandas, self.feeds, batch))):
@@ -104,7 +104,7 @@ class _Task:
                 else:
                     yield to_frame([whole], ["result"])["result"]
 
-    def _counted(self, columns: Sequence[Any]) -> Sequence[Any]:
+    def _check_count(self, columns: Sequence[Any]) -> Sequence[Any]:
         if len(columns) != len(self.feeds):
             raise GraphError(wrong_count(self.feeds, len(columns)))
         return columns
@@ -160,7 +160,7 @@ def _refuse_nan(array: pa.Array, name: str) -> None:
 
 def _restore_nan(column: Column, kind: st.DataType) -> Column:
     """NaN for each null element of an array of floats, which is how pandas returns it."""
-    element, depth = unnested(kind)
+    element, depth = unnest_type(kind)
     if not depth or not isinstance(element, st.FloatType | st.DoubleType):
         return column
 

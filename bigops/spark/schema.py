@@ -33,21 +33,21 @@ SPARK_TYPES: Final[dict[str, st.DataType]] = {
 }
 
 
-def nested(element: st.DataType, depth: int) -> st.DataType:
-    return st.ArrayType(nested(element, depth - 1)) if depth else element
+def nest_type(element: st.DataType, depth: int) -> st.DataType:
+    return st.ArrayType(nest_type(element, depth - 1)) if depth else element
 
 
 def spark_type(tensor: TensorType, packed: bool = False) -> st.DataType:
     if packed:
         return st.BinaryType()
-    return nested(SPARK_TYPES[tensor.dtype], tensor.ndim)
+    return nest_type(SPARK_TYPES[tensor.dtype], tensor.ndim)
 
 
-def unnested(data_type: st.DataType) -> tuple[st.DataType, int]:
+def unnest_type(data_type: st.DataType) -> tuple[st.DataType, int]:
     """The element type of nested arrays, and their depth."""
     if not isinstance(data_type, st.ArrayType):
         return data_type, 0
-    element, depth = unnested(data_type.elementType)
+    element, depth = unnest_type(data_type.elementType)
     return element, depth + 1
 
 

@@ -67,15 +67,15 @@ class Shipment:
     sizes: tuple[int, ...]
 
     def open(self) -> Function:
-        weights, start, buffers = _opened(self.weights), 0, []
+        weights, start, buffers = _open_parcel(self.weights), 0, []
         for size in self.sizes:
             buffers.append(weights[start : start + size])
             start += size + -size % _ALIGNMENT
-        function: Function = pickle.loads(_opened(self.pickled), buffers=buffers)
+        function: Function = pickle.loads(_open_parcel(self.pickled), buffers=buffers)
         return function
 
 
-def _opened(parcel: Parcel) -> memoryview:
+def _open_parcel(parcel: Parcel) -> memoryview:
     if isinstance(parcel, bytes):
         return memoryview(bytearray(parcel))
     from pyspark import SparkFiles
@@ -109,10 +109,10 @@ def ship(spark: SparkSession, function: Function) -> Shipment:
     sent = _sent_to(spark)
     with sent.lock:
         if function not in sent.functions or _is_lost(spark, sent.functions[function]):
-            pickled, arrays = _pickled(function)
+            pickled, arrays = _pickle_function(function)
             padded = [part for a in arrays for part in (a, bytes(-len(a) % _ALIGNMENT))]
             digests, parcels = zip(
-                *(_posted(spark, sent, parts) for parts in ([pickled], padded)), strict=True
+                *(_post_parcel(spark, sent, parts) for parts in ([pickled], padded)), strict=True
             )
             sizes = tuple(map(len, arrays))
             sent.functions[function] = Shipment("".join(digests), parcels[0], parcels[1], sizes)
@@ -125,7 +125,7 @@ def _is_lost(spark: SparkSession, shipment: Shipment) -> bool:
     return not is_connect(spark) and not all(application_path(name).exists() for name in names)
 
 
-def _pickled(function: Function) -> tuple[bytes, list[memoryview]]:
+def _pickle_function(function: Function) -> tuple[bytes, list[memoryview]]:
     arrays = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:
@@ -142,7 +142,7 @@ def _pickled(function: Function) -> tuple[bytes, list[memoryview]]:
         ) from None
 
 
-def _posted(
+def _post_parcel(
     spark: SparkSession, sent: _Sent, parts: Sequence[bytes | memoryview]
 ) -> tuple[str, Parcel]:
     """The digest of `parts` joined, and the parcel that executors find them by."""
@@ -182,7 +182,7 @@ def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Ite
         if _PACKAGE_NAME not in sent.files:
             check_arrow(spark)
         _add_file(spark, sent, _PACKAGE_NAME, [_package()], is_package=True)
-    guarded, needs, sealed = guard.guarded, _needs(), cloudpickle.dumps(task)
+    guarded, needs, sealed = guard.run_guarded, _needs(), cloudpickle.dumps(task)
 
     def bigops(*args: Any) -> Iterator[Any]:
         return guarded(needs, sealed, *args)

@@ -17,11 +17,11 @@ from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT, TensorType
 from bigops.driver.missing import null_is_nan
-from bigops.planner.binding import Binding, bound
+from bigops.planner.binding import Binding, bind_columns
 from bigops.spark import schema
 from bigops.spark.codec import Reader
 from bigops.spark.column_types import encode_column
-from bigops.spark.names import Finder, backticked, column_names, free_prefix, quoted
+from bigops.spark.names import Finder, column_names, exact_column, free_prefix, quote_name
 
 _CHAR: Final = "__CHAR_VARCHAR_TYPE_STRING"
 
@@ -43,7 +43,7 @@ class Source:
 
     @property
     def sql(self) -> str:
-        """Any source has it after `pinned`. Text costs no call to the JVM, as a Column does."""
+        """Any source has it after `pin_expressions`. Text costs no call to the JVM, as a Column does."""
         assert isinstance(self.given, str)
         return self.given
 
@@ -69,9 +69,9 @@ class Source:
         column = F.expr(self.given) if isinstance(self.given, str) else self.given
         return _dense(column) if self.reader.found == "vector" else column
 
-    def moved(self, name: str) -> Source:
+    def move_to(self, name: str) -> Source:
         """The source, after its `column` has been selected as `name`."""
-        return Source(backticked(name), self.data_type, self.as_array().reader)
+        return Source(quote_name(name), self.data_type, self.as_array().reader)
 
     def as_array(self) -> Source:
         """A vector as an array, which SQL can read. Any other source as it is."""
@@ -96,17 +96,19 @@ def resolve(df: DataFrame, given: Any) -> tuple[Column, st.StructField]:
     """A name, a Column or a list of them as one column, with its field."""
     if not isinstance(given, list | tuple):
         column, field = Finder(df).find(given)
-        return quoted(field.name) if column is None else column, field
+        return exact_column(field.name) if column is None else column, field
     finder = Finder(df)
     found = [finder.find(item) for item in given]
     strings = any(isinstance(field.dataType, st.StringType) for _, field in found)
-    source = _gathered(found, TensorType("string" if strings else "float64", (len(found),)), False)
+    source = _gather_columns(
+        found, TensorType("string" if strings else "float64", (len(found),)), False
+    )
     return source.column, st.StructField(source.reader.name, source.data_type)
 
 
 def reader_for(field: st.StructField, wanted: TensorType, nan: bool = False) -> Reader:
     wanted, data_type = TensorType(wanted.dtype, wanted.shape), field.dataType
-    element, depth = schema.unnested(data_type)
+    element, depth = schema.unnest_type(data_type)
     vector, packed = schema.is_vector(data_type), None
     found = "vector" if vector else schema.element_dtype(element, field.name)
     if found == "bytes" and not depth and wanted.dtype not in TEXT:
@@ -132,9 +134,11 @@ def source_for(
         and "${" not in field.name
         and _CHAR not in field.metadata
     ):
-        given: Column | str = backticked(field.name)
+        given: Column | str = quote_name(field.name)
     else:
-        given = _converted(quoted(field.name) if column is None else column, field, data_type)
+        given = _convert_column(
+            exact_column(field.name) if column is None else column, field, data_type
+        )
     plain = st.StructField(
         field.name, data_type, field.nullable or data_type is not field.dataType, field.metadata
     )
@@ -148,9 +152,9 @@ def source_for(
 
 def _plain_type(field: st.StructField, wanted: TensorType) -> st.DataType:
     """The type to read a column as, which is its own unless that has no dtype."""
-    element, depth = schema.unnested(field.dataType)
+    element, depth = schema.unnest_type(field.dataType)
     if isinstance(element, st.NullType):
-        return schema.nested(schema.SPARK_TYPES[wanted.dtype], depth or wanted.ndim)
+        return schema.nest_type(schema.SPARK_TYPES[wanted.dtype], depth or wanted.ndim)
     plain: st.DataType
     if isinstance(element, st.DecimalType) and wanted.dtype in FLOAT:
         plain = st.DoubleType()
@@ -164,11 +168,11 @@ def _plain_type(field: st.StructField, wanted: TensorType) -> st.DataType:
         plain = st.DoubleType() if wanted.dtype in FLOAT else st.LongType()
     else:
         return field.dataType
-    return schema.nested(plain, depth)
+    return schema.nest_type(plain, depth)
 
 
-def _converted(column: Column, field: st.StructField, plain: st.DataType) -> Column:
-    element, depth = schema.unnested(field.dataType)
+def _convert_column(column: Column, field: st.StructField, plain: st.DataType) -> Column:
+    element, depth = schema.unnest_type(field.dataType)
     if not isinstance(element, st.DateType | st.TimestampType | st.TimestampNTZType):
         return (
             column
@@ -185,13 +189,13 @@ def _converted(column: Column, field: st.StructField, plain: st.DataType) -> Col
             seconds = item.cast("decimal(20,6)")
         else:
             seconds = (item - F.expr("TIMESTAMP_NTZ'1970-01-01 00:00:00'")).cast("decimal(20,6)")
-        whole = isinstance(schema.unnested(plain)[0], st.LongType)
+        whole = isinstance(schema.unnest_type(plain)[0], st.LongType)
         return F.floor(seconds).cast("long") if whole else seconds.cast("double")
 
     return since_1970(column, depth)
 
 
-def _gathered(
+def _gather_columns(
     found: Sequence[tuple[Column | None, st.StructField]], wanted: TensorType, nan: bool
 ) -> Source:
     """Several columns as one tensor, whose first axis runs over them."""
@@ -202,13 +206,13 @@ def _gathered(
     if 0 < len(texts) < len(fields):
         raise GraphError(f"The columns {texts} hold strings, and the others do not. Cast them.")
     label = fields[0].name if len(fields) == 1 else f"{fields[0].name} to {fields[-1].name}"
-    inner = schema.unnested(fields[0].dataType)[1]
+    inner = schema.unnest_type(fields[0].dataType)[1]
     each = TensorType(wanted.dtype, wanted.shape[1:] if inner else ())
     parts = tuple(source_for(column, field, each, nan) for column, field in found)
     types = {part.data_type for part in parts}
     # Spark's own common type of a long and a float would round the long.
     whole = all(isinstance(t, st.IntegralType | st.BooleanType) for t in types)
-    common = schema.nested(st.LongType() if whole else st.DoubleType(), inner)
+    common = schema.nest_type(st.LongType() if whole else st.DoubleType(), inner)
     data_type = st.ArrayType(parts[0].data_type if len(types) == 1 else common)
     reader = reader_for(st.StructField(label, data_type), wanted, nan)
     source = Source("", data_type, reader, parts=parts)
@@ -217,7 +221,7 @@ def _gathered(
     return source
 
 
-def _keyed(
+def _split_map(
     column: Column, field: st.StructField, wanted: TensorType, keys: Sequence[Any]
 ) -> Source:
     """A map as its keys and its values."""
@@ -261,31 +265,33 @@ def bind(
 
     def source(given: Any, value: Any) -> Source:
         if isinstance(given, list | tuple):
-            return _gathered([finder.find(item) for item in given], value.type, nan)
+            return _gather_columns([finder.find(item) for item in given], value.type, nan)
         column, field = finder.find(given)
         if value.name in graph.encodings:
             column, field = encode_column(column, field, graph.encodings[value.name])
         if isinstance(field.dataType, st.MapType) and value.name in graph.keys:
-            whole = quoted(field.name) if column is None else column
-            return _keyed(whole, field, value.type, graph.keys[value.name])
+            whole = exact_column(field.name) if column is None else column
+            return _split_map(whole, field, value.type, graph.keys[value.name])
         return source_for(column, field, value.type, nan)
 
     pairs = zip(column_names(graph, inputs), graph.inputs, strict=True)
     return [None if given is None else source(given, value) for given, value in pairs]
 
 
-def spread(function: Function, sources: Sequence[Source | None]) -> tuple[Function, list[Source]]:
+def bind_parameters(
+    function: Function, sources: Sequence[Source | None]
+) -> tuple[Function, list[Source]]:
     """`function` with one parameter for each column that it needs, and those columns' sources."""
     bindings = tuple(
         Binding(tuple(part.reader for part in s.parts or [s]), bool(s.parts), s.keys) if s else None
         for s in sources
     )
     flat = [part for s in sources if s for part in s.parts or [s]]
-    made, kept = function.once(("bound", bindings), lambda: bound(function, bindings))
+    made, kept = function.once(("bound", bindings), lambda: bind_columns(function, bindings))
     return made, [flat[i] for i in kept]
 
 
-def pinned(df: DataFrame, sources: Sequence[Source]) -> tuple[DataFrame, list[Source]]:
+def pin_expressions(df: DataFrame, sources: Sequence[Source]) -> tuple[DataFrame, list[Source]]:
     """`df` with a temporary column for each expression, so that it has one value for each row."""
     prefix, added, moved = free_prefix(df.columns), [], list(sources)
     for i, source in enumerate(sources):

@@ -14,7 +14,7 @@ from bigops.backends.sql import Query, literal, lower
 from bigops.core.feed import Feed
 from bigops.core.function import Function
 from bigops.core.interpreter import RAISE_ADVICE
-from bigops.spark.engines import evaluated_once
+from bigops.spark.engines import evaluate_once
 from bigops.spark.session import compiles_lambdas, spark_version
 
 # A filter on an output is rewritten in terms of the inputs, which grows with each level.
@@ -58,7 +58,7 @@ def project(
     if not (sealed or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
         return df, sqls
     together = F.expr(f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})")
-    return evaluated_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]
+    return evaluate_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]
 
 
 def _repair_utf8(spark: SparkSession, sql: str, depth: int) -> str:

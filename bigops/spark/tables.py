@@ -61,7 +61,7 @@ def table_frame(frame: DataFrame, part: ByKey) -> DataFrame:
     return frame.repartition(*keys).mapInArrow(task, schema)
 
 
-def attached(
+def attach_table(
     df: DataFrame, columns: Sequence[Column], part: ByKey, table: DataFrame, prefix: str
 ) -> tuple[DataFrame, list[str]]:
     """`df` with each row's results beside it, and their names. `columns` are keys, then operands.
@@ -92,18 +92,18 @@ def _partition_table(
         Reader("a bo.rows operand", t) for t in (*part.keys, *(r.x for r in part.reductions))
     ]
 
-    def decoded(record: pa.RecordBatch) -> Rows:
+    def decode_record(record: pa.RecordBatch) -> Rows:
         batch = Batch(len(record))
         return [read(x, batch) for read, x in zip(readers, record.columns, strict=True)], batch.size
 
-    table, fields = part.finish(part.over(map(decoded, batches))), to_arrow_schema(schema)
+    table, fields = part.finish(part.over(map(decode_record, batches))), to_arrow_schema(schema)
     if size := len(table.keys[0]):
         found = zip([*table.keys, *table.columns], _types(part), fields.types, strict=True)
         arrays = [to_arrow(column, like, size, kind) for column, like, kind in found]
         yield pa.RecordBatch.from_arrays(arrays, schema=fields)
 
 
-def collected(table: DataFrame, part: ByKey, most: int) -> KeyTable | None:
+def collect_table(table: DataFrame, part: ByKey, most: int) -> KeyTable | None:
     """The table on the driver, unless it has more than `most` keys."""
     rows = table.limit(most + 1).collect()
     if len(rows) > most:

@@ -29,7 +29,7 @@ from bigops.spark.python_udf import PythonUdf, wrong_count
 from bigops.spark.schema import spark_type
 from bigops.spark.session import has_arrow_udf, is_connect, spark_version
 from bigops.spark.udf_forms import Form, list_forms
-from bigops.transforms.composites import expanded
+from bigops.transforms.composites import expand_composites
 
 # Always null. From Spark 4, a filter that might raise stays above a join and above other filters.
 # Spark does not fold a lambda, and so does not see that this one cannot.
@@ -83,9 +83,9 @@ def _compile_form(spark: SparkSession, form: Form, settings: Settings) -> _Call:
     readable = feeds and all(feed.wanted.dtype in JAVA_TYPES for feed in feeds)
     if plan.in_python or cluster.no_jvm or not readable:
         return _Call(form, python)
-    nesting = _nesting(returned)
+    nesting = _describe_nesting(returned)
     generated = generate(
-        expanded(function), feeds, packed, settings.on_error, nesting, returns.json()
+        expand_composites(function), feeds, packed, settings.on_error, nesting, returns.json()
     )
     try:
         java.install(spark, generated, returns)
@@ -172,8 +172,10 @@ def _register(spark: SparkSession, name: str, udf: GraphUdf) -> None:
         spark.udf.register(name, udf.plain())
 
 
-def _nesting(output: Any) -> Any:
-    return None if isinstance(output, Value) else [_nesting(item) for item in output.values()]
+def _describe_nesting(output: Any) -> Any:
+    return (
+        None if isinstance(output, Value) else [_describe_nesting(item) for item in output.values()]
+    )
 
 
 def _return_type(output: Any, layout: str) -> st.DataType:

@@ -40,17 +40,17 @@ def own_path(path: AnyPath) -> str:
     return _OWN_DISK.sub("", text)
 
 
-def _reached(path: AnyPath, verb: str) -> AbstractContextManager[Location]:
+def _reach_remote(path: AnyPath, verb: str) -> AbstractContextManager[Location]:
     if isinstance(path, PurePath):
         raise ModelError(
             f"Cannot {verb} {path}: a pathlib path drops one of a URI's slashes. Pass a string."
         )
-    from bigops.storage.hadoop import reached
+    from bigops.storage.hadoop import reach_path
 
-    return reached(os.fspath(path), verb)
+    return reach_path(os.fspath(path), verb)
 
 
-def joined(folder: AnyPath, name: str) -> str:
+def join_path(folder: AnyPath, name: str) -> str:
     """The path of `name` in `folder`. For the folder of a path, use ``os.path.dirname``."""
     if is_remote(folder):
         return f"{os.fspath(folder).removesuffix('/')}/{name}"
@@ -60,25 +60,25 @@ def joined(folder: AnyPath, name: str) -> str:
 def exists(path: AnyPath) -> bool:
     if not is_remote(path):
         return os.path.exists(own_path(path))
-    with _reached(path, "open") as place:
+    with _reach_remote(path, "open") as place:
         return place.exists()
 
 
 def is_folder(path: AnyPath) -> bool:
     if not is_remote(path):
         return os.path.isdir(own_path(path))
-    with _reached(path, "open") as place:
+    with _reach_remote(path, "open") as place:
         return place.is_folder()
 
 
 @contextmanager
-def replacing(path: AnyPath, permissions_of: AnyPath | None = None) -> Iterator[Path]:
+def replace_file(path: AnyPath, permissions_of: AnyPath | None = None) -> Iterator[Path]:
     """A scratch file on the driver, which takes the place of `path` once it is written whole.
 
     It gets the permissions of the earlier file, or of `permissions_of`, which lies beside it.
     """
     try:
-        way = _uploading if is_remote(path) else _renaming
+        way = _replace_by_upload if is_remote(path) else _replace_by_rename
         with way(path, permissions_of or path) as scratch:
             yield scratch
     except OSError as error:
@@ -86,7 +86,7 @@ def replacing(path: AnyPath, permissions_of: AnyPath | None = None) -> Iterator[
 
 
 @contextmanager
-def _renaming(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
+def _replace_by_rename(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
     target = Path(os.path.realpath(own_path(path)))  # A link goes on pointing to the file.
     earlier = Path(own_path(permissions_of))
     scratch = target.parent / f".bigops-{uuid.uuid4().hex}.tmp"
@@ -105,8 +105,11 @@ def _renaming(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
 
 
 @contextmanager
-def _uploading(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
-    with _reached(path, "write") as target, tempfile.TemporaryDirectory(prefix="bigops-") as folder:
+def _replace_by_upload(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
+    with (
+        _reach_remote(path, "write") as target,
+        tempfile.TemporaryDirectory(prefix="bigops-") as folder,
+    ):
         if target.is_folder():
             raise ModelError(f"Cannot write {path}: it is a folder. Choose another path.")
         yield (scratch := Path(folder, "new"))
@@ -114,7 +117,7 @@ def _uploading(path: AnyPath, permissions_of: AnyPath) -> Iterator[Path]:
 
 
 @contextmanager
-def fetched(
+def fetch_local(
     path: AnyPath, beside: Callable[[Path], Iterable[str]] = lambda file: ()
 ) -> Iterator[Path]:
     """The file or folder `path` on the driver's disk: itself, or a copy that lasts for the block.
@@ -126,7 +129,7 @@ def fetched(
         return
     with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
         try:
-            with _reached(path, "open") as source:
+            with _reach_remote(path, "open") as source:
                 if not source.exists():
                     raise ModelError(f"Cannot open {path}: there is no such file. Check the path.")
                 source.download(copy := Path(folder, source.name or "root"))

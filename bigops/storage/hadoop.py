@@ -142,7 +142,7 @@ class Location:
 
     def upload(self, file: Path, permissions_of: Location) -> None:
         """Replace this file by one of the driver's."""
-        with swapping(self) as new, keeping_permissions(permissions_of, new):
+        with swap_into(self) as new, keeping_permissions(permissions_of, new):
             self._fs.copyFromLocalFile(self._on_disk(file), new._path)
 
     def _on_disk(self, path: Path) -> Any:
@@ -196,7 +196,7 @@ def locate(spark: SparkSession, text: str) -> Location:
 
 @contextmanager
 def keeping_permissions(earlier: Location, new: Location) -> Iterator[None]:
-    """Give `new`, of `swapping`, the permissions of `earlier`, also while it is being written."""
+    """Give `new`, of `swap_into`, the permissions of `earlier`, also while it is being written."""
     if not earlier.exists():
         yield
         return
@@ -214,7 +214,7 @@ def keeping_permissions(earlier: Location, new: Location) -> Iterator[None]:
 
 
 @contextmanager
-def swapping(target: Location) -> Iterator[Location]:
+def swap_into(target: Location) -> Iterator[Location]:
     """A path in a hidden folder beside `target`. What is written there then takes its place."""
     scratch = target.sibling(f".{target.name}.{uuid.uuid4().hex[:12]}.tmp")
     if not scratch.make_folder():
@@ -228,20 +228,20 @@ def swapping(target: Location) -> Iterator[Location]:
         scratch.delete()
         raise
     # Onto a file that exists, HDFS refuses to rename and S3A raises.
-    in_one_step = target.local and target.is_file() and new.is_file() and _moved(new, target)
+    in_one_step = target.local and target.is_file() and new.is_file() and _try_move(new, target)
     try:
-        if not in_one_step and not (_moved(target, earlier) and _moved(new, target)):
+        if not in_one_step and not (_try_move(target, earlier) and _try_move(new, target)):
             raise ModelError(
                 f"Cannot replace {target}. Check its permissions. The new result is whole, at "
                 f"{new}. Move it yourself, and delete the folder around it."
             )
     finally:
         if not target.exists():
-            _moved(earlier, target)
+            _try_move(earlier, target)
     scratch.delete()
 
 
-def _moved(source: Location, target: Location) -> bool:
+def _try_move(source: Location, target: Location) -> bool:
     """Whether `source` is out of the way. File systems differ in how they say that it is not."""
     try:
         return not source.exists() or source.move(target)
@@ -250,7 +250,7 @@ def _moved(source: Location, target: Location) -> bool:
 
 
 @contextmanager
-def reached(path: str, verb: str) -> Iterator[Location]:
+def reach_path(path: str, verb: str) -> Iterator[Location]:
     """`path` through the running session. Within the block, Java's errors become ModelErrors."""
     try:
         spark = SparkSession.active()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigops.core.columns import Column, Pieces, expand, merge, pieces, placed
+from bigops.core.columns import Column, Pieces, expand, merge, pieces, place_pieces
 from bigops.core.types import Array
 
 
@@ -22,7 +22,9 @@ class Block:
         rows = [np.arange(end - block.size, end) for block, end in zip(blocks, ends, strict=True)]
 
         def join(parts: Sequence[Column]) -> Column:
-            found = (piece for p, at in zip(parts, rows, strict=True) for piece in placed(p, at))
+            found = (
+                piece for p, at in zip(parts, rows, strict=True) for piece in place_pieces(p, at)
+            )
             return merge(found, ends[-1])
 
         return Block(ends[-1], list(map(join, zip(*(b.columns for b in blocks), strict=True))))
@@ -39,26 +41,28 @@ class Block:
         size = -(-self.size // -(-self.size // most))
         for start in range(0, self.size, size):
             stop = min(start + size, self.size)
-            yield Block(stop - start, [_sliced(column, start, stop) for column in self.columns])
+            yield Block(
+                stop - start, [_slice_column(column, start, stop) for column in self.columns]
+            )
 
-    def reordered(self, order: Array) -> Block:
+    def reorder_rows(self, order: Array) -> Block:
         """The block whose row i is row ``order[i]`` of this one."""
         new_place = np.empty_like(order)
         new_place[order] = np.arange(self.size)
 
-        def moved(column: Column) -> Column:
+        def reorder_column(column: Column) -> Column:
             if not isinstance(column, Pieces):
                 return column if len(column) == 1 else column.take(order, axis=0)
             parts = []
-            for rows, data in placed(column, new_place):
+            for rows, data in place_pieces(column, new_place):
                 ascending = np.argsort(rows)
                 parts.append((rows[ascending], expand(data, len(rows))[ascending]))
             return Pieces(tuple(parts))
 
-        return Block(self.size, list(map(moved, self.columns)))
+        return Block(self.size, list(map(reorder_column, self.columns)))
 
 
-def _sliced(column: Column, start: int, stop: int) -> Column:
+def _slice_column(column: Column, start: int, stop: int) -> Column:
     if not isinstance(column, Pieces):
         return column if len(column) == 1 else column[start:stop]
     parts = []

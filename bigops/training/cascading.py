@@ -20,9 +20,9 @@ from bigops.core.table import Table
 from bigops.core.types import Array
 from bigops.modules import Graph
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import resolved
+from bigops.spark.dataset import resolve_dataset
 from bigops.spark.fold import fold
-from bigops.spark.handing import handed, job_results
+from bigops.spark.handing import job_results, plan_operands
 from bigops.spark.sources import bind, resolve, source_for
 from bigops.training.dataset_values import DatasetValues, input_columns
 from bigops.training.losses import prediction_name
@@ -172,8 +172,8 @@ def _count(
     sources.append(source_for(*resolve(df, label), truth.type))
     outputs = {"counted": Table(counted)}
     signature = replace(graph._signature, inputs=(*graph.inputs, truth), outputs=outputs)
-    found = resolved(signature, df, sources, settings)
-    df, job = handed(found.df, found.function, found.sources, settings)
+    found = resolve_dataset(signature, df, sources, settings)
+    df, job = plan_operands(found.df, found.function, found.sources, settings)
     table = fold(df, _ConfidenceCounts(), functools.partial(job_results, job))
     if not len(table):
         raise BigOpsError("The validation DataFrame is empty, or has a null in every row.")

@@ -63,7 +63,7 @@ class CheckpointFile:
             parts = {"weights": slot.weights, "best": best.weights, "ids": slot.ids}
             parts |= {"lead": slot.lead, **{f"state_{k}": a for k, a in enumerate(slot.state)}}
             arrays |= {f"{i}_{name}": array for name, array in parts.items() if array is not None}
-        with storage.replacing(self.path) as scratch:
+        with storage.replace_file(self.path) as scratch:
             with scratch.open("wb") as file:
                 np.savez(file, header=json.dumps(header), **arrays)
             checksum = _checksum(np.memmap(scratch, mode="r"))
@@ -76,9 +76,9 @@ class CheckpointFile:
         """What the file holds, or `start` if there is no file yet."""
         if not storage.exists(self.path):
             return start
-        with storage.fetched(self.path) as local:
+        with storage.fetch_local(self.path) as local:
             try:
-                return _checked(self._read(local, layout), start, epochs, patience)
+                return _check_resumable(self._read(local, layout), start, epochs, patience)
             except ModelError as error:
                 problem = str(error)
             except Exception as error:  # Whatever a damaged file trips, the remedy is the same.
@@ -111,20 +111,20 @@ class CheckpointFile:
             history = History(header["history"])
             if header["version"] == 1:
                 replays = settings["the optimizer"].startswith("LBFGS")
-                return _of_version_1(_numbered(archive, "arr_"), layout, history, replays)
+                return _of_version_1(_read_numbered(archive, "arr_"), layout, history, replays)
             slots, best = [], []
             for i in range(len(layout.dtypes)):
-                ids, state = archive.get(f"{i}_ids"), _numbered(archive, f"{i}_state_")
+                ids, state = archive.get(f"{i}_ids"), _read_numbered(archive, f"{i}_state_")
                 slots.append(Slot(archive[f"{i}_weights"], state, ids, archive.get(f"{i}_lead")))
                 best.append(Slot(archive[f"{i}_best"], ids=ids))
-            return TrainingState(slots, best, history, _numbered(archive, "answer_"))
+            return TrainingState(slots, best, history, _read_numbered(archive, "answer_"))
 
 
 def _file_at(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """A path that ends in a slash is a folder, unless a file of that name is there."""
     bare = os.fspath(path).rstrip("/")
     if storage.is_folder(path) or (bare != os.fspath(path) and not storage.exists(bare)):
-        return storage.joined(path, "checkpoint.npz")
+        return storage.join_path(path, "checkpoint.npz")
     return path if bare == os.fspath(path) else bare
 
 
@@ -142,7 +142,7 @@ def _is_whole(archive: zipfile.ZipFile) -> bool:
     return not archive.testzip() and not any(entry.comment for entry in archive.infolist())
 
 
-def _numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
+def _read_numbered(archive: Mapping[str, Array], prefix: str) -> list[Array]:
     return [archive[f"{prefix}{i}"] for i in range(sum(n.startswith(prefix) for n in archive))]
 
 
@@ -171,7 +171,7 @@ def _of_version_1(
     return TrainingState(slots, slots_of(best), history)
 
 
-def _checked(
+def _check_resumable(
     saved: TrainingState, start: TrainingState, epochs: int, patience: int | None
 ) -> TrainingState:
     done = saved.history.epochs

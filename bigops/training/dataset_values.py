@@ -86,13 +86,13 @@ class DatasetValues:
         graph = with_function(graph, Function((*graph.inputs, *found), tuple(results)))
         df, columns = self.df, {**self.columns, **{value.name: value.name for value in found}}
         for added, value in found.items():
-            df = transform(_returning(graph, {added.name: value}), df, columns, self.settings)
+            df = transform(_with_outputs(graph, {added.name: value}), df, columns, self.settings)
         return DatasetValues(df, columns, self.settings, tuple(v.name for v in found)), graph
 
     def _fix(self, graph: Signature, changes: Callable[[Node], bool] | None = None) -> Signature:
         function = graph.to_parts()[0]
         marked = (value for node in filter(is_marked, function.nodes) for value in node.outputs)
-        read = _returning(graph, {str(i): value for i, value in enumerate(marked)})
+        read = _with_outputs(graph, {str(i): value for i, value in enumerate(marked)})
         try:
             sources = bind(read, self.df, self.columns, self.settings.missing)
         except GraphError as error:
@@ -107,8 +107,8 @@ class DatasetValues:
 def input_columns(graph: Signature, inputs: Any) -> dict[str, Any]:
     """What feeds each input, by its name, whether or not an output reads it."""
     every = {value.name: value for value in graph.inputs}
-    return dict(zip(every, column_names(_returning(graph, every), inputs), strict=True))
+    return dict(zip(every, column_names(_with_outputs(graph, every), inputs), strict=True))
 
 
-def _returning(graph: Signature, outputs: Mapping[str, Value]) -> Signature:
+def _with_outputs(graph: Signature, outputs: Mapping[str, Value]) -> Signature:
     return replace(graph, outputs=outputs, layers={}, metadata={})

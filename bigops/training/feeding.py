@@ -26,7 +26,7 @@ from bigops.spark.dataset import SparkDataset
 from bigops.spark.modules import column_type
 from bigops.spark.sources import Source, bind, resolve, source_for
 from bigops.training.labels import Labels
-from bigops.training.losses import Measure, is_binary, label_type, measured, ranked
+from bigops.training.losses import Measure, is_binary, label_type, measure_row, rank_classes
 from bigops.training.measures import AreaUnderCurve, WeightedMean
 from bigops.training.model import Goal
 
@@ -62,13 +62,13 @@ class TrainingColumns:
             found = column_type(resolve(self._df, labels.column)[1])
             wanted = labels.raw_type(found) or label_type(loss, prediction, found)
             raw = self._add("label", wanted, labels.column)
-            target = labels.numbered(raw)
+            target = labels.number_label(raw)
         weight = constant(1.0, "float64")
         if labels.weight is not None:
             given = self._add("weight", TensorType("float64"), labels.weight)
             message = "A row's weight is negative, infinite or NaN."
             weight = fn.check(given, (given >= 0) & (given < math.inf), message)
-        binary, own = is_binary(loss, prediction), measured(loss, prediction, target)
+        binary, own = is_binary(loss, prediction), measure_row(loss, prediction, target)
         judged: list[Value] = []
         parts: list[Aggregator[Rows, Any, Any]] = []
         positions = []
@@ -77,13 +77,13 @@ class TrainingColumns:
                 metric = "binary_cross_entropy" if binary else "cross_entropy"
             if metric == "auc":
                 parts.append(AreaUnderCurve())
-                read = [*ranked(prediction, target, binary), weight]
+                read = [*rank_classes(prediction, target, binary), weight]
             else:
                 parts.append(WeightedMean())
-                read = [measured(metric, prediction, target), weight]
+                read = [measure_row(metric, prediction, target), weight]
             positions.append(tuple(range(len(judged), len(judged) + len(read))))
             judged += read
-        weight = labels.scaled(weight, raw)
+        weight = labels.scale_weight(weight, raw)
         fed = self.sources(self._df, Function(tuple(self._columns), (own, weight)))
         order = None
         if shuffled:

@@ -27,7 +27,7 @@ from bigops.training.dataset_values import DatasetValues, input_columns
 from bigops.training.digests import run_digests
 from bigops.training.feeding import TrainingColumns
 from bigops.training.history import History
-from bigops.training.labels import Labels, surveyed
+from bigops.training.labels import Labels, survey_labels
 from bigops.training.losses import Measure, prediction_name
 from bigops.training.model import Learner, Preparation
 from bigops.training.results import TrainedGraph
@@ -111,7 +111,7 @@ def fit(
     optimizer = Adam() if optimizer is None else optimizer
     counts = {"batch_size": batch_size, "patience": patience, "replicas": replicas}
     _check_options(graph, optimizer, l2, seed, epochs=epochs, **counts)
-    named = _named(metrics, validation)
+    named = _name_metrics(metrics, validation)
     settings = Settings(on_error=on_error, threads=threads, missing=missing)
     graph = graph.specialise(df, inputs)
     chosen = Trainable.of(graph._signature, trainable, train_constants)
@@ -124,7 +124,7 @@ def fit(
             raise GraphError("A stream cannot be trained on. Pass a static DataFrame.")
     prediction, noted = selected.outputs[name], graph.metadata.get(name, {})
     given = {"label": label, "weight": weight, "classes": classes, "class_weight": class_weight}
-    labels = surveyed(df, prediction, loss, noted, **given)
+    labels = survey_labels(df, prediction, loss, noted, **given)
     judged = None if validation is None else list(named.values())
     digests = {}
     if checkpoint is not None:  # Before the bo.rows values are in the graph, as they are rounded.
@@ -151,7 +151,7 @@ def fit(
     prepared = {"training": learner.training, "validation": learner.held_out}
     with ExitStack() as stack:
 
-        def cached(what: str, preparation: Preparation, block_rows: int) -> PackedRows:
+        def cache_rows(what: str, preparation: Preparation, block_rows: int) -> PackedRows:
             sources = feed.sources(frames[what], preparation.frozen)
             rows = PackedRows(frames[what], sources, preparation, settings, block_rows)
             stack.enter_context(closing(rows)).survey()
@@ -160,11 +160,11 @@ def fit(
             return rows
 
         def to_judge(what: str) -> PackedRows:
-            rows = cached(what, learner.held_out, _BLOCK_ROWS)
+            rows = cache_rows(what, learner.held_out, _BLOCK_ROWS)
             rows.plan(_row_bytes(learner))
             return rows
 
-        rows = cached("training", learner.training, _block_rows(batch_size))
+        rows = cache_rows("training", learner.training, _block_rows(batch_size))
         work = _plan(rows, learner, optimizer, batch_size, replicas, int(seed))
         held_out = None
         if validation is not None:
@@ -178,7 +178,7 @@ def fit(
             run = {
                 "the weights": [f"{dtype}{list(shape)}" for shape, dtype in learner.layout.types],
                 "the loss": loss if isinstance(loss, str) else "a function",
-                "the optimizer": _described(optimizer),
+                "the optimizer": _describe_optimizer(optimizer),
                 "batch_size": batch_size and int(batch_size),
                 "l2": float(l2),
                 "seed": int(seed),
@@ -213,8 +213,10 @@ def fit(
         else:
             trainer.step_exactly(optimizer, epochs)
         slots = state.slots if patience is None else state.best
-        trained = values.for_scoring(learner.trained(slots, trainer.statistics(slots)))
-    return TrainedGraph(_marked(trained, name, labels, missing), state.history, labels.classes)
+        trained = values.for_scoring(learner.build_trained(slots, trainer.statistics(slots)))
+    return TrainedGraph(
+        _mark_trained(trained, name, labels, missing), state.history, labels.classes
+    )
 
 
 def _block_rows(batch_size: int | None) -> int:
@@ -267,7 +269,7 @@ def _start(learner: Learner, rows: PackedRows, optimizer: Optimizer | LBFGS) -> 
     return TrainingState(slots, best, History(loss=[]))
 
 
-def _described(optimizer: Optimizer | LBFGS) -> str:
+def _describe_optimizer(optimizer: Optimizer | LBFGS) -> str:
     """Its settings, in words that are the same in every process."""
     rate = getattr(optimizer, "learning_rate", None)
     if callable(rate) and not isinstance(rate, Schedule):
@@ -275,7 +277,7 @@ def _described(optimizer: Optimizer | LBFGS) -> str:
     return repr(optimizer)
 
 
-def _marked(trained: Signature, name: str, labels: Labels, missing: str | None) -> Graph:
+def _mark_trained(trained: Signature, name: str, labels: Labels, missing: str | None) -> Graph:
     """The graph, with what scoring must know of the training."""
     metadata = dict(trained.metadata)
     if labels.classes and name in trained.outputs:
@@ -287,7 +289,7 @@ def _marked(trained: Signature, name: str, labels: Labels, missing: str | None) 
     return Graph._of(replace(trained, metadata=metadata, missing=missing or trained.missing))
 
 
-def _named(metrics: Any, validation: DataFrame | None) -> dict[str, Measure]:
+def _name_metrics(metrics: Any, validation: DataFrame | None) -> dict[str, Measure]:
     listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
     if not isinstance(listed, Mapping):
         listed = {getattr(metric, "__name__", str(metric)): metric for metric in listed}

@@ -51,7 +51,7 @@ def _frontier(function: Function, changing: Collection[Value]) -> list[Value]:
     return list(dict.fromkeys(v for v in (*read, *function.results) if v not in moving))
 
 
-def settled(function: Function, inputs: Sequence[Value], freeze: Freeze) -> Function:
+def settle_dataset_values(function: Function, inputs: Sequence[Value], freeze: Freeze) -> Function:
     """`function`, with the ``bo.rows`` values that depend on `inputs` alone computed."""
     changing = set(function.params) - set(inputs)
     while True:  # A branch that the driver has decided may bring further ones to light.
@@ -74,7 +74,7 @@ class Parted:
     live: Function
 
 
-def parted(function: Function, inputs: Sequence[Value], extra: Sequence[Value]) -> Parted:
+def split_frozen(function: Function, inputs: Sequence[Value], extra: Sequence[Value]) -> Parted:
     """In `live`, the columns take the place of `inputs`. The first columns are those of `extra`."""
     changing = set(function.params) - set(inputs)
     stored = _worth_storing(function, _frontier(function, changing), dependents(function, inputs))

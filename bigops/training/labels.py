@@ -43,21 +43,21 @@ class Labels:
             return None
         return TensorType("string" if isinstance(self.classes[0], str) else "int64", found.shape)
 
-    def numbered(self, label: Value) -> Value:
+    def number_label(self, label: Value) -> Value:
         if self.classes is None:
             return label
         number = fn.lookup(label, self.classes, np.arange(len(self.classes)), -1)
-        return fn.check(number, number >= 0, f"A label is not one of {_shown(self.classes)}.")
+        return fn.check(number, number >= 0, f"A label is not one of {_show_names(self.classes)}.")
 
-    def scaled(self, weight: Value, label: Value | None) -> Value:
+    def scale_weight(self, weight: Value, label: Value | None) -> Value:
         """The weight in training. Its mean is 1, so weights don't change the size of a step."""
         if self.factors is not None and label is not None:
-            number = fn.reshape(fn.cast(self.numbered(label), "float64"), ())
+            number = fn.reshape(fn.cast(self.number_label(label), "float64"), ())
             weight = weight * fn.lookup(number, np.arange(len(self.factors)), self.factors, 1.0)
         return weight if self.mean == 1 else weight / self.mean
 
 
-def surveyed(
+def survey_labels(
     df: DataFrame,
     prediction: Any,
     loss: Measure,
@@ -72,7 +72,7 @@ def surveyed(
     found = None if label is None else column_type(resolve(df, label)[1])
     named = found is not None and found.dtype == "string" and loss in _CROSS_ENTROPIES
     if not named and classes is None and class_weight is None:
-        return Labels(label) if weight is None else _weighed(label, weight, _tally(df, weight))
+        return Labels(label) if weight is None else _weigh_labels(label, weight, _tally(df, weight))
     count = 2 if is_binary(loss, prediction) else prediction.shape[-1]
     if found is None or found.ndim or count is None:
         raise GraphError(
@@ -95,12 +95,12 @@ def surveyed(
         if len(classes) != count:
             raise GraphError(
                 f"The model tells {count} classes apart, but the label column has "
-                f"{'more' if len(classes) > count else len(classes)}: {_shown(classes)}. "
+                f"{'more' if len(classes) > count else len(classes)}: {_show_names(classes)}. "
                 "Change the number of logits, or list all classes with classes=[...]."
             )
     names = classes or list(range(count))
     factors = None if class_weight is None else _factors(class_weight, names, tally)
-    return _weighed(label, weight, tally, classes, factors, names)
+    return _weigh_labels(label, weight, tally, classes, factors, names)
 
 
 def _tally(
@@ -119,7 +119,7 @@ def _tally(
     return {name: (rows, total or 0.0) for name, rows, total in found}
 
 
-def _weighed(
+def _weigh_labels(
     label: Any,
     weight: Any,
     tally: Mapping[Any, Sequence[float]],
@@ -144,7 +144,7 @@ def _checked_classes(given: Any, count: int) -> list[Any]:
         raise GraphError(f"classes is a list of strings or of integers, not {given!r}.")
     if not len(set(classes)) == len(classes) == count:
         raise GraphError(
-            f"The model tells {count} classes apart, but classes is {_shown(classes)}. "
+            f"The model tells {count} classes apart, but classes is {_show_names(classes)}. "
             "Give each once, in the order of the logits."
         )
     return classes
@@ -159,11 +159,13 @@ def _factors(given: Any, names: Sequence[Any], tally: Mapping[Any, Sequence[floa
         raise GraphError(f'class_weight is "balanced" or a dictionary by label, not {given!r}.')
     for name, factor in given.items():
         if name not in names:
-            raise GraphError(f"class_weight has {name!r}, but the classes are {_shown(names)}.")
+            raise GraphError(
+                f"class_weight has {name!r}, but the classes are {_show_names(names)}."
+            )
         if not isinstance(factor, int | float | np.number) or not 0 <= factor < math.inf:
             raise GraphError(f"The weight of the class {name!r} is at least 0, not {factor!r}.")
     return [float(given.get(name, 1)) for name in names]
 
 
-def _shown(names: Sequence[Any]) -> str:
+def _show_names(names: Sequence[Any]) -> str:
     return f"[{', '.join(map(repr, names[:8]))}{', ...' * (len(names) > 8)}]"

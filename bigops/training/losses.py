@@ -109,7 +109,7 @@ def is_binary(loss: Measure, prediction: Any) -> bool:
     return loss == "binary_cross_entropy" or getattr(prediction, "shape", ())[-1:] in ((), (1,))
 
 
-def ranked(prediction: Any, label: Value | None, binary: bool) -> tuple[Value, Value]:
+def rank_classes(prediction: Any, label: Value | None, binary: bool) -> tuple[Value, Value]:
     """For the AUC: a score for each class, and whether the row is of that class."""
     if label is None or not isinstance(prediction, Value) or prediction.ndim > 1:
         raise GraphError("'auc' compares one logit, or a vector of them, with a label column.")
@@ -121,7 +121,7 @@ def ranked(prediction: Any, label: Value | None, binary: bool) -> tuple[Value, V
     return scores, fn.one_hot(truth, fn.shape(scores)[0], "bool")
 
 
-def measured(measure: Measure, prediction: Any, label: Value | None) -> Value:
+def measure_row(measure: Measure, prediction: Any, label: Value | None) -> Value:
     """One number for the row: the mean of what `measure` gives."""
     if not callable(measure):
         check_choice("loss or metric", measure, (*MEASURES, "log_loss", "auc"))

@@ -103,7 +103,7 @@ class Gradient(Aggregator[Rows, Slope | None, Slope | None]):
         loss = WeightedMean().merge(state.loss, other.loss)
         return Slope(loss, add_all(state.gradients, other.gradients))
 
-    def packed(self, state: Slope | None) -> Slope | None:
+    def pack_state(self, state: Slope | None) -> Slope | None:
         return state and _cast(state, self.layout.dtypes)
 
     def finish(self, state: Slope | None) -> Slope | None:

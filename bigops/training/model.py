@@ -16,9 +16,9 @@ from bigops.core.types import FLOAT, Array, TensorType
 from bigops.functional import rows
 from bigops.functional.random import random_uniform
 from bigops.primitives.training import in_training
-from bigops.training.frozen import Freeze, parted, settled
+from bigops.training.frozen import Freeze, settle_dataset_values, split_frozen
 from bigops.training.slots import Layout, Slot
-from bigops.training.tables import TableRead, hoisted, lifted, tables_of
+from bigops.training.tables import TableRead, hoist_lookups, lift_lookups, tables_of
 from bigops.training.trainable import Replace, Trainable, rebuilt, rules
 from bigops.transforms.grad import pooled_grad
 from bigops.transforms.simplify import simplify
@@ -78,23 +78,23 @@ class Learner:
         self._weights = {node: placeholder(node.outputs[0].type) for node in self._parameters}
         self._epoch, weights = placeholder(_EPOCH), list(self._weights.values())
         shared = (*weights, self._epoch, *self._stored.values())
-        training = [*self._in_a_step(), *self._averaged(loss)]
-        judged = self._opened(goal.judged, lambda node, inputs: self._stored.get(node))
+        training = [*self._in_a_step(), *self._find_averages(loss)]
+        judged = self._open_weights(goal.judged, lambda node, inputs: self._stored.get(node))
         # As one function, so that the validation rows get the training rows' bo.rows values.
-        whole = settled(
+        whole = settle_dataset_values(
             Function((*shared, *goal.inputs), (*training, *judged)), goal.inputs, freeze
         )
-        whole = hoisted(whole, weights) if sparse else whole
+        whole = hoist_lookups(whole, weights) if sparse else whole
         tables = tables_of(whole, weights, shared) if sparse else set()
         self.layout = Layout(self.initial, tables, one_vector=not sparse)
         self._dense = [weights[i] for i in self.layout.dense]
         order = [] if goal.order is None else [goal.order]
-        self.training, live = self._parted(whole, whole.results[: len(training)], order)
-        self.forward = self._closed(live, [self._epoch], live.results[:1])
+        self.training, live = self._split_cached(whole, whole.results[: len(training)], order)
+        self.forward = self._close_function(live, [self._epoch], live.results[:1])
         self.objective = self._objective(live)
-        self.statistics = self._closed(live, [], live.results[2:])
-        self.held_out, live = self._parted(whole, whole.results[len(training) :], [])
-        self.validation = self._closed(live, list(self._stored.values()), live.results)
+        self.statistics = self._close_function(live, [], live.results[2:])
+        self.held_out, live = self._split_cached(whole, whole.results[len(training) :], [])
+        self.validation = self._close_function(live, list(self._stored.values()), live.results)
 
     def _check_parameters(self) -> None:
         if not self._parameters:
@@ -111,7 +111,7 @@ class Learner:
                     "Write 0.0 for 0, or give it a float dtype."
                 )
 
-    def _opened(self, values: Sequence[Value], replace: Replace) -> list[Value]:
+    def _open_weights(self, values: Sequence[Value], replace: Replace) -> list[Value]:
         """`values`, with placeholders for the weights and `replace` for the marks."""
 
         def either(node: Node, inputs: Sequence[Value]) -> Value | None:
@@ -128,9 +128,9 @@ class Learner:
             kept = random_uniform(key, fn.shape(x), seed=self._seed) >= rate
             return fn.where(kept, x / (1 - rate), 0)
 
-        return self._opened([self._goal.loss, self._goal.weight], replace)
+        return self._open_weights([self._goal.loss, self._goal.weight], replace)
 
-    def _averaged(self, loss: Function) -> list[Value]:
+    def _find_averages(self, loss: Function) -> list[Value]:
         found: dict[Node, Value] = {}
 
         def replace(node: Node, inputs: Sequence[Value]) -> Value:
@@ -139,25 +139,25 @@ class Learner:
             found[node] = rows.mean(inputs[1])
             return found[node]
 
-        self._opened(loss.results, replace)
+        self._open_weights(loss.results, replace)
         return [found[node] for node in self._stored]
 
-    def _parted(
+    def _split_cached(
         self, whole: Function, results: Sequence[Value], first: Sequence[Value]
     ) -> tuple[Preparation, Function]:
         """The cached columns start with `first`, and then the ids of each lookup."""
         nodes = [self._parameters[i] for i in self.layout.tables]
         names = {self._weights[node]: self._graph.names.get(node, "a table") for node in nodes}
         numbers = {table: number for number, table in enumerate(names)}
-        function, read = lifted(whole.returning(results), names)
-        both = parted(function, self._goal.inputs, [*first, *(ids for _, ids in read)])
+        function, read = lift_lookups(whole.returning(results), names)
+        both = split_frozen(function, self._goal.inputs, [*first, *(ids for _, ids in read)])
         lookups = []
         for column, (table, _) in enumerate(read, len(first)):
             array = nodes[numbers[table]].attrs["value"]
             lookups.append(TableRead(numbers[table], column, array.shape[1:], array.dtype))
         return Preparation(both.frozen, tuple(lookups)), both.live
 
-    def _closed(
+    def _close_function(
         self, live: Function, shared: Sequence[Value], results: Sequence[Value]
     ) -> Function:
         return simplify(Function((*self._dense, *shared, *_per_row(live)), tuple(results)))
@@ -168,7 +168,7 @@ class Learner:
         y = loss if weight.type.shared else loss * fn.cast(weight, loss.dtype)
         gradients = pooled_grad(y, [*self._dense, *looked_up])
         ids = [columns[lookup.column] for lookup in lookups]
-        function = self._closed(live, [self._epoch], [loss, weight, *gradients, *ids])
+        function = self._close_function(live, [self._epoch], [loss, weight, *gradients, *ids])
         if all(not value.node.inputs for value in function.results[2 : 2 + len(gradients)]):
             raise GraphError(
                 "No gradient reaches a parameter from the loss, as with argmax, a comparison or "
@@ -176,7 +176,7 @@ class Learner:
             )
         return function
 
-    def trained(self, slots: Sequence[Slot], statistics: Sequence[Array]) -> Signature:
+    def build_trained(self, slots: Sequence[Slot], statistics: Sequence[Array]) -> Signature:
         weights = self.layout.arrays(slots, self.initial)
         arrays = dict(zip([*self._parameters, *self._stored], [*weights, *statistics], strict=True))
 

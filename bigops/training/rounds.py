@@ -79,7 +79,7 @@ def union(read: Sequence[Mapping[int, Array]], tables: int) -> list[Array]:
     return [distinct(np.concatenate([ids.get(k, none) for ids in read])) for k in range(tables)]
 
 
-def planned(
+def plan_rounds(
     sizes: Sequence[int],
     read: Sequence[Mapping[int, Array]],
     row_bytes: Sequence[int],
@@ -88,7 +88,7 @@ def planned(
 ) -> list[TrainingRound]:
     """Rounds of about equal length, from each block's row count and ids."""
 
-    def fitted(start: int, stop: int) -> Iterator[TrainingRound]:
+    def fit_rounds(start: int, stop: int) -> Iterator[TrainingRound]:
         ids = union(read[start:stop], len(row_bytes))
         sent = sum(len(rows) * size for rows, size in zip(ids, row_bytes, strict=True))
         apart = sum(len(r) * row_bytes[k] for one in read[start:stop] for k, r in one.items())
@@ -98,10 +98,12 @@ def planned(
             yield TrainingRound(start, stop, sum(sizes[start:stop]), ids)
         else:
             for bounds in _spans(start, stop, math.ceil(parts), tasks):
-                yield from fitted(*bounds)
+                yield from fit_rounds(*bounds)
 
     fewest = min(fewest, max(1, len(sizes) // tasks))
-    return [found for bounds in _spans(0, len(sizes), fewest, tasks) for found in fitted(*bounds)]
+    return [
+        found for bounds in _spans(0, len(sizes), fewest, tasks) for found in fit_rounds(*bounds)
+    ]
 
 
 def _spans(start: int, stop: int, count: int, tasks: int) -> Iterator[tuple[int, int]]:

@@ -19,7 +19,7 @@ from bigops.core.errors import BigOpsError
 from bigops.core.types import Array
 from bigops.planner.settings import Settings
 from bigops.spark.fold import BRANCHES, fold
-from bigops.spark.handing import handed
+from bigops.spark.handing import plan_operands
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
 from bigops.spark.sources import Source
@@ -48,7 +48,7 @@ class PackedRows:
         block_rows: int,
     ) -> None:
         self.spark, self.settings, self.lookups = df.sparkSession, settings, preparation.lookups
-        df, job = handed(df, preparation.frozen, sources, settings)
+        df, job = plan_operands(df, preparation.frozen, sources, settings)
         # Spark shares a cache between equal plans, and another fit must not drop this one.
         task = functools.partial(tasks.pack, job, self.lookups, block_rows, uuid.uuid4())
         made = df.mapInArrow(portable(self.spark, task), tasks.BLOCK)
@@ -85,7 +85,7 @@ class PackedRows:
     def plan(self, row_bytes: Sequence[int], replicas: int | None = None, fewest: int = 1) -> None:
         """Cut the blocks into rounds, for a task on each partition or for so many `replicas`."""
         read = self._ids(0, self.blocks)
-        self.rounds = rounds.planned(
+        self.rounds = rounds.plan_rounds(
             self._sizes, read, row_bytes, replicas or self.partitions, fewest
         )
 

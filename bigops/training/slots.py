@@ -55,7 +55,7 @@ class Slot:
             return 0.0
         at, arrays = self.at(gradient.ids), [self.weights, *self.state]
         weights, *state = rows = [self._rows(array, at) for array in arrays]
-        slope, penalty = penalised(weights, gradient.arrays[0] / divisor, l2)
+        slope, penalty = add_penalty(weights, gradient.arrays[0] / divisor, l2)
         optimizer.step(weights, slope, state)
         if self.ids is None:
             self.state = state
@@ -70,7 +70,7 @@ class Slot:
         weights, *state = (self._rows(array, at) for array in (self.weights, *self.state))
         return Slot(weights if self.lead is None else weights + self.lead[at], state, ids)
 
-    def returned(self, ids: Array | None) -> list[Sums]:
+    def collect_changes(self, ids: Array | None) -> list[Sums]:
         """What a replica that changed `ids` sends back. Each part starts with a count of 1."""
         at, arrays = self.at(ids), [self.weights, *self.state]
         ones = np.ones(() if ids is None else (len(ids), 1), np.float32)
@@ -100,7 +100,7 @@ class Slot:
                 array[...] = next(others) / rest.arrays[0]
 
 
-def penalised(weights: Array, gradient: Array, l2: float) -> tuple[Array, float]:
+def add_penalty(weights: Array, gradient: Array, l2: float) -> tuple[Array, float]:
     """The gradient with that of the penalty added, and the penalty."""
     if not l2:
         return gradient, 0.0

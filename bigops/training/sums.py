@@ -48,12 +48,12 @@ class Sums:
             return Sums([a + b for a, b in zip(self.arrays, other.arrays, strict=True)])
         at, held = places(self.ids, other.ids)
         if not held.all():
-            return self._widened(distinct(np.concatenate([self.ids, other.ids]))).plus(other)
+            return self._widen_to(distinct(np.concatenate([self.ids, other.ids]))).plus(other)
         for mine, theirs in zip(self.arrays, other.arrays, strict=True):
             mine[at] += theirs
         return self
 
-    def _widened(self, ids: Array) -> Sums:
+    def _widen_to(self, ids: Array) -> Sums:
         assert self.ids is not None
         at = ids.searchsorted(self.ids)
         wide = [np.zeros((len(ids), *array.shape[1:]), array.dtype) for array in self.arrays]

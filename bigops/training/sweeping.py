@@ -55,17 +55,17 @@ class Snapshot(Dataset):
         if not any(map(reduces_rows, function.nodes)):
             call = live_call(self.rows, function, self.accelerated)
             return self._swept(function, call, aggregator, shared)
-        return self.aggregate(self._resolved(function, shared), aggregator)
+        return self.aggregate(self._resolve_function(function, shared), aggregator)
 
     def dataset_values(self, function: Function) -> list[Array]:
         """The results of a live function that all rows share."""
-        results = self._resolved(function, self.learner.layout.split(self.slots)).results
+        results = self._resolve_function(function, self.learner.layout.split(self.slots)).results
         arrays = [array for array in map(constant_value, results) if array is not None]
         if len(arrays) < len(results):
             raise BigOpsError("Batch normalisation has no statistics: its input is always null.")
         return arrays
 
-    def _resolved(self, function: Function, shared: Sequence[Array]) -> Function:
+    def _resolve_function(self, function: Function, shared: Sequence[Array]) -> Function:
         columns = function.params[len(shared) :]
         function = Function(columns, tuple(inline(function, [*map(constant, shared), *columns])))
         if self.reference:
@@ -77,7 +77,7 @@ class Snapshot(Dataset):
         call = LiveCall(function, self.rows.lookups, settings.on_error, settings.threads)
         return self._swept(function, call, aggregator, ())
 
-    def cached(self) -> AbstractContextManager[object]:
+    def cache_rows(self) -> AbstractContextManager[object]:
         return nullcontext()
 
     def _swept(

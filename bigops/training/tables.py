@@ -43,11 +43,11 @@ def _is_lookup(node: Node) -> bool:
     return not node.inputs[1].type.shared
 
 
-def _replacing(found: Mapping[Node, Value]) -> Rewrite:
+def _replacement_rule(found: Mapping[Node, Value]) -> Rewrite:
     return lambda node, inputs: (found[node],) if node in found else None
 
 
-def hoisted(function: Function, weights: Collection[Value]) -> Function:
+def hoist_lookups(function: Function, weights: Collection[Value]) -> Function:
     """`function`, with the lookups into `weights` moved out of its branches.
 
     The ids are still computed inside a branch, and are null for the rows that don't take it.
@@ -61,7 +61,7 @@ def hoisted(function: Function, weights: Collection[Value]) -> Function:
         bodies: list[tuple[Function, Rewrite]] = []
         for number, branch in enumerate(node.attrs["branches"]):
             given = {p: arg for p, arg in zip(branch.params, args, strict=True) if arg in held}
-            body, found = hoisted(branch, given), {}
+            body, found = hoist_lookups(branch, given), {}
             for lookup in (n for n in body.nodes if _is_lookup(n) and n.inputs[0] in given):
                 mark = next_serial()
                 (ids,) = inline(body.returning(lookup.inputs[1:]), args)
@@ -69,7 +69,7 @@ def hoisted(function: Function, weights: Collection[Value]) -> Function:
                 sides[number] = [ids]
                 outside = branch_on(index, mark, sides)
                 found[lookup] = gather(given[lookup.inputs[0]], *outside, axis=0)
-            bodies.append((body, _replacing(found)))
+            bodies.append((body, _replacement_rule(found)))
         mark = next_serial()
         results = [inline(body, args, lambda: swap) for body, swap in bodies]  # noqa: B023
         return branch_on(index, mark, results)
@@ -88,7 +88,7 @@ def tables_of(
     return {i for i, w in enumerate(weights) if w not in otherwise and w.shape and all(w.shape)}
 
 
-def lifted(
+def lift_lookups(
     function: Function, tables: Mapping[Value, str]
 ) -> tuple[Function, list[tuple[Value, Value]]]:
     """`function` with a further parameter for each lookup, and the table and ids of each.
@@ -102,7 +102,7 @@ def lifted(
     }
     given = [node.inputs[1] for node in found]
     both = function.returning([*given, *function.results])
-    results = inline(both, function.params, lambda: _replacing(found))
+    results = inline(both, function.params, lambda: _replacement_rule(found))
     read = []
     for node, index in zip(found, results, strict=False):
         table, ids = node.inputs[0], fn.cast(index, "int64")

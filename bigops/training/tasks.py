@@ -19,7 +19,7 @@ from pyspark import TaskContext
 from bigops.core.aggregator import Aggregator, Rows
 from bigops.core.columns import Column, Pieces, expand, pieces
 from bigops.core.function import Function
-from bigops.core.gathering import gathered
+from bigops.core.gathering import join_batches
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array
 from bigops.optim import Elementwise, Optimizer
@@ -48,15 +48,15 @@ def pack(
 ) -> Iterator[pa.RecordBatch]:
     """Blocks of the job's results, each with the ids that it reads of each table."""
     made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
-    large = gathered(made, Block.joined, _BLOCK_BYTES, most)
-    return _listed((part for block in large for part in block.cut(most)), lookups)
+    large = join_batches(made, Block.joined, _BLOCK_BYTES, most)
+    return _list_blocks((part for block in large for part in block.cut(most)), lookups)
 
 
 def scatter(buckets: int, seed: int, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """The first half of a shuffle: an equal, random share of the rows for each bucket."""
     rng = np.random.default_rng([seed % 2**64, _partition()])
-    for number, window in enumerate(gathered(_blocks(batches), Block.joined, SHUFFLE_BYTES)):
-        shares = _shuffled(window, rng).cut(-(-window.size // buckets))
+    for number, window in enumerate(join_batches(_blocks(batches), Block.joined, SHUFFLE_BYTES)):
+        shares = _shuffle_block(window, rng).cut(-(-window.size // buckets))
         for bucket, piece in zip(rng.permutation(buckets).tolist(), shares, strict=False):
             cells = [bucket, _partition(), number, pickle.dumps(piece, protocol=5)]
             yield pa.RecordBatch.from_arrays(
@@ -73,19 +73,19 @@ def repack(
     def blocks() -> Iterator[Block]:
         for bucket, held in itertools.groupby(cells, lambda pair: pair[0].as_py()):
             whole = Block.joined([pickle.loads(cell.as_buffer()) for _, cell in held])
-            whole = _shuffled(whole, np.random.default_rng([seed % 2**64, bucket, 1]))
+            whole = _shuffle_block(whole, np.random.default_rng([seed % 2**64, bucket, 1]))
             yield from whole.cut(min(most, max(1, whole.size * _BLOCK_BYTES // whole.nbytes)))
 
-    return _listed(blocks(), lookups)
+    return _list_blocks(blocks(), lookups)
 
 
-def _shuffled(block: Block, rng: np.random.Generator) -> Block:
+def _shuffle_block(block: Block, rng: np.random.Generator) -> Block:
     """Its first column is a hash of each row. Sorting by that undoes the DataFrame's order."""
     keys: Any = block.columns[0]
-    return block.reordered(np.argsort(expand(keys, block.size))[rng.permutation(block.size)])
+    return block.reorder_rows(np.argsort(expand(keys, block.size))[rng.permutation(block.size)])
 
 
-def _listed(blocks: Iterable[Block], lookups: Sequence[TableRead]) -> Iterator[pa.RecordBatch]:
+def _list_blocks(blocks: Iterable[Block], lookups: Sequence[TableRead]) -> Iterator[pa.RecordBatch]:
     for number, block in enumerate(blocks):
         read: dict[int, list[Array]] = {}
         for lookup in lookups:
@@ -129,7 +129,7 @@ class LiveCall:
     threads: int | None = None
     accelerated: bool = False
 
-    def opened(self) -> Callable[[Sequence[Array], Sequence[Slot], Block], list[Column]]:
+    def open_function(self) -> Callable[[Sequence[Array], Sequence[Slot], Block], list[Column]]:
         """A function of the shared arguments, the tables and a block."""
         task_options(threads=self.threads)
         if isinstance(self.code, Function):
@@ -165,13 +165,13 @@ class Evaluation:
     tables: Sequence[Slot]
 
     def __call__(self, blocks: Iterable[Block]) -> Iterator[Any]:
-        call = self.call.opened()
+        call = self.call.open_function()
         tiles = (tile for block in blocks for tile in block.cut(self.most))
         with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
             yield self.aggregator.over((call(self.shared, self.tables, t), t.size) for t in tiles)
 
 
-def paced(optimizer: Optimizer, epoch: float, replicas: int = 1) -> Optimizer:
+def pace_optimizer(optimizer: Optimizer, epoch: float, replicas: int = 1) -> Optimizer:
     """The optimiser with its learning rate at this time, which is larger among several replicas."""
     if not isinstance(optimizer, Elementwise):
         return optimizer
@@ -201,12 +201,16 @@ class Descent:
     replicas: int = 1
 
     def __call__(self, blocks: Iterable[Block]) -> Iterator[list[Sums]]:
-        call, layout, slots = self.call.opened(), self.gradient.layout, copy.deepcopy(self.slots)
+        call, layout, slots = (
+            self.call.open_function(),
+            self.gradient.layout,
+            copy.deepcopy(self.slots),
+        )
         tables, epoch = slots[len(layout.vectors) :], np.array(self.epoch)
         changed = [None if slot.ids is None else np.zeros(len(slot.ids), bool) for slot in slots]
         totals, seen = np.zeros(3), 0
         for batch in self._batches(blocks):
-            optimizer = paced(self.optimizer, self.start + seen * self.pace, self.replicas)
+            optimizer = pace_optimizer(self.optimizer, self.start + seen * self.pace, self.replicas)
             seen += batch.size
             with np.errstate(all="ignore"):  # The driver reports a NaN, with its cause.
                 results = call([*layout.split(slots), epoch], tables, batch)
@@ -222,10 +226,10 @@ class Descent:
             ids = (
                 s.ids if s.ids is None else s.ids[m] for s, m in zip(slots, changed, strict=True)
             )
-            returned = (slot.returned(rows) for slot, rows in zip(slots, ids, strict=True))
+            returned = (slot.collect_changes(rows) for slot, rows in zip(slots, ids, strict=True))
             yield [Sums([totals]), *(part for parts in returned for part in parts)]
 
     def _batches(self, blocks: Iterable[Block]) -> Iterator[Block]:
         rng = np.random.default_rng([*self.seed, _partition()])
-        for window in gathered(blocks, Block.joined, SHUFFLE_BYTES):
-            yield from _shuffled(window, rng).cut(self.batch_size)
+        for window in join_batches(blocks, Block.joined, SHUFFLE_BYTES):
+            yield from _shuffle_block(window, rng).cut(self.batch_size)

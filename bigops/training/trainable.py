@@ -42,7 +42,7 @@ class Trainable:
         if patterns is not None and constants:
             raise GraphError("trainable picks the weights by name, so leave train_constants out.")
         names = weight_names(signature.to_parts()[0])
-        picked = set() if patterns is None else _matching(names, patterns)
+        picked = set() if patterns is None else _match_patterns(names, patterns)
         made: dict[int, Value] = {}
 
         def replace(node: Node, inputs: Sequence[Value]) -> Value | None:
@@ -60,7 +60,7 @@ class Trainable:
         return Trainable(signature, {**weight_names(signature.to_parts()[0]), **names}, frozen)
 
 
-def _matching(names: Mapping[Node, str], patterns: Any) -> set[Node]:
+def _match_patterns(names: Mapping[Node, str], patterns: Any) -> set[Node]:
     listed = [patterns] if isinstance(patterns, str) else patterns
     if not isinstance(listed, list | tuple | set) or {type(p) for p in listed} != {str}:
         raise GraphError(

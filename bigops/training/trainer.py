@@ -21,10 +21,10 @@ from bigops.training.checkpoints import TrainingState
 from bigops.training.measures import Gradient, Slope, Total
 from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
-from bigops.training.slots import Slot, penalised
+from bigops.training.slots import Slot, add_penalty
 from bigops.training.sums import add_all
 from bigops.training.sweeping import Snapshot, live_call
-from bigops.training.tasks import Descent, paced
+from bigops.training.tasks import Descent, pace_optimizer
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ class Trainer:
             loss, slope = self._slope(slots, epoch)
             with np.errstate(all="ignore"):
                 for slot, gradient in zip(slots, slope.gradients, strict=True):
-                    loss += slot.step(paced(optimizer, epoch), gradient, slope.loss.weight, self.l2)
+                    loss += slot.step(
+                        pace_optimizer(optimizer, epoch), gradient, slope.loss.weight, self.l2
+                    )
             self._check_finite(loss, [slot.weights for slot in slots])
             self._end_epoch(loss)
 
@@ -155,7 +157,7 @@ class Trainer:
         for slot, sums in zip(slots, slope.gradients, strict=True):
             whole = np.zeros(slot.weights.shape)
             whole[slot.at(sums.ids)] = sums.arrays[0]
-            gradient, penalty = penalised(slot.weights, whole / slope.loss.weight, self.l2)
+            gradient, penalty = add_penalty(slot.weights, whole / slope.loss.weight, self.l2)
             loss += penalty
             parts.append(gradient)
         self._check_finite(loss, parts)

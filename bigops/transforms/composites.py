@@ -14,7 +14,9 @@ from bigops.transforms.selections import selection
 _WHOLE: Final = (composite, selection)
 
 
-def expanded(function: Function, keep: Callable[[Node], bool] = lambda node: False) -> Function:
+def expand_composites(
+    function: Function, keep: Callable[[Node], bool] = lambda node: False
+) -> Function:
     """`function` without composites and selections, at any depth, but for those to `keep`."""
     if not any(node.primitive in _WHOLE and not keep(node) for node in function.walk()):
         return function

@@ -74,7 +74,7 @@ def _elements_made(node: Node, arrays: Sequence[Array]) -> int:
     return factor * sum(math.prod(filter(None, shape)) for shape in shapes)
 
 
-def evaluated(
+def evaluate_node(
     node: Node, operands: Sequence[Array | None], budget: Budget | None = None
 ) -> Sequence[Column] | None:
     """The node's results as columns of one row, on that row's `operands`, where None is null.
@@ -92,7 +92,7 @@ def evaluated(
     return None if batch.errors else results
 
 
-def folded(node: Node, inputs: Sequence[Value], budget: Budget) -> list[Value] | None:
+def fold_node(node: Node, inputs: Sequence[Value], budget: Budget) -> list[Value] | None:
     """The node's results as constants, if `inputs` are constants and the results no burden."""
     if not inputs or any(v.node.primitive not in (CONSTANT, NULL_CONSTANT) for v in inputs):
         return None
@@ -100,7 +100,7 @@ def folded(node: Node, inputs: Sequence[Value], budget: Budget) -> list[Value] |
     if not all(found.primitive.pure for found in (node, *inner)):
         return None
     arrays = [constant_value(value) for value in inputs]
-    if (results := evaluated(node, arrays, budget)) is None:
+    if (results := evaluate_node(node, arrays, budget)) is None:
         return None
     given = sum(array.size for array in arrays if array is not None)
     if sum(r.size for r in results if not isinstance(r, Pieces)) > given + _MOST_GROWTH:
@@ -108,7 +108,7 @@ def folded(node: Node, inputs: Sequence[Value], budget: Budget) -> list[Value] |
     return list(map(as_constant, results, node.outputs))
 
 
-def computed(values: Sequence[Value]) -> list[Value]:
+def compute_constants(values: Sequence[Value]) -> list[Value]:
     """Values that need no row, as constants, at any cost. A failure raises BadRowError."""
     if all(node.primitive is CONSTANT for node in ancestors(values)):
         return list(values)

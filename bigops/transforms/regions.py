@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, placed, take
+from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, place_pieces, take
 from bigops.core.function import Function, close_over, descend
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive
@@ -80,7 +80,7 @@ def _run_region(
         elif results:
             left[rows] = False
             for part, result in zip(parts, results, strict=True):
-                part += placed(result, rows)
+                part += place_pieces(result, rows)
     # The interpreter gets the rest, and the rows with a null, which may have some of the results.
     rest = np.flatnonzero(left)
     most = _most_rows(body, args, prepared) if len(rest) > 1 else 1
@@ -89,7 +89,7 @@ def _run_region(
     for some in _slices(len(rest), most):
         done = batch.subset(rest[some]).run(body, [take(arg, rest[some]) for arg in args])
         for part, column in zip(parts, done, strict=True):
-            part += placed(column, rest[some])
+            part += place_pieces(column, rest[some])
     return [merge(part, batch.size) for part in parts]
 
 

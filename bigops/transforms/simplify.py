@@ -19,7 +19,7 @@ from bigops.primitives import elementwise, shapes
 from bigops.primitives.control import switch
 from bigops.primitives.dataset import over_rows
 from bigops.primitives.training import in_training
-from bigops.transforms.constants import Budget, folded
+from bigops.transforms.constants import Budget, fold_node
 from bigops.transforms.passes import Pass
 
 _SMALL: Final = 64  # Constants up to this size are compared by value, and others by identity.
@@ -28,10 +28,10 @@ _SMALL: Final = 64  # Constants up to this size are compared by value, and other
 def simplify(function: Function) -> Function:
     """An equivalent function with less to do. Trainable parameters become constants."""
     passes = (
-        Pass("fix parameters", _fixed),
-        Pass("drop identities", _unchanged),
+        Pass("fix parameters", _fix_for_inference),
+        Pass("drop identities", _skip_identity),
         Pass("undo expand_dims", _undone),
-        Pass("fold constants", partial(_folded, budget=Budget(function))),
+        Pass("fold constants", partial(_fold_constants, budget=Budget(function))),
     )
     # One round can enable another: a dropped result of one branch frees that of an earlier one.
     while True:
@@ -76,14 +76,14 @@ def _key(attr: Any) -> Hashable:
     return repr(attr) if isinstance(attr, float) else attr  # 0.0 == -0.0
 
 
-def _fixed(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+def _fix_for_inference(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     """What a parameter, a dropout or a running statistic is outside training."""
     if node.primitive is PARAMETER:
         return CONSTANT.bind(**node.attrs)
     return inputs[:1] if node.primitive is in_training else None
 
 
-def _unchanged(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+def _skip_identity(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     """The operand itself, where the node would give it back unchanged."""
     if len(inputs) != 1:
         return None
@@ -106,6 +106,6 @@ def _undone(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     return before.inputs if undoes else None
 
 
-def _folded(node: Node, inputs: Sequence[Value], budget: Budget) -> Sequence[Value] | None:
+def _fold_constants(node: Node, inputs: Sequence[Value], budget: Budget) -> Sequence[Value] | None:
     # A branch with a known index is replaced by its body as it is traced again.
-    return None if node.primitive is switch else folded(node, inputs, budget)
+    return None if node.primitive is switch else fold_node(node, inputs, budget)

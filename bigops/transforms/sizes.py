@@ -14,7 +14,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import TEXT, Array, Shape, TensorType, numpy_dtype
 from bigops.primitives import indexing, shapes
-from bigops.transforms.constants import evaluated
+from bigops.transforms.constants import evaluate_node
 
 Sizes = tuple[int, ...]
 Found = tuple[list[Sizes], bool]  # The shapes of a node's results, and whether they are exact.
@@ -37,11 +37,11 @@ def row_bytes(function: Function, shapes: Sequence[Shape]) -> int:
 def coarse(shapes: Sequence[Shape]) -> tuple[Shape, ...]:
     """A key that shapes share if their sizes agree in the three highest bits."""
 
-    def rounded(size: int | None) -> int | None:
+    def round_size(size: int | None) -> int | None:
         spare = max((size or 0).bit_length() - 3, 0)
         return size and size >> spare << spare
 
-    return tuple(tuple(map(rounded, shape)) for shape in shapes)
+    return tuple(tuple(map(round_size, shape)) for shape in shapes)
 
 
 class RealShapes:
@@ -59,7 +59,7 @@ class RealShapes:
         self._guesses: set[Value] = set()
         self._held: list[Value] = []
         for param, shape in zip(function.params, shapes, strict=True):
-            self._shapes[param] = _guessed(shape, _USUAL)
+            self._shapes[param] = _guess_shape(shape, _USUAL)
         self._follow(function, held=True)
 
     def is_exact(self, value: Value) -> bool:
@@ -106,7 +106,7 @@ class RealShapes:
         ranks = [value.ndim for value in node.outputs]
         giving = [body.results for body in inner if [v.ndim for v in body.results] == ranks]
         if not giving:
-            return [_guessed(value.shape, _USUAL) for value in node.outputs], False
+            return [_guess_shape(value.shape, _USUAL) for value in node.outputs], False
         for output, result in zip(node.outputs, giving[0], strict=True):
             if once and result in self._known:
                 self._known[output] = self._known[result]
@@ -145,14 +145,14 @@ class RealShapes:
     def _guess(self, node: Node, shape: Shape) -> Sizes:
         """A ragged axis that the first operand has too, such as a length, is taken to be that."""
         if node.primitive is indexing.argwhere:
-            return _guessed(shape, min(_USUAL, self.elements(node.inputs[0]) // 2 + 1))
+            return _guess_shape(shape, min(_USUAL, self.elements(node.inputs[0]) // 2 + 1))
         for x in node.inputs[:1]:
             sizes = zip(x.shape, self._shapes[x], strict=True)
             ragged = {axis: real for axis, (size, real) in enumerate(sizes) if size is None}
             if x.ndim > 1:
                 shape = tuple(ragged.get(i) if n is None else n for i, n in enumerate(shape))
         decodes = node.primitive.row_bytes and len(shape) > 2
-        return _guessed(shape, _DECODED if decodes else _USUAL)
+        return _guess_shape(shape, _DECODED if decodes else _USUAL)
 
     def _compute(self, node: Node, found: Sequence[Sizes]) -> None:
         """Note the results of a node that works on a few numbers known from the shapes alone."""
@@ -170,11 +170,11 @@ class RealShapes:
             and all(math.prod(shape) <= _MOST_TRACKED for shape in found)
             and (primitive.uniform or all(value.type.static for value in node.outputs))
         ):
-            results = evaluated(node, [self._known[value] for value in node.inputs])
+            results = evaluate_node(node, [self._known[value] for value in node.inputs])
             for value, result in zip(node.outputs, results or (), strict=False):
                 if isinstance(result, np.ndarray):
                     self._known[value] = result[0, ...]
 
 
-def _guessed(shape: Shape, usual: int) -> Sizes:
+def _guess_shape(shape: Shape, usual: int) -> Sizes:
     return tuple(usual if size is None else size for size in shape)

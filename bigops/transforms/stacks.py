@@ -31,7 +31,7 @@ from bigops.primitives.shapes import (
     squeeze,
 )
 from bigops.primitives.trees import tree_ensemble
-from bigops.transforms.constants import evaluated
+from bigops.transforms.constants import evaluate_node
 from bigops.transforms.passes import Pass
 
 # For each primitive that only moves elements, the operands that it moves.
@@ -106,9 +106,9 @@ class _Narrowing:
             return
         if node.primitive.elementwise:
             for i, value in enumerate(node.inputs):
-                yield i, np.broadcast_to(_numbered(value), result.shape).flat[wanted]
+                yield i, np.broadcast_to(_number_elements(value), result.shape).flat[wanted]
             return
-        origins, moved = np.unique(self._origins[node][wanted]), _moved(node)
+        origins, moved = np.unique(self._origins[node][wanted]), _moved_operand(node)
         starts = _starts(moved)
         for i, own in enumerate(np.split(origins, np.searchsorted(origins, starts[1:]))):
             if len(own) or moved[i] not in self._sound:
@@ -130,12 +130,12 @@ class _Narrowing:
             parts = [part if new.ndim else new for part, new in zip(parts, inputs, strict=True)]
             vector = node.primitive(*parts, **node.attrs)
         else:
-            starts = _starts(_moved(node))
+            starts = _starts(_moved_operand(node))
             held = np.concatenate([positions + starts[i] for i, positions in sources])
             joined = concat(*parts, axis=0) if len(parts) > 1 else parts[0]
-            vector = self._picked(joined, np.searchsorted(held, self._origins[node][mask]))
+            vector = self._pick_elements(joined, np.searchsorted(held, self._origins[node][mask]))
         if mask.all():
-            return [_shaped(vector, result)]
+            return [_shape_like(vector, result)]
         self._narrow[result] = vector
         return None  # Its copy is left unused, since every reader takes the narrow vector.
 
@@ -145,20 +145,22 @@ class _Narrowing:
             return None
         moved = np.where(feature < 0, feature, np.searchsorted(read, feature)).astype(np.int32)
         fewer = self._at(node.inputs[0], x, read)
-        return [_shaped(tree_ensemble(fewer, **{**node.attrs, "feature": moved}), node.outputs[0])]
+        return [
+            _shape_like(tree_ensemble(fewer, **{**node.attrs, "feature": moved}), node.outputs[0])
+        ]
 
     def _at(self, old: Value, new: Value, positions: Array) -> Value:
         """A vector of the elements of `old` at `positions`, where `new` is its whole copy."""
         if old in self._narrow:
             held = np.flatnonzero(self.read[old])
-            return self._picked(self._narrow[old], np.searchsorted(held, positions))
+            return self._pick_elements(self._narrow[old], np.searchsorted(held, positions))
         if (known := constant_value(new)) is not None:
             return constant(known.ravel()[positions], new.dtype)
         if new.ndim != 1:
             new = reshape(new, shape=(_size(new),)) if new.ndim else expand_dims(new, axes=(0,))
-        return self._picked(new, positions)
+        return self._pick_elements(new, positions)
 
-    def _picked(self, vector: Value, positions: Array) -> Value:
+    def _pick_elements(self, vector: Value, positions: Array) -> Value:
         first, count = int(positions[0]), len(positions)
         in_a_row = np.array_equal(positions, np.arange(first, first + count))
         if in_a_row and count == _size(vector):
@@ -180,7 +182,7 @@ class _Narrowing:
         return self._stacks[value]
 
 
-def _shaped(vector: Value, like: Value) -> Value:
+def _shape_like(vector: Value, like: Value) -> Value:
     """`vector` in the shape of `like`. A scalar is read in a way that SQL has too."""
     node = vector.node
     if vector.shape == like.shape:
@@ -203,18 +205,18 @@ def _origins(node: Node) -> Array | None:
     """Where a move takes each element from, among those of its operands laid end to end."""
     if node.primitive not in MOVES:
         return None
-    moved = _moved(node)
+    moved = _moved_operand(node)
     indices = [constant_value(value) for value in node.inputs[len(moved) :]]
     if any(index is None for index in indices):
         return None
     numbered = [
-        _numbered(value) + start for value, start in zip(moved, _starts(moved), strict=True)
+        _number_elements(value) + start for value, start in zip(moved, _starts(moved), strict=True)
     ]
-    found: Any = evaluated(node, [*map(np.asarray, numbered), *indices])
+    found: Any = evaluate_node(node, [*map(np.asarray, numbered), *indices])
     return found[0].ravel() if found else None
 
 
-def _moved(node: Node) -> Sequence[Value]:
+def _moved_operand(node: Node) -> Sequence[Value]:
     return node.inputs[MOVES[node.primitive]]
 
 
@@ -222,7 +224,7 @@ def _starts(values: Sequence[Value]) -> Array:
     return np.cumsum([0, *map(_size, values[:-1])])
 
 
-def _numbered(value: Value) -> Array:
+def _number_elements(value: Value) -> Array:
     shape: Any = value.shape
     return np.arange(_size(value)).reshape(shape)
 

@@ -3,7 +3,7 @@ from math import inf, nan
 
 from pyspark.sql import functions as F
 
-from bigops.cli.cells import Cells, parsed
+from bigops.cli.cells import Cells, parse_columns
 from bigops.cli.notation import Notation
 from bigops.core.types import TensorType
 
@@ -55,7 +55,7 @@ def test_a_cell_gives_its_value_or_a_message(spark):
     kinds = []
     for i, (notation, dtype, shape) in enumerate(CASES):
         column = Cells("cell", "cell", TensorType(dtype, shape))
-        df, values, problems = parsed(df, [column], notation, f"_{i}")
+        df, values, problems = parse_columns(df, [column], notation, f"_{i}")
         kinds.append(F.struct(F.expr(values[column]), F.coalesce(*problems)))
     found = {}
     for kind, cell, *results in df.select("kind", "cell", *kinds).collect():

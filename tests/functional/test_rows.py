@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import bigops as bo
-from bigops.driver.freezing import fixed_by, frozen
+from bigops.driver.freezing import fixed_by, freeze_values
 from bigops.driver.memory import MemoryDataset
 from tests.functional.keyed_cases import CASES, DATA, check, graph_of, listed
 
@@ -23,7 +23,7 @@ def run(value, feed=FEED, **options):
 def freeze(graph, feed=FEED, only=None):
     fixed = None if only is None else fixed_by(graph._signature, only)
     dataset = MemoryDataset(feed, len(next(iter(feed.values()))))
-    return bo.Graph._of(frozen(graph._signature, dataset, fixed))
+    return bo.Graph._of(freeze_values(graph._signature, dataset, fixed))
 
 
 @pytest.fixture

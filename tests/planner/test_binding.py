@@ -6,14 +6,14 @@ from bigops.core.feed import Feed
 from bigops.core.interpreter import Batch
 from bigops.core.types import TensorType
 from bigops.driver.passes import per_row
-from bigops.planner.binding import Binding, bound
+from bigops.planner.binding import Binding, bind_columns
 
 
 def gathered(fn, count, **feed):
     x, unused = bo.Input("x", "float64", (count,)), bo.Input("unused", "float64")
     feeds = tuple(Feed(f"c{i}", TensorType("float64", ()), **feed) for i in range(count))
     function = per_row(bo.Graph([x, unused], {"y": fn(x)})._signature)
-    return bound(function, [Binding(feeds, joined=True), None])
+    return bind_columns(function, [Binding(feeds, joined=True), None])
 
 
 @pytest.mark.parametrize("feed", [{"nan": True}, {"nullable": False}])

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import bigops as bo
 from bigops.primitives import shapes
-from bigops.primitives.growing import appended
+from bigops.primitives.growing import append_in_place
 
 VIEWS = [
     lambda a: a,
@@ -25,7 +25,7 @@ def test_any_history_of_appends_equals_concatenation(steps):
     for i, (back, view, axis) in enumerate(steps):
         head, same = map(VIEWS[view if view < len(VIEWS) else 0], made[-min(back, len(made))])
         tail = np.full_like(same.take([0], axis), -i)
-        made.append((appended(head, tail, axis), np.concatenate([same, tail], axis)))
+        made.append((append_in_place(head, tail, axis), np.concatenate([same, tail], axis)))
     for found, wanted in made:
         np.testing.assert_array_equal(found, wanted)
 
@@ -34,11 +34,11 @@ def test_a_loop_that_collects_its_steps_copies_each_a_few_times_only(monkeypatch
     copied = []
 
     def counting(head, tail, axis):
-        joined = appended(head, tail, axis)
+        joined = append_in_place(head, tail, axis)
         copied.append(0 if np.shares_memory(head, joined) else head.shape[axis])
         return joined
 
-    monkeypatch.setattr(shapes, "appended", counting)
+    monkeypatch.setattr(shapes, "append_in_place", counting)
     x = bo.Input("x", "int64", (None,))
     y = bo.while_loop(lambda v: v[-1] < 1000, lambda v: bo.concat([v, v[-1:] + 1]), x, 1000)
     found = bo.Graph([x], {"y": y}).run({"x": [[0], [0]]})["y"]

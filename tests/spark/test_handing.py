@@ -6,7 +6,7 @@ import bigops as bo
 from bigops.core.columns import pieces
 from bigops.planner.settings import Settings
 from bigops.spark import handing
-from bigops.spark.handing import handed, job_results
+from bigops.spark.handing import job_results, plan_operands
 from bigops.spark.sources import bind
 from tests.spark.helpers import frame
 
@@ -28,7 +28,7 @@ ROWS = np.arange(80.0).reshape(2, 40).tolist()
 def test_only_results_cross_where_the_jvm_can_make_them(spark, value, options, sent, expected):
     df = frame(spark, "word string, v array<float>", ["b", None, "c"], [ROWS[0], None, ROWS[1]])
     graph = bo.Graph([word, v], {"y": value})._signature
-    df, job = handed(df, graph.function, bind(graph, df, None), Settings(**options))
+    df, job = plan_operands(df, graph.function, bind(graph, df, None), Settings(**options))
     assert df.dtypes == [("c0", sent)]
     (((column,), size),) = job_results(job, df._collect_as_arrow())
     ((rows, data),) = pieces(column, size)
@@ -38,10 +38,10 @@ def test_only_results_cross_where_the_jvm_can_make_them(spark, value, options, s
 def test_strings_are_counted_in_long_batches(spark, monkeypatch):
     words = [None if i % 7 == 0 else f"é{i % 5}" for i in range(100)]
     df, graph = frame(spark, "word string", words), bo.Graph([word], {"y": word})._signature
-    _, job = handed(df, graph.function, bind(graph, df, None), Settings())
+    _, job = plan_operands(df, graph.function, bind(graph, df, None), Settings())
     batches = pa.table({"c0": words}).to_batches(10)
     monkeypatch.setattr(handing, "_LONG_BATCH_BYTES", batches[0].nbytes * 3.5)
-    found = list(handing.in_long_batches(job, iter(batches)))
+    found = list(handing.read_long_batches(job, iter(batches)))
     assert [size for _, size in found] == [40, 40, 20]
     kept = [w for (column,), size in found for _, data in pieces(column, size) for w in data]
     assert kept == list(filter(None, words))

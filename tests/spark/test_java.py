@@ -61,8 +61,8 @@ def test_a_cache_of_a_result_is_found_by_the_same_transform(spark):
 
 def test_a_graph_that_does_not_compile_falls_back_to_python(spark, monkeypatch):
     scored(spark, picking(0))
-    compiled = java._compiled
-    monkeypatch.setattr(java, "_compiled", lambda *args: compiled(*args[:-1], "not Java"))
+    compiled = java._compile_source
+    monkeypatch.setattr(java, "_compile_source", lambda *args: compiled(*args[:-1], "not Java"))
     graph, df = picking(70), spark.range(2)
     assert "compiling the graph failed" in graph.explain(df)
     both = graph.transform(df).select("y", graph.udf()("id"))

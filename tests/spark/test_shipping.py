@@ -108,9 +108,9 @@ def test_a_package_that_came_in_an_archive_is_shipped_whole_under_a_name_of_its_
 def test_a_task_turns_telemetry_off_unless_the_user_has_chosen(monkeypatch):
     task = cloudpickle.dumps(lambda: [os.environ["ORT_DISABLE_TELEMETRY"]])
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
-    assert list(guard.guarded({}, task)) == ["1"]
+    assert list(guard.run_guarded({}, task)) == ["1"]
     monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "true")
-    assert list(guard.guarded({}, task)) == ["true"]
+    assert list(guard.run_guarded({}, task)) == ["true"]
 
 
 @pytest.mark.parametrize("version", ["3.5.1-amzn-0", "4.0.0"])

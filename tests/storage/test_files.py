@@ -18,7 +18,7 @@ def store(spark, tmp_path, monkeypatch):
 
 
 def put(path, text):
-    with storage.replacing(path) as scratch:
+    with storage.replace_file(path) as scratch:
         scratch.write_text(text)
 
 
@@ -28,13 +28,13 @@ def files(folder="."):
 
 
 def test_a_file_is_written_replaced_and_fetched_at_a_uri(store):
-    path = storage.joined(store, "new folder/a [1].txt")
+    path = storage.join_path(store, "new folder/a [1].txt")
     assert not storage.exists(path)
     for text in "first", "second":
         put(path, text)
     assert files() == {"store/new folder/a [1].txt": "second"}
     assert storage.exists(path) and not storage.is_folder(path) and storage.is_folder(store)
-    with storage.fetched(path) as file, storage.fetched(f"{store}/new folder/") as folder:
+    with storage.fetch_local(path) as file, storage.fetch_local(f"{store}/new folder/") as folder:
         assert (file.name, file.read_text()) == ("a [1].txt", "second")
         assert [entry.name for entry in folder.iterdir()] == ["a [1].txt"]
     assert not file.exists() and not folder.exists()
@@ -44,7 +44,7 @@ def test_only_the_files_that_a_file_names_in_its_own_folder_come_with_it(store):
     for name in "m/parts/b", "m/other", "outside":
         put(f"{store}/{name}", "data")
     put(f"{store}/m/a", names := "parts/b ../outside gone")
-    with storage.fetched(f"{store}/m/a", lambda file: file.read_text().split()) as file:
+    with storage.fetch_local(f"{store}/m/a", lambda file: file.read_text().split()) as file:
         assert files(file.parent) == {"a": names, "parts/b": "data"}
         assert not (file.parents[1] / "outside").exists()
 
@@ -55,7 +55,7 @@ def test_a_private_file_stays_private_and_so_is_one_written_beside_it(store, is_
     put(f"{folder}/a", "earlier")
     Path("store/a").chmod(0o640)
     put(f"{folder}/a", "new")
-    with storage.replacing(f"{folder}/b", permissions_of=f"{folder}/a") as scratch:
+    with storage.replace_file(f"{folder}/b", permissions_of=f"{folder}/a") as scratch:
         scratch.write_text("weights")
         assert any(not path.stat().st_mode & 0o077 for path in (scratch, scratch.parent))
     assert [stat.S_IMODE(Path("store", name).stat().st_mode) for name in "ab"] == [0o640, 0o640]
@@ -72,13 +72,13 @@ def test_an_escape_in_a_uri_is_decoded_unless_a_folder_has_that_name(store):
 
 def test_an_error_names_the_uri_and_not_its_copy(store):
     put(path := f"{store}/a", "")
-    with pytest.raises(bo.ModelError, match=f"^{path} is bad$"), storage.fetched(path) as file:
+    with pytest.raises(bo.ModelError, match=f"^{path} is bad$"), storage.fetch_local(path) as file:
         raise bo.ModelError(f"{file} is bad")
 
 
 def test_a_failed_write_leaves_the_earlier_file(store):
     put(path := f"{store}/a", "earlier")
-    with pytest.raises(KeyError), storage.replacing(path) as scratch:
+    with pytest.raises(KeyError), storage.replace_file(path) as scratch:
         scratch.write_text("half")
         raise KeyError
     assert files() == {"store/a": "earlier"}
@@ -110,7 +110,7 @@ def test_what_cannot_be_reached_is_refused(store):
         put("nosuch:///a", "")
     with pytest.raises(bo.ModelError, match="Pass a string"):
         put(Path(store, "a"), "")
-    with pytest.raises(bo.ModelError, match="no such file"), storage.fetched(f"{store}/gone"):
+    with pytest.raises(bo.ModelError, match="no such file"), storage.fetch_local(f"{store}/gone"):
         pass
     assert files() == {"store/folder/a": "kept"}
 

@@ -43,7 +43,7 @@ def slots_of(learner, blocks, optimizer=None):
 
 def results_of(learner, block, epoch=0, slots=None):
     slots, layout = slots or slots_of(learner, [block]), learner.layout
-    call = LiveCall(learner.objective, learner.training.lookups).opened()
+    call = LiveCall(learner.objective, learner.training.lookups).open_function()
     return call([*layout.split(slots), np.array(epoch)], slots[len(layout.vectors) :], block)
 
 

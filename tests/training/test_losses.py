@@ -3,7 +3,7 @@ import pytest
 from scipy import special
 
 import bigops as bo
-from bigops.training.losses import measured
+from bigops.training.losses import measure_row
 
 metrics = pytest.importorskip("sklearn.metrics")
 
@@ -15,7 +15,7 @@ BINARY = metrics.log_loss(FLAGS, special.expit(SCORES[:, 0]))
 
 def values(name, head, label, scores=SCORES):
     x, target = bo.Input("x", "float64", 3), bo.Input("label", label.dtype, label.shape[1:])
-    graph = bo.Graph([x, target], {"y": measured(name, head(x), target)})
+    graph = bo.Graph([x, target], {"y": measure_row(name, head(x), target)})
     return graph.run({"x": scores, "label": label})["y"]
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import bigops as bo
 from bigops.training import measures
-from bigops.training.losses import ranked
+from bigops.training.losses import rank_classes
 from bigops.training.measures import AreaUnderCurve
 
 
@@ -47,7 +47,7 @@ def test_many_scores_are_rounded_alike_in_any_parts(monkeypatch):
 def test_with_several_classes_each_is_ranked_against_the_rest():
     rng, x, label = np.random.default_rng(0), bo.Input("x", "float32", 4), bo.Input("y", "int64")
     logits, classes = rng.normal(size=(50, 4)), rng.integers(3, size=50)
-    graph = bo.Graph([x, label], dict(zip("ab", ranked(x, label, binary=False), strict=True)))
+    graph = bo.Graph([x, label], dict(zip("ab", rank_classes(x, label, binary=False), strict=True)))
     found = area(*graph.run({"x": logits, "y": classes}).values(), np.ones(50))
     shares = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
     each = [by_pairs(shares[:, k], classes == k, np.ones(50)) for k in range(3)]

@@ -17,7 +17,7 @@ from tests.training.memory import block_of, descent_of, learner_of, results_of, 
 def test_rounds_cover_each_block_once_within_the_bound(read, tasks, data):
     blocks = [{0: np.array(sorted(ids), np.int64)} for ids in read]
     fewest = data.draw(st.integers(1, 6))
-    found = rounds.planned([1] * len(read), blocks, [rounds._SENT_BYTES // 5], tasks, fewest)
+    found = rounds.plan_rounds([1] * len(read), blocks, [rounds._SENT_BYTES // 5], tasks, fewest)
     assert [i for part in found for i in range(part.start, part.stop)] == list(range(len(read)))
     for part in found:
         assert part.ids[0].tolist() == sorted(set().union(*read[part.start : part.stop]))
@@ -39,7 +39,7 @@ def test_replicas_are_as_many_as_steps_work_and_partitions_allow(
 
 def test_a_row_is_averaged_over_the_replicas_that_changed_it():
     def moved(ids, by):
-        return Slot(np.full((len(ids), 1), by), [np.array([by])], np.array(ids)).returned(
+        return Slot(np.full((len(ids), 1), by), [np.array([by])], np.array(ids)).collect_changes(
             np.array(ids)
         )
 

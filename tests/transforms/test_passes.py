@@ -32,6 +32,6 @@ def test_a_pass_may_learn_a_size():
 
 
 def test_simplify_says_which_of_its_passes_failed(monkeypatch):
-    monkeypatch.setattr(simplify, "folded", lambda node, inputs, budget: inputs)
+    monkeypatch.setattr(simplify, "fold_node", lambda node, inputs, budget: inputs)
     with pytest.raises(bo.BigOpsError, match="The pass 'fold constants' failed on sum"):
         simplify.simplify(IN_A_BRANCH)

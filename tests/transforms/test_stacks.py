@@ -10,7 +10,7 @@ from bigops.core.columns import from_rows
 from bigops.core.feed import Feed
 from bigops.core.function import Function, inline
 from bigops.core.types import TensorType
-from bigops.planner.binding import Binding, bound
+from bigops.planner.binding import Binding, bind_columns
 from bigops.primitives.trees import tree_ensemble
 from bigops.transforms.simplify import simplify
 from tests.backends.fused.compare import outcome
@@ -44,7 +44,7 @@ def columns_read(outputs, nullable=(), seed=0):
     scalar, rng = TensorType("float64"), np.random.default_rng(seed)
     feeds = [Feed(f"c{i}", scalar, found="float64", nullable=i in nullable) for i in ALL]
     function = simplify(Function((x,), tuple(outputs)))
-    narrow, kept = bound(function, [Binding(tuple(feeds), joined=True)])
+    narrow, kept = bind_columns(function, [Binding(tuple(feeds), joined=True)])
     cells = [*rng.normal(0, 3, 30), math.nan, math.inf]
     columns = [
         from_rows([None if i in nullable and rng.random() < 0.2 else np.array(v) for v in own])
@@ -109,7 +109,7 @@ def test_a_column_that_may_be_null_stays_and_makes_the_result_null(case):
 def test_a_column_stays_if_reading_it_may_give_a_null_or_a_bad_row(found, wanted, options, kept):
     a, b = (bo.Input(name, wanted) for name in "ab")
     binding = Binding((Feed("c", TensorType(wanted), found=found, **options),))
-    assert bound(Function((a, b), ((bo.stack([a, b]) * 2)[0],)), [binding] * 2)[1] == kept
+    assert bind_columns(Function((a, b), ((bo.stack([a, b]) * 2)[0],)), [binding] * 2)[1] == kept
 
 
 def test_random_pipelines_keep_their_results():

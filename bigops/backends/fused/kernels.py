@@ -112,7 +112,7 @@ class Kernel:
 
         if folder := cache_folder():
             try:
-                return build(_written(folder / f"{name}.py", self._source))
+                return build(_write_source(folder / f"{name}.py", self._source))
             except Exception:  # A full disk or a damaged entry. Any other fault comes again below.
                 for entry in folder.rglob(f"{name}.*"):
                     with contextlib.suppress(OSError):
@@ -128,7 +128,7 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
-def _written(path: Path, text: str) -> Path:
+def _write_source(path: Path, text: str) -> Path:
     if not path.exists():
         with tempfile.NamedTemporaryFile(
             "w", encoding="utf-8", dir=path.parent, delete=False

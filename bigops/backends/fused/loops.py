@@ -68,11 +68,11 @@ class View:
     def dtype(self) -> str:
         return self.buffer.dtype
 
-    def stretched(self, shape: Sizes) -> View:
+    def broadcast_to(self, shape: Sizes) -> View:
         own = [step * (size > 1) for size, step in zip(self.shape, self.strides, strict=True)]
         return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(own)), *own))
 
-    def squeezed(self) -> View:
+    def drop_unit_axes(self) -> View:
         kept = [axis for axis, size in enumerate(self.shape) if size != 1]
         return self.with_axes(kept)
 
@@ -80,7 +80,7 @@ class View:
         shape, strides = (tuple(part[i] for i in axes) for part in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def sliced(self, axis: int, chosen: range) -> View:
+    def slice_axis(self, axis: int, chosen: range) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = len(chosen), strides[axis] * chosen.step
         offset = self.offset + chosen.start * self.strides[axis]
@@ -88,7 +88,7 @@ class View:
 
     @property
     def dense(self) -> bool:
-        return (bare := self.squeezed()).strides == contiguous(bare.shape)
+        return (bare := self.drop_unit_axes()).strides == contiguous(bare.shape)
 
     @property
     def whole(self) -> bool:
@@ -184,7 +184,7 @@ class Program:
     def reshape(self, x: View, shape: Sizes) -> View:
         if math.prod(shape) != math.prod(x.shape):  # Kernels check no index, so views must fit.
             raise GraphError(f"a tensor of shape {x.shape} cannot be read as {shape}.")
-        bare = x.squeezed()
+        bare = x.drop_unit_axes()
         if bare.shape == tuple(size for size in shape if size != 1):
             steps = iter(bare.strides)
             return replace(x, shape=shape, strides=tuple(n != 1 and next(steps) for n in shape))
@@ -194,13 +194,13 @@ class Program:
     def concat(self, parts: Sequence[View], axis: int, shape: Sizes) -> View:
         target, start = self._new(parts[0].dtype, shape), 0
         for part in parts:
-            place = target.sliced(axis, range(start, start := start + part.shape[axis]))
+            place = target.slice_axis(axis, range(start, start := start + part.shape[axis]))
             self._place(Assignment("{0}", (part,), place), part.shape)
         return target
 
     def _place(self, step: Assignment, shape: Sizes, group: str = "") -> Loop:
-        operands = tuple(operand.stretched(shape).squeezed() for operand in step.operands)
-        target = step.target and step.target.stretched(shape).squeezed()
+        operands = tuple(operand.broadcast_to(shape).drop_unit_axes() for operand in step.operands)
+        target = step.target and step.target.broadcast_to(shape).drop_unit_axes()
         shape = operands[0].shape
         # Narrow rows vectorise only as one flat loop, which a fold or a broadcast would break up.
         group = group if shape and shape[-1] < _NARROW else ""
@@ -224,7 +224,7 @@ class Program:
         block = self._number(max(1, _BLOCK // max(math.prod(loop.shape) for loop in loops)))
         lines = ["bad = False"]
         for buffer in self._buffers:
-            if buffer.role == "scratch" and _stored(buffer):
+            if buffer.role == "scratch" and _needs_store(buffer):
                 size = f"{block} * {self._number(buffer.size)}"
                 lines.append(f"b{buffer.number} = np.empty({size}, {type_name(buffer.dtype)})")
         block = block if len(loops) > 1 else "rows"
@@ -248,7 +248,7 @@ class Program:
     def _nest(self, loop: Loop) -> Iterator[str]:
         targets = [step.target for step in loop.steps if step.target]
         tensors = [t for step in loop.steps for t in step.operands if not loop.holds(t)]
-        tensors += [target for target in targets if _stored(target.buffer)]
+        tensors += [target for target in targets if _needs_store(target.buffer)]
         steps = {t: (t.buffer.size * (t.buffer.role != "shared"), *t.strides) for t in tensors}
         # Axis 0 is the rows. An axis merges into the next where every tensor runs on without a gap.
         extents, axes = ["count"], [0]
@@ -292,7 +292,7 @@ class Program:
                 continue
             name = names.setdefault(target, f"v{len(names)}")
             inside.append(f"{name} = {type_name(target.dtype)}({value})")
-            if _stored(target.buffer):
+            if _needs_store(target.buffer):
                 still = step.folds and not steps[target][axes[-1]]
                 (after if still else inside).append(f"store({cell(target)}, {name})")
         *outer, inner = (f"for i{a} in range({n}):" for a, n in zip(axes, extents, strict=True))
@@ -301,5 +301,5 @@ class Program:
             yield "    " * len(outer) + line
 
 
-def _stored(buffer: Buffer) -> bool:
+def _needs_store(buffer: Buffer) -> bool:
     return buffer.role == "output" or buffer.loaded or not buffer.loop

@@ -190,15 +190,15 @@ _COMPOSITES: Final[dict[str, Callable[..., View]]] = {
 # These get the operand, the result's shape and the attributes. What they give is then reshaped.
 VIEWS: Final[dict[str, Callable[..., View]]] = {
     **dict.fromkeys(["reshape", "expand_dims", "squeeze", "ensure_shape"], lambda x, to, **_: x),
-    "broadcast_to": lambda x, to, shape: x.stretched(to),
+    "broadcast_to": lambda x, to, shape: x.broadcast_to(to),
     "permute": lambda x, to, axes: x.with_axes(axes),
-    "slice": lambda x, to, axis, start, stop, step: x.sliced(
+    "slice": lambda x, to, axis, start, stop, step: x.slice_axis(
         axis, range(x.shape[axis])[start:stop:step]
     ),
 }
 
 
-def _known(node: Node) -> Any:
+def _constant_operand(node: Node) -> Any:
     """The second of two operands, if it is one constant number."""
     array = constant_value(node.inputs[1]) if len(node.inputs) == 2 else None
     return None if array is None or array.ndim else array.item()
@@ -207,7 +207,7 @@ def _known(node: Node) -> Any:
 def is_view(node: Node) -> bool:
     if node.primitive.name != "gather":
         return node.primitive.name in VIEWS and len(node.inputs) == 1
-    index, size = _known(node), node.inputs[0].shape[node.attrs["axis"]]
+    index, size = _constant_operand(node), node.inputs[0].shape[node.attrs["axis"]]
     return index is not None and size is not None and -size <= index < size
 
 
@@ -223,7 +223,7 @@ def compilable(node: Node) -> bool:
     if node.primitive is switch:
         return _cheap(node)
     if name == "pow":
-        return _known(node) in (2, 3)
+        return _constant_operand(node) in (2, 3)
     if node.primitive.elementwise and name in _expressions(node.inputs[-1].dtype):
         return True
     return name in _COMPOSITES or name in ("concat", "constant") or is_view(node)
@@ -298,11 +298,11 @@ def _lower_node(p: Program, node: Node, operands: Sequence[View], shape: Sizes) 
     if name == "concat":
         return p.concat(operands, attrs["axis"], shape)
     if name == "gather":
-        index = _known(node) % x.shape[attrs["axis"]]
-        return x.sliced(attrs["axis"], range(index, index + 1))
+        index = _constant_operand(node) % x.shape[attrs["axis"]]
+        return x.slice_axis(attrs["axis"], range(index, index + 1))
     if name == "pow":
         square = _apply(p, "multiply", x, x)
-        return square if _known(node) == 2 else _apply(p, "multiply", square, x)
+        return square if _constant_operand(node) == 2 else _apply(p, "multiply", square, x)
     if node.primitive.can_fail(*(value.type for value in node.inputs), **attrs):
         p.fail_where("{1} == 0", *operands)  # The rest that can fail are the integer divisions.
     return _apply(p, name, *operands, dtype=node.outputs[0].dtype)

@@ -76,7 +76,7 @@ def loose_multiply(_: Any, x: Any, y: Any) -> Any:
     return _plain(x(x, x), lambda builder, a, b: builder.fmul(a, b, flags=["reassoc"]))
 
 
-def _mirrored(builder: Any, bits: Any) -> Any:
+def _mirror_negatives(builder: Any, bits: Any) -> Any:
     """Reverses the order of the negative numbers. It is its own inverse."""
     sign = builder.ashr(bits, bits.type(bits.type.width - 1))
     return builder.xor(bits, builder.lshr(sign, bits.type(1)))
@@ -87,7 +87,9 @@ def to_rank(_: Any, x: Any) -> Any:
     """An integer that sorts as the float does. Integer maxima vectorise, and IEEE ones do not."""
     whole = ir.IntType(x.bitwidth)
     result = types.Integer.from_bitwidth(x.bitwidth)
-    return _plain(result(x), lambda builder, a: _mirrored(builder, builder.bitcast(a, whole)))
+    return _plain(
+        result(x), lambda builder, a: _mirror_negatives(builder, builder.bitcast(a, whole))
+    )
 
 
 @_inline
@@ -95,7 +97,9 @@ def from_rank(_: Any, x: Any) -> Any:
     """The inverse of `to_rank`. The largest and the smallest integer are NaN."""
     result = getattr(types, f"float{x.bitwidth}")
     real = ir.FloatType() if x.bitwidth == 32 else ir.DoubleType()
-    return _plain(result(x), lambda builder, a: builder.bitcast(_mirrored(builder, a), real))
+    return _plain(
+        result(x), lambda builder, a: builder.bitcast(_mirror_negatives(builder, a), real)
+    )
 
 
 @_inline

@@ -48,7 +48,7 @@ class Code:
             self.emit(f"{name} = {value};")
         return name
 
-    def kept(self, java_type: str, value: str) -> str:
+    def keep(self, java_type: str, value: str) -> str:
         """A variable that gets its value once for each thread, and lasts from row to row."""
         self._setup.append(f"{(name := self.variable(java_type))} = {value};")
         return name
@@ -61,10 +61,10 @@ class Code:
     def constant(self, java_type: str, item: Any, key: Hashable = None) -> str:
         """A variable that holds `item`. Constants with one `key` are one."""
         if key is None or key not in self._constants:
-            self._constants[key] = self.kept(java_type, f"({java_type}) {self.data(item)}")
+            self._constants[key] = self.keep(java_type, f"({java_type}) {self.data(item)}")
         return self._constants[key]
 
-    def pooled(self, pool: str, java_type: str, value: Any, finish: Any) -> str:
+    def pool_scalar(self, pool: str, java_type: str, value: Any, finish: Any) -> str:
         """One scalar, in an array of all of its `pool`. `finish` makes the data of their list."""
         if pool not in self._pools:
             values: list[Any] = []
@@ -76,7 +76,7 @@ class Code:
     def message(self, text: str, *found: str) -> str:
         """A String expression: `text`, with each ``{}`` replaced by one of `found`."""
         parts = [
-            self.pooled("messages", "String", part, lambda texts: Texts("String", texts))
+            self.pool_scalar("messages", "String", part, lambda texts: Texts("String", texts))
             for part in text.split("{}", len(found))
         ]
         shown = [f"Show.of({value})" for value in found[: len(parts) - 1]]
@@ -92,14 +92,14 @@ class Code:
         self.emit(self.may_fail(f"if ({condition}) throw {error};"))
 
     @contextmanager
-    def catching(self) -> Iterator[set[str]]:
+    def catch_failures(self) -> Iterator[set[str]]:
         """Yields a set that holds, afterwards, the flag of a failure inside, if one is caught."""
         flags: set[str] = set()
         if not self.catches:
             yield flags
             return
         before = self.failures
-        with self._nested() as statements:
+        with self._open_block() as statements:
             yield flags
         if self.failures == before:
             self._blocks[-1] += statements
@@ -125,13 +125,13 @@ class Code:
     @contextmanager
     def block(self, head: str, whole: bool = False) -> Iterator[None]:
         """Statements under `head`. A `whole` block stays in one method, to see a loop's counter."""
-        with self._nested() as statements:
+        with self._open_block() as statements:
             yield
         if statements:
             self.emit(f"{head} {{ {' '.join(statements if whole else self._short(statements))} }}")
 
     @contextmanager
-    def _nested(self) -> Iterator[list[str]]:
+    def _open_block(self) -> Iterator[list[str]]:
         self._blocks.append([])
         self._joined.append({})
         yield self._blocks[-1]

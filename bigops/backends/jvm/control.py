@@ -10,10 +10,10 @@ from bigops.backends.jvm.tensors import (
     JAVA_TYPES,
     RowTensor,
     cheap,
-    copied,
+    copy_tensor,
     dense,
     scalar,
-    stored,
+    store_tensor,
 )
 from bigops.core.function import Function
 from bigops.core.ir import Node
@@ -44,7 +44,7 @@ class _Slot:
         """The slot shares the array of `x`, which does not change again in this row or turn."""
         self.nullable |= bool(x.nulls)
         with code.unless(x.nulls):
-            value = stored(code, x).array if x.shape else x.item
+            value = store_tensor(code, x).array if x.shape else x.item
             code.emit(f"{self.tensor.array or self.tensor.item} = {value};")
             for own, size in zip(self.tensor.shape, x.shape, strict=True):
                 if isinstance(own, str):
@@ -78,7 +78,7 @@ def fill_null(code: Code, call: Call, node: Node, x: RowTensor, fill: RowTensor)
     return [slot.read()]
 
 
-def _settled(code: Code, operands: Sequence[RowTensor]) -> list[RowTensor]:
+def _store_operands(code: Code, operands: Sequence[RowTensor]) -> list[RowTensor]:
     """What a body reads is computed before it, and not at each use inside."""
     found = []
     for x in operands:
@@ -90,7 +90,7 @@ def _settled(code: Code, operands: Sequence[RowTensor]) -> list[RowTensor]:
 def switch(
     code: Code, call: Call, node: Node, index: RowTensor, *args: RowTensor
 ) -> list[RowTensor]:
-    branches, operands = node.attrs["branches"], _settled(code, args)
+    branches, operands = node.attrs["branches"], _store_operands(code, args)
     slots = [_Slot.of(code, value.type) for value in node.outputs]
     with code.unless(index.nulls):
         chosen = code.variable(
@@ -109,7 +109,7 @@ def switch(
 def while_loop(code: Code, call: Call, node: Node, *args: RowTensor) -> list[RowTensor]:
     test, body, limit = (node.attrs[name] for name in ("test", "body", "max_iterations"))
     slots = [_Slot.of(code, value.type) for value in node.outputs]
-    outer = _settled(code, args[len(slots) :])
+    outer = _store_operands(code, args[len(slots) :])
     for slot, start in zip(slots, args, strict=False):
         slot.assign(code, start)
     state = [*(slot.read(nullable=True) for slot in slots), *outer]
@@ -124,18 +124,18 @@ def while_loop(code: Code, call: Call, node: Node, *args: RowTensor) -> list[Row
         with code.block(f"if ({going})"):
             code.fail_if(f"{turn}++ == {min(int(limit), 2**62)}L", limit_message(limit))
             # The results may be views of the state, so all are copied before any is assigned.
-            results = [_detached(code, result) for result in call(code, body, state)]
+            results = [_detach_tensor(code, result) for result in call(code, body, state)]
             for slot, result in zip(slots, results, strict=True):
                 with code.unless(result.nulls):
-                    own = copied(code, result)
+                    own = copy_tensor(code, result)
                 slot.assign(code, own)
     return [replace(x, nulls=x.nulls | {unknown}) for x in state[: len(slots)]]
 
 
-def _detached(code: Code, x: RowTensor) -> RowTensor:
+def _detach_tensor(code: Code, x: RowTensor) -> RowTensor:
     """`x` in variables and an array of its own."""
     flag = code.variable("boolean", code.any_of(x.nulls))
     with code.unless(x.nulls):
         shape = tuple(code.variable("int", s) if isinstance(s, str) else s for s in x.shape)
-        own = copied(code, replace(x, shape=shape))
+        own = copy_tensor(code, replace(x, shape=shape))
     return replace(own, nulls=frozenset([flag]))

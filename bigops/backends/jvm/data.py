@@ -41,7 +41,7 @@ class Built:
     items: Sequence[Any]
 
 
-def encoded(item: Any) -> Iterator[bytes]:
+def encode_item(item: Any) -> Iterator[bytes]:
     """A NumPy array of numbers, bytes, `Texts`, `Built` or a list of those."""
     if isinstance(item, np.ndarray):
         kind, layout = _NUMBERS[item.dtype.name]
@@ -59,7 +59,7 @@ def encoded(item: Any) -> Iterator[bytes]:
             kind, items = b"o", [Texts("String", [item.java_class]), item.items]
         yield _head(kind, len(items))
         for inner in items:
-            yield from encoded(inner)
+            yield from encode_item(inner)
 
 
 def _head(kind: bytes, count: int) -> bytes:

@@ -10,7 +10,7 @@ from typing import Final
 import numpy as np
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, broadcast, cheap, stored
+from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, broadcast, cheap, store_tensor
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT, INTEGER, TEXT
 from bigops.primitives import elementwise as e
@@ -83,7 +83,7 @@ def _template(primitive: Primitive, dtype: str) -> str:
     return (_FLOATS if dtype in FLOAT else others.get(dtype, _INTEGERS))[primitive]
 
 
-def narrowed(dtype: str, expression: str) -> str:
+def narrow_to(dtype: str, expression: str) -> str:
     """Java computes in at least 32 bits, and most of Math in 64."""
     if dtype == "uint8":
         return f"((short) (({expression}) & 255))"
@@ -92,12 +92,12 @@ def narrowed(dtype: str, expression: str) -> str:
     )
 
 
-def mapped(template: str, dtype: str, operands: Sequence[RowTensor]) -> RowTensor:
+def map_template(template: str, dtype: str, operands: Sequence[RowTensor]) -> RowTensor:
     """`template` on operands of one shape."""
     return RowTensor(
         dtype,
         operands[0].shape,
-        lambda index: narrowed(dtype, template.format(*(x.at(index) for x in operands))),
+        lambda index: narrow_to(dtype, template.format(*(x.at(index) for x in operands))),
         work=1 + sum(x.work for x in operands),
         vectorises=not _NOT_VECTORISED.search(template) and all(x.vectorises for x in operands),
     )
@@ -113,7 +113,7 @@ def fail_where(code: Code, x: RowTensor, test: str, message: str, shown: bool = 
 def _apart(code: Code, x: RowTensor) -> RowTensor:
     """HotSpot vectorises no loop with a choice in it, so plain arithmetic gets its own loop."""
     if x.dtype in FLOAT and x.work >= _FEWEST_APART and x.vectorises:
-        return stored(code, x)
+        return store_tensor(code, x)
     return x
 
 
@@ -125,14 +125,16 @@ def lower(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
         last = operands[-1]
     if primitive is e.power and last.known is not None and np.all(last.known == 2):
         x = cheap(code, operands[0])
-        return mapped("{0} * {0}", x.dtype, broadcast(code, node, [x, last])[:1])
+        return map_template("{0} * {0}", x.dtype, broadcast(code, node, [x, last])[:1])
     if primitive.can_fail(*(value.type for value in node.inputs), **node.attrs):
         last = cheap(code, last)
         if primitive is e.power:
             fail_where(code, last, "{0} < 0", e.NEGATIVE_POWER)
         elif last.known is None or not last.known.all():
             fail_where(code, last, "{0} == 0", e.by_zero(primitive.name), shown=False)
-    return mapped(template, node.outputs[0].dtype, broadcast(code, node, [*operands[:-1], last]))
+    return map_template(
+        template, node.outputs[0].dtype, broadcast(code, node, [*operands[:-1], last])
+    )
 
 
 def casts(node: Node) -> bool:
@@ -162,7 +164,7 @@ def cast(code: Code, node: Node, x: RowTensor) -> RowTensor:
                 whole, top = "S.trunc({0})", f"{{0}} < {most + 1}D"
             bottom = f"{whole} >= {least}{'D' if x.dtype in FLOAT else 'L'}"
             fail_where(code, x, f"!({bottom} && {top})", e.does_not_fit(dtype))
-    return mapped(template, dtype, [x])
+    return map_template(template, dtype, [x])
 
 
 def check(code: Code, node: Node, x: RowTensor, ok: RowTensor) -> RowTensor:

@@ -11,10 +11,10 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.data import Texts, encoded
-from bigops.backends.jvm.elementwise import mapped
+from bigops.backends.jvm.data import Texts, encode_item
+from bigops.backends.jvm.elementwise import map_template
 from bigops.backends.jvm.table import lower
-from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, count, dense, scalar, stored
+from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, count, dense, scalar, store_tensor
 from bigops.core.feed import Feed
 from bigops.core.function import Function
 from bigops.core.interpreter import RAISE_ADVICE
@@ -92,7 +92,7 @@ def generate(
     """
     code, arguments = Code(catches=on_error == "skip"), _Arguments()
     results = lower(code, function, arguments.read(code, feeds))
-    written = [_written(code, *pair) for pair in zip(results, packed, strict=True)]
+    written = [_write_result(code, *pair) for pair in zip(results, packed, strict=True)]
     failure = f"throw new BadRowError(error.getMessage() + {json.dumps(RAISE_ADVICE)});"
     if nesting is None:
         ((returns, result),) = written
@@ -113,7 +113,7 @@ def generate(
         failure=failure,
         members=code.members("NAME", f"private {returns} run({parameters})", first, result),
     )
-    data = b"".join(encoded(code.items))
+    data = b"".join(encode_item(code.items))
     types = repr([[value.type for value in function.results], packed, label])
     name = f"g{hashlib.sha256(source.encode() + types.encode() + data).hexdigest()[:20]}"
     forms = tuple(arguments.forms)
@@ -151,7 +151,7 @@ class _Arguments:
 
     def read(self, code: Code, feeds: Sequence[Feed]) -> list[RowTensor]:
         plain = [i for i, feed in enumerate(feeds) if _is_plain(feed)]
-        found = self._checked(code, feeds, sorted(set(range(len(feeds))) - set(plain)))
+        found = self._read_checked(code, feeds, sorted(set(range(len(feeds))) - set(plain)))
         row = self._add(code, "struct", plain, "InternalRow") if len(plain) > _MOST_DIRECT else None
         for at, i in enumerate(plain):
             feed = feeds[i]
@@ -169,14 +169,14 @@ class _Arguments:
                 value = code.variable(kind, f"Utf8.repair({value})")
             x = scalar(feed.found, value)
             if wanted != feed.found:
-                x = mapped("{0} ? 1 : 0" if feed.found == "bool" else "{0}", wanted, [x])
+                x = map_template("{0} ? 1 : 0" if feed.found == "bool" else "{0}", wanted, [x])
             if feed.nan and feed.nullable and (row or not feed.nan_in_place):
-                x = mapped(f"{flag} ? Float.NaN : {{0}}", wanted, [x])
+                x = map_template(f"{flag} ? Float.NaN : {{0}}", wanted, [x])
             nullable = feed.nullable and not feed.nan
             found[i] = scalar(wanted, x.item, frozenset([flag] * nullable))
         return [found[i] for i in range(len(feeds))]
 
-    def _checked(
+    def _read_checked(
         self, code: Code, feeds: Sequence[Feed], positions: Sequence[int]
     ) -> dict[int, RowTensor]:
         if not positions:
@@ -184,14 +184,14 @@ class _Arguments:
         row = self._add(code, "struct", positions, "InternalRow")
         types = self._add(code, "types", positions, "UTF8String")
         specs = code.data([_spec(feeds[i]) for i in positions])
-        readers, found = code.kept("Readers", f"new Readers((Object[]) {specs})"), {}
+        readers, found = code.keep("Readers", f"new Readers((Object[]) {specs})"), {}
         names = code.message(str([feeds[i].name for i in positions]))
         code.emit(f"{readers}.expect({types}, {names});")
         for at, i in enumerate(positions):
             wanted, reader = feeds[i].wanted, f"{readers}.each[{at}]"
             kind = JAVA_TYPES[wanted.dtype]
             array = f"{reader}.{'blob' if wanted.dtype == 'bytes' else kind}s"
-            with code.catching() as failed:
+            with code.catch_failures() as failed:
                 code.emit(code.may_fail(f"{reader}.read({row}, {at});"))
             nulls = frozenset([f"{reader}.isNull", *failed])
             if not wanted.ndim:
@@ -228,19 +228,19 @@ def _spec(feed: Feed) -> list[object]:
     ]
 
 
-def _written(code: Code, x: RowTensor, packed: bool) -> tuple[str, str]:
+def _write_result(code: Code, x: RowTensor, packed: bool) -> tuple[str, str]:
     """The Java type of a result, and a variable that holds it or null."""
     kind = "byte[]" if packed else "ArrayData" if x.shape else _BOXES.get(x.java_type, x.java_type)
     result = code.variable(kind, "null")
     with code.unless(x.nulls):
         if packed:
-            x = stored(code, mapped("{0}", "int8", [x]) if x.dtype == "uint8" else x)
+            x = store_tensor(code, map_template("{0}", "int8", [x]) if x.dtype == "uint8" else x)
             value = f"Writer.packed({x.array}, {count(x.shape)})"
         elif len(x.shape) == 1:
-            value = f"Writer.flat({stored(code, x).array}, 0, {x.shape[0]})"
+            value = f"Writer.flat({store_tensor(code, x).array}, 0, {x.shape[0]})"
         elif x.shape:
             sizes = ", ".join(map(str, x.shape))
-            value = f"Writer.nested({stored(code, x).array}, new int[] {{{sizes}}}, 0, 0)"
+            value = f"Writer.nested({store_tensor(code, x).array}, new int[] {{{sizes}}}, 0, 0)"
         else:
             value = x.item if x.dtype in TEXT else f"{kind}.valueOf({x.item})"
         code.emit(f"{result} = {value};")

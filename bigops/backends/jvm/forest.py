@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.forest_tables import fits, tables
-from bigops.backends.jvm.tensors import RowTensor, allocate, offset, stored
+from bigops.backends.jvm.tensors import RowTensor, allocate, offset, store_tensor
 from bigops.core.ir import Node
 from bigops.primitives.trees import Forest, shortage
 
@@ -18,8 +18,8 @@ def tree_ensemble(code: Code, node: Node, x: RowTensor) -> RowTensor:
     if isinstance(x.shape[-1], str):
         short = f"{x.shape[-1]} < {forest.features}"
         code.fail_if(short, f"tree_ensemble: {shortage(forest, '{}')}", x.shape[-1])
-    kernel = code.kept(kind, f"new {kind}((Object[]) {code.data(tables(forest))})")
-    x = stored(code, x)
+    kernel = code.keep(kind, f"new {kind}((Object[]) {code.data(tables(forest))})")
+    x = store_tensor(code, x)
     result = allocate(code, x.dtype, [*x.shape[:-1], forest.width])
     with code.each(x.shape[:-1]) as index:
         first, to = (offset([*index, "0"], tensor.shape) for tensor in (x, result))

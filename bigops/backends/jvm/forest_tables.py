@@ -184,7 +184,7 @@ def _settled(forest: Forest, bins: _Bins) -> tuple[list[Array], Array, list[int]
             edges[feature] = start + forest.threshold[nodes[own]].searchsorted(cuts[:-1])
         else:
             rows[feature] = sum(map(len, parts)) + len(own) * np.arange(len(cuts))
-            parts.append(choices[_failed(forest, nodes[own], cuts) * 1, place[own]].ravel())
+            parts.append(choices[_test_fails(forest, nodes[own], cuts) * 1, place[own]].ravel())
     found = [spans[True], bins.spread(edges, _ints(-1)), spans[False], bins.spread(rows, _ints(0))]
     shorts, roots = (
         np.concatenate(parts).astype(np.uint16).view(np.int16),
@@ -198,7 +198,7 @@ def _ints(numbers: object) -> Array:
     return np.asarray(numbers, np.int32)
 
 
-def _failed(forest: Forest, nodes: Array, numbers: Array) -> Array:
+def _test_fails(forest: Forest, nodes: Array, numbers: Array) -> Array:
     return ~forest.passes(nodes, np.broadcast_to(numbers[:, None], (len(numbers), len(nodes))))
 
 
@@ -222,7 +222,7 @@ def _words(forest: Forest, bins: _Bins) -> tuple[Array, Array]:
         start = most * (1 + 2 * forest.equality[at]) - cuts.searchsorted(forest.threshold[at])
         if (tabled := _is_tabled(forest, at)).any():
             some, which = _distinct(forest, at[tabled])
-            fails += [_failed(forest, node, cuts)[:, 0] for node in some[:, None]]
+            fails += [_test_fails(forest, node, cuts)[:, 0] for node in some[:, None]]
             start[tabled] = total + len(cuts) * which
             total += len(cuts) * len(some)
         words[at] = 2 * own << 40 | start << 16 | 2 * place + (forest.missing[at] & ~tabled)

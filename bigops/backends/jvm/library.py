@@ -24,12 +24,12 @@ def library_sources() -> tuple[str, str]:
 
 
 def _unit(texts: list[str]) -> str:
-    lines = list(_expanded(iter("\n".join(texts).splitlines())))
+    lines = list(_expand_macros(iter("\n".join(texts).splitlines())))
     imports = sorted({line for line in lines if line.startswith("import ")})
     return "\n".join([*imports, *(line for line in lines if not line.startswith("import "))])
 
 
-def _expanded(lines: Iterator[str]) -> Iterator[str]:
+def _expand_macros(lines: Iterator[str]) -> Iterator[str]:
     """The lines up to the ``//end`` that closes this level."""
     for line in lines:
         if line.strip() == "//end":
@@ -37,7 +37,7 @@ def _expanded(lines: Iterator[str]) -> Iterator[str]:
         if not (macro := re.fullmatch(r"\s*//each (.*?): (.*)", line)):
             yield line
             continue
-        body = "\n".join(_expanded(lines))
+        body = "\n".join(_expand_macros(lines))
         for words in macro[2].split(", "):
             text = body
             for name, word in zip(macro[1].split(), words.split(), strict=True):

@@ -8,8 +8,8 @@ import numpy as np
 
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.data import Built
-from bigops.backends.jvm.elementwise import mapped
-from bigops.backends.jvm.reductions import folded
+from bigops.backends.jvm.elementwise import map_template
+from bigops.backends.jvm.reductions import fold_axes
 from bigops.backends.jvm.tensors import (
     Index,
     RowTensor,
@@ -19,8 +19,8 @@ from bigops.backends.jvm.tensors import (
     cheap,
     dense,
     offset,
-    stored,
-    unstretched,
+    source_index,
+    store_tensor,
 )
 from bigops.core.ir import Node
 from bigops.core.types import FLOAT, Array
@@ -50,19 +50,19 @@ def matmul(code: Code, node: Node, a: RowTensor, b: RowTensor) -> RowTensor:
     rank, shape = len(lead), [*lead, *rows, *columns, size]
 
     def in_left(i: Index) -> Index:
-        return [*unstretched(i[:rank], lead, a.shape[:-2]), *i[rank : rank + len(rows)], i[-1]]
+        return [*source_index(i[:rank], lead, a.shape[:-2]), *i[rank : rank + len(rows)], i[-1]]
 
     def in_right(i: Index) -> Index:
-        return [*unstretched(i[:rank], lead, b.shape[:-2]), i[-1], *i[rank + len(rows) : -1]]
+        return [*source_index(i[:rank], lead, b.shape[:-2]), i[-1], *i[rank + len(rows) : -1]]
 
-    terms = [left.viewed(shape, in_left), right.viewed(shape, in_right)]
-    return folded(code, total, mapped("{0} * {1}", a.dtype, terms), [len(shape) - 1])
+    terms = [left.view_as(shape, in_left), right.view_as(shape, in_right)]
+    return fold_axes(code, total, map_template("{0} * {1}", a.dtype, terms), [len(shape) - 1])
 
 
 def _times(code: Code, x: RowTensor, weights: Array) -> RowTensor:
     (size, width), kind = weights.shape, f"{x.java_type.title()}Dense"
     kernel = code.constant(kind, Built(kind, [weights, np.array(weights.shape, np.int32)]))
-    x, places = stored(code, x), allocate(code, "int32", [size + 1]).array
+    x, places = store_tensor(code, x), allocate(code, "int32", [size + 1]).array
     row = allocate(code, x.dtype, [width + _SPARE]).array
     assert row
     if len(x.shape) == 1:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.elementwise import mapped, narrowed
+from bigops.backends.jvm.elementwise import map_template, narrow_to
 from bigops.backends.jvm.tensors import (
     Index,
     RowTensor,
@@ -14,8 +14,8 @@ from bigops.backends.jvm.tensors import (
     cheap,
     count,
     misfit_if,
-    stored,
-    stretched,
+    store_tensor,
+    stretch_tensor,
 )
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT
@@ -42,7 +42,7 @@ _FOLDS.update({r.some: _FOLDS[r.largest], r.every: _FOLDS[r.smallest]})
 PRIMITIVES: Final = frozenset(_FOLDS)
 
 
-def _merged(axes: Sequence[int], outer: Index, inner: Index) -> Index:
+def _merge_indices(axes: Sequence[int], outer: Index, inner: Index) -> Index:
     kept, reduced = iter(outer), iter(inner)
     return [next(reduced if i in axes else kept) for i in range(len(outer) + len(inner))]
 
@@ -51,16 +51,16 @@ def _split(x: RowTensor, axes: Sequence[int]) -> list[list[int | str]]:
     return [[s for i, s in enumerate(x.shape) if (i in axes) == inner] for inner in (False, True)]
 
 
-def folded(code: Code, primitive: Primitive, x: RowTensor, axes: Sequence[int]) -> RowTensor:
+def fold_axes(code: Code, primitive: Primitive, x: RowTensor, axes: Sequence[int]) -> RowTensor:
     kind = 0 if x.dtype in FLOAT else 2 if x.dtype == "bool" else 1
     (start, step), (kept, reduced) = _FOLDS[primitive][kind], _split(x, axes)
     result = allocate(code, x.dtype, kept)
     with code.each(kept) as outer:
         total = code.variable(("double", "long", "boolean")[kind], start)
         with code.each(reduced) as inner:
-            code.emit(f"{total} = {step.format(total, x.at(_merged(axes, outer, inner)))};")
+            code.emit(f"{total} = {step.format(total, x.at(_merge_indices(axes, outer, inner)))};")
         total = f"{total} / ({count(reduced)})" if primitive is r.mean else total
-        code.emit(f"{result.at(outer)} = {narrowed(x.dtype, total)};")
+        code.emit(f"{result.at(outer)} = {narrow_to(x.dtype, total)};")
     return result
 
 
@@ -73,21 +73,21 @@ def _need_elements(code: Code, node: Node, x: RowTensor, axes: Sequence[int]) ->
 def reduce(code: Code, node: Node, x: RowTensor) -> RowTensor:
     if node.primitive in (r.largest, r.smallest):
         _need_elements(code, node, x, node.attrs["axes"])
-    return folded(code, node.primitive, x, node.attrs["axes"])
+    return fold_axes(code, node.primitive, x, node.attrs["axes"])
 
 
 def position(code: Code, node: Node, x: RowTensor) -> RowTensor:
     """The first of the largest or the smallest, among which NaN wins."""
     axes, sign = [node.attrs["axis"]], ">" if node.primitive is r.argmax else "<"
     _need_elements(code, node, x, axes)
-    x = cheap(code, mapped("{0} ? 1 : 0", "int8", [x]) if x.dtype == "bool" else x)
+    x = cheap(code, map_template("{0} ? 1 : 0", "int8", [x]) if x.dtype == "bool" else x)
     kept, reduced = _split(x, axes)
     result = allocate(code, "int64", kept)
     with code.each(kept) as outer:
-        best = code.variable(x.java_type, x.at(_merged(axes, outer, ["0"])))
+        best = code.variable(x.java_type, x.at(_merge_indices(axes, outer, ["0"])))
         at = code.variable("int", 0)
         with code.each(reduced) as inner:
-            item = code.variable(x.java_type, x.at(_merged(axes, outer, inner)))
+            item = code.variable(x.java_type, x.at(_merge_indices(axes, outer, inner)))
             wins = f"{item} {sign} {best} || {item} != {item} && {best} == {best}"
             code.emit(f"if ({wins}) {{ {best} = {item}; {at} = {inner[0]}; }}")
         code.emit(f"{result.at(outer)} = {at};")
@@ -96,24 +96,26 @@ def position(code: Code, node: Node, x: RowTensor) -> RowTensor:
 
 def _along(code: Code, primitive: Primitive, x: RowTensor, axis: int) -> RowTensor:
     """The reduction along an axis, repeated along it."""
-    found = folded(code, primitive, x, [axis])
+    found = fold_axes(code, primitive, x, [axis])
     shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
-    return stretched(code, found.viewed(shape, lambda i: [*i[:axis], *i[axis + 1 :]]), x.shape)
+    return stretch_tensor(
+        code, found.view_as(shape, lambda i: [*i[:axis], *i[axis + 1 :]]), x.shape
+    )
 
 
 def softmax(code: Code, node: Node, x: RowTensor) -> RowTensor:
     x, axis = cheap(code, x), node.attrs["axis"]
-    shifted = mapped("{0} - {1}", x.dtype, [x, _along(code, r.largest, x, axis)])
+    shifted = map_template("{0} - {1}", x.dtype, [x, _along(code, r.largest, x, axis)])
     if node.primitive is r.softmax:
-        powers = stored(code, mapped("Math.exp({0})", x.dtype, [shifted]))
-        return mapped("{0} / {1}", x.dtype, [powers, _along(code, r.total, powers, axis)])
+        powers = store_tensor(code, map_template("Math.exp({0})", x.dtype, [shifted]))
+        return map_template("{0} / {1}", x.dtype, [powers, _along(code, r.total, powers, axis)])
     # The peak's own 1 stays out of the sum, where it would round the small terms away.
-    shifted = stored(code, shifted)
+    shifted = store_tensor(code, shifted)
     rest, peaks = (
-        _along(code, r.total, mapped(term, "float64", [shifted]), axis)
+        _along(code, r.total, map_template(term, "float64", [shifted]), axis)
         for term in ("{0} == 0 ? 0 : Math.exp({0})", "{0} == 0 ? 1 : 0")
     )
-    return mapped("{0} - Math.log1p({1} + ({2} - 1))", x.dtype, [shifted, rest, peaks])
+    return map_template("{0} - Math.log1p({1} + ({2} - 1))", x.dtype, [shifted, rest, peaks])
 
 
 def cumsum(code: Code, node: Node, x: RowTensor) -> RowTensor:
@@ -122,7 +124,7 @@ def cumsum(code: Code, node: Node, x: RowTensor) -> RowTensor:
     with code.each(kept) as outer:
         total = code.variable(*(("double", "-0.0") if x.dtype in FLOAT else ("long", "0")))
         with code.each(reduced) as inner:
-            index = _merged(axes, outer, inner)
+            index = _merge_indices(axes, outer, inner)
             code.emit(f"{total} += {x.at(index)};")
-            code.emit(f"{result.at(index)} = {narrowed(x.dtype, total)};")
+            code.emit(f"{result.at(index)} = {narrow_to(x.dtype, total)};")
     return result

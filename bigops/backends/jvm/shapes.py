@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Final
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.elementwise import fail_where, narrowed
+from bigops.backends.jvm.elementwise import fail_where, narrow_to
 from bigops.backends.jvm.ranges import integer_range
 from bigops.backends.jvm.tensors import (
     Index,
@@ -17,12 +17,12 @@ from bigops.backends.jvm.tensors import (
     allocate,
     broadcast_shape,
     cheap,
-    copied,
+    copy_tensor,
     dense,
     misfit_if,
     scalar,
-    stored,
-    stretched,
+    store_tensor,
+    stretch_tensor,
 )
 from bigops.core.ir import Node
 from bigops.core.types import TEXT
@@ -37,7 +37,7 @@ _COMBINE: Final = {
 }
 
 
-def reshaped(code: Code, x: RowTensor, shape: Sequence[Size]) -> RowTensor:
+def reshape_to(code: Code, x: RowTensor, shape: Sequence[Size]) -> RowTensor:
     kept = [axis for axis, size in enumerate(shape) if size != 1]
     if not x.array and [shape[axis] for axis in kept] == [size for size in x.shape if size != 1]:
 
@@ -45,8 +45,8 @@ def reshaped(code: Code, x: RowTensor, shape: Sequence[Size]) -> RowTensor:
             given = (index[axis] for axis in kept)
             return ["0" if size == 1 else next(given) for size in x.shape]
 
-        return x.viewed(shape, source)
-    array = stored(code, x if x.shape else x.viewed([1], lambda _: [])).array
+        return x.view_as(shape, source)
+    array = store_tensor(code, x if x.shape else x.view_as([1], lambda _: [])).array
     assert array
     return dense(x.dtype, shape, array) if shape else scalar(x.dtype, f"{array}[0]")
 
@@ -66,19 +66,21 @@ def reshape(code: Code, node: Node, x: RowTensor, *given: RowTensor) -> RowTenso
             code.variable("int", f"{solved}[{axis}]") if size is None else size
             for axis, size in enumerate(shape)
         ]
-    return reshaped(code, x, shape)
+    return reshape_to(code, x, shape)
 
 
 def expand_dims(code: Code, node: Node, x: RowTensor) -> RowTensor:
     rest, axes = iter(x.shape), node.attrs["axes"]
-    return reshaped(code, x, [1 if i in axes else next(rest) for i in range(node.outputs[0].ndim)])
+    return reshape_to(
+        code, x, [1 if i in axes else next(rest) for i in range(node.outputs[0].ndim)]
+    )
 
 
 def squeeze(code: Code, node: Node, x: RowTensor) -> RowTensor:
     axes = node.attrs["axes"]
     sizes = [agree(code, s, 1, node, [x]) if i in axes else s for i, s in enumerate(x.shape)]
     kept = [size for i, size in enumerate(sizes) if i not in axes]
-    return reshaped(code, replace(x, shape=tuple(sizes)), kept)
+    return reshape_to(code, replace(x, shape=tuple(sizes)), kept)
 
 
 def ensure_shape(code: Code, node: Node, x: RowTensor) -> RowTensor:
@@ -97,16 +99,16 @@ def broadcast_to(code: Code, node: Node, x: RowTensor, *given: RowTensor) -> Row
     for own, size in zip(x.shape[::-1], shape[::-1], strict=False):
         if own not in (1, size):
             misfit_if(code, f"{own} != 1 && {own} != {size}", node, [x, *given])
-    return stretched(code, x, shape)
+    return stretch_tensor(code, x, shape)
 
 
 def permute(code: Code, node: Node, x: RowTensor) -> RowTensor:
     axes = node.attrs["axes"]
     places = [axes.index(axis) for axis in range(len(axes))]
-    return x.viewed([x.shape[axis] for axis in axes], lambda index: [index[i] for i in places])
+    return x.view_as([x.shape[axis] for axis in axes], lambda index: [index[i] for i in places])
 
 
-def strided(code: Code, node: Node, x: RowTensor) -> RowTensor:
+def slice_axis(code: Code, node: Node, x: RowTensor) -> RowTensor:
     axis, start, stop, step = (node.attrs[name] for name in ("axis", "start", "stop", "step"))
     size, step = x.shape[axis], max(-(2**30), min(step, 2**30))
     first: Size
@@ -117,7 +119,7 @@ def strided(code: Code, node: Node, x: RowTensor) -> RowTensor:
     else:
         least, most = ("0", size) if step > 0 else ("-1", f"{size} - 1")
 
-        def bound(given: int | None, default: str) -> str:
+        def clamp_bound(given: int | None, default: str) -> str:
             if given is None:
                 return default
             given = max(-(2**30), min(given, 2**30))
@@ -127,15 +129,15 @@ def strided(code: Code, node: Node, x: RowTensor) -> RowTensor:
                 else f"Math.min({given}, {most})"
             )
 
-        first = code.variable("int", bound(start, least if step > 0 else most))
-        span = f"({bound(stop, most if step > 0 else least)} - {first}) * {1 if step > 0 else -1}"
+        first = code.variable("int", clamp_bound(start, least if step > 0 else most))
+        span = f"({clamp_bound(stop, most if step > 0 else least)} - {first}) * {1 if step > 0 else -1}"
         length = code.variable("int", f"Math.max(0, {span} + {abs(step) - 1}) / {abs(step)}")
 
     def source(index: Index) -> Index:
         moved = f"({first} + {index[axis]}{f' * {step}' * (step != 1)})"
         return [*index[:axis], moved, *index[axis + 1 :]]
 
-    return x.viewed([*x.shape[:axis], length, *x.shape[axis + 1 :]], source)
+    return x.view_as([*x.shape[:axis], length, *x.shape[axis + 1 :]], source)
 
 
 def concat(code: Code, node: Node, *parts: RowTensor) -> RowTensor:
@@ -168,7 +170,7 @@ def iota(code: Code, node: Node, count: RowTensor) -> RowTensor:
     return RowTensor("int64", (size,), lambda index: f"((long) {index[0]})")
 
 
-def _picked(
+def _pick_elements(
     code: Code,
     node: Node,
     x: RowTensor,
@@ -195,19 +197,19 @@ def _picked(
             index.shape,
             lambda at, index=index, size=size: f"S.place({index.at(at)}, {size})",  # type: ignore[misc]
         )
-        places.append(place if place.shape else stored(code, place))
+        places.append(place if place.shape else store_tensor(code, place))
     shape = broadcast_shape(code, node, [place.shape for place in places], operands)
-    places = [stretched(code, place, shape) for place in places]
+    places = [stretch_tensor(code, place, shape) for place in places]
     end = axis + len(places[0].shape)
 
     def source(index: Index) -> Index:
         return [*index[:axis], *(place.at(index[axis:end]) for place in places), *index[end:]]
 
-    return x.viewed([*x.shape[:axis], *places[0].shape, *x.shape[axis + len(places) :]], source)
+    return x.view_as([*x.shape[:axis], *places[0].shape, *x.shape[axis + len(places) :]], source)
 
 
 def gather(code: Code, node: Node, x: RowTensor, *indices: RowTensor) -> RowTensor:
-    picked = _picked(code, node, cheap(code, x), indices, [x, *indices])
+    picked = _pick_elements(code, node, cheap(code, x), indices, [x, *indices])
     return replace(picked, work=len(indices))
 
 
@@ -218,10 +220,10 @@ def scatters(node: Node) -> bool:
 def scatter(
     code: Code, node: Node, x: RowTensor, updates: RowTensor, *indices: RowTensor
 ) -> RowTensor:
-    result, operands = copied(code, x), [x, updates, *indices]
-    picked = _picked(code, node, result, indices, operands)
+    result, operands = copy_tensor(code, x), [x, updates, *indices]
+    picked = _pick_elements(code, node, result, indices, operands)
     pairs = zip(picked.shape, updates.shape, strict=True)
     with code.each([agree(code, a, b, node, operands) for a, b in pairs]) as index:
         combined = _COMBINE[node.attrs["mode"]].format(picked.at(index), updates.at(index))
-        code.emit(f"{picked.at(index)} = {narrowed(x.dtype, combined)};")
+        code.emit(f"{picked.at(index)} = {narrow_to(x.dtype, combined)};")
     return result

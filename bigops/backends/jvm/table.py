@@ -12,7 +12,7 @@ import bigops.primitives  # noqa: F401 (They register themselves by name.)
 from bigops.backends.jvm import control, elementwise, forest, reductions, shapes, text
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.products import matmul
-from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, constant, stored
+from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, constant, store_tensor
 from bigops.core.function import Function
 from bigops.core.ir import PRIMITIVES, Node, Primitive
 from bigops.core.types import TEXT
@@ -32,7 +32,7 @@ _BY_NAME: Final[dict[str, _Lowering]] = {
     "ensure_shape": shapes.ensure_shape,
     "broadcast_to": shapes.broadcast_to,
     "permute": shapes.permute,
-    "slice": shapes.strided,
+    "slice": shapes.slice_axis,
     "concat": shapes.concat,
     "dim": shapes.dim,
     "iota": shapes.iota,
@@ -102,7 +102,7 @@ def lower(code: Code, function: Function, args: Sequence[RowTensor]) -> list[Row
     uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
     for node in function.nodes:
         operands = [env[value] for value in node.inputs]
-        with code.catching() as failed:
+        with code.catch_failures() as failed:
             if node.primitive in _CONTROL:
                 results = _CONTROL[node.primitive](code, lower, node, *operands)
             else:
@@ -123,11 +123,11 @@ def _strict(code: Code, node: Node, operands: Sequence[RowTensor], uses: int) ->
     with code.unless(() if harmless else nulls):
         x = _STRICT[node.primitive](code, node, *operands)
         if node.inputs and (not x.shape or x.work > (_MOST_FUSED if uses == 1 else 0)):
-            x = stored(code, x)
-        return replace(_declared(code, x, node), nulls=nulls)
+            x = store_tensor(code, x)
+        return replace(_declare_sizes(code, x, node), nulls=nulls)
 
 
-def _declared(code: Code, x: RowTensor, node: Node) -> RowTensor:
+def _declare_sizes(code: Code, x: RowTensor, node: Node) -> RowTensor:
     """`x` with numbers for the sizes that its type fixes, and variables for the others."""
     shape = [
         fixed if fixed is not None else own if isinstance(own, str) else code.variable("int", own)

@@ -66,7 +66,7 @@ class RowTensor:
         """The one element of a scalar."""
         return self.at(["0"] * len(self.shape))
 
-    def viewed(self, shape: Sequence[Size], source: Callable[[Index], Index]) -> RowTensor:
+    def view_as(self, shape: Sequence[Size], source: Callable[[Index], Index]) -> RowTensor:
         """The tensor whose element at an index is this one's at `source` of that index."""
         view = RowTensor(self.dtype, tuple(shape), lambda i: self.at(source(i)))
         return replace(view, work=self.work, vectorises=self.vectorises)
@@ -83,11 +83,11 @@ def dense(dtype: str, shape: Sequence[Size], array: str, nulls: Nulls = NEVER_NU
 def constant(code: Code, array: Array, dtype: str) -> RowTensor:
     """It becomes data when it is first read, as a kernel may take it in a form of its own."""
 
-    def pooled(values: list[Any]) -> Any:
+    def pool_data(values: list[Any]) -> Any:
         return _data(np.array(values, object if dtype in TEXT else dtype), dtype)
 
     if array.size == 1:
-        item = code.pooled(dtype, JAVA_TYPES[dtype], array.flat[0], pooled)
+        item = code.pool_scalar(dtype, JAVA_TYPES[dtype], array.flat[0], pool_data)
         return RowTensor(dtype, array.shape, lambda _: item, known=array)
 
     def at(index: Index) -> str:
@@ -128,8 +128,8 @@ def allocate(code: Code, dtype: str, shape: Sequence[Size]) -> RowTensor:
     if not shape:
         return scalar(dtype, code.variable(kind))
     if isinstance(size, int):
-        return dense(dtype, shape, code.kept(f"{kind}[]", f"S.sized(({kind}[]) null, {size})"))
-    array = code.kept(f"{kind}[]", "null")
+        return dense(dtype, shape, code.keep(f"{kind}[]", f"S.sized(({kind}[]) null, {size})"))
+    array = code.keep(f"{kind}[]", "null")
     code.emit(code.may_fail(f"{array} = S.sized({array}, (double) {size});"))
     return dense(dtype, shape, array)
 
@@ -140,28 +140,28 @@ def fill(code: Code, target: RowTensor, x: RowTensor) -> RowTensor:
     return target
 
 
-def copied(code: Code, x: RowTensor) -> RowTensor:
+def copy_tensor(code: Code, x: RowTensor) -> RowTensor:
     return replace(fill(code, allocate(code, x.dtype, x.shape), x), nulls=x.nulls)
 
 
-def stored(code: Code, x: RowTensor) -> RowTensor:
+def store_tensor(code: Code, x: RowTensor) -> RowTensor:
     """`x` in an array, or a scalar in a variable. It must not be null here."""
     if x.array or (not x.shape and re.fullmatch(r"\w+", x.item)):
         return x
     if x.known is not None and x.shape:
         return dense(x.dtype, x.shape, _constant_array(code, x.known, x.dtype))
-    return copied(code, x)
+    return copy_tensor(code, x)
 
 
 def cheap(code: Code, x: RowTensor) -> RowTensor:
     """`x` in a form that is quick to read many times."""
-    return stored(code, x) if x.work else x
+    return store_tensor(code, x) if x.work else x
 
 
 def broadcast(code: Code, node: Node, operands: Sequence[RowTensor]) -> list[RowTensor]:
     """The node's operands, all with one shape."""
     shape = broadcast_shape(code, node, [x.shape for x in operands], operands)
-    return [stretched(code, x, shape) for x in operands]
+    return [stretch_tensor(code, x, shape) for x in operands]
 
 
 def broadcast_shape(
@@ -179,15 +179,15 @@ def broadcast_shape(
     return result
 
 
-def stretched(code: Code, x: RowTensor, shape: Sequence[Size]) -> RowTensor:
+def stretch_tensor(code: Code, x: RowTensor, shape: Sequence[Size]) -> RowTensor:
     if x.shape == tuple(shape):
         return x
     # A scalar in a variable cannot change when the loop writes an array, so the loop vectorises.
-    x = cheap(code, x) if x.shape else stored(code, x)
-    return x.viewed(shape, lambda index: unstretched(index, shape, x.shape))
+    x = cheap(code, x) if x.shape else store_tensor(code, x)
+    return x.view_as(shape, lambda index: source_index(index, shape, x.shape))
 
 
-def unstretched(index: Index, shape: Sequence[Size], own: Sequence[Size]) -> Index:
+def source_index(index: Index, shape: Sequence[Size], own: Sequence[Size]) -> Index:
     """The index into a tensor of the shape `own`, for one into its broadcast to `shape`."""
     lead = len(shape) - len(own)
     return [

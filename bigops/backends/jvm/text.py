@@ -6,7 +6,7 @@ import numpy as np
 
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.data import Built, Texts
-from bigops.backends.jvm.elementwise import fail_where, mapped
+from bigops.backends.jvm.elementwise import fail_where, map_template
 from bigops.backends.jvm.tensors import (
     RowTensor,
     allocate,
@@ -31,11 +31,11 @@ def _keys(code: Code, keys: Array) -> str:
 
 def position_in(code: Code, node: Node, x: RowTensor) -> RowTensor:
     widened = "" if x.dtype == "string" else "(double) " if x.dtype in FLOAT else "(long) "
-    return mapped(f"{_keys(code, node.attrs['keys'])}.find({widened}{{0}})", "int64", [x])
+    return map_template(f"{_keys(code, node.attrs['keys'])}.find({widened}{{0}})", "int64", [x])
 
 
 def string_hash(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
-    return mapped("Texts.hash({0}, (int) {1})", "int32", broadcast(code, node, operands))
+    return map_template("Texts.hash({0}, (int) {1})", "int32", broadcast(code, node, operands))
 
 
 def substring(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
@@ -44,15 +44,15 @@ def substring(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
         fail_where(code, bound, "{0} < 0", NEGATIVE_BOUND)
     whole = broadcast(code, node, operands)
     if whole[0].dtype == "string":
-        cuts = mapped("Texts.cuts({0}, {1}, {2})", "bool", whole)
+        cuts = map_template("Texts.cuts({0}, {1}, {2})", "bool", whole)
         fail_where(code, cuts, "{0}", CUT_CHARACTER, shown=False)
-    return mapped("Texts.substring({0}, {1}, {2})", whole[0].dtype, whole)
+    return map_template("Texts.substring({0}, {1}, {2})", whole[0].dtype, whole)
 
 
 def join_text(code: Code, node: Node, x: RowTensor) -> RowTensor:
     result, text = (
         allocate(code, "string", x.shape[:-1]),
-        code.kept("StringBuilder", "new StringBuilder()"),
+        code.keep("StringBuilder", "new StringBuilder()"),
     )
     delimiter = code.message(node.attrs["delimiter"])
     with code.each(x.shape[:-1]) as outer:
@@ -69,7 +69,7 @@ def ids(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
     """The ids of each cell's tokens, by hash or by vocabulary."""
     cells, attrs = broadcast(code, node, operands), node.attrs
     found, delimiter = (
-        code.kept("Ids", f"new Ids({len(cells)})"),
+        code.keep("Ids", f"new Ids({len(cells)})"),
         code.constant("byte[]", attrs["delimiter"]),
     )
     code.emit(f"{found}.start();")
@@ -89,7 +89,7 @@ def ids(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
 
 def parse_pairs(code: Code, node: Node, cells: RowTensor, size: RowTensor) -> RowTensor:
     marks = (f"(byte[]) {code.data(node.attrs[name])}" for name in ("delimiter", "separator"))
-    parser = code.kept("Pairs", f"new Pairs({', '.join(marks)})")
+    parser = code.keep("Pairs", f"new Pairs({', '.join(marks)})")
     fail_where(code, size, "{0} < 0", "parse_pairs: the length cannot be {}.")
     width = code.variable("int", f"S.size({size.item})")
     result = allocate(code, node.outputs[0].dtype, [*cells.shape, width])

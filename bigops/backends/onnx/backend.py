@@ -16,7 +16,7 @@ from bigops.backends.onnx.builder import Builder, Unsupported
 from bigops.backends.onnx.composite import OPERATORS
 from bigops.backends.onnx.quantised import LAYER, has_long_rows
 from bigops.backends.onnx.table import RULES, Site, lower_node
-from bigops.backends.onnx.tensors import Tensor, stacked
+from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function, ancestors, bodies
 from bigops.core.ir import Node, Value
@@ -69,7 +69,7 @@ def _accepts(node: Node, options: Options) -> bool:
         return False
     builder = Builder()
     operands = [
-        (Tensor if value.type.shared else stacked)(builder.wire(value.dtype), value.shape)
+        (Tensor if value.type.shared else stack_rows)(builder.wire(value.dtype), value.shape)
         for value in node.inputs
     ]
     try:

@@ -237,14 +237,14 @@ class Builder:
         dtype = next(x.dtype for x in data if isinstance(x, Wire))
         working = self.working_dtype(kind, dtype)
 
-        def converted(x: Any) -> Wire | None:
+        def convert_wire(x: Any) -> Wire | None:
             if isinstance(x, np.ndarray):
                 return self.constant(x)
             if not isinstance(x, Wire):
                 return None if x is None else self.constant(x, working)
             return x.cast(working) if x.dtype == dtype else x
 
-        inputs = [*operands[: kind == "Where"], *map(converted, data)]
+        inputs = [*operands[: kind == "Where"], *map(convert_wire, data)]
         (result,) = self.add(kind, inputs, [_RESULTS.get(kind, working)], **attrs)
         return result.cast(_RESULTS.get(kind, dtype))
 

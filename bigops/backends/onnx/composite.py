@@ -9,7 +9,7 @@ from bigops.backends.onnx.builder import Wire
 from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.quantised import layer_by_row, quantised_by_row, without_saturation
 from bigops.backends.onnx.table import Site, lower, lowers
-from bigops.backends.onnx.tensors import Tensor, row_count, stacked
+from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.types import FLOAT
 from bigops.primitives.composite import NEW_AXIS, BatchAxis
@@ -36,14 +36,16 @@ def on_batch(
     """Give `apply` the operands with the rows on their batch axes, and take its results' off."""
     pairs = list(zip(operands, axes, strict=True))
     count = row_count(*(x for x, axis in pairs if axis is not None))
-    made = apply([x.uniform() if axis is None else _merged(x, axis, count) for x, axis in pairs])
+    made = apply(
+        [x.uniform() if axis is None else _merge_rows(x, axis, count) for x, axis in pairs]
+    )
     results = zip(made, result_axes, site.node.outputs, strict=False)
     if count is None:
         return [Tensor(y.squeeze(0) if at == NEW_AXIS else y, v.shape) for y, at, v in results]
     return [_split(y, at, value.shape) for y, at, value in results]
 
 
-def _merged(x: Tensor, axis: int, count: Wire | None) -> Wire:
+def _merge_rows(x: Tensor, axis: int, count: Wire | None) -> Wire:
     if count is None:
         return x.wire.unsqueeze(0) if axis == NEW_AXIS else x.wire
     x = x if x.varies else x.for_rows(count)
@@ -57,7 +59,7 @@ def _split(y: Wire, axis: int, shape: Any) -> Tensor:
     if axis in (0, NEW_AXIS):
         return Tensor(y, shape, varies=True, lead=int(axis == NEW_AXIS))
     order = [axis, *range(axis), *range(axis + 1, len(shape))]
-    return stacked(y.transpose(order).unsqueeze(axis + 1), shape)
+    return stack_rows(y.transpose(order).unsqueeze(axis + 1), shape)
 
 
 @lowers("composite")

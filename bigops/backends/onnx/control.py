@@ -9,7 +9,7 @@ from typing import Any
 from bigops.backends.onnx.builder import RowByRow, Wire
 from bigops.backends.onnx.shapes import positions
 from bigops.backends.onnx.table import Site, lower, lowers
-from bigops.backends.onnx.tensors import Tensor, row_count, stacked
+from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.primitives.control import limit_message
 
@@ -20,7 +20,7 @@ def _run_on(site: Site, rows: Wire, function: Function, args: Sequence[Tensor]) 
     return [x.for_rows(rows.size(0)).wire for x in lower(site.builder, function, taken)]
 
 
-def _updated(wires: Sequence[Wire], rows: Wire, updates: Sequence[Wire]) -> list[Wire]:
+def _update_rows(wires: Sequence[Wire], rows: Wire, updates: Sequence[Wire]) -> list[Wire]:
     pairs = zip(wires, updates, strict=True)
     return [old.op("ScatterND", rows.unsqueeze(1), new) for old, new in pairs]
 
@@ -48,11 +48,11 @@ def _switch(
             chosen < middle, lambda: bisect(low, middle), lambda: bisect(middle, high)
         )
 
-    def filled(wires: Sequence[Wire], i: int) -> list[Wire]:
+    def fill_branch(wires: Sequence[Wire], i: int) -> list[Wire]:
         rows = chosen.equals(i).op("NonZero").squeeze(0)
         return builder.branch(
             rows.op("Size") > 0,
-            lambda: _updated(wires, rows, _run_on(site, rows, branches[i], args)),
+            lambda: _update_rows(wires, rows, _run_on(site, rows, branches[i], args)),
             lambda: wires,
         )
 
@@ -64,10 +64,10 @@ def _switch(
             )
             for value in site.node.outputs
         ]
-        wires = functools.reduce(filled, range(len(branches)), blanks)
+        wires = functools.reduce(fill_branch, range(len(branches)), blanks)
     else:
         wires = bisect(0, len(branches))
-    return [stacked(wire) if count else Tensor(wire, ()) for wire in wires]
+    return [stack_rows(wire) if count else Tensor(wire, ()) for wire in wires]
 
 
 @lowers("while")
@@ -79,7 +79,7 @@ def _while(
 
     def operands(state: Sequence[Wire]) -> list[Tensor]:
         pairs = zip(state, site.node.outputs, strict=True)
-        held = [stacked(wire, v.shape) if count else Tensor(wire, v.shape) for wire, v in pairs]
+        held = [stack_rows(wire, v.shape) if count else Tensor(wire, v.shape) for wire, v in pairs]
         return [*held, *args[size:]]
 
     def step_alone(i: Wire, going: Wire, _: Wire, *state: Wire) -> Any:
@@ -91,7 +91,7 @@ def _while(
         return live.op("Compress", *_run_on(site, live, test, operands(state)), axis=0)
 
     def step_together(i: Wire, going: Wire, live: Wire, *state: Wire) -> Any:
-        after = _updated(state, live, _run_on(site, live, body, operands(state)))
+        after = _update_rows(state, live, _run_on(site, live, body, operands(state)))
         live = still_going(live, after)
         return live.op("Size") > 0, live, *after
 

@@ -12,13 +12,13 @@ import numpy as np
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.special import apply, erfc, expm1, log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
-from bigops.backends.onnx.tensors import Tensor, aligned
+from bigops.backends.onnx.tensors import Tensor, align_wires
 from bigops.core.types import FLOAT, INTEGER
 
 Formula = Callable[..., Wire]
 
 
-def _named(kind: str) -> Formula:
+def _operator_formula(kind: str) -> Formula:
     return lambda *operands: operands[0].op(kind, *operands[1:])
 
 
@@ -54,7 +54,7 @@ def _divide(x: Wire, y: Wire) -> Wire:
     return x / y if x.dtype in FLOAT else x.cast("float64") / _nonzero(y).cast("float64")
 
 
-def _truncated(x: Wire, y: Wire) -> tuple[Wire, Wire]:
+def _divide_towards_zero(x: Wire, y: Wire) -> tuple[Wire, Wire]:
     """The quotient towards zero, and its remainder."""
     if x.dtype in FLOAT:
         rest = x.op("Mod", y, fmod=1)
@@ -71,13 +71,13 @@ def _overshoots(rest: Wire, y: Wire) -> Wire:
 
 
 def _floor_divide(x: Wire, y: Wire) -> Wire:
-    quotient, rest = _truncated(x, y)
+    quotient, rest = _divide_towards_zero(x, y)
     floored = quotient - _overshoots(rest, y).cast(x.dtype)
     return y.equals(0).where(x / y, floored.op("Round")) if x.dtype in FLOAT else floored
 
 
 def _remainder(x: Wire, y: Wire) -> Wire:
-    _, rest = _truncated(x, y)
+    _, rest = _divide_towards_zero(x, y)
     return _overshoots(rest, y).where(rest + y, rest)
 
 
@@ -146,7 +146,7 @@ def _float_test(kind: str) -> Formula:
     return formula
 
 
-def _ordered(kind: str) -> Formula:
+def _comparison_formula(kind: str) -> Formula:
     def formula(x: Wire, y: Wire) -> Wire:
         if x.dtype == "string":
             raise Unsupported("ONNX cannot order strings. Compare them with == or != only.")
@@ -159,16 +159,16 @@ isnan: Final = _float_test("IsNaN")
 _SAME_NAME: Final = "Abs Add Ceil Cos Equal Exp Floor Log Round Sign Sin Tanh Where".split()
 _SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split()
 _FORMULAS: Final[dict[str, Formula]] = {
-    **{kind.lower(): _named(kind) for kind in _SAME_NAME},
+    **{kind.lower(): _operator_formula(kind) for kind in _SAME_NAME},
     **{kind.lower(): partial(apply, kind) for kind in _SINGLE_ONLY},
     **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},
-    "subtract": _named("Sub"),
-    "multiply": _named("Mul"),
-    "negative": _named("Neg"),
+    "subtract": _operator_formula("Sub"),
+    "multiply": _operator_formula("Mul"),
+    "negative": _operator_formula("Neg"),
     "divide": _divide,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
-    "fmod": lambda x, y: _truncated(x, y)[1],
+    "fmod": lambda x, y: _divide_towards_zero(x, y)[1],
     "pow": _power,
     "maximum": _extreme("Max"),
     "minimum": _extreme("Min"),
@@ -180,8 +180,8 @@ _FORMULAS: Final[dict[str, Formula]] = {
     "erf": _erf,
     "erfc": erfc,
     "not_equal": lambda x, y: ~x.equals(y),
-    "less": _ordered("Less"),
-    "less_equal": _ordered("LessOrEqual"),
+    "less": _comparison_formula("Less"),
+    "less_equal": _comparison_formula("LessOrEqual"),
     "isnan": isnan,
     "isinf": _float_test("IsInf"),
     "left_shift": _left_shift,
@@ -190,15 +190,15 @@ _FORMULAS: Final[dict[str, Formula]] = {
 }
 
 
-def _broadcasting(formula: Formula) -> NodeLowering:
+def _broadcast_rule(formula: Formula) -> NodeLowering:
     def rule(site: Site, *operands: Tensor, **_: Any) -> Tensor:
-        wires, layout = aligned(*operands)
+        wires, layout = align_wires(*operands)
         return layout.holding(formula(*wires))
 
     return rule
 
 
-RULES.update({name: _broadcasting(formula) for name, formula in _FORMULAS.items()})
+RULES.update({name: _broadcast_rule(formula) for name, formula in _FORMULAS.items()})
 
 
 @lowers("sigmoid")

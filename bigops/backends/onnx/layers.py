@@ -17,18 +17,18 @@ from bigops.primitives.elementwise import add, cast, multiply, subtract
 from bigops.transforms.passes import Pass
 
 
-def with_layers(function: Function) -> Function:
+def fuse_quantised_layers(function: Function) -> Function:
     """`function`, with a composite for each quantisation, product, rescaling and bias."""
     if not any(_is(node, "DynamicQuantizeLinear") for node in function.walk()):
         return function
-    return Pass("fuse quantised layers", _fused).over(function)
+    return Pass("fuse quantised layers", _fuse_layer).over(function)
 
 
 def _is(node: Node, op: str) -> bool:
     return node.primitive is composite and node.attrs["op"] == op
 
 
-def _fused(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+def _fuse_layer(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
     if node.primitive not in (add, multiply) or node.outputs[0].dtype != "float32":
         return None
     for y, other in (inputs, inputs[::-1]):

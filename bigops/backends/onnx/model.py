@@ -46,7 +46,7 @@ class Model:
             for operator in reversed(scope.operators)
             if operator.acts or any(wire in self._needed for wire in operator.outputs)
         ]
-        inputs, outputs = (list(map(self._declared, w)) for w in (scope.inputs, scope.outputs))
+        inputs, outputs = (list(map(self._declare_wire, w)) for w in (scope.inputs, scope.outputs))
         return helper.make_graph(nodes[::-1], "bigops", inputs, outputs)
 
     def _node(self, operator: Operator) -> onnx.NodeProto:
@@ -68,7 +68,7 @@ class Model:
             return numpy_helper.from_array(attr)
         return self._graph(attr) if isinstance(attr, NodeList) else attr
 
-    def _declared(self, wire: Wire) -> onnx.ValueInfoProto:
+    def _declare_wire(self, wire: Wire) -> onnx.ValueInfoProto:
         element = self._attribute(numpy_dtype(wire.dtype))
         return helper.make_tensor_value_info(wire.name, element, wire.dims)
 

@@ -37,10 +37,12 @@ def _opaque(
     dtypes = [dtype for dtype, _ in results]
     mixed = axes and any(x.varies for x, at in zip(operands, axes[0], strict=True) if at is None)
     if axes and not (mixed and site.builder.portable):
-        return on_batch(site, operands, *axes, partial(_inlined, site.builder, proto.graph, dtypes))
+        return on_batch(
+            site, operands, *axes, partial(_inline_graph, site.builder, proto.graph, dtypes)
+        )
 
     def on_one_row(*args: Tensor) -> list[Tensor]:
-        wires = _inlined(site.builder, proto.graph, dtypes, [x.wire for x in args])
+        wires = _inline_graph(site.builder, proto.graph, dtypes, [x.wire for x in args])
         return [Tensor(wire, shape) for wire, (_, shape) in zip(wires, results, strict=True)]
 
     if any(None in shape for _, shape in results):  # Its rows may then differ in shape.
@@ -48,7 +50,9 @@ def _opaque(
     return row_by_row(on_one_row, *operands)
 
 
-def _inlined(builder: Builder, graph: Any, dtypes: list[str], args: Sequence[Wire]) -> list[Wire]:
+def _inline_graph(
+    builder: Builder, graph: Any, dtypes: list[str], args: Sequence[Wire]
+) -> list[Wire]:
     from onnx import helper, numpy_helper
 
     wires = {t.name: builder.constant(numpy_helper.to_array(t)) for t in graph.initializer}

@@ -15,7 +15,7 @@ from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.special import log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
-from bigops.backends.onnx.tensors import Tensor, aligned
+from bigops.backends.onnx.tensors import Tensor, align_wires
 from bigops.core.types import FLOAT
 from bigops.primitives.summing import is_long
 
@@ -84,7 +84,7 @@ _REDUCERS: Final[dict[str, Reducer]] = {
 }
 
 
-def _widened(x: Wire, wide: bool) -> Wire:
+def _widen_floats(x: Wire, wide: bool) -> Wire:
     return x.cast("float64") if wide and x.dtype in FLOAT else x
 
 
@@ -95,7 +95,7 @@ def _reduction(name: str) -> NodeLowering:
             return x
         x = x.along(*axes)
         wide = name == "prod" or (name in ("sum", "mean") and is_long(x.shape, axes))
-        reduced = _REDUCERS[name](_widened(x.wire, wide), x.axes(axes))
+        reduced = _REDUCERS[name](_widen_floats(x.wire, wide), x.axes(axes))
         reduced = reduced.cast(x.wire.dtype) if wide else reduced
         for size in (x.size(axis) for axis in axes if not x.shape[axis]):
             empty = site.builder.vector(size).equals(0)
@@ -158,7 +158,7 @@ def _along(formula: Callable[[Wire, int], Wire], sums: bool = False) -> NodeLowe
         x = x.along(axis)
         # Not along a ragged axis, which in attention would double a model's time.
         wide = sums and x.shape[axis] is not None and is_long(x.shape, [axis])
-        found = formula(_widened(x.wire, wide), axis + x.lead)
+        found = formula(_widen_floats(x.wire, wide), axis + x.lead)
         return x.holding(found.cast(x.wire.dtype) if wide else found)
 
     return rule
@@ -174,7 +174,7 @@ RULES.update(
 @lowers("cumsum")
 def _cumsum(site: Site, x: Tensor, *, axis: int) -> Tensor:
     x = x.along(axis)
-    wire = _widened(x.wire, is_long(x.shape, [axis], in_lanes=False))
+    wire = _widen_floats(x.wire, is_long(x.shape, [axis], in_lanes=False))
     return x.holding(wire.op("CumSum", np.array(axis + x.lead, np.int64)).cast(x.wire.dtype))
 
 
@@ -198,7 +198,7 @@ def _matmul(site: Site, a: Tensor, b: Tensor) -> Tensor:
     if max(left.ndim, right.ndim) == 2:
         wires, layout = [left.wire, right.wire], Tensor(left.wire, site.shape, True, 1)
     else:
-        wires, layout = aligned(left, right)
+        wires, layout = align_wires(left, right)
     product = wires[0].op("MatMul", wires[1])
     return layout.holding(product.squeeze(*[-2] * (a.ndim == 1), *[-1] * (b.ndim == 1)))
 

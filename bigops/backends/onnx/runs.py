@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
-from bigops.backends.onnx.shapes import looked_up, moved, positions
+from bigops.backends.onnx.shapes import looked_up, move_axes, positions
 from bigops.backends.onnx.tensors import Tensor
 from bigops.core.types import Shape
 
@@ -90,5 +90,5 @@ def beside(x: Tensor | Items, runs: Runs, back: int) -> Tensor:
     axis = len(shape) + back
     others = [size for i, size in enumerate(shape) if i != axis and size is not None]
     each = x.wire.reshape(x.wire.size(0), *others).op("Gather", runs.owners)
-    spread = each.transpose(moved(len(shape), 0, 1, axis))
+    spread = each.transpose(move_axes(len(shape), 0, 1, axis))
     return Tensor(spread, (*shape[:axis], None, *shape[axis + 1 :]))

@@ -14,9 +14,9 @@ import numpy as np
 
 from bigops.backends.onnx.builder import Builder, Unsupported, Wire, ints
 from bigops.backends.onnx.runs import MIXES, Items, Runs, beside, ragged_axis
-from bigops.backends.onnx.shapes import moved, picked, scattered
+from bigops.backends.onnx.shapes import gather_elements, move_axes, scatter_elements
 from bigops.backends.onnx.table import Site, lower, lower_node, lowers
-from bigops.backends.onnx.tensors import Tensor, row_count, stacked
+from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.types import Shape, broadcast
@@ -111,8 +111,12 @@ class _Lowering:
             joined = [beside(x, runs, _back(site.shape)) for x in operands]
             return [Items(y, runs) for y in lower_node(site, joined)]
         pairs = zip(operands, node.inputs, strict=True)
-        if runs and _is_itemwise(node) and all(isinstance(x, Items) or _fixed(v) for x, v in pairs):
-            joined = [_joined(x, runs) if isinstance(x, Items) else x for x in operands]
+        if (
+            runs
+            and _is_itemwise(node)
+            and all(isinstance(x, Items) or _is_fixed(v) for x, v in pairs)
+        ):
+            joined = [_join_items(x, runs) if isinstance(x, Items) else x for x in operands]
             return [Items(y, runs) for y in lower_node(site, joined)]
         if node.primitive is composite:
             return self.function(node.attrs["body"], operands)
@@ -135,7 +139,7 @@ class _Lowering:
     def _dim(self, site: Site, x: Items, *, axis: int) -> Tensor:
         if axis != x.axis:
             return lower_node(site, [x.joined])[0]
-        return stacked(x.runs.counts)
+        return stack_rows(x.runs.counts)
 
     def _iota(self, site: Site, count: Tensor) -> Items:
         runs = Runs.of(self._counts([count]))
@@ -183,7 +187,7 @@ class _Lowering:
         if x.varies:
             x, places = _rows_at(x, axis), [owners, *places]
         alike = len({index.shape for index in places}) == 1
-        return Items(Tensor(picked(x, places, axis, alike).wire, site.shape), runs)
+        return Items(Tensor(gather_elements(x, places, axis, alike).wire, site.shape), runs)
 
     def _scatter(
         self, site: Site, x: Operand, updates: Operand, *indices: Operand, axis: int, mode: str
@@ -196,11 +200,13 @@ class _Lowering:
         if not isinstance(updates, Items) or updates.joined.shape != wanted:
             raise Unsupported(MIXES)
         target = _rows_at(_per_row(x).for_rows(self._rows), axis)
-        wire = scattered(target, _joined(updates, runs), [owners, *places], axis, mode).wire
-        return stacked(wire.transpose(moved(target.ndim, axis, 1, 0)), site.shape)
+        wire = scatter_elements(
+            target, _join_items(updates, runs), [owners, *places], axis, mode
+        ).wire
+        return stack_rows(wire.transpose(move_axes(target.ndim, axis, 1, 0)), site.shape)
 
 
-def _fixed(value: Value) -> bool:
+def _is_fixed(value: Value) -> bool:
     return value.type.shared and value.type.static
 
 
@@ -210,14 +216,14 @@ def _refuse_per_row(operands: Sequence[Operand]) -> None:
         raise Unsupported(MIXES)
 
 
-def _joined(x: Items, runs: Runs) -> Tensor:
+def _join_items(x: Items, runs: Runs) -> Tensor:
     runs.expect(x.runs.counts)
     return x.joined
 
 
 def _rows_at(x: Tensor, axis: int) -> Tensor:
     """All rows as one tensor, with their axis at `axis`."""
-    wire = x.stacked().wire.transpose(moved(x.ndim + 1, 0, 1, axis))
+    wire = x.stacked().wire.transpose(move_axes(x.ndim + 1, 0, 1, axis))
     return Tensor(wire, (*x.shape[:axis], None, *x.shape[axis:]))
 
 

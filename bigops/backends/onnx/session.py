@@ -15,7 +15,7 @@ from bigops.backends.onnx.devices import CUDA, gpu_index, no_gpu
 from bigops.backends.onnx.model import Model
 from bigops.backends.onnx.quirks import quirks_here
 from bigops.backends.onnx.table import lower
-from bigops.backends.onnx.tensors import Tensor, stacked
+from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.columns import expand
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function
@@ -59,7 +59,7 @@ class Session:
         self.varies, self.long_layers, self._args = varies, long_layers, []
         for param, differs in zip(function.params, varies, strict=True):
             wire, shared = builder.wire(param.dtype), param.type.shared or not differs
-            arg = Tensor(wire, param.shape) if shared else stacked(wire, param.shape)
+            arg = Tensor(wire, param.shape) if shared else stack_rows(wire, param.shape)
             wire.dims = ["rows"] * arg.lead + list(param.shape)
             self._args.append(arg)
         self._results = [x.stacked() for x in lower(builder, function, self._args)]

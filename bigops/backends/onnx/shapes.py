@@ -11,7 +11,7 @@ import numpy as np
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.table import Site, lowers
-from bigops.backends.onnx.tensors import Tensor, aligned, row_count, stacked
+from bigops.backends.onnx.tensors import Tensor, align_wires, row_count, stack_rows
 from bigops.core.types import FLOAT, Shape
 
 _END: Final = 2**63 - 1
@@ -44,7 +44,7 @@ def _broadcast_to(site: Site, x: Tensor, *given: Tensor, shape: Shape) -> Tensor
             # Expand would also stretch the target.
             found, wanted = site.builder.vector(x.size(axis)), site.builder.vector(size)
             site.builder.fail_if(~(found.equals(1) | found.equals(wanted)), "Cannot broadcast.")
-    (wire, _), layout = aligned(x, Tensor(x.wire, shape))
+    (wire, _), layout = align_wires(x, Tensor(x.wire, shape))
     return layout.holding(wire.op("Expand", site.builder.vector(*target)) if target else wire)
 
 
@@ -70,7 +70,7 @@ def _squeeze(site: Site, x: Tensor, *, axes: tuple[int, ...]) -> Tensor:
     _ensure_shape(site, x, shape=tuple(1 if i in axes else None for i in range(x.ndim)))
     x = x.along()
     if x.varies and not x.lead and 0 in axes:
-        return stacked(x.wire.squeeze(*sorted(axes)[1:]))
+        return stack_rows(x.wire.squeeze(*sorted(axes)[1:]))
     return x.holding(x.wire.squeeze(*x.axes(axes)))
 
 
@@ -118,7 +118,7 @@ def _slice(
     return x.holding(x.wire.op("Slice", begins, ends, ints(axis + x.lead), ints(step)))
 
 
-def moved(rank: int, start: int, count: int, to: int) -> list[int]:
+def move_axes(rank: int, start: int, count: int, to: int) -> list[int]:
     """The permutation that moves `count` axes from `start` to `to`."""
     rest = [axis for axis in range(rank) if not start <= axis < start + count]
     return [*rest[:to], *range(start, start + count), *rest[to:]]
@@ -126,10 +126,10 @@ def moved(rank: int, start: int, count: int, to: int) -> list[int]:
 
 @lowers("gather")
 def _gather(site: Site, x: Tensor, *indices: Tensor, axis: int) -> Tensor:
-    return picked(x, indices, axis)
+    return gather_elements(x, indices, axis)
 
 
-def picked(x: Tensor, indices: Sequence[Tensor], axis: int, alike: bool = False) -> Tensor:
+def gather_elements(x: Tensor, indices: Sequence[Tensor], axis: int, alike: bool = False) -> Tensor:
     """What `gather` gives, but for its shape. `alike` says that the indices have one shape."""
     indices = tuple(index.holding(index.wire.cast("int64")) for index in indices)
     index, count = indices[0], len(indices)
@@ -150,9 +150,9 @@ def picked(x: Tensor, indices: Sequence[Tensor], axis: int, alike: bool = False)
         shape = functools.reduce(Wire.__add__, wires).op("Shape")
         wires = [wire.op("Expand", shape) for wire in wires]
     columns = [wire.unsqueeze(ndim + lead) for wire in wires]
-    data = x.wire.transpose(moved(x.rank, axis + x.lead, count, x.lead))
+    data = x.wire.transpose(move_axes(x.rank, axis + x.lead, count, x.lead))
     found = data.op("GatherND", x.builder.op("Concat", *columns, axis=-1))
-    order = moved(x.ndim - count + ndim + lead, lead, ndim, axis + lead)
+    order = move_axes(x.ndim - count + ndim + lead, lead, ndim, axis + lead)
     return Tensor(found.transpose(order), (None,) * (len(order) - lead), bool(lead), lead)
 
 
@@ -160,7 +160,7 @@ def picked(x: Tensor, indices: Sequence[Tensor], axis: int, alike: bool = False)
 def _scatter(
     site: Site, x: Tensor, updates: Tensor, *indices: Tensor, axis: int, mode: str
 ) -> Tensor:
-    return scattered(x, updates, indices, axis, mode)
+    return scatter_elements(x, updates, indices, axis, mode)
 
 
 def looked_up(table: Wire, index: Wire, rank: int) -> Wire:
@@ -197,7 +197,7 @@ def _flat_places(x: Tensor, indices: Sequence[Tensor], axis: int, axes: int) -> 
     return at
 
 
-def scattered(
+def scatter_elements(
     x: Tensor, updates: Tensor, indices: Sequence[Tensor], axis: int, mode: str
 ) -> Tensor:
     """What `scatter` gives."""

@@ -85,7 +85,7 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
     except Unsupported as error:
         raise Unsupported(f"{node.primitive.name}: {error}") from None
     pairs = zip([found] if isinstance(found, Tensor) else found, node.outputs, strict=True)
-    return [_shaped(result, value.shape) for result, value in pairs]
+    return [_declare_shape(result, value.shape) for result, value in pairs]
 
 
 def _is_exact_on_uint64(node: Node) -> bool:
@@ -96,13 +96,13 @@ def _is_exact_on_uint64(node: Node) -> bool:
     return name in _MOVES
 
 
-def composed(build: Callable[..., Value], *operands: Tensor) -> Tensor:
+def lower_composition(build: Callable[..., Value], *operands: Tensor) -> Tensor:
     """Lower what `build` makes of other primitives."""
     params = [placeholder(TensorType(x.wire.dtype, x.shape)) for x in operands]
     return lower(operands[0].builder, Function(tuple(params), (build(*params),)), operands)[0]
 
 
-def _shaped(x: Tensor, shape: Shape) -> Tensor:
+def _declare_shape(x: Tensor, shape: Shape) -> Tensor:
     return replace(x if shape[:1] == (1,) else x.stacked(), shape=shape)
 
 

@@ -71,7 +71,7 @@ class Tensor:
         if self.varies:
             return self.stacked()
         repeats = self.builder.vector(count, *[1] * self.ndim)
-        return stacked(self.wire.op("Expand", repeats), self.shape)
+        return stack_rows(self.wire.op("Expand", repeats), self.shape)
 
     def size(self, axis: int) -> int | Wire:
         """The size of one of a row's axes, as a part for `Builder.vector`."""
@@ -90,7 +90,7 @@ class Tensor:
         return first
 
 
-def stacked(wire: Wire, shape: Shape = ()) -> Tensor:
+def stack_rows(wire: Wire, shape: Shape = ()) -> Tensor:
     return Tensor(wire, shape, varies=True, lead=1)
 
 
@@ -99,7 +99,7 @@ def row_count(*tensors: Tensor) -> Wire | None:
     return next((x.wire.size(0) for x in tensors if x.varies), None)
 
 
-def aligned(*tensors: Tensor) -> tuple[list[Wire], Tensor]:
+def align_wires(*tensors: Tensor) -> tuple[list[Wire], Tensor]:
     """Wires that broadcast as the rows' tensors do, and a tensor in the layout of the result."""
     ndim, varies = max(x.ndim for x in tensors), any(x.varies for x in tensors)
     folds = ndim > 0 and all(x.shape[0] == 1 for x in tensors if x.ndim == ndim)
@@ -124,4 +124,4 @@ def row_by_row(build: Callable[..., Sequence[Tensor]], *operands: Tensor) -> Seq
         return going, *(result.wire for result in results)
 
     wires = count.builder.loop(count.squeeze(0), None, [], step)
-    return [stacked(wire, shape) for wire, shape in zip(wires, shapes, strict=True)]
+    return [stack_rows(wire, shape) for wire, shape in zip(wires, shapes, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigops.backends.onnx.builder import Wire
-from bigops.backends.onnx.table import Site, composed, lowers
+from bigops.backends.onnx.table import Site, lower_composition, lowers
 from bigops.backends.onnx.tensors import Tensor
 from bigops.core.ir import Value
 from bigops.core.leaves import constant
@@ -25,7 +25,7 @@ def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     forest = Forest(**attrs)
     # ONNX's operator gives float32 only and has no sets, and each of its nodes has one parent.
     if x.wire.dtype != "float32" or forest.combine != "sum" or "sets" in attrs or not forest.proper:
-        return composed(partial(_walked, forest), x)
+        return lower_composition(partial(_walk_trees, forest), x)
     x = x.along(x.ndim - 1)
     scores = _regressor(forest, x.wire.op("Flatten", axis=-1))
     return x.holding(scores.reshape(x.wire.op("Shape", end=-1), forest.width))
@@ -55,7 +55,7 @@ def _regressor(forest: Forest, matrix: Wire) -> Wire:
     return matrix.op("ai.onnx.ml.TreeEnsembleRegressor", n_targets=forest.width, **attrs)
 
 
-def _walked(forest: Forest, x: Value) -> Value:
+def _walk_trees(forest: Forest, x: Value) -> Value:
     """All trees, followed one level at a time."""
 
     def descend(at: Value) -> Value:

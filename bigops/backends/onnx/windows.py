@@ -13,8 +13,8 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire
-from bigops.backends.onnx.table import Site, composed, lowers
-from bigops.backends.onnx.tensors import Tensor, stacked
+from bigops.backends.onnx.table import Site, lower_composition, lowers
+from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.ir import Value
 from bigops.core.types import numpy_dtype
 from bigops.functional import statistics
@@ -65,7 +65,7 @@ def _taps(window: Window, axis: int, size: Any) -> tuple[Value, Any]:
     return arange(count) * window.strides[axis] - before + offsets, size + after
 
 
-def _gathered(x: Value, window: Window, fill: Any) -> Value:
+def _gather_windows(x: Value, window: Window, fill: Any) -> Value:
     """``[..., *kernel, *counts]``. All padding reads one `fill`, added to each axis."""
     first, spatial = x.ndim - window.rank, sizes(x)[-window.rank :]
     x = pad(x, [(0, 0)] * first + [(0, 1)] * window.rank, fill)
@@ -79,13 +79,13 @@ def _gathered(x: Value, window: Window, fill: Any) -> Value:
 def _in_export(site: Site, build: Callable[..., Value], *operands: Tensor) -> Tensor:
     if not site.builder.portable:
         raise Unsupported("ONNX Runtime has no fast kernel for it.")
-    return composed(build, *operands)
+    return lower_composition(build, *operands)
 
 
 @lowers("patches")
 def _patches(site: Site, x: Tensor, *, fill: str, **attrs: Any) -> Tensor:
     padding = 0 if fill == "zero" else lowest(numpy_dtype(x.wire.dtype))
-    return _in_export(site, lambda x: _gathered(x, Window(**attrs), padding), x)
+    return _in_export(site, lambda x: _gather_windows(x, Window(**attrs), padding), x)
 
 
 @lowers("unpatch")
@@ -95,7 +95,7 @@ def _unpatch(site: Site, windows: Tensor, like: Tensor, **attrs: Any) -> Tensor:
     def build(windows: Value, like: Value) -> Value:
         outer, spatial = sizes(like)[: -window.rank], sizes(like)[-window.rank :]
         count: Any = math.prod(spatial)
-        places = _gathered(reshape(arange(count), spatial), window, -1)
+        places = _gather_windows(reshape(arange(count), spatial), window, -1)
         zeros = full((*outer, count + 1), 0, windows.dtype)
         total = scatter(zeros, windows, places, axis=len(outer), mode="add")
         return reshape(total[..., :-1], sizes(like))
@@ -109,7 +109,7 @@ def _on_images(site: Site, x: Tensor, apply: Callable[[Wire], Wire]) -> Tensor:
     if not x.lead:
         return x.holding(apply(x.wire))
     merged = apply(x.wire.op("Reshape", site.builder.vector(-1, x.wire.op("Shape", start=2))))
-    return stacked(merged.reshape(x.wire.op("Shape", end=2), merged.op("Shape", start=1)))
+    return stack_rows(merged.reshape(x.wire.op("Shape", end=2), merged.op("Shape", start=1)))
 
 
 def _native(window: Window, x: Tensor) -> dict[str, Any] | None:
@@ -205,7 +205,7 @@ def _max_pool(site: Site, x: Tensor, **attrs: Any) -> Tensor:
         batch = Tensor(images, (None, *x.shape[1:]))
         return site.builder.branch(
             unusual.any(),
-            lambda: [composed(build, batch).wire],
+            lambda: [lower_composition(build, batch).wire],
             lambda: [images.op("MaxPool", **native)],
         )[0]
 

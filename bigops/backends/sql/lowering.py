@@ -45,11 +45,11 @@ def _input(q: Query, column: str, feed: Feed) -> Expr:
     if depth and not feed.trusted:
         array = replace(x, sql=column)
         if feed.null_elements and not feed.nan:
-            x = q.failing(x, _holds_null(q, array), null_element_message(name))
+            x = q.fail_where(x, _holds_null(q, array), null_element_message(name))
         if wanted.static:
             size = q("size({0})", "int64", array)
             message = shape_message(name, wanted.shape, "[{}]")
-            x = q.failing(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
+            x = q.fail_where(x, q(f"{{0}} != {wanted.shape[0]}", "bool", size), message, size)
     if feed.nan:
         filled = (
             f"coalesce(CAST({x} AS {sql_type(wanted.dtype)}), {literal(math.nan, wanted.dtype)})"
@@ -64,17 +64,22 @@ def _input(q: Query, column: str, feed: Feed) -> Expr:
         x = q("CAST({0} AS BIGINT)", found, x)
     if found == wanted.dtype:
         return x
-    result = scalars.converted(q, x, wanted.dtype)
+    result = scalars.convert_dtype(q, x, wanted.dtype)
     if found == "bool" or wanted.dtype in FLOAT:
         return result
     if found in INTEGER and wanted.dtype in INTEGER:
         if numpy_dtype(found).itemsize < numpy_dtype(wanted.dtype).itemsize:
             return result
-        kept, result = scalars.fits(q, x, wanted.dtype), scalars.wrapped(q, result, wanted.dtype)
+        kept, result = (
+            scalars.fits(q, x, wanted.dtype),
+            scalars.wrap_integer(q, result, wanted.dtype),
+        )
     else:
-        back = scalars.converted(q, result, "int64" if found in INTEGER else found)
+        back = scalars.convert_dtype(q, result, "int64" if found in INTEGER else found)
         kept = q("{0} = {1}", "bool", x, back)
-    return q.failing(result, q("NOT {0}", "bool", kept), value_message(name, wanted.dtype, "{}"), x)
+    return q.fail_where(
+        result, q("NOT {0}", "bool", kept), value_message(name, wanted.dtype, "{}"), x
+    )
 
 
 def _holds_null(q: Query, array: Expr) -> Expr:
@@ -140,7 +145,7 @@ def _switch(q: Query, node: Node, index: Expr, *args: Expr) -> list[Expr]:
     if index.dtype != "bool":
         bad = q(f"{{0}} < 0 OR {{0}} >= {len(branches)}", "bool", index)
         message = branch_message(len(branches))
-        index = q.failing(index, bad, message, index)
+        index = q.fail_where(index, bad, message, index)
     results = []
     for test, branch in zip(tests, branches, strict=True):
         q.path = q.holds(test) if any(map(_can_fail, branch.walk())) else outer
@@ -190,7 +195,7 @@ def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
     before, between, after = OUT_OF_RANGE.split("{}")
     length = size if size is not None else "size({1})"
     both = q(f"concat({{0}}, '{between}', {length})", "string", index, array)
-    return q.failing(item, bad, f"{before}{{}}{after}", both)
+    return q.fail_where(item, bad, f"{before}{{}}{after}", both)
 
 
 def _slice(q: Query, node: Node, x: Expr) -> Expr:
@@ -212,7 +217,7 @@ def _check(q: Query, node: Node, x: Expr, ok: Expr) -> Expr:
     bad = replace(
         q("NOT {0}", "bool", ok), nulls=x.nulls | ok.nulls, level=max(x.level, ok.level + 1)
     )
-    return q.failing(x, bad, node.attrs["message"])
+    return q.fail_where(x, bad, node.attrs["message"])
 
 
 def _concat(q: Query, node: Node, *parts: Expr) -> Expr:
@@ -254,7 +259,9 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
         return (
             found
             if node.inputs[0].type.static
-            else q.failing(found, q("{0} = 0", "bool", size), f"{name}: the row has no elements.")
+            else q.fail_where(
+                found, q("{0} = 0", "bool", size), f"{name}: the row has no elements."
+            )
         )
     total = _total(q, x)
     if name == "mean":
@@ -264,7 +271,7 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
     return (
         q(f"CAST({{0}} AS {sql_type(dtype)})", dtype, total)
         if dtype in FLOAT
-        else scalars.wrapped(q, total, dtype)
+        else scalars.wrap_integer(q, total, dtype)
     )
 
 

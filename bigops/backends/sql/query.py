@@ -163,7 +163,7 @@ class Query:
         level = max(condition.level, self.path.level if self.path else 0)
         return self.shared(Expr(f"({' AND '.join(parts)})", "bool", size=1, level=level))
 
-    def failing(self, value: Expr, bad: Expr, message: str, found: Expr | None = None) -> Expr:
+    def fail_where(self, value: Expr, bad: Expr, message: str, found: Expr | None = None) -> Expr:
         """`value`, except that rows where `bad` holds are bad. ``{}`` in `message` is `found`."""
         if bad.arrays:
             elements = self.whole(bad)

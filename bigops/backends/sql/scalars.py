@@ -31,12 +31,12 @@ def _test(template: str) -> Lowering:
     return lambda q, *operands: q(template, "bool", *operands)
 
 
-def _rounded(template: str) -> Lowering:
+def _round_from_double(template: str) -> Lowering:
     """For SQL that answers in double precision."""
     return lambda q, *xs: q(f"CAST({template} AS {sql_type(xs[0].dtype)})", xs[0].dtype, *xs)
 
 
-def wrapped(q: Query, x: Expr, dtype: str) -> Expr:
+def wrap_integer(q: Query, x: Expr, dtype: str) -> Expr:
     """The low bits of a BIGINT, as `dtype` holds them."""
     spare = 64 - 8 * numpy_dtype(dtype).itemsize
     if not spare:
@@ -48,13 +48,13 @@ def wrapped(q: Query, x: Expr, dtype: str) -> Expr:
     )
 
 
-def _wrapping(narrow: str, wide: Lowering) -> Lowering:
+def _wrap_overflow(narrow: str, wide: Lowering) -> Lowering:
     def lowering(q: Query, *operands: Expr) -> Expr:
         dtype = operands[0].dtype
         return (
             wide(q, *operands)
             if dtype == "int64"
-            else wrapped(q, q(narrow, dtype, *operands), dtype)
+            else wrap_integer(q, q(narrow, dtype, *operands), dtype)
         )
 
     return lowering
@@ -67,7 +67,7 @@ _subtract64: Final = _same(f"(({{0}} & {_REST}) - ({{1}} & {_REST})) ^ (({{0}} ^
 
 def _multiply64(q: Query, x: Expr, y: Expr) -> Expr:
     """Long multiplication on signed 32-bit halves."""
-    low_x, low_y = (q.shared(wrapped(q, v, "int32")) for v in (x, y))
+    low_x, low_y = (q.shared(wrap_integer(q, v, "int32")) for v in (x, y))
     high_x, high_y = (
         q("shiftright({0}, 32) + (shiftright({0}, 31) & 1L)", "int64", v) for v in (x, y)
     )
@@ -77,23 +77,23 @@ def _multiply64(q: Query, x: Expr, y: Expr) -> Expr:
     )
 
 
-_subtract_int: Final = _wrapping("{0} - {1}", _subtract64)
+_subtract_int: Final = _wrap_overflow("{0} - {1}", _subtract64)
 
 
 def _negative_int(q: Query, x: Expr) -> Expr:
     return _subtract_int(q, constant(0, x.dtype), x)
 
 
-def _dividing(name: str, lowering: Lowering) -> Lowering:
-    def checked(q: Query, x: Expr, y: Expr) -> Expr:
+def _guard_divisor(name: str, lowering: Lowering) -> Lowering:
+    def check_divisor(q: Query, x: Expr, y: Expr) -> Expr:
         y = q.shared(y)
         if y.constant:
             return lowering(q, x, y)
         message = by_zero(name)
         zero = q("{1} = 0", "bool", x, y)
-        return q.failing(lowering(q, x, q("IF({0} = 0, 1L, {0})", y.dtype, y)), zero, message)
+        return q.fail_where(lowering(q, x, q("IF({0} = 0, 1L, {0})", y.dtype, y)), zero, message)
 
-    return checked
+    return check_divisor
 
 
 _fmod_int: Final = _same("{0} % {1}")
@@ -111,14 +111,14 @@ def _floor_divide_int(q: Query, x: Expr, y: Expr) -> Expr:
 
 def _divide(q: Query, x: Expr, y: Expr) -> Expr:
     # pow(y, -1) is an infinity with the sign of the zero.
-    return _rounded(
+    return _round_from_double(
         "{0} / {1}" if y.constant else "coalesce(try_divide({0}, {1}), {0} * pow({1}, -1D))"
     )(q, x, y)
 
 
-_fmod: Final = _rounded(f"coalesce({{0}} % IF({{1}} = 0, NULL, {{1}}), {_NAN})")
-_floor: Final = _rounded("rint({0}) - IF(rint({0}) > {0}, 1D, 0D)")
-_ceil: Final = _rounded("-(rint(-{0}) - IF(rint(-{0}) > -{0}, 1D, 0D))")
+_fmod: Final = _round_from_double(f"coalesce({{0}} % IF({{1}} = 0, NULL, {{1}}), {_NAN})")
+_floor: Final = _round_from_double("rint({0}) - IF(rint({0}) > {0}, 1D, 0D)")
+_ceil: Final = _round_from_double("-(rint(-{0}) - IF(rint(-{0}) > -{0}, 1D, 0D))")
 _OPPOSED: Final = "{0} != 0 AND ({0} < 0) != ({1} < 0)"
 
 
@@ -166,7 +166,7 @@ def fits(q: Query, x: Expr, dtype: str) -> Expr:
     )
 
 
-def converted(q: Query, x: Expr, dtype: str) -> Expr:
+def convert_dtype(q: Query, x: Expr, dtype: str) -> Expr:
     """A number or boolean as another dtype. The result is arbitrary where it does not fit."""
     if dtype in TEXT or x.dtype in TEXT:
         raise Inexpressible(f"a cast from {x.dtype} to {dtype}")
@@ -183,12 +183,12 @@ def converted(q: Query, x: Expr, dtype: str) -> Expr:
 
 def _cast(q: Query, x: Expr, *, dtype: str, wrap: bool = False) -> Expr:
     x = q.shared(x)
-    result = converted(q, x, dtype)
+    result = convert_dtype(q, x, dtype)
     if dtype not in INTEGER or np.can_cast(numpy_dtype(x.dtype), dtype):
         return result
     bad = q("NOT {0}", "bool", fits(q, x, dtype))
-    result = wrapped(q, result, dtype)
-    return result if wrap else q.failing(result, bad, does_not_fit(dtype), x)
+    result = wrap_integer(q, result, dtype)
+    return result if wrap else q.fail_where(result, bad, does_not_fit(dtype), x)
 
 
 def _substring(q: Query, x: Expr, start: Expr, length: Expr) -> Expr:
@@ -206,7 +206,7 @@ def _substring(q: Query, x: Expr, start: Expr, length: Expr) -> Expr:
     )
     for bound in (start, length):
         if bound.constant is None or bound.constant < 0:
-            part = q.failing(
+            part = q.fail_where(
                 part, replace(q("{0} < 0", "bool", bound), nulls=part.nulls), NEGATIVE_BOUND, bound
             )
     if x.dtype == "bytes":
@@ -215,7 +215,7 @@ def _substring(q: Query, x: Expr, start: Expr, length: Expr) -> Expr:
         f"substring({{0}}, {at} + 1, 1) BETWEEN X'80' AND X'BF'" for at in ("{1}", "{1} + {2}")
     )
     cut = q(f"{{2}} > 0 AND ({' OR '.join(inside)})", "bool", raw, first, count)
-    return q.failing(part, cut, CUT_CHARACTER)
+    return q.fail_where(part, cut, CUT_CHARACTER)
 
 
 _COMMON: Final[dict[str, Lowering]] = {
@@ -236,21 +236,23 @@ _BOOLEANS: Final[dict[str, Lowering]] = {
     "not": _same("NOT {0}"),
 }
 _INTEGERS: Final[dict[str, Lowering]] = {
-    "add": _wrapping("{0} + {1}", add64),
+    "add": _wrap_overflow("{0} + {1}", add64),
     "subtract": _subtract_int,
-    "multiply": _wrapping("{0} * {1}", _multiply64),
+    "multiply": _wrap_overflow("{0} * {1}", _multiply64),
     "negative": _negative_int,
     "abs": lambda q, x: q("IF({0} < 0, {1}, {0})", x.dtype, x, _negative_int(q, x)),
     "sign": _same("CAST(signum({0}) AS BIGINT)"),
     "minimum": _same("least({0}, {1})"),
-    "divide": _dividing("divide", lambda q, x, y: q("CAST({0} AS DOUBLE) / {1}", "float64", x, y)),
-    "floor_divide": _dividing("floor_divide", _floor_divide_int),
-    "remainder": _dividing("remainder", _remainder_int),
-    "fmod": _dividing("fmod", _fmod_int),
+    "divide": _guard_divisor(
+        "divide", lambda q, x, y: q("CAST({0} AS DOUBLE) / {1}", "float64", x, y)
+    ),
+    "floor_divide": _guard_divisor("floor_divide", _floor_divide_int),
+    "remainder": _guard_divisor("remainder", _remainder_int),
+    "fmod": _guard_divisor("fmod", _fmod_int),
     "and": _same("{0} & {1}"),
     "or": _same("{0} | {1}"),
     "xor": _same("{0} ^ {1}"),
-    "not": lambda q, x: wrapped(q, q("~{0}", x.dtype, x), x.dtype),
+    "not": lambda q, x: wrap_integer(q, q("~{0}", x.dtype, x), x.dtype),
     "isnan": _test("{0} != {0}"),
     "isinf": _test("{0} != {0}"),
 }
@@ -260,26 +262,26 @@ _FLOATS: Final[dict[str, Lowering]] = {
     "multiply": _same("{0} * {1}"),
     "negative": _same("-{0}"),
     "abs": _same("abs({0})"),
-    "sign": _rounded("signum({0}) + 0D"),
+    "sign": _round_from_double("signum({0}) + 0D"),
     "minimum": _same("-greatest(-{1}, -{0})"),
     "divide": _divide,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "fmod": _fmod,
-    "pow": _rounded(
+    "pow": _round_from_double(
         f"IF({{0}} = 1 OR ({{0}} = -1 AND -abs({{1}}) = {_MINUS_INF}), 1D, pow({{0}}, {{1}}))"
     ),
     "floor": _floor,
     "ceil": _ceil,
-    "round": _rounded("rint({0})"),
+    "round": _round_from_double("rint({0})"),
     "trunc": lambda q, x: q("IF({0} < 0, {1}, {2})", x.dtype, x, _ceil(q, x), _floor(q, x)),
-    "log": _rounded(f"coalesce(ln({{0}}), IF({{0}} = 0, {_MINUS_INF}, {_NAN}))"),
-    "log1p": _rounded(f"coalesce(log1p({{0}}), IF({{0}} = -1, {_MINUS_INF}, {_NAN}))"),
-    "sigmoid": _rounded("1D / (1D + exp(-{0}))"),
+    "log": _round_from_double(f"coalesce(ln({{0}}), IF({{0}} = 0, {_MINUS_INF}, {_NAN}))"),
+    "log1p": _round_from_double(f"coalesce(log1p({{0}}), IF({{0}} = -1, {_MINUS_INF}, {_NAN}))"),
+    "sigmoid": _round_from_double("1D / (1D + exp(-{0}))"),
     "isnan": _test("isnan({0})"),
     "isinf": _test(f"-abs({{0}}) = {_MINUS_INF}"),
     **{
-        name: _rounded(f"{name}({{0}})")
+        name: _round_from_double(f"{name}({{0}})")
         for name in "sqrt exp expm1 sin cos tan asin acos atan sinh cosh tanh".split()
     },
 }

@@ -211,7 +211,7 @@ def from_object(
     """One of CatBoost's estimators."""
     import pandas as pd
 
-    with common.importing(model):
+    with common.name_model_in_errors(model):
         classifies, trained = _classifies(_read_object(model)), list(model.feature_names_)
         named = None if trained == list(map(str, range(count := len(trained)))) else trained
         names, known = feature_names or named, {}
@@ -246,7 +246,7 @@ def from_path(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file. `categories` may be in any order, and need not be complete."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         inputs, answers = _open_inputs(_read_file(path, ignore_keys), feature_names, categories)
         return inputs.graph(answers)
 
@@ -259,7 +259,7 @@ def from_mlflow(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """As `from_path`, with the ``prediction`` that MLflow gives."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         model = _read_file(path, ignore_keys)
         names = feature_names or saved.choose_names(_features(model)[0])
         # One category is enough to tell a column of texts from one of integers.

@@ -40,7 +40,7 @@ class Splits:
     missing_right: Array
 
 
-def _combined(hashes: Any, more: Any) -> Any:
+def _combine_hashes(hashes: Any, more: Any) -> Any:
     """Integers wrap, in NumPy as in a graph."""
     return (hashes + more * _FACTOR) * _FACTOR
 
@@ -67,17 +67,19 @@ def _all_seen(model: Contents, about: Mapping[str, Any]) -> Array:
     pruned = any(len(table) >= options.get("ctr_leaf_count_limit", np.inf) for table in tables)
     if counted and (pruned or not tables):
         return np.zeros(0, np.int64)
-    return np.concatenate([_combined(0, np.array(about.get("values", ()), np.int64)), *tables])
+    return np.concatenate(
+        [_combine_hashes(0, np.array(about.get("values", ()), np.int64)), *tables]
+    )
 
 
-def _hashed(feature: Feature, seen: Array, names: Sequence[Any] | None) -> Value:
+def _hash_category(feature: Feature, seen: Array, names: Sequence[Any] | None) -> Value:
     """The category's hash. `names` are some categories, which also tell text from integers."""
     trials = [(names, _hashes(names))] if names else []
     textual = is_text(feature) or any(isinstance(name, str) for name in names or ())
     if len(seen) and not textual:
         trials.append((_SMALL, _small_hashes()))
     for tried, hashes in trials:
-        combined = _combined(0, hashes)
+        combined = _combine_hashes(0, hashes)
         if len(seen) and np.isin(seen, combined).all():
             kept = np.flatnonzero(np.isin(combined, seen))
             code = position(feature, [tried[i] for i in kept.tolist()])
@@ -124,9 +126,9 @@ def splits_of(
     categories = {about["feature_index"]: about for about in model.categories}
 
     @functools.cache
-    def hashed(index: int) -> Value:
+    def hash_feature(index: int) -> Value:
         at = categories[index]["flat_feature_index"]
-        return _hashed(features[at], _all_seen(model, categories[index]), names.get(at))
+        return _hash_category(features[at], _all_seen(model, categories[index]), names.get(at))
 
     def part(element: Mapping[str, Any]) -> Value:
         if element["combination_element"] == "float_feature":
@@ -134,13 +136,13 @@ def splits_of(
             x = number(features[about["flat_feature_index"]], "float32")
             met = ~(x <= element["border"]) if _nan_is_large(about) else x > element["border"]
             return fn.cast(met, "int64")
-        found = hashed(element["cat_feature_index"])
+        found = hash_feature(element["cat_feature_index"])
         return fn.cast(found == element["value"], "int64") if "value" in element else found
 
     @functools.cache
     def combination(elements: str) -> Value:
         first, *rest = map(part, json.loads(elements))
-        combined: Value = functools.reduce(_combined, rest, _combined(0, first))
+        combined: Value = functools.reduce(_combine_hashes, rest, _combine_hashes(0, first))
         return combined
 
     @functools.cache
@@ -154,7 +156,7 @@ def splits_of(
     ]
     for index, about in categories.items():
         if values := about.get("values"):
-            code = position_in(hashed(index), keys=np.array(values, np.int64))
+            code = position_in(hash_feature(index), keys=np.array(values, np.int64))
             found.append((Computed(code), range(len(values)), True, False))
     for counter in model.counters:
         rates = _rates(counter, model.tables[counter["identifier"]])

@@ -132,7 +132,7 @@ def _symmetric(splits: Sequence[int], values: Array, weights: Array) -> Nodes:
     return Nodes(left, left + 1, split, value, weight)
 
 
-def _summed(left: Array, right: Array, split: Array, value: Array, weight: Array) -> Nodes:
+def _sum_weights(left: Array, right: Array, split: Array, value: Array, weight: Array) -> Nodes:
     """A tree whose children come after their parents, and whose leaves alone have a weight."""
     weight = np.array(weight, np.float64)
     for at in np.flatnonzero(left >= 0)[::-1].tolist():
@@ -140,14 +140,14 @@ def _summed(left: Array, right: Array, split: Array, value: Array, weight: Array
     return Nodes(left, right, split, value, weight)
 
 
-def _nested(root: Mapping[str, Any], unknown: list[str]) -> Nodes:
+def _read_nested_tree(root: Mapping[str, Any], unknown: list[str]) -> Nodes:
     nodes, left = [root], []
     for node in nodes:
         left.append(len(nodes) if "split" in node else -1)
         nodes += (node["left"], node["right"]) if "split" in node else ()
     unknown += _NODE.find_unknown(nodes, "trees.")
     blank = np.zeros(np.size(nodes[-1]["value"]))
-    return _summed(
+    return _sum_weights(
         np.array(left),
         np.array(left) + 1,
         np.array([node["split"]["split_index"] if "split" in node else 0 for node in nodes]),
@@ -159,7 +159,7 @@ def _nested(root: Mapping[str, Any], unknown: list[str]) -> Nodes:
 def _from_json(document: Mapping[str, Any]) -> Contents:
     features = document["features_info"]
     unknown = list(_JSON.find_unknown(document))
-    trees = [_nested(root, unknown) for root in document.get("trees", ())]
+    trees = [_read_nested_tree(root, unknown) for root in document.get("trees", ())]
     for tree in document.get("oblivious_trees", ()):
         leaves = (np.array(tree.get(n, ()), np.float64) for n in ("leaf_values", "leaf_weights"))
         trees.append(_symmetric([split["split_index"] for split in tree["splits"] or ()], *leaves))
@@ -392,5 +392,5 @@ def _trees(model: _Record) -> list[Nodes]:
         left, right = (np.append(side, np.full(size, -1)) for side in (left, right))
         left[left == right] = -1
         known = weights[rows] if len(weights) else np.zeros(len(rows))
-        trees.append(_summed(left, right, np.tile(splits[own], 2), values[rows], known))
+        trees.append(_sum_weights(left, right, np.tile(splits[own], 2), values[rows], known))
     return trees

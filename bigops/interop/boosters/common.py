@@ -43,7 +43,7 @@ class SavedByMlflow:
 
 
 @contextmanager
-def importing(model: object) -> Iterator[None]:
+def name_model_in_errors(model: object) -> Iterator[None]:
     """Names the model in an error, and takes whatever nonsense trips for damage."""
     subject = model if isinstance(model, Path) else f"the {type(model).__name__}"
     try:

@@ -73,7 +73,7 @@ def from_object(
     fallback: bool = True,
 ) -> Graph:
     """A Booster, or one of the estimators."""
-    with common.importing(model):
+    with common.name_model_in_errors(model):
         text = _read_object(model)
         # LightGBM puts an underscore for each space of a name.
         columns = {
@@ -111,7 +111,7 @@ def from_path(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file, whose classes are numbered from 0."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         inputs, answers = _read_file(path, feature_names, categories, ignore_keys)
         return inputs.graph(answers)
 
@@ -124,7 +124,7 @@ def from_mlflow(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """As `from_path`, with MLflow's ``prediction``. LightGBM takes its columns by position."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         usual = saved.model_class in (None, "lightgbm.basic.Booster")
         common.check_supported([] if usual else [f"the class {saved.model_class}"])
         names = feature_names or saved.choose_names(None)

@@ -217,18 +217,18 @@ def _tree(fields: Section, column: int, count: int) -> Tree:
     threshold = np.where(np.abs(threshold) <= _TINY, tiny, threshold)
     missing_left = np.where(missing == _AS_ZERO, threshold >= 0, kind & 2 > 0) & ~of_set
 
-    def padded(array: Array, fill: int = 0) -> Array:
+    def pad_for_leaves(array: Array, fill: int = 0) -> Array:
         return np.append(array, np.full(len(values), fill, array.dtype))
 
     left, right = (_numbers(fields, f"{side}_child") for side in ("left", "right"))
     cover = np.append(*(_numbers(fields, f"{at}_count", float) for at in ("internal", "leaf")))
     return Tree(
-        left=padded(np.where(left < 0, inner + ~left, left), -1),
-        right=padded(np.where(right < 0, inner + ~right, right), -1),
-        feature=padded(feature + count * np.where(of_set, 2, missing == _ZERO_MISSING)),
-        threshold=padded(threshold),
+        left=pad_for_leaves(np.where(left < 0, inner + ~left, left), -1),
+        right=pad_for_leaves(np.where(right < 0, inner + ~right, right), -1),
+        feature=pad_for_leaves(feature + count * np.where(of_set, 2, missing == _ZERO_MISSING)),
+        threshold=pad_for_leaves(threshold),
         value=np.append(np.zeros(inner), values),
-        missing_left=padded(missing_left),
+        missing_left=pad_for_leaves(missing_left),
         categories={node: np.flatnonzero(bits) for node, bits in sets.items()},
         cover=cover if inner else np.ones(1),
         column=column,
@@ -240,11 +240,11 @@ def _linear_leaves(
 ) -> Value:
     """Each tree finds its leaf's number. A leaf's plain value stands in if it meets a NaN."""
 
-    def joined(name: str, dtype: Any) -> Array:
+    def join_field(name: str, dtype: Any) -> Array:
         return np.concatenate([_numbers(fields, name, dtype) for fields in listed])
 
-    plain, constants = joined("leaf_value", float), joined("leaf_const", float)
-    counts, read = joined("num_features", np.int64), joined("leaf_features", np.int64)
+    plain, constants = join_field("leaf_value", float), join_field("leaf_const", float)
+    counts, read = join_field("num_features", np.int64), join_field("leaf_features", np.int64)
     if not len(plain) == len(constants) == len(counts) or counts.sum() != len(read):
         raise ValueError("its linear leaves are incomplete")
     ends = np.cumsum([(len(tree.left) + 1) // 2 for tree in trees])
@@ -258,7 +258,7 @@ def _linear_leaves(
         used, places = np.unique(read, return_inverse=True)
         filled = np.arange(counts.max()) < counts[:, None]
         at, slopes = np.full(filled.shape, len(used)), np.zeros(filled.shape)
-        at[filled], slopes[filled] = places, joined("leaf_coeff", float)
+        at[filled], slopes[filled] = places, join_field("leaf_coeff", float)
         x = fn.concat([vector([features[i] for i in used], "float64"), np.zeros(1)])
         x = fn.take(x, fn.take(at, leaf))
         fitted = values + fn.sum(x * fn.take(slopes, leaf), -1)

@@ -128,7 +128,7 @@ def from_object(
     fallback: bool = True,
 ) -> Graph:
     """A Booster, or one of the estimators."""
-    with common.importing(model):
+    with common.name_model_in_errors(model):
         learner = _read_object(model)
         names, (count, width) = feature_names or learner.names, learner.sizes
         given = common.categories_in(example, names) | common.by_position(categories, names, count)
@@ -167,7 +167,7 @@ def from_path(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """The model in a file. One that an estimator saved answers as the estimator does."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         learner = _read_file(path, ignore_keys)
         learner, inputs = _open_file(learner, feature_names, categories, missing_value, iterations)
         return inputs.graph(learner.answers(inputs.features))
@@ -183,7 +183,7 @@ def from_mlflow(
     ignore_keys: Collection[str] = (),
 ) -> Graph:
     """As `from_path`, with the ``prediction`` that MLflow gives."""
-    with common.importing(path):
+    with common.name_model_in_errors(path):
         params, name = dict(saved.params), saved.model_class or "xgboost.core.Booster"
         margin, rounds = params.pop("output_margin", False), params.pop("iteration_range", None)
         problems = [f"the param {name}" for name, value in params.items() if value]

@@ -19,7 +19,7 @@ from bigops.interop.boosters.xgboost_categories import StoredCategories
 from bigops.interop.classical.answers import Answers, as_labels, best, classify, two_classes
 from bigops.interop.classical.features import Feature, each
 from bigops.interop.classical.linear import linear
-from bigops.interop.classical.splits import forest, tested
+from bigops.interop.classical.splits import find_tested_features, forest
 from bigops.interop.classical.trees import Tree
 
 _LEAST_GAP: Final = 1e-6  # Between two expectiles.
@@ -156,7 +156,7 @@ class Learner:
         lacking += (i for i, own in stored.items() if own.is_ambiguous or (strict and own.cut))
         lacking = [i for i in lacking if i not in self.categories]
         if lacking := sorted(
-            set(lacking) & set(tested(self._read_trees(), count) if lacking else ())
+            set(lacking) & set(find_tested_features(self._read_trees(), count) if lacking else ())
         ):
             names = [self.names[i] if self.names else i for i in lacking]
             raise ModelError(

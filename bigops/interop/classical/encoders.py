@@ -108,7 +108,7 @@ def label_of(feature: Feature) -> str:
     return f"Column {feature.name!r}" + ("" if feature.index is None else f"[{feature.index}]")
 
 
-def refusing(code: CaseIndex, refused: Array, message: str) -> CaseIndex:
+def refuse_cases(code: CaseIndex, refused: Array, message: str) -> CaseIndex:
     """The code, with the rows in the `refused` cases made bad."""
     if not refused.any():
         return code
@@ -128,21 +128,21 @@ def indicators(code: CaseIndex, columns: Array, width: int) -> list[Feature]:
 def count_up_to(x: Value, edges: Array, *, strict: bool = False) -> Value:
     """How many of the ascending `edges` are at most the float64 scalar `x`, or below it."""
 
-    def passed(edge: Any) -> Value:
+    def passes_edge(edge: Any) -> Value:
         return fn.cast(x > edge if strict else x >= edge, "int64")
 
     edges = np.asarray(edges, np.float64)
     if len(edges) <= _MOST_COMPARED:
-        return fn.sum(passed(np.append(edges, np.nan)))
+        return fn.sum(passes_edge(np.append(edges, np.nan)))
     rounds = len(edges).bit_length()
     padded = np.pad(edges, (0, 2**rounds - len(edges)), constant_values=np.nan)
     found = fn.asarray(0)
     for step in (2**i for i in reversed(range(rounds))):
-        found = found + step * passed(fn.take(padded, found + (step - 1)))
+        found = found + step * passes_edge(fn.take(padded, found + (step - 1)))
     return found
 
 
-def interpolated(x: Value, xs: Array, ys: Array) -> Value:
+def interpolate(x: Value, xs: Array, ys: Array) -> Value:
     """``numpy.interp`` of a float64 scalar."""
     xs, ys = np.asarray(xs, np.float64), np.asarray(ys, np.float64)
     with np.errstate(all="ignore"):

@@ -172,7 +172,7 @@ def _holder(feature: Computed | Coded) -> object:
     return feature if feature.index is None else feature.source
 
 
-def grouped(features: Sequence[Computed | Coded]) -> list[list[int]]:
+def group_features(features: Sequence[Computed | Coded]) -> list[list[int]]:
     """The positions of the features, by the vector or the code that they come from."""
     groups: dict[int, list[int]] = {}
     for i, feature in enumerate(features):
@@ -191,7 +191,7 @@ def vector(features: Sequence[Feature], dtype: str) -> Value:
 
 def _together(run: Sequence[Any], dtype: str) -> Value:
     if isinstance(run[0], Coded):
-        return _decoded(run, dtype)
+        return _decode_run(run, dtype)
     source, indices = run[0].source, np.array([feature.index for feature in run])
     if isinstance(source, Bag):
         # Only the terms that are wanted get a place. The others share the last.
@@ -210,7 +210,7 @@ def _together(run: Sequence[Any], dtype: str) -> Value:
     return fn.cast(source if whole else fn.take(source, indices), dtype)
 
 
-def _decoded(run: Sequence[Coded], dtype: str) -> Value:
+def _decode_run(run: Sequence[Coded], dtype: str) -> Value:
     code, cases = run[0].code, np.concatenate([feature.at for feature in run])
     if code.size * len(run) <= _MOST_CELLS or len(np.unique(cases)) < len(cases):
         return fn.take(np.stack([feature.table for feature in run], 1).astype(dtype), code.value)
@@ -231,7 +231,7 @@ def each(
     found = [numeric(feature, dtype) for feature in features]
     columns = [np.broadcast_to(np.asarray(p, dtype), len(found)) for p in parameters]
     results: dict[int, Feature] = {}
-    for group in grouped(found):
+    for group in group_features(found):
         first = found[group[0]]
         if isinstance(first, Computed) and first.index is not None:
             x = vector([found[i] for i in group], dtype)
@@ -250,7 +250,7 @@ def each(
     return [results[i] for i in range(len(found))]
 
 
-def scaled(
+def scale_features(
     features: Sequence[Feature], dtype: str, formula: Formula, factor: Any, offset: Any, *given: Any
 ) -> list[Feature]:
     """As `each`, for a formula that is ``x * factor + offset`` but for its rounding."""
@@ -273,7 +273,7 @@ def is_missing(item: Any) -> bool:
     return item is None or type(item).__name__ in ("NAType", "NaTType")
 
 
-def imputed(
+def impute_features(
     features: Sequence[Feature], dtype: str, fills: Sequence[Any], old: Any = None
 ) -> list[Feature]:
     """Each feature with its fill in place of `old`, or else of the missing value."""
@@ -326,7 +326,7 @@ def complete(x: Value) -> Value:
     return null_where(fn.any(fn.isnan(x)) if x.ndim else fn.isnan(x), x)
 
 
-def unguarded(x: Value) -> Value:
+def strip_guard(x: Value) -> Value:
     """What `null_where` or `complete` was given, or else `x`."""
     if x.node.primitive is switch and len(x.node.inputs) == 2:
         kept = x.node.attrs["branches"][0]
@@ -348,7 +348,7 @@ def may_be_missing(feature: Feature) -> bool:
     return not (isinstance(feature, Computed) and isinstance(feature.source, Bag))
 
 
-def requiring(features: Sequence[Feature], x: Value) -> Value:
+def require_features(features: Sequence[Feature], x: Value) -> Value:
     """`x`, but null where one of the features is missing."""
     unsure = [feature for feature in features if may_be_missing(feature)]
     return null_where(fn.any(fn.isnan(vector(unsure, "float64"))), x) if unsure else x

@@ -60,7 +60,7 @@ class Inputs:
         read = self.column(name, (count,)).read
         return [Raw(name, read, i, self.hints[name, i]) for i in range(count)]
 
-    def keyed(self, name: str, keys: Sequence[Any]) -> list[Feature]:
+    def read_keys(self, name: str, keys: Sequence[Any]) -> list[Feature]:
         """The values of these keys in an input, which is then a map."""
         if self.keys.setdefault(name, list(keys)) != list(keys):
             raise ModelError(f"the map {name!r} is read with two different lists of keys")
@@ -114,7 +114,7 @@ class Inputs:
         outputs.update(more or {})
         every = tuple(value for uses in self._uses.values() for value in uses.values())
         function = Function(every, (*tree.leaves(outputs), *layers.values()))
-        inputs = {name: self._declared(name, function.used) for name in self._uses}
+        inputs = {name: self._declare_input(name, function.used) for name in self._uses}
         results: Sequence[Value] = function.results
         if any(v in function.used and v is not inputs[v.name] for v in every):
             args = [fn.cast(inputs[v.name], v.dtype) if v in function.used else v for v in every]
@@ -131,7 +131,7 @@ class Inputs:
             {name: how for name, how in self.encodings.items() if not inputs[name].ndim},
         )
 
-    def _declared(self, name: str, used: set[Value]) -> Input:
+    def _declare_input(self, name: str, used: set[Value]) -> Input:
         uses = self._uses[name]
         needed = [dtype for dtype, value in uses.items() if value in used]
         if "string" in needed and len(needed) > 1:

@@ -18,7 +18,7 @@ from bigops.interop.classical.features import (
     Coded,
     Computed,
     Feature,
-    grouped,
+    group_features,
     number,
     numeric,
     vector,
@@ -56,7 +56,7 @@ def linear(features: Sequence[Feature], weights: Any, bias: Any = 0.0) -> Value:
         found.append(feature)
 
     terms, scalars = [], []
-    for group in grouped(found):
+    for group in group_features(found):
         members: list[Any] = [found[i] for i in group]
         if isinstance(members[0], Coded):
             terms.append(_looked_up(members, weights[group]))

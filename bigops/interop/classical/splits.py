@@ -44,14 +44,14 @@ class _Tests:
 
     @staticmethod
     def of(trees: Sequence[Tree]) -> _Tests:
-        def joined(name: str, kind: type) -> Array:
+        def join_field(name: str, kind: type) -> Array:
             parts = (np.broadcast_to(getattr(tree, name), len(tree.left)) for tree in trees)
             return np.concatenate(list(parts)).astype(kind)
 
-        feature = np.where(joined("left", np.int64) >= 0, joined("feature", np.int64), -1)
-        flags = (joined(name, bool) for name in ("strict", "equality", "missing_left"))
+        feature = np.where(join_field("left", np.int64) >= 0, join_field("feature", np.int64), -1)
+        flags = (join_field(name, bool) for name in ("strict", "equality", "missing_left"))
         strict, equality, missing_left = flags
-        threshold, swap = joined("threshold", np.float64), np.zeros(len(feature), bool)
+        threshold, swap = join_field("threshold", np.float64), np.zeros(len(feature), bool)
         return _Tests(feature, threshold, strict, equality, missing_left, swap)
 
     def go_left(self, nodes: Array, x: Array) -> Array:
@@ -71,7 +71,11 @@ def forest(
     """As `tree_scores`. The features are first rounded to `rounded`, if that is not `dtype`."""
     if not trees:
         raise ModelError("it has no trees")
-    rounded, used, tests = rounded or dtype, tested(trees, len(features)), _Tests.of(trees)
+    rounded, used, tests = (
+        rounded or dtype,
+        find_tested_features(trees, len(features)),
+        _Tests.of(trees),
+    )
     with_sets = {int(tree.feature[node]) for tree in trees for node in tree.categories}
     order = np.argsort(tests.feature, kind="stable")
     starts = np.searchsorted(tests.feature[order], [*used, len(features)])
@@ -107,7 +111,7 @@ def forest(
     return tree_scores(x, _rebuilt(trees, tests, sets), width, dtype)
 
 
-def tested(trees: Sequence[Tree], count: int) -> Array:
+def find_tested_features(trees: Sequence[Tree], count: int) -> Array:
     """The positions, among `count`, of the features that some tree tests."""
     found = [np.asarray(tree.feature, np.int64)[np.asarray(tree.left) >= 0] for tree in trees]
     every = np.concatenate([np.zeros(0, np.int64), *found])

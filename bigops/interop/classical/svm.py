@@ -44,7 +44,7 @@ def votes(first_wins: Value, classes: int) -> Value:
     return fn.cast(first_wins, "float32") @ signs + np.arange(classes, dtype=np.float32)
 
 
-def coupled(scores: Value, slopes: Any, offsets: Any, classes: int) -> Value:
+def couple_pairs(scores: Value, slopes: Any, offsets: Any, classes: int) -> Value:
     """Class probabilities from a matrix of pairs' scores: libsvm's iteration, with its stop."""
     if classes > _MOST_COUPLED:
         raise ModelError(f"it has probabilities for more than {_MOST_COUPLED} classes")
@@ -60,7 +60,7 @@ def coupled(scores: Value, slopes: Any, offsets: Any, classes: int) -> Value:
         product = fn.sum(q * p[:, None], -1)
         return fn.sum(p * product, -1, keepdims=True) - product
 
-    def unsettled(p: Value) -> Value:
+    def is_unsettled(p: Value) -> Value:
         return fn.max(fn.abs(slack(p)), -1, keepdims=True) >= 0.005 / classes
 
     def sweep(count: Value, before: Value) -> tuple[Value, Value]:
@@ -68,9 +68,11 @@ def coupled(scores: Value, slopes: Any, offsets: Any, classes: int) -> Value:
         for i in range(classes):
             step = (slack(p)[:, i] / q[:, i, i])[:, None]
             p = (p + step * unit[i]) / (1 + step)
-        return count + 1, fn.where(unsettled(before), p, before)
+        return count + 1, fn.where(is_unsettled(before), p, before)
 
     start = fn.asarray(0), fn.ones_like(q[:, 0]) / classes
-    _, settled = fn.while_loop(lambda count, p: (count < 100) & fn.any(unsettled(p)), sweep, start)
+    _, settled = fn.while_loop(
+        lambda count, p: (count < 100) & fn.any(is_unsettled(p)), sweep, start
+    )
     probabilities: Value = settled
     return probabilities

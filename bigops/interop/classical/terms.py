@@ -11,7 +11,14 @@ import numpy as np
 
 from bigops import functional as fn
 from bigops.core.ir import Value
-from bigops.interop.classical.features import Bag, Feature, elements, requiring, vector, whole_bag
+from bigops.interop.classical.features import (
+    Bag,
+    Feature,
+    elements,
+    require_features,
+    vector,
+    whole_bag,
+)
 from bigops.primitives.terms import count_terms
 
 
@@ -28,7 +35,9 @@ def bag_of_terms(
     return Bag(ids, fn.cast(counts, "float64"), options.get("buckets") or len(vocabulary))
 
 
-def weighted(features: Sequence[Feature], weights: Any, logarithmic: bool = False) -> list[Feature]:
+def weigh_counts(
+    features: Sequence[Feature], weights: Any, logarithmic: bool = False
+) -> list[Feature]:
     """Counts times their weights. A `logarithmic` count is 1 + log(count), unless it is 0."""
     bag, weights = whole_bag(features), np.broadcast_to(weights, len(features)).astype(np.float64)
     counts = bag.amounts if bag else vector(features, "float64")
@@ -39,10 +48,12 @@ def weighted(features: Sequence[Feature], weights: Any, logarithmic: bool = Fals
     return elements(counts * weights)
 
 
-def normalised(features: Sequence[Feature], order: float, dtype: str = "float64") -> list[Feature]:
+def normalise_features(
+    features: Sequence[Feature], order: float, dtype: str = "float64"
+) -> list[Feature]:
     """The features over their norm of this `order`. Zeros stay zeros."""
     bag = whole_bag(features)
-    x = bag.amounts if bag else requiring(features, vector(features, dtype))
+    x = bag.amounts if bag else require_features(features, vector(features, dtype))
     if order == math.inf:
         size = fn.max(fn.pad(fn.abs(x), [(0, 1)]) if bag else fn.abs(x))
     elif order == 2:

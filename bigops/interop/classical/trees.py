@@ -68,19 +68,19 @@ def tree_scores(
     nodes, tree, children = parents_first(roots, np.stack([left, right], 1), left >= 0)
     inner = left[nodes] >= 0
 
-    def joined(name: str, kind: Any) -> Array:
-        return _joined(trees, name, kind)[nodes]
+    def select_field(name: str, kind: Any) -> Array:
+        return _join_field(trees, name, kind)[nodes]
 
-    feature = joined("feature", np.int64)
+    feature = select_field("feature", np.int64)
     x, places = _read(features, feature[inner], dtype)
     feature[inner], feature[~inner] = places, -1
 
     sets, members = _sets(trees, offsets, len(left))
     sets = sets[nodes] * inner[:, None]
     plain = inner & (sets[:, 1] == 0)
-    equality, missing = joined("equality", bool) & plain, joined("missing_left", bool)
-    given = np.where(plain, joined("threshold", np.float64), 0)
-    threshold, never = _at_most(given, joined("strict", bool) & plain & ~equality, dtype)
+    equality, missing = select_field("equality", bool) & plain, select_field("missing_left", bool)
+    given = np.where(plain, select_field("threshold", np.float64), 0)
+    threshold, never = _at_most(given, select_field("strict", bool) & plain & ~equality, dtype)
     # A test that no number passes is the opposite of x <= inf.
     never |= equality & (threshold != given)
     threshold[never], equality[never], children[never] = np.inf, False, children[never, ::-1]
@@ -89,7 +89,7 @@ def tree_scores(
     children[~inner] = np.arange(len(values))[:, None]
     optional = {"sets": sets.astype(np.int32), "members": members} if sets.any() else {}
     if all(tree.cover is not None for tree in trees):
-        optional["cover"] = joined("cover", np.float64)
+        optional["cover"] = select_field("cover", np.float64)
     return tree_ensemble(
         x,
         roots=np.searchsorted(tree, np.arange(len(roots))).astype(np.int32),
@@ -106,7 +106,7 @@ def tree_scores(
     )
 
 
-def _joined(trees: Sequence[Tree], name: str, kind: Any) -> Array:
+def _join_field(trees: Sequence[Tree], name: str, kind: Any) -> Array:
     """One field of all the trees' nodes. A single value stands for each node of its tree."""
     parts = []
     for tree in trees:
@@ -119,7 +119,7 @@ def _joined(trees: Sequence[Tree], name: str, kind: Any) -> Array:
 
 def _structure(trees: Sequence[Tree], offsets: Array) -> tuple[Array, Array, Array, Array]:
     """The roots, their columns, and the left and right children, numbered through all the trees."""
-    left, right = _joined(trees, "left", np.int64), _joined(trees, "right", np.int64)
+    left, right = _join_field(trees, "left", np.int64), _join_field(trees, "right", np.int64)
     sizes = np.diff(offsets, append=len(left))
     size, offset = np.repeat(sizes, sizes), np.repeat(offsets, sizes)
     if not sizes.all() or ((left >= 0) & ((left >= size) | (right < 0) | (right >= size))).any():

@@ -63,7 +63,7 @@ class Folder:
         paths = map(self._relative, names)
         return any(str(path) in self.listed or (self.root / path).is_file() for path in paths)
 
-    def existing(self, *names: str) -> list[Path]:
+    def find_files(self, *names: str) -> list[Path]:
         """Those of the named files that the model has."""
         paths = [str(self._relative(name)) for name in names]
         absent = [path for path in paths if path in self.listed and not (self.root / path).exists()]
@@ -73,7 +73,7 @@ class Folder:
 
     def first(self, *names: str) -> Path | None:
         """The first of the named files that the model has. The later ones are not downloaded."""
-        return next((file for name in names for file in self.existing(name)), None)
+        return next((file for name in names for file in self.find_files(name)), None)
 
     def settings(self, name: str, default: Any = None) -> Any:
         """The content of a JSON file of settings, or else `default`, or else no settings."""
@@ -129,7 +129,7 @@ class Folder:
         names = sorted(set(self.settings(first.name)["weight_map"].values()))
         if not self.trust and not all(name.endswith(".safetensors") for name in names):
             raise ModelError(f"its {first.name} lists pickles, which need trust=True.")
-        if len(shards := self.existing(*names)) < len(names):
+        if len(shards := self.find_files(*names)) < len(names):
             raise ModelError(f"it lacks files that {first.name} lists. Copy it again.")
         return [first, *shards]
 
@@ -161,7 +161,7 @@ def _download(repository: str, revision: str | None, patterns: Sequence[str]) ->
 
 
 @contextmanager
-def cached(
+def cache_file(
     sources: Sequence[Path], name: str, recipe: str, make: Callable[[Path, Path], None]
 ) -> Iterator[Path]:
     """The file that ``make(folder, target)`` writes, kept for as long as nothing changes.

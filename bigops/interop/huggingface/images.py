@@ -126,7 +126,7 @@ def _size(given: Any, square: bool) -> Any:
     raise ModelError(f"its image size {sides} is neither a height and width nor a shortest edge.")
 
 
-def _resized(image: Value, kind: str, settings: Mapping[str, Any]) -> Value:
+def _resize_by_settings(image: Value, kind: str, settings: Mapping[str, Any]) -> Value:
     size = _size(settings["size"], settings["default_to_square"])
     method = METHODS[settings["resample"]]
     if kind == "convnext":
@@ -160,7 +160,7 @@ def pixel_values(content: Value, given: Mapping[str, Any], config: Mapping[str, 
         whiten=bool(settings["do_convert_rgb"]),
     )
     if settings["do_resize"]:
-        image = _resized(image, kind, settings)
+        image = _resize_by_settings(image, kind, settings)
     if settings["do_center_crop"] and kind != "segformer":
         image = fn.center_crop(image, _size(settings["crop_size"], square=True))
     if not image.type.static:

@@ -116,12 +116,14 @@ def _image_graph(model: Model, classifies: bool, choices: _Choices) -> Graph:
     opener = "AutoModelForImageClassification" if classifies else "AutoModel"
     outputs = apply_network(model, opener, feed, model.find_onnx(choices.onnx))
     if classifies:
-        return _labelled(feed.inputs, output_of(outputs, 1, "logits"), model.config, feed.values)
+        return _build_classifier(
+            feed.inputs, output_of(outputs, 1, "logits"), model.config, feed.values
+        )
     if "pooler_output" in outputs:
         embedding = fn.reshape(outputs["pooler_output"], (-1,))
     else:
         embedding = output_of(outputs, 2, "last_hidden_state")[0]
-    embedding = sentences.normalized(embedding) if choices.normalize else embedding
+    embedding = sentences.normalize_vector(embedding) if choices.normalize else embedding
     return Graph(feed.inputs, {"embedding": embedding}, layers=feed.values)
 
 
@@ -162,14 +164,14 @@ def _embedder(
     states = output_of(outputs, 2, "last_hidden_state", "token_embeddings")
     pooling = later[0][1].settings("config.json") if later else {}
     skipped = 0 if pooling.get("include_prompt", True) else reader.count_prompt_tokens()
-    embedding = sentences.pooled(
+    embedding = sentences.pool_tokens(
         states, choices.pooling or sentences.pooling_modes(pooling), skipped
     )
     rest = [m for m in later[1:] if choices.normalize is not False or m[0] != "Normalize"]
     embedding = sentences.after_pooling(embedding, rest)
     if width := settings.get("truncate_dim"):
         embedding = embedding[:width]
-    embedding = sentences.normalized(embedding) if choices.normalize else embedding
+    embedding = sentences.normalize_vector(embedding) if choices.normalize else embedding
     layers = {"input_ids": feed.values["input_ids"], "token_embeddings": states}
     return Graph(feed.inputs, {"embedding": embedding}, layers=layers)
 
@@ -190,10 +192,10 @@ def _text_classifier(root: Folder, model: Model, choices: _Choices) -> Graph:
         or config.get("sbert_ce_default_activation_function")
     )
     layers = {"input_ids": feed.values["input_ids"]}
-    return _labelled(feed.inputs, output_of(outputs, 1, "logits"), config, layers, last)
+    return _build_classifier(feed.inputs, output_of(outputs, 1, "logits"), config, layers, last)
 
 
-def _labelled(
+def _build_classifier(
     inputs: Sequence[Input],
     logits: Value,
     config: Mapping[str, Any],

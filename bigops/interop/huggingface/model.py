@@ -77,10 +77,10 @@ class Model:
                 "it needs code of its own or of a quantising library, and bigops runs neither. "
                 'Export it to ONNX yourself, into its folder, and pass onnx="model.onnx".'
             )
-        sources = self.folder_with("config.json").existing("config.json")
+        sources = self.folder_with("config.json").find_files("config.json")
         sources += self.base.weights(*self._weight_names())
         if self.adapter:
-            sources += self.folder.existing(_ADAPTER)
+            sources += self.folder.find_files(_ADAPTER)
             sources += self.folder.weights("adapter_model.safetensors", "adapter_model.bin")
         return sources
 
@@ -108,7 +108,7 @@ class Model:
         return None
 
     def _fetch_onnx(self, name: str) -> Path | None:
-        self.folder.existing(f"{name}_data", f"{name}.data")  # A large model's weights.
+        self.folder.find_files(f"{name}_data", f"{name}.data")  # A large model's weights.
         return self.folder.first(name)
 
     def _is_current(self, file: Path) -> bool:

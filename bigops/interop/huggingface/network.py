@@ -14,7 +14,7 @@ from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
 from bigops.core.table import Table
 from bigops.core.types import FLOAT
-from bigops.interop.huggingface.files import cached
+from bigops.interop.huggingface.files import cache_file
 from bigops.interop.huggingface.model import Model
 from bigops.interop.onnx import import_onnx
 from bigops.interop.pytorch import agrees
@@ -56,7 +56,7 @@ def apply_network(model: Model, auto_class: str, feed: Feed, file: Path | None) 
             _check_export(Graph(feed.inputs, _apply_onnx(target, feed.values)), feed, answer)
 
     recipe = f"{_EXPORT_VERSION} {auto_class} {shapes}"
-    with cached(model.find_sources(), "model.onnx", recipe, export) as made:
+    with cache_file(model.find_sources(), "model.onnx", recipe, export) as made:
         return _apply_onnx(made, feed.values)
 
 

@@ -34,11 +34,11 @@ def activation(name: str) -> Callable[[Value], Value]:
     return _ACTIVATIONS[short]
 
 
-def _counted(states: Value) -> Value:
+def _count_tokens(states: Value) -> Value:
     return fn.cast(fn.shape(states)[0], "float32")
 
 
-def _weighted(states: Value, skipped: int) -> Value:
+def _weigh_by_position(states: Value, skipped: int) -> Value:
     weights = fn.cast(fn.arange(fn.shape(states)[0]) + skipped + 1, "float32")
     return weights @ states / fn.sum(weights)
 
@@ -50,9 +50,9 @@ _POOLING: Final[Mapping[str, tuple[str, Callable[[Value, int], Value]]]] = {
     "mean": ("mean_tokens", lambda x, _: fn.mean(x, 0)),
     "mean_sqrt_len_tokens": (
         "mean_sqrt_len_tokens",
-        lambda x, _: fn.sum(x, 0) / fn.sqrt(_counted(x)),
+        lambda x, _: fn.sum(x, 0) / fn.sqrt(_count_tokens(x)),
     ),
-    "weightedmean": ("weightedmean_tokens", _weighted),
+    "weightedmean": ("weightedmean_tokens", _weigh_by_position),
     "lasttoken": ("lasttoken", lambda x, _: x[-1]),
 }
 
@@ -62,7 +62,7 @@ def pooling_modes(settings: Mapping[str, Any]) -> str | Sequence[str]:
     return settings.get("pooling_mode") or flagged or "mean"
 
 
-def pooled(states: Value, modes: str | Sequence[str], skipped: int = 0) -> Value:
+def pool_tokens(states: Value, modes: str | Sequence[str], skipped: int = 0) -> Value:
     """One vector from those of the tokens, leaving out the first `skipped`."""
     kept, parts = states[skipped:] if skipped else states, []
     for mode in [modes] if isinstance(modes, str) else modes:
@@ -71,7 +71,7 @@ def pooled(states: Value, modes: str | Sequence[str], skipped: int = 0) -> Value
     return parts[0] if len(parts) == 1 else fn.concat(parts)
 
 
-def normalized(x: Value) -> Value:
+def normalize_vector(x: Value) -> Value:
     return x / fn.maximum(fn.sqrt(fn.sum(x * x)), 1e-12)
 
 
@@ -105,7 +105,7 @@ _AFTER_POOLING: Final[Mapping[str, Callable[[Value, Folder], Value]]] = {
     "Dense": _dense,
     "Dropout": lambda x, _: x,
     "LayerNorm": _layer_norm,
-    "Normalize": lambda x, _: normalized(x),
+    "Normalize": lambda x, _: normalize_vector(x),
 }
 
 

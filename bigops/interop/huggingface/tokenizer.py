@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Final
 
 from bigops.core.errors import ModelError
-from bigops.interop.huggingface.files import Folder, cached
+from bigops.interop.huggingface.files import Folder, cache_file
 from bigops.interop.huggingface.model import Model
 from bigops.primitives.extras import extra
 
@@ -73,16 +73,16 @@ def read_tokenizer(model: Model, exported: bool) -> Tokenizer:
         folder.refuse_key(_SETTINGS, "auto_map", "names code of its own, which bigops never runs")
     if file and not ((exported or "tokenizer_class" in settings) and find_spec("transformers")):
         return _read_files(folder, json.loads(file.read_bytes()), model.config)
-    sources = [file] if file else folder.existing(*_VOCABULARIES, "merges.txt")
+    sources = [file] if file else folder.find_files(*_VOCABULARIES, "merges.txt")
     if not sources:
         raise ModelError(
             "it has neither a tokenizer.json nor a preprocessor_config.json. Save the model's "
             "tokenizer or image processor into its folder, with save_pretrained."
         )
-    sources += folder.existing(_SETTINGS, *_ADDED)
-    sources += model.folder_with("config.json").existing("config.json")
+    sources += folder.find_files(_SETTINGS, *_ADDED)
+    sources += model.folder_with("config.json").find_files("config.json")
     release = version("transformers") if find_spec("transformers") else None
-    with cached(sources, "tokenizer.json", f"tokenizer {release}", _convert) as made:
+    with cache_file(sources, "tokenizer.json", f"tokenizer {release}", _convert) as made:
         return Tokenizer(**json.loads(made.read_bytes()))
 
 

@@ -37,7 +37,7 @@ def _at_least_single(x: Value) -> Value:
     return fn.cast(x, max(x.dtype, "float32", key=FLOAT.index))
 
 
-def checked(result: object, x: object) -> object:
+def check_cast(result: object, x: object) -> object:
     """The `result` of a Cast of `x`, which makes the row bad if `x` has no such integer."""
     if not (isinstance(result, Value) and isinstance(x, Value)):
         return result

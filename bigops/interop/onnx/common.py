@@ -22,7 +22,7 @@ def element_type(name: str) -> AttributeAdapter:
     return attribute(name, None, lambda code: dtype_of(code) if code else None)
 
 
-def listed(position: int, name: str = "", default: Any = None) -> AttributeAdapter:
+def list_argument(position: int, name: str = "", default: Any = None) -> AttributeAdapter:
     """A short list in an input, or in the attribute `name` where older opsets have it.
 
     Each entry is a number if it is known, and a scalar value if rows may differ in it.
@@ -38,10 +38,10 @@ def listed(position: int, name: str = "", default: Any = None) -> AttributeAdapt
 
 
 def single(position: int, default: Any = None) -> AttributeAdapter:
-    """An input of one element, as an entry of `listed`."""
+    """An input of one element, as an entry of `list_argument`."""
 
     def adapter(node: SourceNode) -> Any:
-        items = listed(position, default=[default])(node)
+        items = list_argument(position, default=[default])(node)
         if len(items) != 1:
             raise ModelError(f"input {position} must hold one number")
         return items[0]
@@ -59,7 +59,7 @@ def accepting(*kinds: type) -> Callable[[Any], Any]:
     return mark
 
 
-def known(items: Sequence[Any]) -> bool:
+def are_known(items: Sequence[Any]) -> bool:
     """Whether all of these entries are numbers, the same for every row."""
     return not any(isinstance(item, Value) for item in items)
 

@@ -12,8 +12,15 @@ from bigops.core.leaves import placeholder
 from bigops.core.types import TensorType, normalise_axis
 from bigops.interop.adapters import Rule, attribute
 from bigops.interop.folding import entries
-from bigops.interop.onnx.common import known
-from bigops.interop.onnx.sequences import Items, Stacked, any_edge, appended, no_items, stacked
+from bigops.interop.onnx.common import are_known
+from bigops.interop.onnx.sequences import (
+    Items,
+    Stacked,
+    any_edge,
+    append_item,
+    no_items,
+    stack_sequence,
+)
 from bigops.primitives.control import branch_on, loop
 
 MAX_ITERATIONS: Final = 100_000  # Of a Loop that only its condition ends.
@@ -33,7 +40,7 @@ def _tensor(edge: Any, like: Any = None) -> Value:
         return no_items(_tensor(like)[0] if isinstance(like, Stacked) else like.values[0])
     if not isinstance(edge, Value | Items | Stacked):
         raise ModelError("a branch or loop that rows decide hands on tensors and sequences only")
-    return edge if isinstance(edge, Value) else stacked(edge)
+    return edge if isinstance(edge, Value) else stack_sequence(edge)
 
 
 def _edge(value: Value, like: Any) -> Any:
@@ -42,7 +49,7 @@ def _edge(value: Value, like: Any) -> Any:
 
 def _if(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Any]:
     taken = _scalar(condition)
-    if known([taken]):  # The other branch need not even make sense for these shapes.
+    if are_known([taken]):  # The other branch need not even make sense for these shapes.
         return then_branch() if taken else else_branch()
     mark = next_serial()
     pairs = list(zip(else_branch(), then_branch(), strict=True))
@@ -76,13 +83,13 @@ def iterate(
 
     def body(state: list[Value]) -> list[Value]:
         after, items = step(state[-1], edges(state))
-        stacks = [appended(*pair) for pair in zip(state[count:-1], items, strict=True)]
+        stacks = [append_item(*pair) for pair in zip(state[count:-1], items, strict=True)]
         return [*map(_tensor, after, edges(state)), *stacks, state[-1] + 1]
 
-    limit = MAX_ITERATIONS if trips is None else max(trips, 0) if known([trips]) else _UNBOUNDED
+    limit = MAX_ITERATIONS if trips is None else max(trips, 0) if are_known([trips]) else _UNBOUNDED
     last = loop(test, body, [*start, *map(no_items, emitted), bo.asarray(0, "int64")], limit)
     stacks = list(last[count:-1])
-    if trips is not None and known([trips]) and not guarded:
+    if trips is not None and are_known([trips]) and not guarded:
         stacks = [bo.ensure_shape(stack, (limit, *stack.shape[1:])) for stack in stacks]
     return edges(last), stacks
 
@@ -92,20 +99,20 @@ def _loop(
     count: Value | None = None, going: Value | None = None, *init: Any, body: Subgraph
 ) -> Any:
     trips = None if count is None else _scalar(count)
-    trips = None if known([trips]) and (trips or 0) >= _UNBOUNDED else trips
+    trips = None if are_known([trips]) and (trips or 0) >= _UNBOUNDED else trips
     first = True if going is None else _scalar(going)
 
     def step(i: Value, state: list[Any]) -> tuple[list[Any], Sequence[Value]]:
         # A step runs only while the condition holds, and a counted loop just hands it on.
         again, *results = body(i, bo.asarray(True), *state[1:])
-        endless.append(known([verdict := _scalar(again)]) and bool(verdict))
+        endless.append(are_known([verdict := _scalar(again)]) and bool(verdict))
         return [bo.asarray(verdict, "bool"), *results[: len(init)]], results[len(init) :]
 
     # The body's condition counts even if the node has none, as in ONNX Runtime. Exporters write
     # `break` that way.
     endless: list[bool] = []
     state, stacks = iterate(step, [bo.asarray(first, "bool"), *init], trips, guarded=True)
-    if trips is not None and known([trips, first]) and first and all(endless):
+    if trips is not None and are_known([trips, first]) and first and all(endless):
         stacks = [bo.ensure_shape(stack, (max(trips, 0), *stack.shape[1:])) for stack in stacks]
     return [*state[1:], *stacks]
 

@@ -119,12 +119,12 @@ def make_opaque(
     attrs: dict[str, Any] = {"model": data, "results": tuple(results)}
     if form:
         outputs = [axis for axis, name in zip(form.outputs, node.output, strict=False) if name]
-        attrs = _batched(model, results, [batched[name] for name in named], outputs)
+        attrs = _batch_attributes(model, results, [batched[name] for name in named], outputs)
     made = iter(opaque.bind(*operands, op=node.op_type, **attrs))
     return [next(made) if name else None for name in node.output]
 
 
-def _batched(
+def _batch_attributes(
     model: ModelProto,
     results: Sequence[tuple[str, Shape]],
     inputs: Sequence[BatchAxis],
@@ -179,14 +179,14 @@ def _runnable_version(domain: str, op: str, opset: int) -> int:
     ONNX Runtime may not know the model's opset yet, or a version that only added bfloat16.
     """
 
-    def meaning(schema: Any) -> Any:
+    def describe_schema(schema: Any) -> Any:
         attributes = {k: (a.description, a.default_value) for k, a in schema.attributes.items()}
         return schema.doc, attributes, [param.name for param in (*schema.inputs, *schema.outputs)]
 
     schema, newest = find_schema(domain, op, opset), runtime_operators().get((domain, op), 0)
     while schema and schema.since_version > newest:
         older = find_schema(domain, op, schema.since_version - 1)
-        if not older or meaning(older) != meaning(schema):
+        if not older or describe_schema(older) != describe_schema(schema):
             break
         schema = older
     return schema.since_version if schema else opset

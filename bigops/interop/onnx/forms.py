@@ -13,7 +13,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
 from bigops.interop.adapters import SourceNode
 from bigops.interop.folding import assemble, is_size
-from bigops.interop.onnx.common import known, listed
+from bigops.interop.onnx.common import are_known, list_argument
 from bigops.interop.onnx.shapes import per_axis
 from bigops.interop.onnx.whole import Form, lead
 from bigops.primitives.composite import NEW_AXIS, BatchAxis
@@ -35,7 +35,7 @@ def _on(dtypes: Sequence[str], former: Former) -> Former:
     return lambda node: former(node) if node.inputs[0].dtype in dtypes else None
 
 
-def _fixed(*axes: BatchAxis, results: Sequence[int] = (0,), rank: int = 2) -> Former:
+def _own_batch_form(*axes: BatchAxis, results: Sequence[int] = (0,), rank: int = 2) -> Former:
     """For an operator with a batch axis of its own, on inputs of at least this `rank`."""
 
     def former(node: SourceNode) -> Form | None:
@@ -74,15 +74,15 @@ def _top_k(node: SourceNode) -> Form | None:
 
 def _pad(node: SourceNode) -> Form | None:
     (x, _, value, *_), mode = (*node.inputs, None, None), node.attributes.get("mode", "constant")
-    pads, axes = listed(1, "pads")(node), listed(3)(node) or range(x.ndim)
-    if "value" in node.attributes or not (x.ndim and known(axes) and all(map(is_size, pads))):
+    pads, axes = list_argument(1, "pads")(node), list_argument(3)(node) or range(x.ndim)
+    if "value" in node.attributes or not (x.ndim and are_known(axes) and all(map(is_size, pads))):
         return None
     before, after = (per_axis(x, axes, side, 0) for side in (pads[: len(axes)], pads[len(axes) :]))
     if mode != "constant":  # ONNX Runtime mirrors once at most.
         widths = zip(before, after, x.shape, strict=True)
-        if not known(pads) or not all(max(a, b) < (size or 1) for a, b, size in widths):
+        if not are_known(pads) or not all(max(a, b) < (size or 1) for a, b, size in widths):
             return None
-    batch = lead(x) if known([before[0], after[0]]) and before[0] == after[0] == 0 else NEW_AXIS
+    batch = lead(x) if are_known([before[0], after[0]]) and before[0] == after[0] == 0 else NEW_AXIS
     new = [0] * (batch == NEW_AXIS)
     inputs = [(x, batch), (assemble([*new, *before, *new, *after]), None), (value, None)]
     return Form("Pad", inputs, [batch], {"mode": mode})
@@ -98,9 +98,9 @@ def _resize(node: SourceNode) -> Form | None:
         return None
     if attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         return None
-    scales, sizes = listed(2)(node), listed(3)(node)
+    scales, sizes = list_argument(2)(node), list_argument(3)(node)
     leading = (sizes or scales)[:2]
-    if not known(leading) or leading != (list(x.shape[:2]) if sizes else [1, 1]):
+    if not are_known(leading) or leading != (list(x.shape[:2]) if sizes else [1, 1]):
         return None
     if sizes:
         inputs = [(x, 0), (None, None), (None, None), (assemble(sizes[2:]), None)]
@@ -120,7 +120,11 @@ def _recurrent(node: SourceNode) -> Form | None:
 
 def _batch_norm(node: SourceNode) -> Form | None:
     plain = all(x.dtype == "float32" for x in node.inputs)
-    return _fixed(0, rank=3)(node) if plain and not node.attributes.get("training_mode") else None
+    return (
+        _own_batch_form(0, rank=3)(node)
+        if plain and not node.attributes.get("training_mode")
+        else None
+    )
 
 
 def _is_scalar(x: Value | None) -> bool:
@@ -146,7 +150,7 @@ def _quantised_product(node: SourceNode) -> Form | None:
     if not plain or not all(map(_is_scalar, (x_scale, x_zero, y_scale, y_zero))):
         return None
     if node.op == "QLinearConv":
-        return _fixed(0, rank=3)(node)
+        return _own_batch_form(0, rank=3)(node)
     return _form(node, [batch := lead(x, axis=-2)], [batch]) if w.ndim == 2 <= x.ndim else None
 
 
@@ -175,24 +179,24 @@ def _fused_sum(node: SourceNode) -> Form | None:
 _ACTIVATIONS: Final = "Elu Gelu HardSigmoid HardSwish LeakyRelu PRelu Selu".split()
 _ON_IMAGES: Final = "DepthToSpace GlobalAveragePool InstanceNormalization".split()
 _FUSED: Final[dict[str, Former]] = {
-    **dict.fromkeys("BiasGelu FastGelu Gelu MatMulNBits QuickGelu".split(), _fixed(0)),
+    **dict.fromkeys("BiasGelu FastGelu Gelu MatMulNBits QuickGelu".split(), _own_batch_form(0)),
     **dict.fromkeys("QLinearAdd QLinearMul".split(), _fused_sum),
-    **dict.fromkeys("QLinearAveragePool QLinearGlobalAveragePool".split(), _fixed(0)),
-    **dict.fromkeys("QLinearLeakyRelu QLinearSigmoid".split(), _fixed(0)),
+    **dict.fromkeys("QLinearAveragePool QLinearGlobalAveragePool".split(), _own_batch_form(0)),
+    **dict.fromkeys("QLinearLeakyRelu QLinearSigmoid".split(), _own_batch_form(0)),
     **dict.fromkeys(
         ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"),
-        _fixed(0, 0, results=(0, 0, 0, 0), rank=3),
+        _own_batch_form(0, 0, results=(0, 0, 0, 0), rank=3),
     ),
-    "Attention": _fixed(0, None, None, 0, 1, 0, results=(0, 1)),
-    "FusedConv": _fixed(0, None, None, 0),
+    "Attention": _own_batch_form(0, None, None, 0, 1, 0, results=(0, 1)),
+    "FusedConv": _own_batch_form(0, None, None, 0),
     "FusedMatMul": _fused_product,
-    "EmbedLayerNormalization": _fixed(0, 0, *[None] * 5, 0, 0, results=(0, 0, 0)),
-    "MultiHeadAttention": _fixed(0, 0, 0, None, 0, 0, 0, 0, results=(0, 0, 0)),
+    "EmbedLayerNormalization": _own_batch_form(0, 0, *[None] * 5, 0, 0, results=(0, 0, 0)),
+    "MultiHeadAttention": _own_batch_form(0, 0, 0, None, 0, 0, 0, 0, results=(0, 0, 0)),
 }
 
 FORMS: Final[dict[str, Former]] = {
     **dict.fromkeys(_ACTIVATIONS, _on(_SINGLE, _pointwise)),
-    **dict.fromkeys(_ON_IMAGES, _on(_SINGLE, _fixed(0, rank=3))),
+    **dict.fromkeys(_ON_IMAGES, _on(_SINGLE, _own_batch_form(0, rank=3))),
     **dict.fromkeys(("GRU", "LSTM", "RNN"), _on(_SINGLE, _recurrent)),
     **dict.fromkeys(("QLinearConv", "QLinearMatMul"), _on(["uint8"], _quantised_product)),
     "BatchNormalization": _batch_norm,
@@ -207,8 +211,8 @@ FORMS: Final[dict[str, Former]] = {
     "TopK": _on(_WIDE, _top_k),
     # These have no rule.
     **{f"com.microsoft::{op}": former for op, former in _FUSED.items()},
-    "Det": _fixed(0, rank=3),
-    "GridSample": _fixed(0, 0),
+    "Det": _own_batch_form(0, rank=3),
+    "GridSample": _own_batch_form(0, 0),
     "SimplifiedLayerNormalization": _along_axis(1, -1),
-    "TfIdfVectorizer": _fixed(0),
+    "TfIdfVectorizer": _own_batch_form(0),
 }

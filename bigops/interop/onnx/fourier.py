@@ -10,12 +10,12 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.onnx.common import known, single
+from bigops.interop.onnx.common import are_known, single
 from bigops.primitives.fourier import fft
 from bigops.primitives.indexing import positions
 
 
-def _fitted(x: Value, length: Any) -> Value:
+def _fit_signal(x: Value, length: Any) -> Value:
     """``[..., samples, 1 or 2]`` as complex numbers, cut or filled up with zeros to `length`."""
     if x.shape[-1] not in (1, 2):
         raise ModelError(f"the last axis of {x.type} must have size 1 or 2")
@@ -27,10 +27,10 @@ def _fitted(x: Value, length: Any) -> Value:
 def _transform(x: Value, length: Any, inverse: bool, onesided: bool) -> Value:
     half = length // 2 + 1
     if inverse and onesided:  # The missing terms are the conjugates of their mirror images.
-        x = _fitted(x, half)
+        x = _fit_signal(x, half)
         mirrored = bo.flip(x[..., 1 : (length + 1) // 2, :], -2) * [1, -1]
         return fft(bo.concat([x, mirrored], -2), inverse=True)[..., :1]
-    y = fft(_fitted(x, length), inverse=inverse)
+    y = fft(_fit_signal(x, length), inverse=inverse)
     return y[..., :half, :] if onesided else y
 
 
@@ -41,7 +41,7 @@ def _dft(x: Value, *, length: Any, axis: Any, inverse: bool, onesided: bool) -> 
         count = natural if length is None else _count(length)
         return bo.moveaxis(_transform(bo.moveaxis(x, axis, -2), count, inverse, onesided), -2, axis)
 
-    if known([axis]):
+    if are_known([axis]):
         return on(normalise_axis(axis, x.ndim))
 
     def branch(axis: int) -> Value:

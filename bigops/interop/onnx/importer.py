@@ -67,7 +67,7 @@ def import_onnx(
     >>> bo.import_onnx(model).run({"x": [[-1, 2]]})["y"].tolist()
     [[0.0, 2.0]]
     """
-    with _opened(path) as (model, file):
+    with _open_model(path) as (model, file):
         graph, translator = _import(model, file, batch_axis, key)
     if graph is None:
         raise translator.problems.error(
@@ -78,7 +78,7 @@ def import_onnx(
 
 def describe(path: ModelSource, batch_axis: int | None = 0) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
-    with _opened(path) as (model, file):
+    with _open_model(path) as (model, file):
         _, translator = _import(model, file, batch_axis)
     nodes = [*model.graph.node, *(node for f in model.functions for node in f.node)]
     return Description(
@@ -92,9 +92,9 @@ def describe(path: ModelSource, batch_axis: int | None = 0) -> Description:
 
 
 @contextmanager
-def _opened(source: ModelSource) -> Iterator[tuple[ModelProto, Path | None]]:
+def _open_model(source: ModelSource) -> Iterator[tuple[ModelProto, Path | None]]:
     if isinstance(source, str | os.PathLike):
-        with storage.fetched(source, weight_files) as file:
+        with storage.fetch_local(source, weight_files) as file:
             yield read_model(file)
     else:
         yield read_model(source)

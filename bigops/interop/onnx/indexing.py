@@ -11,7 +11,7 @@ from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
 from bigops.functional.manipulation import along_axis
 from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx.common import along, known, listed, single
+from bigops.interop.onnx.common import along, are_known, list_argument, single
 from bigops.interop.onnx.shapes import per_axis
 from bigops.primitives.indexing import gather, positions, scatter, window
 from bigops.primitives.shapes import broadcast_to
@@ -36,7 +36,7 @@ def _bounds(position: int, name: str, whole: int) -> AttributeAdapter:
         lists: list[Value | None] = [*node.inputs[1:], *[None] * 4]
         given = lists[position - 1]
         if given is None or given.shape != (None,):
-            return listed(position, name)(node)
+            return list_argument(position, name)(node)
         node.consumed.add(position)
         lengths = (v.shape[0] for v in lists if v is not None and v.ndim)
         count: int = next(filter(None, lengths), x.ndim)
@@ -48,12 +48,12 @@ def _bounds(position: int, name: str, whole: int) -> AttributeAdapter:
 
 def _slice_axis(x: Value, axis: int, start: Any, stop: Any, step: Any) -> Value:
     size = bo.shape(x)[axis]
-    if known([step]) and step > 0:
-        start = None if known([start]) and start == 0 else start
-        stop = None if known([stop]) and stop == _END else stop
-    elif known([start, size]):
+    if are_known([step]) and step > 0:
+        start = None if are_known([start]) and start == 0 else start
+        stop = None if are_known([stop]) and stop == _END else stop
+    elif are_known([start, size]):
         start = max(start, -size)  # Backwards from before the first element, ONNX takes that one.
-    elif not (known([start]) and start >= -1):
+    elif not (are_known([start]) and start >= -1):
         start = bo.maximum(bo.asarray(start, "int64"), -size)
     return x[(*[slice(None)] * axis, slice(start, stop, step))]
 
@@ -126,11 +126,11 @@ def _trilu(x: Value, *, k: Any, upper: bool) -> Value:
 
 def _top_k(x: Value, *, k: Any, axis: int, largest: bool) -> tuple[Value, Value]:
     axis, size = normalise_axis(axis, x.ndim), bo.shape(x)[axis]
-    if known([k, size]) and not 0 <= k <= size:
+    if are_known([k, size]) and not 0 <= k <= size:
         raise ModelError(f"k={k} is out of range for axis {axis} of {x.type}")
     order = bo.argsort(x, axis, descending=largest)
     # Unlike a slice, `take` makes a row bad if it is shorter than k.
-    best = window(order, axis, 0, k) if known([size]) else bo.take(order, positions(k), axis)
+    best = window(order, axis, 0, k) if are_known([size]) else bo.take(order, positions(k), axis)
     return bo.take_along_axis(x, best, axis), best
 
 
@@ -169,7 +169,7 @@ RULES: Final = {
         _slice,
         starts=_bounds(1, "starts", 0),
         ends=_bounds(2, "ends", _END),
-        axes=listed(3, "axes"),
+        axes=list_argument(3, "axes"),
         steps=_bounds(4, "", 1),
     ),
     "TopK": Rule(

@@ -20,20 +20,20 @@ def _gemm(
     a: Value, b: Value, c: Value | None = None, *, alpha: float, beta: float, **swap: bool
 ) -> Value:
     a = bo.matrix_transpose(a) if swap["trans_a"] and a.ndim > 1 else a
-    y = _scaled(a @ (b.T if swap["trans_b"] else b), alpha)
+    y = _scale_by(a @ (b.T if swap["trans_b"] else b), alpha)
     if c is not None and beta:
-        c = _scaled(c, beta)
+        c = _scale_by(c, beta)
         y = y + c if y.dtype == c.dtype else bo.cast(y, "float64") + bo.cast(c, "float64")
     return bo.cast(y, a.dtype)
 
 
-def _scaled(x: Value, factor: float) -> Value:
+def _scale_by(x: Value, factor: float) -> Value:
     if factor == 1:
         return x
     return (x if x.dtype in FLOAT else bo.cast(x, "float64")) * factor
 
 
-def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+def _standardise_axes(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """`x` with mean 0 and variance 1, its mean, and its deviation.
 
     ONNX Runtime recognises these steps, in this order, as a layer normalisation.
@@ -44,7 +44,7 @@ def _standardised(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value,
     return centred / deviation, mean, deviation
 
 
-def _widened(x: Value, stash: str = "float32") -> Value:
+def _widen_to_stash(x: Value, stash: str = "float32") -> Value:
     return bo.cast(x, max(x.dtype, stash, key=FLOAT.index))
 
 
@@ -52,7 +52,7 @@ def _layer_norm(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash: str
 ) -> tuple[Value, ...]:
     axes = range(normalise_axis(axis, x.ndim), x.ndim)
-    y, mean, deviation = _standardised(_widened(x, stash), axes, epsilon)
+    y, mean, deviation = _standardise_axes(_widen_to_stash(x, stash), axes, epsilon)
     y = bo.cast(y, x.dtype) * scale
     return y if bias is None else y + bias, bo.cast(mean, stash), bo.cast(1 / deviation, stash)
 
@@ -63,14 +63,14 @@ def _per_channel(x: Value, scale: Value, bias: Value) -> Value:
 
 
 def _instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    y, _, _ = _standardised(_widened(x), range(2, x.ndim), epsilon)
+    y, _, _ = _standardise_axes(_widen_to_stash(x), range(2, x.ndim), epsilon)
     return bo.cast(_per_channel(y, scale, bias), x.dtype)
 
 
 def _batch_norm(
     x: Value, *weights: Value, epsilon: float, momentum: float, training: bool, count: int
 ) -> tuple[Value, ...]:
-    wide = _widened(x)
+    wide = _widen_to_stash(x)
     scale, bias, mean, variance = (bo.cast(weight, wide.dtype) for weight in weights)
     running = []
     if training:
@@ -94,7 +94,7 @@ def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: flo
     if not 0 < size <= 1024:
         raise ModelError(f"size={size} is not from 1 to 1024")
     widths = [((size - 1) // 2, size // 2) if i == 1 else (0, 0) for i in range(x.ndim)]
-    wide = _widened(x)
+    wide = _widen_to_stash(x)
     squares = bo.pad(wide * wide, widths)
     first, *rest = (window(squares, 1, i, bo.shape(x)[1]) for i in range(size))
     return bo.cast(wide / (bias + alpha / size * sum(rest, first)) ** beta, x.dtype)

@@ -14,7 +14,7 @@ from bigops.interop.adapters import Rule, attribute, choice, flag
 from bigops.primitives.strings import map_text
 
 
-def _recased(x: Value, function: str | None) -> Value:
+def _change_case(x: Value, function: str | None) -> Value:
     return map_text(x, function=function, options=()) if function else x
 
 
@@ -27,16 +27,16 @@ def _normalise(
     if x.ndim not in (1, 2) or x.shape[:-1] not in ((), (1,), (None,)):
         raise ModelError(f"it takes strings of shape [count] or [1, count], not {x.type}")
     if not stop_words:
-        return _recased(x, case)
+        return _change_case(x, case)
     words, fold = fn.reshape(x, -1), None if exact else "utf8_lower"
-    stops = _recased(fn.asarray(np.array(stop_words, object)), fold)
-    kept = ~fn.any(_recased(words, fold)[:, None] == stops, 1)
+    stops = _change_case(fn.asarray(np.array(stop_words, object)), fold)
+    kept = ~fn.any(_change_case(words, fold)[:, None] == stops, 1)
     # If no word is left, the result is one empty string.
     if words.shape == (1,):
         left = fn.where(kept, words, "")
     else:
         left = fn.pad(words, [(0, 1)], "")[fn.concat([kept, ~fn.any(kept)[None]])]
-    return _recased(left[None] if x.ndim == 2 else left, case)
+    return _change_case(left[None] if x.ndim == 2 else left, case)
 
 
 def _decode(content: Value, *, pixels: str) -> Value:

@@ -64,7 +64,7 @@ def _default(node: SourceNode, values: Array) -> Any:
     return node.attribute("default_tensor", usual)
 
 
-def _mapping(node: SourceNode) -> tuple[Array, Array]:
+def _read_mapping(node: SourceNode) -> tuple[Array, Array]:
     """The keys, and their values followed by the default."""
     if node.op == "CategoryMapper" or "classes_strings" in node.attributes:
         texts = node.attribute("cats_strings" if node.op == "CategoryMapper" else "classes_strings")
@@ -162,7 +162,7 @@ _TREES: Final[dict[str, Any]] = {
 RULES: Final[dict[str, Rule]] = {
     "ArrayFeatureExtractor": Rule(extract),
     "Binarizer": Rule(binarise, threshold=attribute("threshold", 0.0)),
-    "CategoryMapper": Rule(encode, mapping=_mapping),
+    "CategoryMapper": Rule(encode, mapping=_read_mapping),
     "DictVectorizer": Rule(ml_maps.vectorise_map, wanted=ml_maps.vocabulary),
     "FeatureVectorizer": Rule(vectorise, widths=attribute("inputdimensions")),
     "Imputer": Rule(
@@ -171,7 +171,7 @@ RULES: Final[dict[str, Rule]] = {
         real=attribute("replaced_value_float", 0.0),
         whole=attribute("replaced_value_int64", 0),
     ),
-    "LabelEncoder": Rule(encode, mapping=_mapping),
+    "LabelEncoder": Rule(encode, mapping=_read_mapping),
     "LinearClassifier": Rule(
         ml_scores.linear_classifier, ignore=["multi_class"], labels=_LABELS, **_LINEAR
     ),

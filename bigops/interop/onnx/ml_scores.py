@@ -19,7 +19,7 @@ from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.classical.answers import best
 from bigops.interop.classical.linear import affine
-from bigops.interop.classical.svm import KERNELS, coupled, pair_weights, votes
+from bigops.interop.classical.svm import KERNELS, couple_pairs, pair_weights, votes
 
 
 def _probit(p: Value) -> Value:
@@ -53,7 +53,7 @@ def matrix(x: Value, dtype: str = "float32") -> Value:
     return fn.cast(x if x.ndim == 2 else x[None], dtype)
 
 
-def transformed(scores: Value, transform: str) -> Value:
+def transform_scores(scores: Value, transform: str) -> Value:
     """A lone score gets no transform but the probit."""
     lone = scores.shape[-1] == 1 and transform != "PROBIT"
     return scores if lone else TRANSFORMS[transform](scores)
@@ -79,7 +79,7 @@ def _affine(x: Value, coefficients: Array, intercepts: Array | None, count: int)
 def linear_regressor(
     x: Value, *, coefficients: Array, intercepts: Array | None, targets: int, transform: str
 ) -> Value:
-    return transformed(_affine(matrix(x), coefficients, intercepts, targets), transform)
+    return transform_scores(_affine(matrix(x), coefficients, intercepts, targets), transform)
 
 
 def linear_classifier(
@@ -91,7 +91,7 @@ def linear_classifier(
         return second_if(labels, scores[:, 0] > 0), both_classes(scores, transform, margin=False)
     if count != len(labels):
         raise ModelError(f"it has {count} intercepts for {len(labels)} labels")
-    return best(labels, scores), transformed(scores, transform)
+    return best(labels, scores), transform_scores(scores, transform)
 
 
 def _decisions(
@@ -130,17 +130,17 @@ def svm_classifier(
     if not sum(counts):
         scores = _affine(matrix(x), coefficients, rho[:1], classes)
         if classes != 2:
-            return best(labels, scores), transformed(scores, transform)
+            return best(labels, scores), transform_scores(scores, transform)
         top = fn.max(scores, -1)
         sure = top >= 0.5 if (coefficients >= 0).all() else top > 0
-        return second_if(labels, sure | (top > scores[:, 0])), transformed(scores, transform)
+        return second_if(labels, sure | (top > scores[:, 0])), transform_scores(scores, transform)
     if len(counts) != classes or len(rho) != math.comb(classes, 2):
         raise ModelError(f"its vectors_per_class or its rho does not fit {classes} classes")
     weights = pair_weights(coefficients.reshape(classes - 1, sum(counts)), counts)
     scores = _decisions(x, weights, rho, **kernel)
     label = best(labels, votes(scores > 0, classes))
     if slopes is not None and len(slopes):
-        return label, transformed(coupled(scores, slopes, offsets, classes), transform)
+        return label, transform_scores(couple_pairs(scores, slopes, offsets, classes), transform)
     if classes == 2:
         return label, both_classes(scores, transform, margin=transform == "NONE")
-    return label, transformed(scores, transform)
+    return label, transform_scores(scores, transform)

@@ -20,7 +20,7 @@ from bigops.interop.onnx.ml_scores import (
     both_classes,
     matrix,
     second_if,
-    transformed,
+    transform_scores,
 )
 from bigops.interop.onnx.tensors import check_size
 from bigops.primitives.trees import COMBINE
@@ -53,7 +53,7 @@ class Trees:
         combine = "sum" if aggregate == "AVERAGE" else aggregate.lower()
         nodes, tree, children = parents_first(self.roots, self.children, self.mode != _LEAF)
         column, values = self._values(nodes, tree, width, combine, dtype)
-        parts, feature, categories = self._coded(matrix(x, dtype))
+        parts, feature, categories = self._add_set_codes(matrix(x, dtype))
         mode = self.mode[nodes]
         swapped = np.isin(mode, (_GTE, _GT, _NEQ))
         children[swapped] = children[swapped, ::-1]
@@ -79,7 +79,7 @@ class Trees:
             return fn.where(scores == COMBINE[combine][1], 0, scores)
         return scores / len(self.roots) if aggregate == "AVERAGE" else scores
 
-    def _coded(self, x: Value) -> tuple[Value, Array, dict[int, Array]]:
+    def _add_set_codes(self, x: Value) -> tuple[Value, Array, dict[int, Array]]:
         """`x` after a column of codes for each feature with sets, and the nodes' tests on that.
 
         A set may hold any floats, and a code is a float's place among those of its feature.
@@ -128,7 +128,7 @@ def floats(node: SourceNode, name: str) -> Array:
     return np.array(listed, np.float32) if tensor is None else tensor.reshape(-1)
 
 
-def _missing(node: SourceNode, count: int) -> Array:
+def _read_missing_sides(node: SourceNode, count: int) -> Array:
     return np.array(node.attribute("nodes_missing_value_tracks_true", None) or [0] * count, bool)
 
 
@@ -147,7 +147,7 @@ def listed_trees(prefix: str) -> AttributeAdapter:
         if unknown := set(modes := node.attribute("nodes_modes")) - codes.keys():
             raise ModelError(f"the modes {sorted(unknown)} are not known")
         mode, threshold = np.array([codes[name] for name in modes]), floats(node, "nodes_values")
-        missing, weights = _missing(node, len(mode)), floats(node, f"{prefix}_weights")
+        missing, weights = _read_missing_sides(node, len(mode)), floats(node, f"{prefix}_weights")
         _check_lengths("nodes", tree, own, feature, *children, mode, threshold, missing)
         of_tree, of_node, targets = (
             _integers(node, f"{prefix}_{name}") for name in ("treeids", "nodeids", "ids")
@@ -175,7 +175,10 @@ def listed_trees(prefix: str) -> AttributeAdapter:
 def indexed_trees(node: SourceNode) -> Trees:
     """TreeEnsemble's encoding. Its leaves are numbered after its inner nodes."""
     mode, feature = _integers(node, "nodes_modes"), _integers(node, "nodes_featureids")
-    threshold, missing = node.attribute("nodes_splits").reshape(-1), _missing(node, len(mode))
+    threshold, missing = (
+        node.attribute("nodes_splits").reshape(-1),
+        _read_missing_sides(node, len(mode)),
+    )
     targets, weights = _integers(node, "leaf_targetids"), node.attribute("leaf_weights").reshape(-1)
     ids, to_leaf = (
         np.stack([_integers(node, f"nodes_{side}{name}") for side in ("true", "false")], 1)
@@ -211,7 +214,7 @@ def _with_base(scores: Value, base: Array) -> Value:
 
 def ensemble(x: Value, *, trees: Trees, width: int | None, aggregate: str, transform: str) -> Value:
     scores = trees.apply(x, width or int(trees.targets.max()) + 1, aggregate)
-    return fn.cast(transformed(scores, transform), x.dtype)
+    return fn.cast(transform_scores(scores, transform), x.dtype)
 
 
 def regressor(
@@ -222,7 +225,7 @@ def regressor(
         leaves, at = np.unique(trees.leaves, return_index=True)
         trees = replace(trees, leaves=leaves, targets=trees.targets[at], weights=trees.weights[at])
     scores = _with_base(trees.apply(x, width, aggregate), base)
-    return fn.cast(transformed(scores, transform), "float32")
+    return fn.cast(transform_scores(scores, transform), "float32")
 
 
 def classifier(

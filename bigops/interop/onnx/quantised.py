@@ -23,7 +23,7 @@ from bigops.primitives.indexing import positions
 Operand = Value | Carried
 
 
-def _held(x: Operand) -> Value:
+def _unwrap_carried(x: Operand) -> Value:
     return x.value if isinstance(x, Carried) else x
 
 
@@ -41,7 +41,7 @@ def _as_type(x: Value, dtype: str) -> Operand:
 
 @accepting(Carried)
 def _cast(x: Operand, *, to: str) -> Operand:
-    value = _held(x)
+    value = _unwrap_carried(x)
     if to == x.dtype:
         return x
     if "string" in (to, x.dtype) and {to, x.dtype} & {"bool", *FLOAT} and to not in FLOAT:
@@ -59,7 +59,7 @@ def _cast(x: Operand, *, to: str) -> Operand:
 
 def _spread(parameter: Operand, x: Value, axis: int, block: int = 0) -> Value:
     """A scale or zero point for the whole tensor, an axis or blocks of one, to broadcast to `x`."""
-    value = _held(parameter)
+    value = _unwrap_carried(parameter)
     if block:
         return bo.take(value, positions(bo.shape(x)[axis]) // block, axis)
     if set(value.shape) <= {1}:
@@ -67,12 +67,14 @@ def _spread(parameter: Operand, x: Value, axis: int, block: int = 0) -> Value:
     return along(value, normalise_axis(axis, x.ndim), x.ndim) if value.ndim == 1 else value
 
 
-def _centred(x: Operand, zero: Operand | None, dtype: str, axis: int, block: int = 0) -> Value:
-    wide = bo.cast(_held(x), dtype)
+def _subtract_zero(
+    x: Operand, zero: Operand | None, dtype: str, axis: int, block: int = 0
+) -> Value:
+    wide = bo.cast(_unwrap_carried(x), dtype)
     return wide if zero is None else wide - bo.cast(_spread(zero, wide, axis, block), dtype)
 
 
-def _saturated(x: Value, zero: Value | None, dtype: str) -> Operand:
+def _saturate(x: Value, zero: Value | None, dtype: str) -> Operand:
     whole = bo.cast(bo.round(x), max(x.dtype, "float32", key=FLOAT.index))
     whole = bo.where(bo.isnan(whole), -float("inf"), whole)
     shifted = whole if zero is None else whole + bo.cast(zero, whole.dtype)
@@ -94,8 +96,8 @@ def _quantize(
     precision = precision or (step.dtype if step.dtype in FLOAT else "float32")
     ratio = bo.cast(x, precision) / bo.cast(step, precision)
     if zero is None:
-        return _saturated(ratio, None, type_name(output) if output else "uint8")
-    return _saturated(ratio, _spread(zero, x, axis, block), zero.dtype)
+        return _saturate(ratio, None, type_name(output) if output else "uint8")
+    return _saturate(ratio, _spread(zero, x, axis, block), zero.dtype)
 
 
 @accepting(Carried)
@@ -104,7 +106,7 @@ def _dequantize(
 ) -> Value:
     if (dtype := output or scale.dtype) not in FLOAT:
         raise unsupported_type(dtype)
-    centred = _centred(x, zero, "float32", axis, block)
+    centred = _subtract_zero(x, zero, "float32", axis, block)
     return bo.cast(centred * bo.cast(_spread(scale, centred, axis, block), "float32"), dtype)
 
 
@@ -112,7 +114,7 @@ def _dynamic_quantize(x: Value) -> tuple[Operand, ...]:
     low, high = bo.minimum(bo.min(x), 0), bo.maximum(bo.max(x), 0)
     scale = bo.where(high == low, 1, (high - low) / 255)
     zero = bo.round(bo.clip(-low / scale, 0, 255))
-    return _saturated(x / scale, zero, "uint8"), scale, bo.cast(zero, "uint8")
+    return _saturate(x / scale, zero, "uint8"), scale, bo.cast(zero, "uint8")
 
 
 def _exact_float(terms: int | None) -> str:
@@ -126,7 +128,7 @@ def _int32(total: Value) -> Value:
 
 def _integer_matmul(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) -> Value:
     dtype = _exact_float(b.shape[-2:][0])
-    return _int32(_centred(a, a_zero, dtype, -2) @ _centred(b, b_zero, dtype, -1))
+    return _int32(_subtract_zero(a, a_zero, dtype, -2) @ _subtract_zero(b, b_zero, dtype, -1))
 
 
 def _integer_product(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None) -> Value:
@@ -140,7 +142,7 @@ def _integer_product(a: Value, b: Value, a_zero: Any = None, b_zero: Any = None)
     (y,) = kept_whole(form, settle([_integer_matmul(a, b, None, b_zero)], mark), mark)
     if a_zero is None:
         return y
-    sums = bo.cast(bo.sum(_centred(b, b_zero, "int16", -1), 0), "int32", wrap=True)
+    sums = bo.cast(bo.sum(_subtract_zero(b, b_zero, "int16", -1), 0), "int32", wrap=True)
     return y - bo.cast(bo.reshape(a_zero, ()), "int32") * sums
 
 
@@ -149,19 +151,21 @@ def _integer_conv(
 ) -> Value:
     terms = bo.reshape(w, (w.shape[0] or 1, -1)).shape[1]
     dtype = _exact_float(terms)
-    return _int32(conv(_centred(x, x_zero, dtype, 1), _centred(w, w_zero, dtype, 0), **geometry))
+    return _int32(
+        conv(_subtract_zero(x, x_zero, dtype, 1), _subtract_zero(w, w_zero, dtype, 0), **geometry)
+    )
 
 
-def _requantized(total: Value, *scales: Value, zero: Value) -> Operand:
+def _requantize_sum(total: Value, *scales: Value, zero: Value) -> Operand:
     left, right, out = (bo.cast(scale, "float32") for scale in scales)
-    return _saturated(bo.cast(total, "float32") * (left * right / out), zero, zero.dtype)
+    return _saturate(bo.cast(total, "float32") * (left * right / out), zero, zero.dtype)
 
 
 def _quantized_matmul(*operands: Value) -> Operand:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero = operands
     y = _integer_matmul(a, b, a_zero, b_zero)
     scales = _spread(a_scale, y, -2), _spread(b_scale, y, -1), _spread(y_scale, y, -2)
-    return _requantized(y, *scales, zero=_spread(y_zero, y, -2))
+    return _requantize_sum(y, *scales, zero=_spread(y_zero, y, -2))
 
 
 def _quantized_conv(*operands: Value, **geometry: Any) -> Operand:
@@ -169,7 +173,7 @@ def _quantized_conv(*operands: Value, **geometry: Any) -> Operand:
     y = _integer_conv(x, w, x_zero, w_zero, **geometry)
     y = y + along(bias[0], 1, y.ndim) if bias else y
     scales = (_spread(scale, y, 1) for scale in (x_scale, w_scale, y_scale))
-    return _requantized(y, *scales, zero=_spread(y_zero, y, 1))
+    return _requantize_sum(y, *scales, zero=_spread(y_zero, y, 1))
 
 
 _FLOAT8_ONLY: Final = ["saturate", "round_mode"]

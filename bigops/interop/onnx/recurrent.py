@@ -117,7 +117,7 @@ class _Cell:
             peep = None if peepholes is None else peepholes[d]
             direction = _Direction(r[d].T, recurrent_bias, peep, activations[d * each :], **options)
             init = [zeros if start is None else start[d] for start in starts[: self.states]]
-            turn = partial(_reversed, lengths) if back else lambda v: v
+            turn = partial(_reverse_steps, lengths) if back else lambda v: v
             y, *last = self._run(direction, turn(x) @ w[d].T + input_bias, init, lengths)
             runs.append([turn(y), *last])
         outputs, *finals = zip(*runs, strict=True)
@@ -143,7 +143,7 @@ class _Cell:
         return [bo.reshape(y, [bo.shape(x)[0], *bo.shape(init[0])]), *last]
 
 
-def _reversed(lengths: Value | None, x: Value) -> Value:
+def _reverse_steps(lengths: Value | None, x: Value) -> Value:
     if lengths is None:
         return bo.flip(x, 0)
     return reverse_sequence(x, lengths, batch_axis=1, time_axis=0)

@@ -12,7 +12,7 @@ from bigops import functional as bo
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axes, normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.onnx.common import along, axis_mask, known, listed, single
+from bigops.interop.onnx.common import along, are_known, axis_mask, list_argument, single
 from bigops.interop.onnx.shapes import squeeze
 from bigops.interop.sizes import product
 from bigops.primitives.indexing import positions
@@ -58,7 +58,7 @@ def _reduce(
 ) -> Value:
     before, reduction, after = steps
     y = before(bo.cast(x, "float64") if real and x.dtype not in FLOAT else x)
-    if axes and not known(axes):
+    if axes and not are_known(axes):
         # Each row names its own axes, so each axis is a branch.
         for i, chosen in enumerate(axis_mask(axes, x.ndim)):
             y = bo.cond(chosen, partial(_one_axis, reduction, i), lambda y: y, _loose(y, i))
@@ -86,7 +86,7 @@ def _reduce_rule(
     """`real` is whether integers are reduced as floats."""
     return Rule(
         partial(_reduce, steps=(before, reduction, after), real=real),
-        axes=listed(1, "axes"),
+        axes=list_argument(1, "axes"),
         keepdims=flag("keepdims", True),
         noop=flag("noop_with_empty_axes"),
     )
@@ -116,7 +116,7 @@ def _cumulative_sum(x: Value, *, axis: Any, exclusive: bool, reverse: bool) -> V
         y = bo.cast(bo.cumulative_sum(y, axis), x.dtype, wrap=True)
         return bo.flip(y, axis) if reverse else y
 
-    if known([axis]):
+    if are_known([axis]):
         return on(normalise_axis(axis, x.ndim))
     chosen: Value = bo.switch(positions(x.ndim)[axis], [partial(on, i) for i in range(x.ndim)])
     return chosen

@@ -32,7 +32,7 @@ _FAMILIES: Final = (
 )
 
 
-def qualified(domain: str, op: str) -> str:
+def qualify_name(domain: str, op: str) -> str:
     """An operator's name in the registry."""
     return f"{domain}::{op}" if domain_of(domain) else op
 
@@ -40,13 +40,13 @@ def qualified(domain: str, op: str) -> str:
 RULES: Final = Registry(
     "ONNX",
     *(family.RULES for family in _FAMILIES),
-    {qualified("ai.onnx.ml", op): rule for op, rule in ml.RULES.items()},
+    {qualify_name("ai.onnx.ml", op): rule for op, rule in ml.RULES.items()},
 )
 
 
 def register(op: str, rule: Rule, domain: str = "", *, since: int = 1) -> None:
     """Import the operator `op` by `rule` from the opset `since` on, in place of any other rule."""
-    RULES.register(qualified(domain, op), rule, since)
+    RULES.register(qualify_name(domain, op), rule, since)
 
 
 def operation_for(op: str, domain: str = "") -> Callable[..., Any]:
@@ -55,7 +55,7 @@ def operation_for(op: str, domain: str = "") -> Callable[..., Any]:
     >>> operation_for("Max").__name__
     'Maximum'
     """
-    return RULES.operation_for(qualified(domain, op))
+    return RULES.operation_for(qualify_name(domain, op))
 
 
 def onnx_name(operation: Any) -> str:

@@ -15,7 +15,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
 from bigops.interop.adapters import Rule, attribute, choice, fixed, flag
-from bigops.interop.onnx.common import along, known, listed
+from bigops.interop.onnx.common import along, are_known, list_argument
 from bigops.interop.onnx.tensors import check_size
 from bigops.primitives.indexing import positions
 
@@ -50,7 +50,7 @@ def _symmetric(x: Value, axis: _Axis) -> Value:
     return axis.old / 2 * (1 - axis.new / (axis.scale * axis.old)) + _half_pixel(x, axis)
 
 
-def _cropped(x: Value, axis: _Axis) -> Value:
+def _crop_coordinates(x: Value, axis: _Axis) -> Value:
     last, centre = axis.old - 1, (axis.start + axis.end) / 2
     spread = axis.start * last + x * (axis.end - axis.start) * last / (axis.new - 1)
     return bo.where(axis.new > 1, spread, centre * last)
@@ -63,7 +63,7 @@ _COORDINATES: Final[dict[str, Callable[[Value, _Axis], Value]]] = {
     "half_pixel": _half_pixel,
     "half_pixel_symmetric": _symmetric,
     "pytorch_half_pixel": lambda x, a: bo.where(a.new > 1, _half_pixel(x, a), 0),
-    "tf_crop_and_resize": _cropped,
+    "tf_crop_and_resize": _crop_coordinates,
     "tf_half_pixel_for_nn": lambda x, a: (x + 0.5) / a.scale,
 }
 _NEAREST: Final = {
@@ -96,14 +96,14 @@ class _Method:
             taps = self._taps(at, axis)
             terms = (read(p) * along(bo.cast(w, x.dtype), index, x.ndim) for p, w in taps)
             y = reduce(bo.add, terms)
-        if self.coordinates is _cropped:
+        if self.coordinates is _crop_coordinates:
             inside = along((at >= 0) & (at <= axis.old - 1), index, x.ndim)
             y = bo.where(inside, y, bo.cast(self.outside, x.dtype))
         return y
 
     def _taps(self, at: Value, axis: _Axis) -> list[tuple[Value, Value]]:
         """The places around each sample, and their weights."""
-        if self.antialias and not known([axis.scale]):
+        if self.antialias and not are_known([axis.scale]):
             raise ModelError("antialias needs a scale that is the same for every row")
         squash = min(float(axis.scale), 1.0) if self.antialias else 1.0
         reach = math.ceil((1 if self.mode == "linear" else 2) / squash)
@@ -136,7 +136,7 @@ def _targets(
     if policy == "stretch":
         return scales, sizes
     plain, symbolic = (min, bo.minimum) if policy == "not_larger" else (max, bo.maximum)
-    scale = plain(scales) if known(scales) else reduce(symbolic, scales)
+    scale = plain(scales) if are_known(scales) else reduce(symbolic, scales)
     return [scale] * len(olds), [_floor(scale * old + np.float32(0.5)) for old in olds]
 
 
@@ -148,11 +148,11 @@ def _resize(
         raise ModelError("only floats are interpolated")
     axes = [normalise_axis(axis, x.ndim) for axis in axes or range(x.ndim)]
     olds = [_real(bo.shape(x)[axis]) for axis in axes]
-    cropping = method.coordinates is _cropped
+    cropping = method.coordinates is _crop_coordinates
     bounds = list(map(_real, roi if cropping else [0] * len(axes) + [1] * len(axes)))
     for i, (scale, size) in enumerate(zip(*_targets(olds, scales, sizes, policy), strict=True)):
-        check_size([size] if known([size]) else [])
-        if cropping or not known([scale]) or scale != 1:
+        check_size([size] if are_known([size]) else [])
+        if cropping or not are_known([scale]) or scale != 1:
             axis = _Axis(olds[i], _real(size), scale, bounds[i], bounds[i + len(axes)])
             x = method.resample(x, axes[i], size, axis)
     return x
@@ -160,7 +160,7 @@ def _resize(
 
 _OLD: Final = Rule(
     _resize,
-    scales=listed(1, "scales"),
+    scales=list_argument(1, "scales"),
     mode=choice("mode", ["nearest", "linear"], "nearest"),
     coordinates=fixed(_COORDINATES["asymmetric"]),
     nearest=fixed(bo.floor),
@@ -174,9 +174,9 @@ RULES: Final = {
     "Resize": {
         11: Rule(
             _resize,
-            roi=listed(1),
-            scales=listed(2),
-            sizes=listed(3),
+            roi=list_argument(1),
+            scales=list_argument(2),
+            sizes=list_argument(3),
             axes=attribute("axes", None),
             policy=choice(
                 "keep_aspect_ratio_policy", ["stretch", "not_larger", "not_smaller"], "stretch"

@@ -15,7 +15,7 @@ from bigops.core.ir import Value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
 from bigops.interop.folding import entries
-from bigops.interop.onnx.common import accepting, known, single
+from bigops.interop.onnx.common import accepting, are_known, single
 from bigops.interop.onnx.shapes import split
 from bigops.interop.onnx.tensors import Carried
 
@@ -41,7 +41,7 @@ any_edge: Final = accepting(Items, Stacked, Carried)
 _sequence: Final = accepting(Items, Stacked)
 
 
-def stacked(sequence: Listing) -> Value:
+def stack_sequence(sequence: Listing) -> Value:
     """A sequence as one tensor. A row whose items differ in shape is bad."""
     return sequence.value if isinstance(sequence, Stacked) else bo.stack(sequence.values)
 
@@ -52,7 +52,7 @@ def no_items(like: Value) -> Value:
     return bo.full(sizes, "" if like.dtype == "string" else 0, like.dtype)
 
 
-def appended(stack: Value, item: Value) -> Value:
+def append_item(stack: Value, item: Value) -> Value:
     if not item.type.static:  # An empty stack does not know its items' ragged sizes yet.
         stack = bo.reshape(stack, [bo.shape(stack)[0], *bo.shape(item)])
     return bo.concat([stack, item[None]])
@@ -62,7 +62,7 @@ def appended(stack: Value, item: Value) -> Value:
 def _at(sequence: Listing, *, position: Any) -> Value:
     if isinstance(sequence, Stacked):
         return sequence.value[position]
-    if known([position]):
+    if are_known([position]):
         return sequence.values[position]
     loose = [bo.ensure_shape(value, (None,) * value.ndim) for value in sequence.values]
     same = len({value.shape for value in sequence.values}) == 1
@@ -73,22 +73,22 @@ def _at(sequence: Listing, *, position: Any) -> Value:
 
 @_sequence
 def _insert(sequence: Listing, item: Value, *, position: Any) -> Listing:
-    if isinstance(sequence, Items) and (known([position]) or not sequence.values):
+    if isinstance(sequence, Items) and (are_known([position]) or not sequence.values):
         at = len(sequence.values) if position is None or not sequence.values else position
         return Items((*sequence.values[:at], item, *sequence.values[at:]))
-    stack = stacked(sequence)
+    stack = stack_sequence(sequence)
     if position is None:
-        return Stacked(appended(stack, item))
-    return Stacked(bo.concat([appended(stack[:position], item), stack[position:]]))
+        return Stacked(append_item(stack, item))
+    return Stacked(bo.concat([append_item(stack[:position], item), stack[position:]]))
 
 
 @_sequence
 def _erase(sequence: Listing, *, position: Any) -> Listing:
-    if isinstance(sequence, Items) and known([position]):
+    if isinstance(sequence, Items) and are_known([position]):
         values = list(sequence.values)
         del values[position]
         return Items(tuple(values))
-    index = bo.arange(bo.shape(stack := stacked(sequence))[0])
+    index = bo.arange(bo.shape(stack := stack_sequence(sequence))[0])
     return Stacked(stack[index != index[position]])
 
 
@@ -117,7 +117,7 @@ def _split(x: Value, sizes: Value | None = None, *, axis: int, keepdims: bool) -
         if sizes is None and (total is None or total > _MOST_ITEMS):
             moved = bo.moveaxis(x, axis, 0)
             return Stacked(bo.expand_dims(moved, axis + 1) if keepdims else moved)
-        if total is None or not known(parts) or total // parts[0] > _MOST_ITEMS:
+        if total is None or not are_known(parts) or total // parts[0] > _MOST_ITEMS:
             raise ModelError("the number of parts must be known and small")
         parts = [min(parts[0], total - start) for start in range(0, total, parts[0])]
     items = split(x, axis=axis, sizes=parts, count=len(parts))

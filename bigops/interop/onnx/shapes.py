@@ -16,15 +16,15 @@ from bigops.core.types import FLOAT, Array, normalise_axis
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
 from bigops.interop.folding import assemble, entries, is_size
 from bigops.interop.onnx.common import (
+    are_known,
     axis_mask,
     element_type,
-    known,
-    listed,
+    list_argument,
     output_count,
     shape_vector,
 )
 from bigops.interop.onnx.tensors import as_constant, check_size
-from bigops.interop.sizes import product, quotient, solved
+from bigops.interop.sizes import product, quotient, solve_sizes
 from bigops.primitives.indexing import positions, window
 
 _MOST_LISTED: Final = 4096  # A longer range is computed when the graph runs.
@@ -42,23 +42,23 @@ def _constant_array(node: SourceNode) -> Array:
     raise ModelError("it has no value")
 
 
-def _filled(*, shape: Sequence[Any], value: Array) -> Value:
+def _fill_shape(*, shape: Sequence[Any], value: Array) -> Value:
     return bo.full(shape, value.reshape(()))
 
 
 def _range(start: Value, limit: Value, delta: Value) -> Value:
     (first,), (last,), (step,) = map(entries, (start, limit, delta))
     wide = "float32" if start.dtype in ("bfloat16", "float16") else start.dtype
-    if known([first, last, step]):
+    if are_known([first, last, step]):
         count = math.ceil((last - first) / step) if wide in FLOAT else -((first - last) // step)
         check_size([count])
         if count <= _MOST_LISTED:
             return bo.asarray((first + step * np.arange(count)).astype(start.dtype))
         exact = "float64" if wide in FLOAT else "int64"
         return bo.cast(bo.cast(positions(count), exact) * step + first, start.dtype)
-    if wide == "int64" and known([first, step]) and (first, step) == (0, 1):
+    if wide == "int64" and are_known([first, step]) and (first, step) == (0, 1):
         return positions(last)
-    from_zero = wide == "int64" and known([first]) and first == 0 and is_size(step)
+    from_zero = wide == "int64" and are_known([first]) and first == 0 and is_size(step)
     if from_zero and (steps := quotient(last, step)):  # As in an EmbeddingBag's offsets.
         check_size([steps])
         return positions(steps) * step
@@ -78,7 +78,7 @@ def _reshape(x: Value, *, shape: Sequence[Any], allow_zero: bool) -> Value:
             sizes[i] = size or old[i]
         elif not is_size(size):
             sizes[i] = bo.where(size == 0, old[i], size)
-    return bo.reshape(x, solved(x, sizes))
+    return bo.reshape(x, solve_sizes(x, sizes))
 
 
 def _flatten(x: Value, *, axis: int) -> Value:
@@ -91,14 +91,14 @@ def squeeze(x: Value, *, axes: Sequence[Any] | None) -> Value:
     if not axes:
         # A ragged axis stays, since a rank cannot differ between rows.
         return bo.squeeze(x, [i for i, size in enumerate(x.shape) if size == 1])
-    if known(axes):
+    if are_known(axes):
         return bo.squeeze(x, axes)
     kept = shape_vector(x)[~axis_mask(axes, x.ndim)]
     return bo.reshape(x, bo.ensure_shape(kept, (x.ndim - len(axes),)))
 
 
 def _unsqueeze(x: Value, *, axes: Sequence[Any]) -> Value:
-    if known(axes):
+    if are_known(axes):
         return bo.expand_dims(x, axes)
     old = ~axis_mask(axes, x.ndim + len(axes))
     sizes = assemble([1, *bo.shape(x)])
@@ -106,7 +106,7 @@ def _unsqueeze(x: Value, *, axes: Sequence[Any]) -> Value:
 
 
 def _expand(x: Value, *, shape: Sequence[Any]) -> Value:
-    def stretched(have: Any, want: Any) -> Any:
+    def stretch_size(have: Any, want: Any) -> Any:
         if not isinstance(want, Value):
             return have if want == 1 else want
         if not isinstance(have, Value):
@@ -114,7 +114,7 @@ def _expand(x: Value, *, shape: Sequence[Any]) -> Value:
         return bo.where(want == 1, have, want)
 
     pairs = zip_longest(bo.shape(x)[::-1], shape[::-1], fillvalue=1)
-    return bo.broadcast_to(x, [stretched(*pair) for pair in pairs][::-1])
+    return bo.broadcast_to(x, [stretch_size(*pair) for pair in pairs][::-1])
 
 
 def _tile(x: Value, *, repeats: Sequence[Any]) -> Value:
@@ -129,7 +129,7 @@ def split(x: Value, *, axis: int, sizes: Sequence[Any] | None, count: int) -> li
     if sizes is None:
         chunk = (total + (count - 1)) // count
         sizes = [*[chunk] * (count - 1), total - chunk * (count - 1)]
-    elif not known([total, *sizes]):
+    elif not are_known([total, *sizes]):
         x = bo.check(x, bo.equal(sum(sizes), total), "Split: the sizes do not add up to the axis.")
     elif sum(sizes) != total:
         raise ModelError(f"the sizes {list(sizes)} do not add up to axis {axis} of {x.type}")
@@ -147,11 +147,11 @@ def _pad(
     fill = bo.asarray(nothing, x.dtype) if value is None else bo.reshape(value, ())
     widths = [tuple(map(_positive, pair)) for pair in pairs]
     if mode == "constant":  # Here a crop may reach into the other side's padding.
-        return _cropped(bo.pad(x, widths, fill), pairs)
-    return bo.pad(_cropped(x, pairs), widths, mode=mode)
+        return _crop_negative_pads(bo.pad(x, widths, fill), pairs)
+    return bo.pad(_crop_negative_pads(x, pairs), widths, mode=mode)
 
 
-def _cropped(x: Value, pads: Sequence[tuple[Any, Any]]) -> Value:
+def _crop_negative_pads(x: Value, pads: Sequence[tuple[Any, Any]]) -> Value:
     """`x` without as many elements as the negative ones among `pads` say."""
     for axis, (before, after) in enumerate(pads):
         if not (is_size(before) and is_size(after)):
@@ -202,21 +202,21 @@ RULES: Final = {
     "Concat": Rule(lambda *parts, axis: bo.concat(parts, axis), axis=attribute("axis")),
     "Constant": Rule(as_constant, array=_constant_array),
     "ConstantOfShape": Rule(
-        _filled, shape=listed(0), value=attribute("value", np.zeros(1, np.float32))
+        _fill_shape, shape=list_argument(0), value=attribute("value", np.zeros(1, np.float32))
     ),
     "DepthToSpace": Rule(_depth_to_space, **_BLOCKS),
-    "Expand": Rule(_expand, shape=listed(1)),
+    "Expand": Rule(_expand, shape=list_argument(1)),
     "EyeLike": Rule(_eye_like, dtype=element_type("dtype"), k=attribute("k", 0)),
     "Flatten": Rule(_flatten, axis=attribute("axis", 1)),
     "Pad": Rule(
         _pad,
-        pads=listed(1, "pads"),
-        axes=listed(3),
+        pads=list_argument(1, "pads"),
+        axes=list_argument(3),
         mode=choice("mode", ["constant", "edge", "reflect", "wrap"], "constant"),
         old=attribute("value", 0),
     ),
     "Range": Rule(_range, ignore=["stash_type"]),
-    "Reshape": Rule(_reshape, shape=listed(1), allow_zero=flag("allowzero")),
+    "Reshape": Rule(_reshape, shape=list_argument(1), allow_zero=flag("allowzero")),
     "Shape": Rule(
         lambda x, start, end: assemble(bo.shape(x)[start:end]),
         start=attribute("start", 0),
@@ -228,11 +228,11 @@ RULES: Final = {
         split,
         ignore=["num_outputs"],
         axis=attribute("axis", 0),
-        sizes=listed(1, "split"),
+        sizes=list_argument(1, "split"),
         count=output_count,
     ),
-    "Squeeze": Rule(squeeze, axes=listed(1, "axes")),
-    "Tile": Rule(_tile, repeats=listed(1)),
+    "Squeeze": Rule(squeeze, axes=list_argument(1, "axes")),
+    "Tile": Rule(_tile, repeats=list_argument(1)),
     "Transpose": Rule(bo.permute_dims, axes=attribute("perm", None)),
-    "Unsqueeze": Rule(_unsqueeze, axes=listed(1, "axes")),
+    "Unsqueeze": Rule(_unsqueeze, axes=list_argument(1, "axes")),
 }

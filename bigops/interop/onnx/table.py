@@ -7,7 +7,7 @@ from typing import Any, Final
 from onnx import defs
 
 from bigops.interop.onnx.fallback import has_definition, runtime_operators
-from bigops.interop.onnx.registry import RULES, operation_for, qualified
+from bigops.interop.onnx.registry import RULES, operation_for, qualify_name
 
 _HEAD: Final = """\
 # ONNX operators
@@ -22,7 +22,7 @@ _PUBLIC: Final = {"functional": "bo", "nn": "nn", "ops": "ops"}
 
 
 def _way(schema: Any) -> str:
-    if qualified(schema.domain, schema.name) in RULES:
+    if qualify_name(schema.domain, schema.name) in RULES:
         return "rule"
     if has_definition(schema):
         return "definition"
@@ -30,7 +30,7 @@ def _way(schema: Any) -> str:
 
 
 def _operation(schema: Any) -> str:
-    if qualified(schema.domain, schema.name) not in RULES:
+    if qualify_name(schema.domain, schema.name) not in RULES:
         return ""
     operation = operation_for(schema.name, schema.domain)
     _, package, *_ = f"{operation.__module__}.".split(".")

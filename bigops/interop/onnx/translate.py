@@ -35,7 +35,7 @@ from bigops.interop.onnx.model import (
     subgraphs,
     walk,
 )
-from bigops.interop.onnx.registry import RULES, qualified
+from bigops.interop.onnx.registry import RULES, qualify_name
 from bigops.interop.onnx.tensors import (
     Carried,
     Refusal,
@@ -134,7 +134,7 @@ class Translator:
             return FAILED
         self.takes_missing = self.takes_missing or _takes_missing(node, inputs)
         if node.op_type == "Cast" and node.output[0] in scope.shown:
-            results[0] = casts.checked(results[0], inputs[0])
+            results[0] = casts.check_cast(results[0], inputs[0])
         self._allowance.count([r for r in results if isinstance(r, Value)], mark)
         for i, result in enumerate(results):
             if isinstance(result, WithMetadata):
@@ -151,7 +151,7 @@ class Translator:
         opset = scope.opsets.get(domain, 1)
         return bool(
             function_key(node) in self.functions
-            or RULES.find(qualified(domain, node.op_type), opset)
+            or RULES.find(qualify_name(domain, node.op_type), opset)
             or fallback.has_definition(fallback.find_schema(domain, node.op_type, opset))
             or (domain, node.op_type) in fallback.runtime_operators()
         )
@@ -170,7 +170,7 @@ class Translator:
         """Try a rule, then the standard's definition, then ONNX Runtime."""
         domain = domain_of(node.domain)
         opset = scope.opsets.get(domain, 1)
-        rule = RULES.find(qualified(domain, node.op_type), opset)
+        rule = RULES.find(qualify_name(domain, node.op_type), opset)
         local = self.functions.get(function_key(node))
         if local and not (rule and domain):
             return self._call(local, node, inputs, replace(scope, caller=_in(local)))
@@ -271,7 +271,7 @@ class Translator:
 
 
 def _form(node: NodeProto, source: SourceNode) -> Form | None:
-    former = FORMS.get(qualified(node.domain, node.op_type))
+    former = FORMS.get(qualify_name(node.domain, node.op_type))
     plain = all(value is None or isinstance(value, Value) for value in source.inputs)
     return former(source) if former and plain else None
 

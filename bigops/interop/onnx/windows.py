@@ -25,7 +25,7 @@ def _pads(node: SourceNode) -> Any:
     return widths if mode in ("NOTSET", "") else mode
 
 
-def _biased(y: Value, bias: Value | None) -> Value:
+def _add_bias(y: Value, bias: Value | None) -> Value:
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 
@@ -36,7 +36,7 @@ def _check_kernel(w: Value, kernel: Sequence[int] | None) -> None:
 
 def conv(x: Value, w: Value, bias: Value | None = None, *, kernel: Any, **geometry: Any) -> Value:
     _check_kernel(w, kernel)
-    return _biased(windows.conv(x, w, **geometry), bias)
+    return _add_bias(windows.conv(x, w, **geometry), bias)
 
 
 def _conv_transpose(
@@ -50,7 +50,7 @@ def _conv_transpose(
         totals = [have - want for have, want in zip(full, sizes[-len(full) :], strict=True)]
         starts = [max(total + (geometry["pads"] != "SAME_UPPER"), 0) // 2 for total in totals]
         geometry["pads"] = [(s, total - s) for s, total in zip(starts, totals, strict=True)]
-    return _biased(windows.conv_transpose(x, w, **geometry), bias)
+    return _add_bias(windows.conv_transpose(x, w, **geometry), bias)
 
 
 def _max_pool(x: Value, *, count: int, column_major: bool, **geometry: Any) -> list[Value]:

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import Column, Piece, expand, merge, pieces, placed, split
+from bigops.core.columns import Column, Piece, expand, merge, pieces, place_pieces, split
 from bigops.core.errors import ModelError
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array, numpy_dtype
@@ -53,7 +53,7 @@ class LibraryCall:
         for group in split(floated[rows]):
             for done, results in self._answer_rows(batch, cells, rows[group]):
                 for part, result in zip(parts, results, strict=True):
-                    part += placed(result, done)
+                    part += place_pieces(result, done)
         return [merge(part, batch.size) for part in parts]
 
     def _answer_rows(

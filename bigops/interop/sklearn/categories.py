@@ -15,7 +15,7 @@ from bigops.interop.classical.encoders import (
     count_up_to,
     indicators,
     label_of,
-    refusing,
+    refuse_cases,
 )
 from bigops.interop.sklearn.frames import Frame
 
@@ -29,7 +29,7 @@ def _codes(step: Any, frame: Frame) -> Iterator[tuple[ft.CaseIndex, Array]]:
                 f"{label_of(feature)} is missing, or has a category that the {type(step).__name__} "
                 'has never seen. It was fitted with handle_unknown="error".'
             )
-            code = refusing(code, places == UNSEEN, message)
+            code = refuse_cases(code, places == UNSEEN, message)
         yield code, places
 
 
@@ -78,7 +78,7 @@ def _bins(step: Any, frame: Frame) -> Frame:
     dtype = frame.precision() if step.dtype is None else np.dtype(step.dtype).name
     features: list[ft.Feature] = []
     for feature, edges in zip(frame.features, step.bin_edges_, strict=True):
-        x = ft.requiring([feature], ft.number(feature, dtype).astype("float64"))
+        x = ft.require_features([feature], ft.number(feature, dtype).astype("float64"))
         ft.note(feature, "thresholds", edges)
         bins = np.arange(max(len(edges) - 1, 1))
         code = ft.CaseIndex(count_up_to(x, edges[1:-1]), len(bins))

@@ -13,7 +13,7 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.classical import features as ft
-from bigops.interop.sklearn.frames import Frame, joined
+from bigops.interop.sklearn.frames import Frame, join_frames
 
 
 def _truth(function: Callable[..., Value]) -> Callable[..., Value]:
@@ -232,5 +232,5 @@ def as_frame(result: Any) -> Frame:
         frame = as_frame(list(result.values()))
         return replace(frame, names=list(result)) if len(frame) == len(result) else frame
     if isinstance(result, list | tuple):
-        return joined([as_frame(part) for part in result], sparse=False)
+        return join_frames([as_frame(part) for part in result], sparse=False)
     raise ModelError(f"its function must return columns or values, not {type(result).__name__}")

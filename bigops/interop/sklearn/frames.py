@@ -76,7 +76,7 @@ class Frame:
         return self.features[0]
 
 
-def joined(frames: Sequence[Frame], sparse: bool) -> Frame:
+def join_frames(frames: Sequence[Frame], sparse: bool) -> Frame:
     """The frames side by side."""
     features = [feature for frame in frames for feature in frame.features]
     return Frame(features, [dtype for frame in frames for dtype in frame.dtypes], sparse=sparse)
@@ -87,7 +87,7 @@ def dense(matrix: Any) -> Array:
     return np.asarray(matrix.toarray() if hasattr(matrix, "toarray") else matrix)
 
 
-def named(names: str, rule: _Item) -> dict[str, _Item]:
+def rules_by_name(names: str, rule: _Item) -> dict[str, _Item]:
     """One rule for several classes."""
     return dict.fromkeys(names.split(), rule)
 

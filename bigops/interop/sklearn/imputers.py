@@ -11,7 +11,7 @@ import numpy as np
 from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.interop.classical import features as ft
-from bigops.interop.sklearn.frames import Frame, joined
+from bigops.interop.sklearn.frames import Frame, join_frames
 
 
 def _absent(step: Any, x: Value) -> Value:
@@ -38,7 +38,7 @@ def _with_indicators(step: Any, filled: Sequence[ft.Feature], dtype: Any, frame:
     result = Frame.of(filled, dtype, frame.sparse)
     if not step.add_indicator:
         return result
-    return joined([result, _indicate(step.indicator_, frame)], frame.sparse)
+    return join_frames([result, _indicate(step.indicator_, frame)], frame.sparse)
 
 
 def _simple(step: Any, frame: Frame) -> Frame:
@@ -50,7 +50,7 @@ def _simple(step: Any, frame: Frame) -> Frame:
         i for i, fill in enumerate(fills) if step.keep_empty_features or not ft.is_missing(fill)
     ]
     columns = frame.take(kept).features
-    filled = ft.imputed(columns, dtype, [fills[i] for i in kept], step.missing_values)
+    filled = ft.impute_features(columns, dtype, [fills[i] for i in kept], step.missing_values)
     typed = replace(
         frame, dtypes=[np.dtype(object if isinstance(f, str) else dtype) for f in fills]
     )

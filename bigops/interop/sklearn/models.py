@@ -23,7 +23,7 @@ from bigops.interop.classical.answers import (
     two_classes,
 )
 from bigops.interop.classical.linear import affine, linear
-from bigops.interop.sklearn.frames import Frame, dense, named, require
+from bigops.interop.sklearn.frames import Frame, dense, require, rules_by_name
 
 _LINKS: Final[dict[str, Callable[[Value], Value]]] = {
     "IdentityLink": lambda score: score,
@@ -41,7 +41,7 @@ _ACTIVATIONS: Final[dict[str, Callable[[Value], Value]]] = {
 }
 
 
-def linked(loss: Any, score: Value) -> Value:
+def apply_link(loss: Any, score: Value) -> Value:
     """The mean, or the probabilities, that a raw score stands for under one of the losses."""
     if (name := type(loss.link).__name__) not in _LINKS:
         raise ModelError(f"the link {name} is not supported")
@@ -62,9 +62,9 @@ def _regressor(step: Any, frame: Frame) -> Answers:
     return Answers(score, score=score)
 
 
-def _generalised(step: Any, frame: Frame) -> Answers:
+def _read_generalised_linear(step: Any, frame: Frame) -> Answers:
     score = _score(step, frame)
-    return Answers(linked(step._base_loss, score), score=score)
+    return Answers(apply_link(step._base_loss, score), score=score)
 
 
 def _single_label(step: Any) -> None:
@@ -130,7 +130,7 @@ def _svc(step: Any, frame: Frame) -> Answers:
         ranking = score if step.break_ties else ranking
     probability = None
     if hasattr(step, "predict_proba"):
-        probability = svm.coupled(pairs[None], step._probA, step._probB, count)[0]
+        probability = svm.couple_pairs(pairs[None], step._probA, step._probB, count)[0]
     return Answers(best(labels, ranking), probability, score, labels)
 
 
@@ -184,7 +184,7 @@ def _constant_classifier(step: Any, frame: Frame) -> Answers:
 
 
 RULES: Final[dict[str, Callable[[Any, Frame], Answers]]] = {
-    **named(
+    **rules_by_name(
         "LinearRegression Ridge RidgeCV Lasso LassoCV ElasticNet ElasticNetCV Lars LarsCV "
         "LassoLars LassoLarsCV LassoLarsIC MultiTaskLasso MultiTaskLassoCV MultiTaskElasticNet "
         "MultiTaskElasticNetCV OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV BayesianRidge "
@@ -192,21 +192,23 @@ RULES: Final[dict[str, Callable[[Any, Frame], Answers]]] = {
         "PassiveAggressiveRegressor LinearSVR",
         _regressor,
     ),
-    **named("PoissonRegressor GammaRegressor TweedieRegressor", _generalised),
-    **named(
+    **rules_by_name("PoissonRegressor GammaRegressor TweedieRegressor", _read_generalised_linear),
+    **rules_by_name(
         "RidgeClassifier RidgeClassifierCV LinearSVC Perceptron PassiveAggressiveClassifier",
         _margins,
     ),
-    **named("LogisticRegression LogisticRegressionCV LinearDiscriminantAnalysis", _logistic),
+    **rules_by_name(
+        "LogisticRegression LogisticRegressionCV LinearDiscriminantAnalysis", _logistic
+    ),
     "SGDClassifier": _stochastic,
-    **named("SVC NuSVC", _svc),
-    **named("SVR NuSVR", _svr),
+    **rules_by_name("SVC NuSVC", _svc),
+    **rules_by_name("SVR NuSVR", _svr),
     "OneClassSVM": _one_class,
     "MLPClassifier": _network_classifier,
     "MLPRegressor": _network_regressor,
     "MultinomialNB": _multinomial,
     "ComplementNB": _complement,
     "GaussianNB": _gaussian,
-    **named("KMeans MiniBatchKMeans", _k_means),
+    **rules_by_name("KMeans MiniBatchKMeans", _k_means),
     "DummyClassifier": _constant_classifier,
 }

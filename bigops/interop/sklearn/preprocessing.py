@@ -14,11 +14,11 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.classical import features as ft
-from bigops.interop.classical.encoders import interpolated
+from bigops.interop.classical.encoders import interpolate
 from bigops.interop.classical.linear import linear, monomials, squared_distances
-from bigops.interop.classical.terms import normalised
+from bigops.interop.classical.terms import normalise_features
 from bigops.interop.sklearn.columns import Columns, as_frame
-from bigops.interop.sklearn.frames import Frame, dense, named
+from bigops.interop.sklearn.frames import Frame, dense, rules_by_name
 
 NORMS: Final = {"l1": 1, "l2": 2, "max": math.inf}
 _TAIL: Final = 1e-7  # Of QuantileTransformer's normal distribution, which is cut off there.
@@ -45,9 +45,9 @@ def in_place(frame: Frame, dtype: str, *operations: tuple[Any, Any]) -> Frame:
         def formula(library: Any, x: Any, constant: Any, operation: Any = operation) -> Any:
             return operation(x, constant)
 
-        features = ft.scaled(features, wide, formula, factor, offset, constants)
+        features = ft.scale_features(features, wide, formula, factor, offset, constants)
         if wide != dtype:
-            features = ft.scaled(features, dtype, lambda library, x: x, 1, 0)
+            features = ft.scale_features(features, dtype, lambda library, x: x, 1, 0)
     return Frame.of(features, dtype, frame.sparse)
 
 
@@ -56,12 +56,12 @@ def note_typical(frame: Frame, values: Any) -> None:
         ft.note(feature, "typical", own)
 
 
-def _mapped(frame: Frame, dtype: str, formula: ft.Formula, *parameters: Any) -> Frame:
+def _map_features(frame: Frame, dtype: str, formula: ft.Formula, *parameters: Any) -> Frame:
     return Frame.of(ft.each(frame.features, dtype, formula, *parameters), dtype, frame.sparse)
 
 
-def _clipped(frame: Frame, low: float, high: float) -> Frame:
-    return _mapped(frame, frame.precision(), lambda xp, x, a, b: xp.clip(x, a, b), low, high)
+def _clip_features(frame: Frame, low: float, high: float) -> Frame:
+    return _map_features(frame, frame.precision(), lambda xp, x, a, b: xp.clip(x, a, b), low, high)
 
 
 def _standard(step: Any, frame: Frame) -> Frame:
@@ -78,12 +78,12 @@ def _min_max(step: Any, frame: Frame) -> Frame:
     dtype = frame.precision()
     note_typical(frame, np.stack([step.data_min_, step.data_max_], 1))
     result = in_place(frame, dtype, (operator.mul, step.scale_), (operator.add, step.min_))
-    return _clipped(result, *step.feature_range) if step.clip else result
+    return _clip_features(result, *step.feature_range) if step.clip else result
 
 
 def _max_abs(step: Any, frame: Frame) -> Frame:
     result = in_place(frame, frame.precision(), (operator.truediv, step.scale_))
-    return _clipped(result, -1, 1) if getattr(step, "clip", False) else result
+    return _clip_features(result, -1, 1) if getattr(step, "clip", False) else result
 
 
 def _robust(step: Any, frame: Frame) -> Frame:
@@ -95,12 +95,14 @@ def _binarise(step: Any, frame: Frame) -> Frame:
     def formula(xp: Any, x: Any, threshold: Any) -> Any:
         return xp.where(xp.isnan(x), x, (x > threshold).astype(x.dtype))
 
-    return _mapped(frame, frame.precision(), formula, step.threshold)
+    return _map_features(frame, frame.precision(), formula, step.threshold)
 
 
 def _normalise(step: Any, frame: Frame) -> Frame:
     dtype = frame.precision()
-    return Frame.of(normalised(frame.features, NORMS[step.norm], dtype), dtype, frame.sparse)
+    return Frame.of(
+        normalise_features(frame.features, NORMS[step.norm], dtype), dtype, frame.sparse
+    )
 
 
 def _box_cox(xp: Any, logarithm: Any, power: Any) -> Any:
@@ -116,7 +118,7 @@ def _power(step: Any, frame: Frame) -> Frame:
         size, mirrored = xp.log1p(abs(x)), np.asarray(2 - power, power.dtype)
         return xp.where(x >= 0, _box_cox(xp, size, power), -_box_cox(xp, size, mirrored))
 
-    result = _mapped(frame, frame.precision(), formula, step.lambdas_)
+    result = _map_features(frame, frame.precision(), formula, step.lambdas_)
     return _standard(step._scaler, result) if step.standardize else result
 
 
@@ -141,7 +143,7 @@ def _quantiles(step: Any, frame: Frame) -> Frame:
     for feature, marks in zip(frame.features, step.quantiles_.T.astype(np.float64), strict=True):
         x = ft.number(feature, "float64")
         # From both sides, so that a repeated quantile gives the middle of its ranks.
-        p = (interpolated(x, marks, ranks) - interpolated(-x, -marks[::-1], -ranks[::-1])) / 2
+        p = (interpolate(x, marks, ranks) - interpolate(-x, -marks[::-1], -ranks[::-1])) / 2
         low = x - _TAIL < marks[0] if normal else x == marks[0]
         high = x + _TAIL > marks[-1] if normal else x == marks[-1]
         p = fn.where(low, 0, fn.where(high, 1, p))
@@ -151,7 +153,7 @@ def _quantiles(step: Any, frame: Frame) -> Frame:
 
 def _polynomial(step: Any, frame: Frame) -> Frame:
     dtype = frame.precision()
-    x = ft.requiring(frame.features, ft.vector(frame.features, dtype))
+    x = ft.require_features(frame.features, ft.vector(frame.features, dtype))
     return Frame.of(ft.elements(monomials(x, step.powers_)), dtype, frame.sparse)
 
 
@@ -170,7 +172,7 @@ def _project(step: Any, frame: Frame) -> Frame:
 
 
 def _distances(step: Any, frame: Frame) -> Frame:
-    x = ft.requiring(frame.features, ft.vector(frame.features, "float64"))
+    x = ft.require_features(frame.features, ft.vector(frame.features, "float64"))
     squares = squared_distances(x, step.cluster_centers_.astype(np.float64))
     return Frame.of(ft.elements(fn.sqrt(fn.maximum(squares, 0))), frame.precision())
 
@@ -202,7 +204,7 @@ RULES: Final[dict[str, Callable[[Any, Frame], Frame]]] = {
     "QuantileTransformer": _quantiles,
     "PolynomialFeatures": _polynomial,
     "FunctionTransformer": _function,
-    **named(_SELECTORS, _select),
-    **named("PCA IncrementalPCA TruncatedSVD GaussianRandomProjection", _project),
-    **named("KMeans MiniBatchKMeans", _distances),
+    **rules_by_name(_SELECTORS, _select),
+    **rules_by_name("PCA IncrementalPCA TruncatedSVD GaussianRandomProjection", _project),
+    **rules_by_name("KMeans MiniBatchKMeans", _distances),
 }

@@ -151,7 +151,7 @@ class StepReader:
         if kind in _REGISTERED:
             return partial(_by_user, _REGISTERED[kind], predicts)
         if package in _BOOSTERS and predicts:
-            return partial(_boosted, package)
+            return partial(_read_booster, package)
         if (package == "sklearn" and name in nested) or (package, name) == ("imblearn", "Pipeline"):
             return partial(self._read_parts, nested[name], name in wrappers.CHAINS)
         if package == "sklearn" and name in plain:
@@ -246,7 +246,7 @@ def _by_user(rule: Callable[..., Any], predicts: bool, step: Any, frame: Any) ->
     return Answers(**values, classes=None if classes is None else as_labels(classes))
 
 
-def _boosted(package: str, step: Any, frame: Any) -> Any:
+def _read_booster(package: str, step: Any, frame: Any) -> Any:
     if frame is FAILED:
         return FAILED
     features = frame.features

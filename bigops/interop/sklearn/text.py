@@ -11,7 +11,7 @@ import numpy as np
 from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.interop.classical import features as ft
-from bigops.interop.classical.terms import bag_of_terms, normalised, weighted
+from bigops.interop.classical.terms import bag_of_terms, normalise_features, weigh_counts
 from bigops.interop.sklearn.frames import Frame, require
 from bigops.interop.sklearn.preprocessing import NORMS
 
@@ -42,9 +42,9 @@ def _count(step: Any, frame: Frame) -> Frame:
 
 
 def _weigh(step: Any, frame: Frame) -> Frame:
-    features = weighted(frame.features, step.idf_ if step.use_idf else 1, step.sublinear_tf)
+    features = weigh_counts(frame.features, step.idf_ if step.use_idf else 1, step.sublinear_tf)
     if step.norm is not None:
-        features = normalised(features, NORMS[step.norm])
+        features = normalise_features(features, NORMS[step.norm])
     return Frame.of(features, frame.precision(), sparse=True)
 
 

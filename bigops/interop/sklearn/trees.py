@@ -13,12 +13,12 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
 from bigops.interop.classical.answers import Answers, as_labels, best, classify, decide
-from bigops.interop.classical.features import requiring
-from bigops.interop.classical.splits import forest, tested
+from bigops.interop.classical.features import require_features
+from bigops.interop.classical.splits import find_tested_features, forest
 from bigops.interop.classical.trees import Tree
 from bigops.interop.sklearn.categories import ordinal
-from bigops.interop.sklearn.frames import Frame, joined, named
-from bigops.interop.sklearn.models import linked
+from bigops.interop.sklearn.frames import Frame, join_frames, rules_by_name
+from bigops.interop.sklearn.models import apply_link
 
 
 def _tree(estimator: Any, value: Array, column: int = 0) -> Tree:
@@ -40,7 +40,7 @@ def _total(frame: Frame, trees: Sequence[Tree], width: int) -> Value:
     return forest(frame.features, trees, width, "float64", rounded="float32")
 
 
-def _averaged(step: Any, frame: Frame, leaves: Callable[[Array], Array]) -> Value:
+def _average_trees(step: Any, frame: Frame, leaves: Callable[[Array], Array]) -> Value:
     trees = [_tree(one, leaves(one.tree_.value)) for one in getattr(step, "estimators_", [step])]
     return _total(frame, trees, trees[0].value.shape[1]) / len(trees)
 
@@ -54,20 +54,20 @@ def _classifier(step: Any, frame: Frame) -> Answers:
         totals = value[:, 0].sum(1, keepdims=True)
         return value[:, 0] / np.where(np.isclose(totals, 1) | (totals == 0), 1, totals)
 
-    probability = _averaged(step, frame, leaves)
+    probability = _average_trees(step, frame, leaves)
     return classify(step.classes_, probability, probability)
 
 
 def _regressor(step: Any, frame: Frame) -> Answers:
-    means = _averaged(step, frame, lambda value: value[:, :, 0])
+    means = _average_trees(step, frame, lambda value: value[:, :, 0])
     score = means[0] if step.n_outputs_ == 1 else means
     return Answers(score, score=score)
 
 
-def _boosted(step: Any, scores: Value) -> Answers:
+def _decide_boosted(step: Any, scores: Value) -> Answers:
     if not hasattr(step, "classes_"):
-        return Answers(linked(step._loss, scores), score=scores)
-    return decide(step.classes_, scores, linked(step._loss, scores))
+        return Answers(apply_link(step._loss, scores), score=scores)
+    return decide(step.classes_, scores, apply_link(step._loss, scores))
 
 
 def _gradient_boosting(step: Any, frame: Frame) -> Answers:
@@ -79,9 +79,9 @@ def _gradient_boosting(step: Any, frame: Frame) -> Answers:
     ]
     zeros = np.zeros((1, len(frame)), np.float32)
     scores = _total(frame, trees, step.estimators_.shape[1]) + step._raw_predict_init(zeros)[0]
-    used = frame.take(tested(trees, len(frame)).tolist()).features
-    score = requiring(used, scores[0] if scores.shape == (1,) else scores)
-    answers = _boosted(step, score)
+    used = frame.take(find_tested_features(trees, len(frame)).tolist()).features
+    score = require_features(used, scores[0] if scores.shape == (1,) else scores)
+    answers = _decide_boosted(step, score)
     if answers.classes is None or score.ndim:
         return answers
     # Unlike the other classifiers, it gives a score of 0 to the second class.
@@ -112,11 +112,11 @@ def _histogram_boosting(step: Any, frame: Frame) -> Answers:
             np.flatnonzero(step.is_categorical_ == is_one) for is_one in (True, False)
         )
         codes = ordinal(step._preprocessor.named_transformers_["encoder"], frame.take(words))
-        frame = joined([codes, frame.take(numbers)], sparse=False)
+        frame = join_frames([codes, frame.take(numbers)], sparse=False)
     trees = [_histogram_tree(one, k) for group in step._predictors for k, one in enumerate(group)]
     scores = forest(frame.features, trees, step.n_trees_per_iteration_, "float64")
     scores += np.ravel(step._baseline_prediction).astype(np.float64)
-    return _boosted(step, scores[0] if scores.shape == (1,) else scores)
+    return _decide_boosted(step, scores[0] if scores.shape == (1,) else scores)
 
 
 def _isolation(step: Any, frame: Frame) -> Answers:
@@ -137,15 +137,17 @@ def _isolation(step: Any, frame: Frame) -> Answers:
 
 
 RULES: Final[dict[str, Callable[[Any, Frame], Answers]]] = {
-    **named(
+    **rules_by_name(
         "DecisionTreeClassifier ExtraTreeClassifier RandomForestClassifier ExtraTreesClassifier",
         _classifier,
     ),
-    **named(
+    **rules_by_name(
         "DecisionTreeRegressor ExtraTreeRegressor RandomForestRegressor ExtraTreesRegressor",
         _regressor,
     ),
-    **named("GradientBoostingClassifier GradientBoostingRegressor", _gradient_boosting),
-    **named("HistGradientBoostingClassifier HistGradientBoostingRegressor", _histogram_boosting),
+    **rules_by_name("GradientBoostingClassifier GradientBoostingRegressor", _gradient_boosting),
+    **rules_by_name(
+        "HistGradientBoostingClassifier HistGradientBoostingRegressor", _histogram_boosting
+    ),
     "IsolationForest": _isolation,
 }

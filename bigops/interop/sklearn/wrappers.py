@@ -23,10 +23,10 @@ from bigops.interop.classical.answers import (
     shares,
     two_classes,
 )
-from bigops.interop.classical.encoders import interpolated
+from bigops.interop.classical.encoders import interpolate
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn.columns import Columns, as_frame
-from bigops.interop.sklearn.frames import Frame, NotFittedError, joined, named
+from bigops.interop.sklearn.frames import Frame, NotFittedError, join_frames, rules_by_name
 from bigops.interop.sklearn.preprocessing import in_place
 
 if TYPE_CHECKING:
@@ -35,13 +35,13 @@ if TYPE_CHECKING:
 _SEARCHES: Final = "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV"
 
 
-def _fitted(step: Any, name: str) -> Any:
+def _get_fitted(step: Any, name: str) -> Any:
     if not hasattr(step, name):
         raise NotFittedError(step)
     return getattr(step, name)
 
 
-def _failed(results: Iterable[Any]) -> bool:
+def _any_failed(results: Iterable[Any]) -> bool:
     return any(result is FAILED for result in results)
 
 
@@ -62,18 +62,18 @@ def _pipeline(reader: StepReader, step: Any, frame: Any) -> Any:
 
 
 def _side_by_side(step: Any, parts: dict[str, Any], sparse: bool | None = None) -> Any:
-    if _failed(parts.values()):
+    if _any_failed(parts.values()):
         return FAILED
     for name, weight in (step.transformer_weights or {}).items():
         if name in parts:
             parts[name] = in_place(parts[name], parts[name].precision(), (operator.mul, weight))
     frames = list(parts.values())
-    return joined(frames, any(frame.sparse for frame in frames) if sparse is None else sparse)
+    return join_frames(frames, any(frame.sparse for frame in frames) if sparse is None else sparse)
 
 
 def _by_column(reader: StepReader, step: Any, frame: Any) -> Any:
     parts = {}
-    for name, part, key in _fitted(step, "transformers_"):
+    for name, part, key in _get_fitted(step, "transformers_"):
         if part != "drop" and len(columns := step._transformer_to_input_indices[name]):
             own = _take(frame, columns)
             if own is not FAILED and frame.route:
@@ -90,14 +90,14 @@ def _union(reader: StepReader, step: Any, frame: Any) -> Any:
 def _inner(attribute: str, predicts: bool = True) -> Callable[..., Any]:
     def rule(reader: StepReader, step: Any, frame: Any) -> Any:
         return (reader.predict if predicts else reader.transform)(
-            None, _fitted(step, attribute), frame
+            None, _get_fitted(step, attribute), frame
         )
 
     return rule
 
 
-def _eliminated(reader: StepReader, step: Any, frame: Any) -> Any:
-    kept = np.flatnonzero(_fitted(step, "support_"))
+def _read_elimination(reader: StepReader, step: Any, frame: Any) -> Any:
+    kept = np.flatnonzero(_get_fitted(step, "support_"))
     return reader.predict("estimator", step.estimator_, _take(frame, kept))
 
 
@@ -111,12 +111,12 @@ def _mean(values: Sequence[Value], weights: Any = None) -> Value:
 
 def _members(reader: StepReader, step: Any, frame: Any) -> list[Any]:
     """The answers of the estimators that vote or are stacked."""
-    found = _fitted(step, "named_estimators_").items()
+    found = _get_fitted(step, "named_estimators_").items()
     return [reader.predict(name, member, frame) for name, member in found if member != "drop"]
 
 
 def _vote(reader: StepReader, step: Any, frame: Any) -> Any:
-    if _failed(members := _members(reader, step, frame)):
+    if _any_failed(members := _members(reader, step, frame)):
         return FAILED
     weights = step._weights_not_none
     if not hasattr(step, "classes_"):
@@ -130,7 +130,7 @@ def _vote(reader: StepReader, step: Any, frame: Any) -> Any:
 
 def _stack(reader: StepReader, step: Any, frame: Any) -> Any:
     members, stacked = _members(reader, step, frame), FAILED
-    if not _failed(members):
+    if not _any_failed(members):
         parts = []
         for member, method in zip(members, step.stack_method_, strict=True):
             value = {"predict_proba": member.probability, "predict": member.prediction}.get(
@@ -139,7 +139,7 @@ def _stack(reader: StepReader, step: Any, frame: Any) -> Any:
             pair = method == "predict_proba" and len(step.classes_) == 2
             parts.append(Frame.of(ft.elements(value[1] if pair else value), np.float64))
         through = step.passthrough
-        stacked = joined([*parts, frame] if through else parts, through and frame.sparse)
+        stacked = join_frames([*parts, frame] if through else parts, through and frame.sparse)
     final = reader.predict("final_estimator", step.final_estimator_, stacked)
     if final is FAILED or not hasattr(step, "classes_"):
         return final
@@ -159,7 +159,7 @@ def _response(estimator: Any, answers: Answers, by_score: bool) -> Value:
 
 def _calibrated_score(calibrator: Any, x: Value) -> Value:
     if hasattr(calibrator, "X_thresholds_"):
-        return interpolated(x, calibrator.X_thresholds_, calibrator.y_thresholds_)
+        return interpolate(x, calibrator.X_thresholds_, calibrator.y_thresholds_)
     return fn.sigmoid(-(float(calibrator.a_) * x + float(calibrator.b_)))
 
 
@@ -193,14 +193,14 @@ def _calibrated_fold(fold: Any, answers: Answers) -> Value:
 
 
 def _calibrate(reader: StepReader, step: Any, frame: Any) -> Any:
-    folds = _fitted(step, "calibrated_classifiers_")
+    folds = _get_fitted(step, "calibrated_classifiers_")
     found = [reader.predict("estimator", fold.estimator, frame) for fold in folds]
-    if _failed(found):
+    if _any_failed(found):
         return FAILED
     return classify(step.classes_, _mean(list(map(_calibrated_fold, folds, found))))
 
 
-def _thresholded(reader: StepReader, step: Any, frame: Any) -> Any:
+def _read_threshold(reader: StepReader, step: Any, frame: Any) -> Any:
     estimator = getattr(step, "estimator_", step.estimator)
     if (answers := reader.predict("estimator", estimator, frame)) is FAILED:
         return FAILED
@@ -217,10 +217,10 @@ def _thresholded(reader: StepReader, step: Any, frame: Any) -> Any:
     return replace(answers, prediction=fn.take(labels, (x >= float(threshold)).astype("int64")))
 
 
-def _bagged(reader: StepReader, step: Any, frame: Any) -> Any:
-    members = list(zip(_fitted(step, "estimators_"), step.estimators_features_, strict=True))
+def _read_bagging(reader: StepReader, step: Any, frame: Any) -> Any:
+    members = list(zip(_get_fitted(step, "estimators_"), step.estimators_features_, strict=True))
     found = [reader.predict("estimator", one, _take(frame, columns)) for one, columns in members]
-    if _failed(found):
+    if _any_failed(found):
         return FAILED
     if not hasattr(step, "classes_"):
         score = _mean([answers.prediction for answers in found])
@@ -237,13 +237,13 @@ def _bagged(reader: StepReader, step: Any, frame: Any) -> Any:
 
 
 def _each(reader: StepReader, step: Any, frame: Any) -> list[Any]:
-    return [reader.predict("estimator", one, frame) for one in _fitted(step, "estimators_")]
+    return [reader.predict("estimator", one, frame) for one in _get_fitted(step, "estimators_")]
 
 
 def _adaptive(reader: StepReader, step: Any, frame: Any) -> Any:
     if getattr(step, "algorithm", None) == "SAMME.R":
         raise ModelError("algorithm='SAMME.R' is not supported, only 'SAMME'")
-    if _failed(found := _each(reader, step, frame)):
+    if _any_failed(found := _each(reader, step, frame)):
         return FAILED
     labels, weights = as_labels(step.classes_), step.estimator_weights_[: len(found)]
     others = len(labels) - 1
@@ -255,7 +255,7 @@ def _adaptive(reader: StepReader, step: Any, frame: Any) -> Any:
 
 
 def _one_against_the_rest(reader: StepReader, step: Any, frame: Any) -> Any:
-    if _failed(found := _each(reader, step, frame)):
+    if _any_failed(found := _each(reader, step, frame)):
         return FAILED
     if step.multilabel_:
         raise ModelError("several labels for a row are not supported")
@@ -273,14 +273,14 @@ def _one_against_the_rest(reader: StepReader, step: Any, frame: Any) -> Any:
 
 
 def _several_targets(reader: StepReader, step: Any, frame: Any) -> Any:
-    if _failed(found := _each(reader, step, frame)):
+    if _any_failed(found := _each(reader, step, frame)):
         return FAILED
     score = fn.stack([answers.prediction.astype("float64") for answers in found])
     return Answers(score, score=score)
 
 
 def _transformed_target(reader: StepReader, step: Any, frame: Any) -> Any:
-    if (answers := reader.predict("regressor", _fitted(step, "regressor_"), frame)) is FAILED:
+    if (answers := reader.predict("regressor", _get_fitted(step, "regressor_"), frame)) is FAILED:
         return FAILED
     y, transformer = Columns(as_frame(answers.prediction.astype("float64"))), step.transformer_
     if (kind := type(transformer).__name__) == "FunctionTransformer":
@@ -303,18 +303,18 @@ TRANSFORMERS: Final[dict[str, Callable[..., Any]]] = {
     "ColumnTransformer": _by_column,
     "FeatureUnion": _union,
     "FrozenEstimator": _inner("estimator", predicts=False),
-    **named(_SEARCHES, _inner("best_estimator_", predicts=False)),
+    **rules_by_name(_SEARCHES, _inner("best_estimator_", predicts=False)),
 }
 PREDICTORS: Final[dict[str, Callable[..., Any]]] = {
     "Pipeline": _pipeline,
     "FrozenEstimator": _inner("estimator"),
     "RANSACRegressor": _inner("estimator_"),
-    **named(_SEARCHES, _inner("best_estimator_")),
-    **named("RFE RFECV", _eliminated),
-    **named("VotingClassifier VotingRegressor", _vote),
-    **named("StackingClassifier StackingRegressor", _stack),
-    **named("BaggingClassifier BaggingRegressor", _bagged),
-    **named("FixedThresholdClassifier TunedThresholdClassifierCV", _thresholded),
+    **rules_by_name(_SEARCHES, _inner("best_estimator_")),
+    **rules_by_name("RFE RFECV", _read_elimination),
+    **rules_by_name("VotingClassifier VotingRegressor", _vote),
+    **rules_by_name("StackingClassifier StackingRegressor", _stack),
+    **rules_by_name("BaggingClassifier BaggingRegressor", _read_bagging),
+    **rules_by_name("FixedThresholdClassifier TunedThresholdClassifierCV", _read_threshold),
     "AdaBoostClassifier": _adaptive,
     "CalibratedClassifierCV": _calibrate,
     "OneVsRestClassifier": _one_against_the_rest,

@@ -12,7 +12,13 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.types import Array
 from bigops.interop.classical import features as ft
-from bigops.interop.classical.encoders import UNSEEN, categorise, count_up_to, indicators, refusing
+from bigops.interop.classical.encoders import (
+    UNSEEN,
+    categorise,
+    count_up_to,
+    indicators,
+    refuse_cases,
+)
 from bigops.interop.sparkml.columns import StageColumns
 from bigops.interop.sparkml.folders import SavedStage, checked_size
 from bigops.primitives.lookup import position_in
@@ -43,7 +49,7 @@ def _validate(stage: SavedStage, name: str, code: ft.CaseIndex, invalid: Array) 
         f"Column {name!r} is missing, or has a value that the {stage.kind} has never seen. "
         'Its handleInvalid is "error".'
     )
-    return refusing(code, invalid, message)
+    return refuse_cases(code, invalid, message)
 
 
 def _index(stage: SavedStage, name: str, code: ft.CaseIndex, places: Array, count: int) -> ft.Coded:

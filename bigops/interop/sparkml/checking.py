@@ -153,13 +153,13 @@ def check_example(example: DataFrame, stages: Sequence[Any], compiled: Compiled)
 
 
 def _transform(stages: Sequence[Any], df: DataFrame, names: Sequence[str]) -> list[Row]:
-    from bigops.spark.names import quoted
+    from bigops.spark.names import exact_column
 
     def collect(count: int) -> list[Row]:
         result = df
         for stage in stages[:count]:
             result = stage.transform(result)
-        present = [quoted(name) for name in names if name in result.columns]
+        present = [exact_column(name) for name in names if name in result.columns]
         return [row.asDict() for row in result.select(*present).collect()]
 
     try:

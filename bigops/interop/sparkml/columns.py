@@ -140,6 +140,6 @@ class StageColumns:
             )
         if isinstance(column, list):
             value = ft.vector(column, "float64")
-            return ft.requiring(column, value) if name in self.complete else value
+            return ft.require_features(column, value) if name in self.complete else value
         value = ft.text(column) if ft.is_text(column) else ft.number(column, "float64")
         return ft.null_where(self.nulls[name], value) if name in self.nulls else value

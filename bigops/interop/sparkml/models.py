@@ -17,7 +17,7 @@ from bigops.core.types import Array
 from bigops.interop.classical import features as ft
 from bigops.interop.classical.answers import Answers, best, decide, logistic, shares
 from bigops.interop.classical.linear import affine, linear
-from bigops.interop.classical.splits import forest, tested
+from bigops.interop.classical.splits import find_tested_features, forest
 from bigops.interop.classical.trees import Tree
 from bigops.interop.sparkml.columns import StageColumns
 from bigops.interop.sparkml.folders import SavedStage, as_array, checked_size
@@ -70,7 +70,7 @@ def _gather_amounts(stage: SavedStage, columns: StageColumns) -> Value:
     return fn.concat([*bags.values(), ft.vector(others, "float64") if others else np.zeros(1)])
 
 
-def _classified(probability: Value, score: Value, thresholds: Any) -> Answers:
+def _pick_class(probability: Value, score: Value, thresholds: Any) -> Answers:
     classes = np.arange(probability.shape[0] or 0, dtype=np.float64)
     ranking = probability / np.array(thresholds, np.float64) if thresholds else probability
     return Answers(best(classes, ranking), probability, score, classes)
@@ -83,7 +83,7 @@ def _logistic(stage: SavedStage, columns: StageColumns) -> Answers:
         weights, bias = weights[:, 0], bias[0]
         thresholds = thresholds or [1 - stage["threshold"], stage["threshold"]]
     score = _score(stage, columns, weights, bias, stage.data["coefficientMatrix"]["type"] == 1)
-    return _classified(logistic(score), score, thresholds)
+    return _pick_class(logistic(score), score, thresholds)
 
 
 def _svc(stage: SavedStage, columns: StageColumns) -> Answers:
@@ -96,7 +96,7 @@ def _regression(stage: SavedStage, columns: StageColumns) -> Answers:
     return Answers(score, score=score)
 
 
-def _generalised(stage: SavedStage, columns: StageColumns) -> Answers:
+def _read_generalised_linear(stage: SavedStage, columns: StageColumns) -> Answers:
     score, family = _own_score(stage, columns), stage["family"].lower()
     if stage.get("offsetCol"):
         offset = ft.number(columns.scalar(stage["offsetCol"]), "float64")
@@ -122,7 +122,7 @@ def _network(stage: SavedStage, columns: StageColumns) -> Answers:
     score = _score(stage, columns, *layers[0])
     for weights, bias in layers[1:]:
         score = affine(fn.sigmoid(score), weights, bias)
-    return _classified(fn.softmax(score), score, stage.get("thresholds"))
+    return _pick_class(fn.softmax(score), score, stage.get("thresholds"))
 
 
 def _bayes(stage: SavedStage, columns: StageColumns) -> Answers:
@@ -143,7 +143,7 @@ def _bayes(stage: SavedStage, columns: StageColumns) -> Answers:
         score = _score(stage, columns, theta, prior * (kind != "complement"))
         message = f"A {kind} NaiveBayes takes no negative feature, and no NaN."
         score = fn.check(score, _gather_amounts(stage, columns) >= 0, message)
-    return _classified(fn.softmax(score), score, stage.get("thresholds"))
+    return _pick_class(fn.softmax(score), score, stage.get("thresholds"))
 
 
 def _k_means(stage: SavedStage, columns: StageColumns) -> Answers:
@@ -196,8 +196,8 @@ def _total(stage: SavedStage, columns: StageColumns, trees: Sequence[Tree], widt
     features = columns.vector(stage["featuresCol"], stage.metadata["numFeatures"])
     total = forest(features, trees, width, "float64")
     strict = stage["featuresCol"] in columns.complete
-    used = [features[i] for i in tested(trees, len(features))] if strict else []
-    return ft.requiring(used, total if width > 1 else total[0])
+    used = [features[i] for i in find_tested_features(trees, len(features))] if strict else []
+    return ft.require_features(used, total if width > 1 else total[0])
 
 
 def _forest_classifier(stage: SavedStage, columns: StageColumns) -> Answers:
@@ -208,7 +208,7 @@ def _forest_classifier(stage: SavedStage, columns: StageColumns) -> Answers:
     if stage.metadata["numClasses"] < 2:
         raise ModelError("it has only one class")
     votes = _total(stage, columns, _trees(stage, leaves), stage.metadata["numClasses"])
-    return _classified(shares(votes), votes, stage.get("thresholds"))
+    return _pick_class(shares(votes), votes, stage.get("thresholds"))
 
 
 def _forest_regressor(stage: SavedStage, columns: StageColumns) -> Answers:
@@ -217,7 +217,7 @@ def _forest_regressor(stage: SavedStage, columns: StageColumns) -> Answers:
     return Answers(score, score=score)
 
 
-def _boosted(stage: SavedStage, columns: StageColumns) -> Answers:
+def _read_boosted_trees(stage: SavedStage, columns: StageColumns) -> Answers:
     # Some versions give these columns no names. They are the tree, its metadata and its weight.
     rows = sorted(tuple(row.values()) for row in stage.table("treesMetadata").to_pylist())
     weights = (row[-1] for row in rows)
@@ -228,7 +228,7 @@ def _boosted(stage: SavedStage, columns: StageColumns) -> Answers:
     if stage["lossType"].lower() != "logistic":
         raise ModelError(f"its lossType is {stage['lossType']!r}")
     if stage.get("thresholds"):
-        return _classified(logistic(2 * score), score, stage["thresholds"])
+        return _pick_class(logistic(2 * score), score, stage["thresholds"])
     return decide([0.0, 1.0], score, logistic(2 * score))
 
 
@@ -236,7 +236,7 @@ RULES: Final[dict[str, Callable[[SavedStage, StageColumns], Answers]]] = {
     "LogisticRegressionModel": _logistic,
     "LinearSVCModel": _svc,
     "LinearRegressionModel": _regression,
-    "GeneralizedLinearRegressionModel": _generalised,
+    "GeneralizedLinearRegressionModel": _read_generalised_linear,
     "MultilayerPerceptronClassificationModel": _network,
     "NaiveBayesModel": _bayes,
     "KMeansModel": _k_means,
@@ -244,6 +244,6 @@ RULES: Final[dict[str, Callable[[SavedStage, StageColumns], Answers]]] = {
     "RandomForestClassificationModel": _forest_classifier,
     "DecisionTreeRegressionModel": _forest_regressor,
     "RandomForestRegressionModel": _forest_regressor,
-    "GBTClassificationModel": _boosted,
-    "GBTRegressionModel": _boosted,
+    "GBTClassificationModel": _read_boosted_trees,
+    "GBTRegressionModel": _read_boosted_trees,
 }

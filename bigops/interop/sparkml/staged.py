@@ -203,12 +203,12 @@ class StagedGraph(Graph):
         **options: Any,
     ) -> DataFrame:
         from bigops.spark.files import read_parquet
-        from bigops.spark.names import quoted
+        from bigops.spark.names import exact_column
 
         scored = self.transform(read_parquet(spark, os.fspath(path)), inputs, outputs, **options)
         errors = [ERROR_COLUMN] if options.get("on_error") == "null" else []
         return scored.select(
-            *map(quoted, dict.fromkeys([*keep, *self.select(outputs).outputs, *errors]))
+            *map(exact_column, dict.fromkeys([*keep, *self.select(outputs).outputs, *errors]))
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -15,7 +15,7 @@ from bigops.core.ir import Value
 from bigops.core.types import INTEGER, Array
 from bigops.interop.classical import features as ft
 from bigops.interop.classical.linear import linear, monomials
-from bigops.interop.classical.terms import normalised, weighted
+from bigops.interop.classical.terms import normalise_features, weigh_counts
 from bigops.interop.sparkml import categories, text
 from bigops.interop.sparkml.columns import StageColumns
 from bigops.interop.sparkml.folders import SavedStage, as_array, checked_size
@@ -132,23 +132,25 @@ def _on_vector(rule: Callable[..., Sequence[ft.Feature]], takes_nan: bool = True
     return apply
 
 
-def _rescaled(read: Any, centre: Any, factor: Array, offset: Any = 0) -> list[ft.Feature]:
+def _rescale_features(read: Any, centre: Any, factor: Array, offset: Any = 0) -> list[ft.Feature]:
     def formula(xp: Any, x: Any, centre: Any, factor: Any, offset: Any) -> Any:
         return (x - centre) * factor + offset
 
     shift = offset - centre * factor
-    return ft.scaled(read(len(factor)), "float64", formula, factor, shift, centre, factor, offset)
+    return ft.scale_features(
+        read(len(factor)), "float64", formula, factor, shift, centre, factor, offset
+    )
 
 
 def _over(numerator: float, spread: Array) -> Array:
     return np.divide(numerator, spread, out=np.zeros(len(spread)), where=spread != 0)
 
 
-def _centred(centre: str, spread: str, centring: str, scaling: str) -> StageRule:
+def _scaler_rule(centre: str, spread: str, centring: str, scaling: str) -> StageRule:
     def rule(stage: SavedStage, read: Any) -> list[ft.Feature]:
         spreads = stage.array(spread)
         factor = _over(1, spreads) if stage[scaling] else np.ones(len(spreads))
-        return _rescaled(read, stage.array(centre) * stage[centring], factor)
+        return _rescale_features(read, stage.array(centre) * stage[centring], factor)
 
     return _on_vector(rule)
 
@@ -156,12 +158,14 @@ def _centred(centre: str, spread: str, centring: str, scaling: str) -> StageRule
 def _min_max(stage: SavedStage, read: Any) -> list[ft.Feature]:
     low, reach = stage.array("originalMin"), stage["max"] - stage["min"]
     spread = stage.array("originalMax") - low
-    return _rescaled(read, low, _over(reach, spread), stage["min"] + (spread == 0) * reach / 2)
+    return _rescale_features(
+        read, low, _over(reach, spread), stage["min"] + (spread == 0) * reach / 2
+    )
 
 
 def _max_abs(stage: SavedStage, read: Any) -> list[ft.Feature]:
     largest = stage.array("maxAbs")
-    return _rescaled(read, 0, 1 / np.where(largest == 0, 1, largest))
+    return _rescale_features(read, 0, 1 / np.where(largest == 0, 1, largest))
 
 
 def _project(stage: SavedStage, read: Any) -> list[ft.Feature]:
@@ -169,14 +173,14 @@ def _project(stage: SavedStage, read: Any) -> list[ft.Feature]:
     return ft.elements(linear(read(len(axes)), axes))
 
 
-def _picked(features: Sequence[ft.Feature], positions: Sequence[int]) -> list[ft.Feature]:
+def _pick_features(features: Sequence[ft.Feature], positions: Sequence[int]) -> list[ft.Feature]:
     return [features[i] for i in positions]
 
 
 def _slice(stage: SavedStage, read: Any) -> list[ft.Feature]:
     if stage.get("names"):
         raise ModelError("it picks features by their names")
-    return _picked(read(), stage["indices"])
+    return _pick_features(read(), stage["indices"])
 
 
 def _expand(stage: SavedStage, read: Any) -> list[ft.Feature]:
@@ -191,10 +195,12 @@ def _expand(stage: SavedStage, read: Any) -> list[ft.Feature]:
 
 def _idf(stage: SavedStage, read: Any) -> list[ft.Feature]:
     weights = stage.array("idf")
-    return weighted(read(len(weights)), weights)
+    return weigh_counts(read(len(weights)), weights)
 
 
-_SELECT: Final = _on_vector(lambda stage, read: _picked(read(), stage.data["selectedFeatures"]))
+_SELECT: Final = _on_vector(
+    lambda stage, read: _pick_features(read(), stage.data["selectedFeatures"])
+)
 RULES: Final[dict[str, StageRule]] = {
     "StringIndexerModel": categories.index_strings,
     "OneHotEncoderModel": categories.encode_one_hot,
@@ -204,12 +210,16 @@ RULES: Final[dict[str, StageRule]] = {
     "ImputerModel": _impute,
     "Bucketizer": categories.bucketise,
     "Binarizer": _binarise,
-    "StandardScalerModel": _centred("mean", "std", "withMean", "withStd"),
-    "RobustScalerModel": _centred("median", "range", "withCentering", "withScaling"),
+    "StandardScalerModel": _scaler_rule("mean", "std", "withMean", "withStd"),
+    "RobustScalerModel": _scaler_rule("median", "range", "withCentering", "withScaling"),
     "MinMaxScalerModel": _on_vector(_min_max),
     "MaxAbsScalerModel": _on_vector(_max_abs),
-    "ElementwiseProduct": _on_vector(lambda s, read: _rescaled(read, 0, as_array(s["scalingVec"]))),
-    "Normalizer": _on_vector(lambda s, read: normalised(read(), float(s["p"])), takes_nan=False),
+    "ElementwiseProduct": _on_vector(
+        lambda s, read: _rescale_features(read, 0, as_array(s["scalingVec"]))
+    ),
+    "Normalizer": _on_vector(
+        lambda s, read: normalise_features(read(), float(s["p"])), takes_nan=False
+    ),
     "PCAModel": _on_vector(_project),
     "PolynomialExpansion": _on_vector(_expand, takes_nan=False),
     "VectorSlicer": _on_vector(_slice),

@@ -13,7 +13,7 @@ from typing import Any, Final
 from bigops.core.errors import ModelError
 from bigops.interop.sparkml.compiler import KINDS
 from bigops.interop.sparkml.folders import SEARCHES, SavedStage, list_parts, read_stage, stages_in
-from bigops.storage import fetched
+from bigops.storage import fetch_local
 
 _NO_RULE: Final = "bigops has no rule for it"
 
@@ -88,7 +88,7 @@ def open_model(model: Any, via: str | None, fallback: bool) -> Iterator[list[Ste
                 f"Cannot import the {type(model).__name__}: Spark saved it on other machines. "
                 "Pass via= a new folder that the executors and the driver both reach."
             )
-        with fetched(via or local) as folder:
+        with fetch_local(via or local) as folder:
             for step, saved in zip(rest, stages_in(folder), strict=True):
                 step.saved = saved
             yield steps

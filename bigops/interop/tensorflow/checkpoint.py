@@ -67,7 +67,7 @@ def checksum(data: bytes) -> int:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def _damaged(what: str) -> ModelError:
+def _damage_error(what: str) -> ModelError:
     return ModelError(f"{what} is cut short or damaged. Copy or export the model again.")
 
 
@@ -79,7 +79,7 @@ def _varint(stream: BinaryIO) -> int:
         number |= (byte[0] & 0x7F) << shift
         if byte[0] < 0x80:
             return number
-    raise _damaged("the checkpoint")
+    raise _damage_error("the checkpoint")
 
 
 def _block(table: bytes, handle: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
@@ -88,7 +88,7 @@ def _block(table: bytes, handle: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
     # A zero byte, for no compression, and then the checksum follow each block.
     block, crc = table[start : start + size + 1], table[start + size + 1 : start + size + 5]
     if size < 4 or crc != struct.pack("<I", checksum(block)) or block[-1]:
-        raise _damaged("variables/variables.index")
+        raise _damage_error("variables/variables.index")
     (restarts,) = struct.unpack("<I", block[-5:-1])
     stream, key = io.BytesIO(block), b""
     while stream.tell() < size - 4 * (restarts + 1):
@@ -103,22 +103,22 @@ def _strings(data: bytes, count: int, crc: int) -> Array:
     lengths = [_varint(stream) for _ in range(count)]
     rest = data[stream.tell() :]
     if sum(lengths) != len(rest) - 4 or crc != checksum(np.array(lengths, "<u4").tobytes() + rest):
-        raise _damaged("the checkpoint")
+        raise _damage_error("the checkpoint")
     stream.read(4)
     return protos.to_strings(map(stream.read, lengths))
 
 
-def _ordered(number: int) -> bytes:
+def _encode_ordered(number: int) -> bytes:
     """A signed number in the encoding that keeps keys sorted: its length in ones, then its bits."""
     if number < 0:
-        return bytes(byte ^ 0xFF for byte in _ordered(~number))
+        return bytes(byte ^ 0xFF for byte in _encode_ordered(~number))
     size = number.bit_length() // 7 + 1
     return (((1 << size) - 1) << 7 * size | number).to_bytes(size, "big")
 
 
 def _slice_key(name: str, extents: Sequence[Extent]) -> bytes:
     """Where one part of a variable is."""
-    numbers = b"".join(_ordered(number) for extent in extents for number in extent)
+    numbers = b"".join(_encode_ordered(number) for extent in extents for number in extent)
     return b"\0%b\0\1\1%c%b" % (name.encode(), len(extents), numbers)
 
 
@@ -137,7 +137,7 @@ def _box(extents: Sequence[Extent], shape: Sequence[int]) -> list[range]:
         for (start, length), size in zip(extents, shape, strict=True)
     ]
     if any(axis.start < 0 or axis.stop > size for axis, size in zip(box, shape, strict=True)):
-        raise _damaged("the checkpoint")
+        raise _damage_error("the checkpoint")
     return box
 
 
@@ -157,7 +157,7 @@ class TensorBundle:
         with open_inside(self.folder, "variables/variables.index") as stream:
             table = stream.read()
         if len(table) < _FOOTER or not table.endswith(_MAGIC):
-            raise _damaged("variables/variables.index")
+            raise _damage_error("variables/variables.index")
         footer = io.BytesIO(table[-_FOOTER:])
         _varint(footer), _varint(footer)  # The block of filters, which is empty.
         handles = dict.fromkeys(handle for _, handle in _block(table, footer))
@@ -181,7 +181,7 @@ class TensorBundle:
                 data = self._data(self._entry(name, _slice_key(name, extents)))
                 pieces.append((shared, data.reshape(list(map(len, box)))[_within(shared, box)]))
         if sum(np.size(data) for _, data in pieces) != math.prod(map(len, wanted)):
-            raise _damaged(f"the tensor {name!r}")
+            raise _damage_error(f"the tensor {name!r}")
         whole = np.zeros(list(map(len, wanted)), numpy_dtype(protos.to_dtype(entry.dtype)))
         for shared, data in pieces:
             whole[_within(shared, wanted)] = data
@@ -202,7 +202,7 @@ class TensorBundle:
         with open_inside(self.folder, shard) as stream:
             size = stream.seek(0, io.SEEK_END)
             if not 0 <= entry.offset <= entry.offset + entry.size <= size:
-                raise _damaged(shard)
+                raise _damage_error(shard)
             if shard not in self._opened:
                 self._opened.add(shard)
                 self._allowance.add_file(size)
@@ -212,5 +212,5 @@ class TensorBundle:
         if dtype == "string":
             return _strings(data, math.prod(shape), entry.crc).reshape(shape)
         if checksum(data) != entry.crc:
-            raise _damaged(shard)
+            raise _damage_error(shard)
         return protos.from_bytes(data, dtype, shape)

@@ -85,7 +85,7 @@ def number(scalar: Value) -> Any:
 
 def sizes(vector: Value) -> list[Any]:
     """Integers where they are known, and int64 scalars elsewhere."""
-    found = map(_pinned, entries(vector))
+    found = map(_find_pinned_size, entries(vector))
     return [_wide(n, depth=4) if isinstance(n, Value) else n for n in found]
 
 
@@ -100,7 +100,7 @@ def _wide(size: Value, depth: int) -> Value:
     return fn.cast(size, "int64") if known is None else fn.asarray(known, "int64")
 
 
-def _pinned(size: Any) -> Any:
+def _find_pinned_size(size: Any) -> Any:
     """The number that a size must be, if it is clipped to that from both sides.
 
     That is how a ragged tensor's count of rows, and so the batch axis, passes through a bincount.

@@ -40,7 +40,7 @@ def origin(
     return tensor
 
 
-def structured(body: FunctionDef) -> FunctionDef:
+def structure_body(body: FunctionDef) -> FunctionDef:
     """`body` with only the nodes that it needs, in order, and without version 1 control flow."""
     return _Loops(body.nodes).cut(body.params, body.results, body.targets)
 

@@ -24,7 +24,7 @@ from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
 from bigops.interop.random_keys import NO_KEY, key_inputs
 from bigops.interop.tensorflow import protos
-from bigops.interop.tensorflow.frames import structured
+from bigops.interop.tensorflow.frames import structure_body
 from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, tensor_named
 from bigops.interop.tensorflow.model import ParsedModel, Port, port, read_model
 from bigops.interop.tensorflow.operators import chance
@@ -33,7 +33,7 @@ from bigops.interop.tensorflow.registry import RULES
 from bigops.interop.tensorflow.state import OPERATORS, Resources
 from bigops.interop.tensorflow.translate import FunctionScope, FunctionTranslator
 from bigops.modules import Graph
-from bigops.storage import fetched
+from bigops.storage import fetch_local
 
 MAX_ITERATIONS: Final = 100_000
 InputNames = str | Sequence[str] | Mapping[str, Input] | None
@@ -67,7 +67,7 @@ def import_tensorflow(
     >>> graph = bo.import_tensorflow("exported/")  # doctest: +SKIP
     >>> graph.run({"pixels": [[0.0, 0.5, 1.0]]})  # doctest: +SKIP
     """
-    with fetched(path) as local:
+    with fetch_local(path) as local:
         importer = _Importer(_read(local, path, signature), batch_axis, max_iterations, key)
         graph: Graph = importer.attempt(inputs, outputs)
     if importer.problems:
@@ -84,7 +84,7 @@ def describe(
     batch_axis: int | None = 0,
 ) -> Description:
     """A model's inputs, outputs and operators, and whatever would stop its import."""
-    with fetched(path) as local:
+    with fetch_local(path) as local:
         importer = _Importer(model := _read(local, path, signature), batch_axis)
         importer.attempt(inputs, outputs)
     functions = (node for function in model.functions.values() for node in function.node)
@@ -151,7 +151,7 @@ class _Importer:
         self, params: Sequence[Endpoint], results: Sequence[Endpoint], targets: Sequence[str] = ()
     ) -> FunctionPlan:
         body = FunctionDef(tuple(params), self.model.nodes, tuple(results), tuple(targets))
-        return self.planner.plan(structured(body), range(len(results)))
+        return self.planner.plan(structure_body(body), range(len(results)))
 
     def _set_up(self, rules: Mapping[str, Rule]) -> list[str]:
         translator, feeds = (
@@ -190,7 +190,10 @@ class _Importer:
             name: self.problems.attempt(f"Input {name!r}", partial(self._input, name, given))
             for name in self.inputs
         }
-        args = [self._batched(rows[name], found) if name in rows else None for name, found in ports]
+        args = [
+            self._add_batch_axis(rows[name], found) if name in rows else None
+            for name, found in ports
+        ]
         graph = self._graph(list(rows.values()), plan, args)
         return graph.select(wanted) if graph and inner else graph
 
@@ -252,7 +255,7 @@ class _Importer:
             return self.axis
         return self.axis if found.shape[self.axis :][:1] in ((None,), (self.batch,)) else None
 
-    def _batched(self, row: Any, found: Port) -> Any:
+    def _add_batch_axis(self, row: Any, found: Port) -> Any:
         axis = self._axis_in(found)
         return row if row is FAILED or axis is None else with_batch(row, axis, self.batch)
 

@@ -62,7 +62,7 @@ class TensorList:
         return int(self.length) if fixed else None  # type: ignore[arg-type]
 
 
-def _declared(shape: Value) -> Sequence[Size | None] | None:
+def _read_element_shape(shape: Value) -> Sequence[Size | None] | None:
     """An element_shape input, which is -1 for an unknown rank and holds -1 for an unknown size."""
     if not shape.ndim:
         return None
@@ -100,10 +100,10 @@ def _room_for(old: TensorList, sizes: Sequence[Size]) -> Value:
             missing = fn.check(want - have, fn.equal(have, 0) | fn.equal(have, want), message)
             widths = [(0, missing if i == axis else 0) for i in range(tensor.ndim)]
             tensor = fn.pad(tensor, widths, zero(old.dtype))
-    return fn.ensure_shape(tensor, (tensor.shape[0], *_fixed(sizes)))
+    return fn.ensure_shape(tensor, (tensor.shape[0], *_static_shape(sizes)))
 
 
-def _fixed(sizes: Sequence[Size]) -> Shape:
+def _static_shape(sizes: Sequence[Size]) -> Shape:
     return tuple(None if isinstance(size, Value) else size for size in sizes)
 
 
@@ -136,7 +136,7 @@ def _read(source: TensorList, index: Value, shape: Value | None = None) -> Value
 
 
 def _stack(source: TensorList, shape: Value | None = None) -> Value:
-    return source.stacked(None if shape is None else _declared(shape))
+    return source.stacked(None if shape is None else _read_element_shape(shape))
 
 
 def _push(old: TensorList, item: Value) -> TensorList:
@@ -184,10 +184,11 @@ _DTYPE: Final = dtype_of("element_dtype")
 
 RULES: Final = {
     "EmptyTensorList": _list_rule(
-        lambda shape, most, dtype: TensorList(dtype, 0, _declared(shape)), dtype=_DTYPE
+        lambda shape, most, dtype: TensorList(dtype, 0, _read_element_shape(shape)), dtype=_DTYPE
     ),
     "TensorListReserve": _list_rule(
-        lambda shape, count, dtype: TensorList(dtype, _size(count), _declared(shape)), dtype=_DTYPE
+        lambda shape, count, dtype: TensorList(dtype, _size(count), _read_element_shape(shape)),
+        dtype=_DTYPE,
     ),
     "TensorListFromTensor": _list_rule(lambda x, shape: TensorList(x.dtype, 0).holding(x)),
     "TensorListStack": _list_rule(_stack),

@@ -83,7 +83,7 @@ class Scheduler:
             raise ModelError(f"it calls the function {name!r}, which is not in its library.")
         if name not in self._bodies:
             body = read_function(self._functions[name], self._functions)
-            self._bodies[name] = frames.structured(body)
+            self._bodies[name] = frames.structure_body(body)
         return self._bodies[name]
 
     def _plan(self, body: FunctionDef, wanted: Slots) -> FunctionPlan:

@@ -27,7 +27,7 @@ from bigops.interop.tensorflow.fields import FLOAT32, dtype_of
 from bigops.interop.tensorflow.operators.chance import Generator
 from bigops.interop.tensorflow.operators.text import LookupTable
 from bigops.modules.module import evaluate
-from bigops.ops.arguments import folded
+from bigops.ops.arguments import fold_if_constant
 
 _VARIABLES: Final = ("VarHandleOp", "VariableV2", "Variable")
 _HOLDERS: Final = (
@@ -89,19 +89,19 @@ class Resources:
     def rules(self) -> dict[str, Rule]:
         """For inference, where a handle is what it holds."""
         return {
-            **dict.fromkeys(_HOLDERS, Rule(self._held, _DECLARED, key=_key)),
+            **dict.fromkeys(_HOLDERS, Rule(self._read_variable, _DECLARED, key=_key)),
             "ReadVariableOp": Rule(lambda x: x, ["dtype"]),
             "AssignVariableOp": Rule(_write, ["dtype", "validate_shape"]),
         }
 
-    def _held(self, key: str) -> Any:
+    def _read_variable(self, key: str) -> Any:
         found = self._contents(key)
         return Generator(found.type) if "seed_generator_state" in key else found
 
     def _array(self, tensor: Value | Stored) -> Array:
         if not isinstance(tensor, Value):
             return tensor()
-        if (known := constant_value(tensor := folded(tensor))) is not None:
+        if (known := constant_value(tensor := fold_if_constant(tensor))) is not None:
             return known
         for value in (value for node in ancestors([tensor]) for value in node.outputs):
             if not value.type.static or value.node.primitive.retrace:
@@ -159,7 +159,7 @@ class Resources:
     def _fill(self, handle: _Handle, keys: Value | Stored, values: Value | Stored) -> None:
         self._loaders[handle.key] = lambda: LookupTable.of(self._array(keys), self._array(values))
 
-    def _found(self, name: str) -> str:
+    def _find_asset(self, name: str) -> str:
         """A graph may name a file where it was trained. A copy in the model's folder stands in."""
         own = PureWindowsPath(name).name  # That splits at either kind of slash.
         copies = (f"assets/{own}", own) if PureWindowsPath(name).root or ":" in name else ()
@@ -183,7 +183,7 @@ class Resources:
             return cells if dtype == "string" else cells.astype(numpy_dtype(dtype))
 
         def load() -> LookupTable:
-            with open_inside(self._folder, self._found(name)) as stream:
+            with open_inside(self._folder, self._find_asset(name)) as stream:
                 lines = [line.rstrip(b"\n").replace(b"\r", b"") for line in stream]
                 self._allowance.add_file(stream.tell())
             lines = lines if vocab_size < 0 else lines[:vocab_size]

@@ -173,7 +173,7 @@ class FunctionTranslator:
             tensors.append([own.passed() for own in scopes])
         joined = control.branch_on(index, mark, list(zip(*tensors, strict=True))) if tensors else ()
         scope.checks += joined[-1:] if checked else ()
-        return _replaced(results[0], chosen, joined)
+        return _replace_tensors(results[0], chosen, joined)
 
     def _loop(self, plans: Sequence[FunctionPlan], args: list[Any], scope: FunctionScope) -> Any:
         test, body, counter = plans
@@ -218,9 +218,9 @@ class FunctionTranslator:
                 raise _Abandoned
             return found
 
-        def going(state: list[Value]) -> Value:
+        def should_continue(state: list[Value]) -> Value:
             verdict = _truth(
-                call(test, _replaced(args, changing, state), own := FunctionScope())[0]
+                call(test, _replace_tensors(args, changing, state), own := FunctionScope())[0]
             )
             return verdict & own.passed() if own.checks else verdict
 
@@ -229,7 +229,7 @@ class FunctionTranslator:
             own = FunctionScope(state[len(changing) : len(state) - draws])
             self.chance.key = [*outer, *trip]
             try:
-                after = call(body, _replaced(args, changing, state), own)
+                after = call(body, _replace_tensors(args, changing, state), own)
             finally:
                 self.chance.key = outer
             tensors = [_as_tensors([after[i], samples[i]])[0] for i in changing]
@@ -248,9 +248,9 @@ class FunctionTranslator:
             raise _Abandoned
         start = [_as_tensors([args[i], samples[i]])[0] for i in changing]
         start += [constant(True)] * body.has_effects + [constant(0)] * draws
-        final = control.loop(going, step, start, self.max_iterations) if start else ()
+        final = control.loop(should_continue, step, start, self.max_iterations) if start else ()
         scope.checks += final[len(changing) : len(final) - draws]
-        return _replaced(args, changing, final)
+        return _replace_tensors(args, changing, final)
 
 
 def _truth(x: Value) -> Value:
@@ -287,7 +287,7 @@ def _as_tensors(group: Sequence[Any]) -> list[Value]:
     return [replace(value, dtype=dtype).stacked(like) for value in group]
 
 
-def _replaced(
+def _replace_tensors(
     values: Sequence[Any], positions: Sequence[int], tensors: Sequence[Value]
 ) -> list[Any]:
     """The inverse of `_as_tensors`: `values` with those at `positions` held in `tensors`."""

@@ -22,7 +22,7 @@ from bigops.core.types import TensorType
 from bigops.spark import schema
 from bigops.spark.ml_stages.running import StagedRows, apply_stages, refuse_across_rows
 from bigops.spark.modules import column_type
-from bigops.spark.names import quoted
+from bigops.spark.names import exact_column
 
 _READ: Final = ("inputCol", "inputCols", "featuresCol", "userCol", "itemCol", "offsetCol")
 _WRITTEN: Final = ("outputCol", "outputCols", "predictionCol", "probabilityCol", "rawPredictionCol")
@@ -73,7 +73,7 @@ def build_table(
         F.lit(json.dumps(rows, default=write_vector)), st.ArrayType(st.StructType(fields))
     )
     table = spark.range(1, numPartitions=1).select(F.inline(cells))
-    return table.select(*(quoted(f.name).alias(f.name, metadata=f.metadata) for f in fields))
+    return table.select(*(exact_column(f.name).alias(f.name, metadata=f.metadata) for f in fields))
 
 
 def find_tensor_type(column: st.StructField) -> TensorType | None:
@@ -156,7 +156,8 @@ class Outline:
     def _apply(self, stage: Any, df: DataFrame) -> tuple[DataFrame, DataFrame]:
         """A tag shows which columns come through as they were."""
         tagged = (
-            quoted(f.name).alias(f.name, metadata={**f.metadata, _TAG: f.name}) for f in df.schema
+            exact_column(f.name).alias(f.name, metadata={**f.metadata, _TAG: f.name})
+            for f in df.schema
         )
         return df, stage.transform(df.select(*tagged))
 
@@ -227,7 +228,7 @@ def check_rows_apart(staged: StagedRows) -> bool:
     stages, spark, carrier = staged.stages, staged.table.sparkSession, staged.carrier
     # The time of the query is no sign of other rows.
     names = [f.name for f in staged.result.schema if not isinstance(f.dataType, st.TimestampType)]
-    columns = list(map(quoted, names))
+    columns = list(map(exact_column, names))
     together = staged.result.select(*columns).head(_COMPARED_ROWS)
     rows = [row[carrier] for row in together]
     for start, stop in ((0, 1), (1, len(rows))) if len(rows) > 1 else ():

@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 from bigops.core.errors import ModelError
 from bigops.core.signature import ERROR_COLUMN
-from bigops.spark.names import free_prefix, quoted
+from bigops.spark.names import exact_column, free_prefix
 from bigops.spark.outputs import attach
 from bigops.spark.sources import resolve
 
@@ -70,7 +70,7 @@ class StagedRows:
         """The table with the `outputs`, each from a column of `scored`, which extends `result`."""
         helpers = [self.name_helper(f"out{i}") for i in range(len(outputs) + errors)]
         metadata = {field.name: field.metadata for field in scored.schema.fields}
-        columns = [quoted(column) for column in outputs.values()]
+        columns = [exact_column(column) for column in outputs.values()]
         if errors:
             columns.append(F.col(ERROR_COLUMN) if ERROR_COLUMN in metadata else F.lit(None))
         named = (column.alias(name) for column, name in zip(columns, helpers, strict=True))
@@ -148,7 +148,7 @@ def apply_stages(
 def _keep_carrier(stage: Any, df: DataFrame, result: DataFrame, carrier: str) -> DataFrame:
     """The result of a stage that selects its columns by name, with `carrier` among them."""
     if set(result.columns) <= set(df.columns):
-        same = list(map(quoted, result.columns))
+        same = list(map(exact_column, result.columns))
         if result.sameSemantics(df.select(*same)):
             return df.select(carrier, *same)
     cause = "drops the table's other columns, so its answers cannot be matched with the rows"

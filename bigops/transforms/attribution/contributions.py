@@ -82,7 +82,11 @@ def contributions(function: Function, baseline: Baseline) -> Value:
     shares = [_share(slope, term.change) for slope, term in zip(slopes, terms, strict=True)]
     values = fn.concat([*shares, constant(base.reshape(-1, 1), dtype)], -1)
     found = _by_feature(values, np.concatenate([*(t.owners for t in terms), [-1]]), owners)
-    return found if parts.linear else _completed(found, fn.cast(fn.reshape(score, (-1, 1)), dtype))
+    return (
+        found
+        if parts.linear
+        else _share_remainder(found, fn.cast(fn.reshape(score, (-1, 1)), dtype))
+    )
 
 
 def _plain(term: Value, owners: Owners, rows: Array) -> _Term:
@@ -183,7 +187,7 @@ def _by_feature(values: Value, of: Array, owners: Owners) -> Value:
     return scatter(zeros, split, constant(features), axis=1, mode="add")
 
 
-def _completed(found: Value, score: Value) -> Value:
+def _share_remainder(found: Value, score: Value) -> Value:
     """What the integral misses, at a kink or a jump, is shared out in proportion to the parts."""
     features, base = found[:, :-1], found[:, -1:]
     missed = score - fn.sum(found, -1, keepdims=True)

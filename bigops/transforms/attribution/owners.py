@@ -85,9 +85,9 @@ class Owners:
         if primitive.elementwise or primitive in (position_in, fill_null):
             static = node.outputs[0].type.static
             if static or not any(found.ndim for found in varying):
-                return reduce(self._joined, varying)
+                return reduce(self._join_owners, varying)
         if primitive in MOVES and all(v.type.static for v in (*node.inputs, *node.outputs)):
-            moved = self._moved(node)
+            moved = self._move_owners(node)
             if moved is not None:
                 return moved
         distinct = np.unique(np.concatenate([found.reshape(-1) for found in varying]))
@@ -95,12 +95,12 @@ class Owners:
             int(distinct[-1]) if (distinct != NOBODY).sum() == 1 and distinct[0] != MANY else MANY
         )
 
-    def _moved(self, node: Node) -> Array | None:
+    def _move_owners(self, node: Node) -> Array | None:
         first, *others = node.inputs
         if node.primitive is shapes.concat:
             operands: list[Any] = list(map(self.of, node.inputs))
         elif node.primitive is indexing.gather and self.constant(first):
-            owners = reduce(self._joined, map(self.of, others))
+            owners = reduce(self._join_owners, map(self.of, others))
             return owners[(..., *[None] * (first.ndim - node.attrs["axis"] - len(others)))]
         elif not self._of[first].ndim and all(map(self.constant, others)):
             return self._of[first]
@@ -111,7 +111,7 @@ class Owners:
         moved: Array = node.primitive.kernel(*(a[None] for a in operands), **node.attrs)[0]
         return moved
 
-    def _joined(self, a: Array, b: Array) -> Array:
+    def _join_owners(self, a: Array, b: Array) -> Array:
         a, b = np.broadcast_arrays(a, b)
         joined = np.where((a == b) | (b == NOBODY), a, np.where(a == NOBODY, b, MANY))
         differ = (a != b) & (a >= 0) & (b >= 0)

@@ -16,7 +16,7 @@ from bigops.core.leaves import CONSTANT, Literal, Parameter, as_value, constant_
 from bigops.core.types import FLOAT, INTEGER, TEXT, compatible
 from bigops.functional import rows
 from bigops.primitives.dataset import reduces_rows
-from bigops.transforms.grad.control import influenced
+from bigops.transforms.grad.control import find_influenced
 from bigops.transforms.grad.sweep import Backward
 from bigops.transforms.grad.terms import Term, add_terms, null_with
 from bigops.transforms.grad.views import behind
@@ -64,13 +64,13 @@ def vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) -> 
 def _vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) -> list[Value]:
     nodes = ancestors(ys)
     _check_constants(nodes, xs)
-    active = influenced(nodes, xs)
+    active = find_influenced(nodes, xs)
     across = any(reduces_rows(node) for node in nodes if not active.isdisjoint(node.outputs))
     seeds = [(y, _seed(y, g, across)) for y, g in zip(ys, cotangents, strict=True)]
     ends = {x for x in xs if active.isdisjoint(x.node.inputs)}
     found = Backward().run(nodes, seeds, xs, ends, {})
 
-    def finished(x: Value) -> Value:
+    def finish_gradient(x: Value) -> Value:
         terms = found.get(x, [])
         if terms and across and all(value.type.shared for value in (x, *ys)):
             return reduce(operator.add, (rows.sum(term.value) for term in terms))
@@ -80,7 +80,7 @@ def _vjp(ys: Sequence[Value], xs: Sequence[Value], cotangents: Sequence[Any]) ->
         dense = total.dense(x) if total else fn.zeros_like(x)
         return reduce(null_with, (fn.sum(y) if y.shape else y for y in ys), dense)
 
-    return [finished(x) for x in xs]
+    return [finish_gradient(x) for x in xs]
 
 
 def pooled_grad(y: Value, xs: Sequence[Value]) -> list[Value]:

@@ -36,7 +36,7 @@ class BackwardStep:
     ends: Sequence[bool]
 
 
-def influenced(nodes: Iterable[Node], sources: Collection[Value]) -> set[Value]:
+def find_influenced(nodes: Iterable[Node], sources: Collection[Value]) -> set[Value]:
     """The float values that may change smoothly with `sources`."""
     active = set(sources)
     for node in nodes:
@@ -75,14 +75,14 @@ def _switch(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     if not reached:
         return [None] * len(step.inputs)
 
-    def sent(term: Term | None, i: int) -> Term:
+    def send_cotangent(term: Term | None, i: int) -> Term:
         if term:
             return term
         if ends[i] and args[i].type.static:
             return Term(fn.zeros_like(args[i]))
         return Term(null(args[i].type), partial=True)
 
-    table = [[sent(terms[i], i) for i in reached] for terms in found]
+    table = [[send_cotangent(terms[i], i) for i in reached] for terms in found]
     values = branch_on(index, mark, [[term.value for term in terms] for terms in table])
     results = {
         i: Term(value, any(term.partial for term in terms))
@@ -106,14 +106,14 @@ def _over_rows(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     return [Term(null_with(g, x), partial=True), *[None] * len(rest)]
 
 
-def _carried(step: BackwardStep) -> list[int]:
+def _find_carried(step: BackwardStep) -> list[int]:
     """The operands of a loop that lie between a source and a cotangent, in some iteration."""
     body: Function = step.node.attrs["body"]
     state = range(len(body.results))
     moved = {i for i, want in enumerate(step.wanted) if want}
     needed = {i for i in state if step.cotangents[i]}
     for _ in range(len(state) + 1):
-        active = influenced(body.nodes, [body.params[i] for i in moved])
+        active = find_influenced(body.nodes, [body.params[i] for i in moved])
         moved.update(i for i in state if body.results[i] in active)
         read = ancestors(
             (body.results[i] for i in state if i in needed), lambda v: v.dtype not in FLOAT
@@ -153,7 +153,7 @@ def _while(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     not grow with the count n. Restarting from every sqrt(n)-th state costs n**1.5 runs of the body.
     """
     body, limit = step.node.attrs["body"], step.node.attrs["max_iterations"]
-    size, carried = len(body.results), _carried(step)
+    size, carried = len(body.results), _find_carried(step)
     if not carried:
         return [None] * len(step.inputs)
     outer = step.inputs[size:]

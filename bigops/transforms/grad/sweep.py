@@ -13,7 +13,7 @@ from bigops.core.leaves import as_value
 from bigops.core.types import FLOAT
 from bigops.functional import zeros_like
 from bigops.primitives.pooled import pool
-from bigops.transforms.grad.control import RULES, BackwardStep, influenced, replay
+from bigops.transforms.grad.control import RULES, BackwardStep, find_influenced, replay
 from bigops.transforms.grad.terms import Term, add_terms, unbroadcast
 
 
@@ -46,7 +46,7 @@ class Backward:
         ends: the sources whose cotangent no rule will see, so that zeros do them no harm.
         env: what stands for a value in the graph being built, if not the value itself.
         """
-        active = influenced(nodes, sources)
+        active = find_influenced(nodes, sources)
         terms: dict[Value, list[Term]] = defaultdict(list)
 
         def send(value: Value, term: Term | None) -> None:
@@ -121,12 +121,12 @@ def _by_rule(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
             f"The gradient of {step.node!r} must give one value, or None, for each operand."
         )
     return [
-        Term(_checked(step.node, value, x), partial) if want and value is not None else None
+        Term(_check_cotangent(step.node, value, x), partial) if want and value is not None else None
         for value, x, want in zip(found, step.inputs, step.wanted, strict=True)
     ]
 
 
-def _checked(node: Node, given: Value, x: Value) -> Value:
+def _check_cotangent(node: Node, given: Value, x: Value) -> Value:
     g = as_value(given, x.dtype)
     if g.dtype != x.dtype or g.ndim < x.ndim:
         raise GraphError(f"The gradient of {node!r} gave {g.type} for an operand of {x.type}.")

@@ -1,6 +1,6 @@
 import pytest
 
-from bigops.interop.huggingface.files import cached
+from bigops.interop.huggingface.files import cache_file
 
 
 def test_what_is_made_is_kept_until_a_source_or_the_recipe_changes(tmp_path):
@@ -13,7 +13,7 @@ def test_what_is_made_is_kept_until_a_source_or_the_recipe_changes(tmp_path):
 
     for content, recipe, made in [("a", "1", 1), ("a", "1", 1), ("b", "1", 2), ("b", "2", 3)]:
         source.write_text(content)
-        with cached([source], "result", recipe, make) as file:
+        with cache_file([source], "result", recipe, make) as file:
             assert (file.read_text(), seen) == (content.upper(), [["weights"]] * made)
 
 
@@ -22,7 +22,9 @@ def test_a_half_made_file_is_not_kept():
         target.write_text("half")
         raise KeyboardInterrupt
 
-    with pytest.raises(KeyboardInterrupt), cached([], "result", "interrupted", fail):
+    with pytest.raises(KeyboardInterrupt), cache_file([], "result", "interrupted", fail):
         pass
-    with cached([], "result", "interrupted", lambda _, target: target.write_text("whole")) as file:
+    with cache_file(
+        [], "result", "interrupted", lambda _, target: target.write_text("whole")
+    ) as file:
         assert file.read_text() == "whole"

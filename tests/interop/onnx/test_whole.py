@@ -8,7 +8,7 @@ from bigops.backends import accelerate
 from bigops.backends.onnx.composite import OPERATORS
 from bigops.core.function import Function
 from bigops.primitives.composite import composite
-from bigops.transforms.composites import expanded
+from bigops.transforms.composites import expand_composites
 from bigops.transforms.regions import Options
 from tests.backends.onnx.compare import assert_same, exported, forced, function_of, interpreted
 from tests.interop.onnx.models import assert_matches_runtime, normal, parse
@@ -132,7 +132,7 @@ def test_each_row_gets_its_own_answer_in_every_way(name, tmp_path):
     graph = bo.load(tmp_path / "saved")
     function = function_of(graph)
     assert [n.attrs["op"] for n in function.nodes if n.primitive is composite] == name.split()[:1]
-    wanted = interpreted(expanded(function), arrays)
+    wanted = interpreted(expand_composites(function), arrays)
     found, worked = forced(graph, arrays)
     assert_same(found, wanted)
     assert all(worked)

@@ -145,7 +145,7 @@ def _resize(
     return x
 
 
-def _resampled(x: Value, matrices: Sequence[Value]) -> Value:
+def _resample_image(x: Value, matrices: Sequence[Value]) -> Value:
     """`matrices` hold the weights ``[new, old]`` of the height and the width."""
     return fn.einsum("bhwc,yh,xw->byxc", fn.cast(x, "float32"), *matrices)
 
@@ -185,7 +185,7 @@ def _scale_and_translate(
         inside = (at >= 0) & (at <= fn.cast(old, "float32")) & (total != 0)
         return fn.where(inside, found / total, 0)
 
-    return _resampled(x, [weights(0), weights(1)])
+    return _resample_image(x, [weights(0), weights(1)])
 
 
 def _resize_area(x: Value, size: Value, corners: bool) -> Value:
@@ -197,7 +197,7 @@ def _resize_area(x: Value, size: Value, corners: bool) -> Value:
         )
         return fn.maximum(fn.minimum(start + step, pixel + 1) - fn.maximum(start, pixel), 0) / step
 
-    return _resampled(x, list(map(weights, fn.shape(x)[1:3], sizes(size))))
+    return _resample_image(x, list(map(weights, fn.shape(x)[1:3], sizes(size))))
 
 
 def _convolution(operation: Callable[..., Value], depthwise: bool = False) -> Rule:

@@ -105,7 +105,7 @@ def _list_difference(x: Value, y: Value, dtype: str) -> tuple[Value, Value]:
     return x[kept], fn.cast(kept, dtype)
 
 
-def _bound(ranked: Value, values: Value, before: Callable[..., Value], dtype: str) -> Value:
+def _search_bound(ranked: Value, values: Value, before: Callable[..., Value], dtype: str) -> Value:
     return fn.cast(fn.sum(before(ranked[:, None, :], values[:, :, None]), -1), dtype)
 
 
@@ -241,8 +241,8 @@ RULES: Final = {
     "Unique": Rule(_unique, dtype=_INDEX),
     "UniqueWithCounts": Rule(_unique, dtype=_INDEX),
     "ListDiff": Rule(_list_difference, dtype=_INDEX),
-    "LowerBound": Rule(_bound, before=fixed(fn.less), dtype=_OUT_TYPE),
-    "UpperBound": Rule(_bound, before=fixed(fn.less_equal), dtype=_OUT_TYPE),
+    "LowerBound": Rule(_search_bound, before=fixed(fn.less), dtype=_OUT_TYPE),
+    "UpperBound": Rule(_search_bound, before=fixed(fn.less_equal), dtype=_OUT_TYPE),
     "Bucketize": Rule(_bucketize, boundaries=attribute("boundaries")),
     **{f"UnsortedSegment{n}": Rule(_segments, mode=fixed(mode)) for n, mode in _MODES.items()},
     **{

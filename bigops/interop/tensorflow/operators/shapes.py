@@ -16,7 +16,7 @@ from bigops.core.types import Shape, normalise_axis
 from bigops.functional.creation import diagonals
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed
 from bigops.interop.folding import assemble, entries
-from bigops.interop.sizes import solved
+from bigops.interop.sizes import solve_sizes
 from bigops.interop.tensorflow.fields import (
     INT32,
     along,
@@ -239,7 +239,7 @@ RULES: Final = {
     ),
     "ZerosLike": Rule(lambda x: fn.full(fn.shape(x), zero(x.dtype))),
     "OnesLike": Rule(fn.ones_like),
-    "Reshape": Rule(lambda x, shape: fn.reshape(x, solved(x, sizes(shape)))),
+    "Reshape": Rule(lambda x, shape: fn.reshape(x, solve_sizes(x, sizes(shape)))),
     "BroadcastTo": Rule(lambda x, shape: fn.broadcast_to(x, sizes(shape))),
     "ExpandDims": Rule(fn.expand_dims, axis=constant_input(1)),
     "Squeeze": Rule(_squeeze, axes=attribute("squeeze_dims", [])),

@@ -194,7 +194,7 @@ def _bincount(
     return bincount(values, size, weights, binary, rows)
 
 
-def _counted(
+def _build_counts(
     ids: Value, weights: Value, rows: Sequence[Any], least: int, most: int, binary: bool
 ) -> Sparse:
     """A bincount as a sparse tensor. `rows` is empty, or their number and the row of each id."""
@@ -211,17 +211,17 @@ def _counted(
 
 def _count_dense(ids: Value, weights: Value, **options: Any) -> Sparse:
     rows = () if ids.ndim == 1 else (fn.shape(ids)[0], _columns([ids], 0)[0].rows)
-    return _counted(ids, weights, rows, **options)
+    return _build_counts(ids, weights, rows, **options)
 
 
 def _count_ragged(splits: Value, ids: Value, weights: Value, **options: Any) -> Sparse:
     rows = fn.shape(splits)[0] - 1, Runs.of_splits(ids, splits).rows
-    return _counted(ids, weights, rows, **options)
+    return _build_counts(ids, weights, rows, **options)
 
 
 def _count_sparse(at: Value, ids: Value, shape: Value, weights: Value, **options: Any) -> Sparse:
     rows = (sizes(shape)[0], at[:, 0]) if len(sizes(shape)) == 2 else ()
-    return _counted(ids, weights, rows, **options)
+    return _build_counts(ids, weights, rows, **options)
 
 
 def _fingerprints(x: Value) -> Value:
@@ -231,14 +231,16 @@ def _fingerprints(x: Value) -> Value:
     return fn.cast(x, "uint64", wrap=True)
 
 
-def _combined(first: Value, second: Value) -> Value:
+def _combine_fingerprints(first: Value, second: Value) -> Value:
     """TensorFlow's FingerprintCat64."""
 
-    def mixed(x: Value) -> Value:
+    def mix_bits(x: Value) -> Value:
         return x ^ (x >> 47)
 
     factor = constant(np.uint64(MURMUR))
-    return mixed(mixed((first ^ factor ^ mixed(second * factor) * factor) * factor) * factor)
+    return mix_bits(
+        mix_bits((first ^ factor ^ mix_bits(second * factor) * factor) * factor) * factor
+    )
 
 
 def _cross(columns: Sequence[Runs], separator: str, key: int | None, buckets: int) -> Runs:
@@ -254,7 +256,7 @@ def _cross(columns: Sequence[Runs], separator: str, key: int | None, buckets: in
         left //= count
     if key is None:
         return Runs(fn.join_text(fn.stack(parts, 1), separator), cross.counts)
-    hashes = reduce(_combined, parts, constant(np.uint64(key % 2**64)))
+    hashes = reduce(_combine_fingerprints, parts, constant(np.uint64(key % 2**64)))
     return Runs(fn.cast(hashes % (buckets or 2**63 - 1), "int64"), cross.counts)
 
 

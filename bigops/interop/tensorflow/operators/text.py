@@ -55,37 +55,40 @@ def _find(table: LookupTable, keys: Value, default: Value) -> Value:
     return fn.where(at < count, fn.take(table.values, at % count), default)
 
 
-def _mapped(x: Value, function: str, **options: Any) -> Value:
+def _map_strings(x: Value, function: str, **options: Any) -> Value:
     return strings.map_text(x, function=function, options=tuple(options.items()))
 
 
 def _case(name: str) -> Rule:
     return Rule(
-        _mapped, function=choice("encoding", {"": f"ascii_{name}", "utf-8": f"icu_{name}"}, "")
+        _map_strings, function=choice("encoding", {"": f"ascii_{name}", "utf-8": f"icu_{name}"}, "")
     )
 
 
 def _replace(x: Value, pattern: str, rewrite: str, everywhere: bool) -> Value:
-    def moved(escape: re.Match[str]) -> str:
+    def shift_group(escape: re.Match[str]) -> str:
         if escape[1] in "89":
             raise ModelError("replacing one match can refer to its first 7 groups only")
         return rf"\{int(escape[1]) + 2}" if escape[1].isdigit() else escape[0]
 
     if not everywhere:
         # Told to replace once, Arrow matches again without the text around. An anchor matches once.
-        pattern, rewrite = rf"\A((?s:.*?))({pattern})", r"\1" + re.sub(r"\\(.)", moved, rewrite)
+        pattern, rewrite = (
+            rf"\A((?s:.*?))({pattern})",
+            r"\1" + re.sub(r"\\(.)", shift_group, rewrite),
+        )
     options = {"pattern": pattern, "replacement": rewrite, "max_replacements": None}
-    return _mapped(x, "replace_substring_regex", **options)
+    return _map_strings(x, "replace_substring_regex", **options)
 
 
 def _matches(x: Value, pattern: str) -> Value:
-    return _mapped(x, "match_substring_regex", pattern=rf"\A(?:{pattern})\z")
+    return _map_strings(x, "match_substring_regex", pattern=rf"\A(?:{pattern})\z")
 
 
 def _length(x: Value, characters: bool) -> Value:
     if characters:
-        return _mapped(fn.cast(x, "string"), "utf8_length")
-    return _mapped(x, "count_bytes" if x.dtype == "bytes" else "binary_length")
+        return _map_strings(fn.cast(x, "string"), "utf8_length")
+    return _map_strings(x, "count_bytes" if x.dtype == "bytes" else "binary_length")
 
 
 def _substring(x: Value, start: Value, length: Value, characters: bool) -> Value:
@@ -98,7 +101,9 @@ def _substring(x: Value, start: Value, length: Value, characters: bool) -> Value
     bounds: list[Any] = [constant_value(bound) for bound in (start, length)]
     if any(bound is None or bound.ndim for bound in bounds):
         raise ModelError("a position and a length in characters must be constant scalars")
-    return _mapped(fn.cast(x, "string"), "characters", start=int(bounds[0]), length=int(bounds[1]))
+    return _map_strings(
+        fn.cast(x, "string"), "characters", start=int(bounds[0]), length=int(bounds[1])
+    )
 
 
 def _join(*parts: Value, separator: str) -> Value:
@@ -135,7 +140,7 @@ def _as_string(x: Value, format: str) -> Value:
 
 def _to_number(x: Value, dtype: str) -> Value:
     if dtype not in INTEGER:
-        return fn.cast(_mapped(x, "read_float"), dtype)
+        return fn.cast(_map_strings(x, "read_float"), dtype)
     # Python would also read 1_000, and other scripts' digits.
     plain = _matches(x, r"[[:space:]]*[-+]?[0-9]+[[:space:]]*")
     return fn.cast(fn.check(x, plain, "StringToNumber: a string is not an integer."), dtype)
@@ -148,7 +153,7 @@ def _bucket(x: Value, buckets: int, method: str, key: tuple[int, ...] = ()) -> V
 
 
 def _to_base64(x: Value, padded: bool) -> Value:
-    text = _mapped(fn.cast(x, "bytes"), "to_base64")
+    text = _map_strings(fn.cast(x, "bytes"), "to_base64")
     return text if padded else _replace(text, "=", "", everywhere=True)
 
 
@@ -252,8 +257,8 @@ RULES: Final = {
     "LookupTableSizeV2": _SIZE,
     "StringLower": _case("lower"),
     "StringUpper": _case("upper"),
-    "StringStrip": Rule(_mapped, function=fixed("ascii_trim_whitespace")),
-    "DecodeBase64": Rule(_mapped, function=fixed("from_base64")),
+    "StringStrip": Rule(_map_strings, function=fixed("ascii_trim_whitespace")),
+    "DecodeBase64": Rule(_map_strings, function=fixed("from_base64")),
     "StaticRegexReplace": Rule(
         _replace, pattern=attribute("pattern"), rewrite=attribute("rewrite"), everywhere=_EVERYWHERE
     ),
