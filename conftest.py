@@ -16,7 +16,7 @@ for _variable in ("SPARK_SUBMIT_OPTS", "SPARK_LAUNCHER_OPTS", "SPARK_DAEMON_JAVA
 _kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
 os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 
-collect_ignore = ["bigops/interop/huggingface/exporting.py"]  # It imports PyTorch.
+collect_ignore = ["bigops/interop/huggingface/export.py"]  # It imports PyTorch.
 
 settings.register_profile(
     "seeded",

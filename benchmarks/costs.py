@@ -21,8 +21,8 @@ from pyspark.sql import DataFrame, SparkSession
 import bigops as bo
 from bigops.interop.classical.trees import Tree, tree_scores
 from bigops.planner.settings import Settings
-from bigops.spark.planning import plan_function
-from bigops.spark.sources import bind
+from bigops.spark.columns.sources import bind
+from bigops.spark.plans import plan_function
 
 CORES, WIDTH, WORDS = 2, 128, 1000
 rng = np.random.default_rng(0)

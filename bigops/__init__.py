@@ -22,8 +22,8 @@ from bigops.transforms.grad import grad, vjp
 if TYPE_CHECKING:
     from bigops.interop.onnx import import_onnx as import_onnx
     from bigops.interop.tensorflow import import_tensorflow as import_tensorflow
-    from bigops.spark.packing import pack as pack
-    from bigops.spark.packing import unpack as unpack
+    from bigops.spark.columns.packing import pack as pack
+    from bigops.spark.columns.packing import unpack as unpack
     from bigops.training import cascade as cascade
     from bigops.training import fit as fit
 
@@ -35,8 +35,8 @@ _LAZY = {
     "fit": "bigops.training",
     "import_onnx": "bigops.interop.onnx",
     "import_tensorflow": "bigops.interop.tensorflow",
-    "pack": "bigops.spark.packing",
-    "unpack": "bigops.spark.packing",
+    "pack": "bigops.spark.columns.packing",
+    "unpack": "bigops.spark.columns.packing",
 }
 
 

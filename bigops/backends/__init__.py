@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import Final
 
-from bigops.backends import fused, onnx
-from bigops.backends.fused import forest_interventions, forest_shap
+from bigops.backends import numba, onnx
+from bigops.backends.numba import forest_interventions, forest_shap
 from bigops.backends.onnx import check_device, gpu_index
 from bigops.backends.onnx.layers import fuse_quantised_layers
 from bigops.core.function import Function
@@ -22,7 +22,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 # In order of choice: a later one gets what the earlier ones left.
 BACKENDS: Final[list[Backend]] = [
     onnx.BACKEND,
-    fused.BACKEND,
+    numba.BACKEND,
     forest_shap.BACKEND,
     forest_interventions.BACKEND,
 ]

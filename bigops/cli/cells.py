@@ -20,7 +20,7 @@ from pyspark.sql import types as st
 
 from bigops.cli.notation import Notation
 from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
-from bigops.spark.schema import nest_type, unnest_type
+from bigops.spark.columns.schema import nest_type, unnest_type
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
 _CAST: Final = {"bool": ("BOOLEAN", "true or false"), "time": ("TIMESTAMP_NTZ", "a date or time")}

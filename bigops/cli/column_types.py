@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from bigops.cli.cells import MISSING_MARKS
-from bigops.cli.feeding import find_columns
+from bigops.cli.input_columns import find_columns
 from bigops.cli.notation import NOTATIONS
 from bigops.cli.origins import find_known_strings
 from bigops.cli.rows import OpenInput
@@ -19,9 +19,9 @@ from bigops.core.leaves import Input
 from bigops.core.table import Table
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
-from bigops.primitives.library import list_library_steps
-from bigops.spark.names import exact_column
-from bigops.spark.schema import unnest_type
+from bigops.primitives.control.library import list_library_steps
+from bigops.spark.columns.names import exact_column
+from bigops.spark.columns.schema import unnest_type
 from bigops.transforms.specialise import is_timestamp
 
 _DTYPES: Final = {"string": "string", "long": "int64", "boolean": "bool"}

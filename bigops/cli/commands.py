@@ -150,7 +150,7 @@ def run(
     if clash := {"trust", "path"}.intersection(model_option):
         raise click.UsageError(f"{min(clash)} is no --model-option. Use MODEL and --trust.")
     with brief_errors(verbose), ExitStack() as stack:
-        from bigops.cli.scoring import score
+        from bigops.cli.run_job import score
         from bigops.cli.session import spark_session
 
         request = Request(**options)

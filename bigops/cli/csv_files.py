@@ -15,7 +15,7 @@ from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.cli.text_files import RAW, describe_unread, find_undecoded, is_on
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import exact_column
+from bigops.spark.columns.names import exact_column
 
 _MOST_WHOLE_BYTES: Final = 128 << 20
 # By default Spark takes "" for a null too. These characters are reserved for a program's own use.

@@ -16,7 +16,7 @@ import bigops as bo
 from bigops.cli import digits
 from bigops.cli.digits import GAMMA, WHITE
 from bigops.core.types import Array
-from bigops.driver.steps import Step
+from bigops.explain.steps import Step
 
 _ITERATIONS: Final = 12
 _ROUNDS: Final = 2

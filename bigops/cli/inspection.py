@@ -9,14 +9,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
 from bigops.core.leaves import CONSTANT
-from bigops.driver.drawing import shown_types
-from bigops.driver.steps import node_name
+from bigops.explain.picture import shown_types
+from bigops.explain.steps import node_name
 from bigops.interop.description import Description
 from bigops.interop.load import source_format
 from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
-from bigops.primitives.library import list_library_steps
-from bigops.primitives.opaque import opaque
+from bigops.primitives.control.library import list_library_steps
+from bigops.primitives.control.opaque import opaque
 
 _OWN_TERMS: Final = ("onnx", "tensorflow")
 

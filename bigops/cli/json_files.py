@@ -21,7 +21,7 @@ from bigops.cli.text_files import (
     read_sample,
 )
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import exact_column
+from bigops.spark.columns.names import exact_column
 from bigops.storage.hadoop import Location
 
 _LONG_INTEGER: Final = r"(?<![\d.])\d{16,}+(?![.eE])"

@@ -16,20 +16,22 @@ from bigops.core.function import Function, ancestors
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import Array
-from bigops.primitives import control, elementwise, indexing, nulls, shapes
-from bigops.primitives.lookup import position_in
+from bigops.primitives.control import flow, nulls
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import indexing, layout
+from bigops.primitives.shape.lookup import position_in
 
 # The origin of an element is the number of the one column that it is computed from, or:
 _FIXED: Final = -1
 _MIXED: Final = -2
 _MOST_ELEMENTS: Final = 1 << 20
 _MOVING: Final = (
-    shapes.concat,
-    shapes.ensure_shape,
-    shapes.expand_dims,
-    shapes.permute,
-    shapes.reshape,
-    shapes.squeeze,
+    layout.concat,
+    layout.ensure_shape,
+    layout.expand_dims,
+    layout.permute,
+    layout.reshape,
+    layout.squeeze,
     indexing.gather,
     indexing.strided,
 )
@@ -60,11 +62,11 @@ def find_known_strings(function: Function, columns: Mapping[Value, Array]) -> di
 
 
 def _find_keys(function: Function, columns: Mapping[Value, Array]) -> Iterator[tuple[Array, Array]]:
-    tests = (position_in, elementwise.equal, elementwise.not_equal, control.switch)
+    tests = (position_in, elementwise.equal, elementwise.not_equal, flow.switch)
     nodes = [node for node in function.nodes if node.primitive in tests]
     origins = _trace_origins([x for n in nodes for x in n.inputs if x.dtype == "string"], columns)
     for node in nodes:
-        if node.primitive is control.switch:
+        if node.primitive is flow.switch:
             for branch in node.attrs["branches"]:
                 pairs = zip(branch.params, node.inputs[1:], strict=True)
                 yield from _find_keys(branch, {p: origins[x] for p, x in pairs if x in origins})
@@ -106,7 +108,7 @@ def _trace_node(node: Node, origins: Mapping[Value, Array]) -> Array | None:
     if node.outputs[0].type.shared:
         return np.full(shape, _FIXED)
     if node.primitive in _MOVING:
-        count = len(node.inputs) if node.primitive is shapes.concat else 1
+        count = len(node.inputs) if node.primitive is layout.concat else 1
         given = [*map(origins.get, node.inputs[:count]), *map(constant_value, node.inputs[count:])]
         if any(array is None for array in given):
             return None

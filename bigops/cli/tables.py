@@ -15,7 +15,7 @@ from bigops.cli.request import Request
 from bigops.cli.spark_options import check_write_options, normalise_options
 from bigops.cli.targets import check_spared, check_target
 from bigops.core.errors import BigOpsError
-from bigops.spark.names import quote_name
+from bigops.spark.columns.names import quote_name
 from bigops.storage.addresses import find_inside, resolve_files
 from bigops.storage.hadoop import Location, keeping_permissions, locate, swap_into
 

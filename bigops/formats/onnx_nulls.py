@@ -16,12 +16,13 @@ from bigops.core.function import Function, ancestors, bodies, copy, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import NULL_CONSTANT, PLACEHOLDER, Input, constant, constant_value
 from bigops.core.types import FLOAT
-from bigops.primitives import elementwise, shapes
-from bigops.primitives.composite import composite
-from bigops.primitives.control import switch
-from bigops.primitives.lookup import position_in
-from bigops.primitives.nulls import fill_null, is_null
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.control.composite import composite
+from bigops.primitives.control.flow import switch
+from bigops.primitives.control.nulls import fill_null, is_null
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import layout
+from bigops.primitives.shape.lookup import position_in
+from bigops.primitives.trees.ensemble import tree_ensemble
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +154,7 @@ def _both(first: frozenset[_Cause], second: frozenset[_Cause]) -> frozenset[_Cau
 
 
 def _is_nan(fill: Value) -> bool:
-    while fill.node.primitive is shapes.broadcast_to:
+    while fill.node.primitive is layout.broadcast_to:
         fill = fill.node.inputs[0]
     array = constant_value(fill)
     return array is not None and fill.dtype in FLOAT and bool(np.isnan(array).all())
@@ -214,7 +215,7 @@ def _can_drop_nan(node: Node) -> bool:
         or (
             any(value.dtype in FLOAT for value in inner.inputs)
             and any(value.dtype not in FLOAT for value in inner.outputs)
-            and inner.primitive is not shapes.dim
+            and inner.primitive is not layout.dim
         )
         for inner in _within(node)
     )

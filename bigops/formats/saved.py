@@ -23,7 +23,7 @@ from bigops.core.signature import Signature
 from bigops.core.types import BOOL, NUMBER, Array, as_array, numpy_dtype
 from bigops.formats import version1
 from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
-from bigops.primitives.library import library_step
+from bigops.primitives.control.library import library_step
 from bigops.storage import replace_file
 from bigops.storage.pickles import pickle_code, unpickle_code
 from bigops.transforms.specialise import TypeTable

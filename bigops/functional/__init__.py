@@ -6,11 +6,11 @@ from bigops.functional import (
     arithmetic,
     control,
     creation,
+    key_search,
     linear,
     manipulation,
     media,
     random,
-    searching,
     sets,
     statistics,
     text,
@@ -21,11 +21,11 @@ from bigops.functional.arithmetic import *  # noqa: F403
 from bigops.functional.control import *  # noqa: F403
 from bigops.functional.creation import *  # noqa: F403
 from bigops.functional.einsum import einsum as einsum
+from bigops.functional.key_search import *  # noqa: F403
 from bigops.functional.linear import *  # noqa: F403
 from bigops.functional.manipulation import *  # noqa: F403
 from bigops.functional.media import *  # noqa: F403
 from bigops.functional.random import *  # noqa: F403
-from bigops.functional.searching import *  # noqa: F403
 from bigops.functional.sets import *  # noqa: F403
 from bigops.functional.statistics import *  # noqa: F403
 from bigops.functional.text import *  # noqa: F403
@@ -40,7 +40,7 @@ if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow t
         manipulation,
         media,
         random,
-        searching,
+        key_search,
         sets,
         statistics,
         text,

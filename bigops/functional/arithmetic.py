@@ -11,9 +11,9 @@ from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import Literal, as_value, as_values, constant
 from bigops.core.options import check_flags
 from bigops.core.types import BOOL, FLOAT, INTEGER, NUMBER, as_dtype, same_dtype
-from bigops.functional.naming import publish_function
-from bigops.primitives import elementwise as p
-from bigops.primitives.matmul import matmul as _matmul
+from bigops.functional.public_names import publish_function
+from bigops.primitives.math import elementwise as p
+from bigops.primitives.math.matmul import matmul as _matmul
 
 
 def _function(

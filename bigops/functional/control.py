@@ -13,10 +13,11 @@ from bigops.core.leaves import Literal, as_value, as_values, constant
 from bigops.core.types import BOOL, INTEGER, Shape, as_dtype, as_shape, compatible
 from bigops.functional.arithmetic import cast, where
 from bigops.functional.manipulation import broadcast_to, reshape
-from bigops.primitives import elementwise, foreign, nulls
-from bigops.primitives.grouping import KEYS
-from bigops.primitives.lookup import position_in
-from bigops.primitives.recording import recorded_branch, recorded_loop
+from bigops.primitives.control import foreign, nulls
+from bigops.primitives.control.gradient_tape import recorded_branch, recorded_loop
+from bigops.primitives.dataset.groups import KEYS
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape.lookup import position_in
 
 __all__ = ["check", "cond", "fill_null", "is_null", "numpy_function", "switch", "while_loop"]
 

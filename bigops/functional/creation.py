@@ -11,8 +11,8 @@ from bigops.core.options import check_flags
 from bigops.core.types import FLOAT, as_dtype, as_shape, broadcast
 from bigops.functional import manipulation as m
 from bigops.functional.arithmetic import cast, clip, floor, where
-from bigops.primitives.indexing import positions
-from bigops.primitives.shapes import Size
+from bigops.primitives.shape.indexing import positions
+from bigops.primitives.shape.layout import Size
 
 __all__ = [
     "broadcast_arrays", "empty", "empty_like", "eye", "linspace", "meshgrid", "ones", "tril",

@@ -12,8 +12,8 @@ from bigops.core.ir import Value
 from bigops.core.leaves import as_values
 from bigops.functional.arithmetic import matmul
 from bigops.functional.manipulation import broadcast_to, permute_dims, reshape, shape
-from bigops.primitives.indexing import gather, positions
-from bigops.primitives.reductions import total
+from bigops.primitives.math.reductions import total
+from bigops.primitives.shape.indexing import gather, positions
 
 __all__ = ["einsum"]
 

@@ -12,9 +12,10 @@ from bigops.core.ir import Value
 from bigops.core.leaves import as_value, as_values, constant
 from bigops.core.types import FLOAT, Shape, as_shape, normalise_axes, normalise_axis
 from bigops.functional.arithmetic import cast, ceil, clip, minimum
-from bigops.primitives import indexing, reductions, shapes
-from bigops.primitives.matmul import matrix_transpose as _matrix_transpose
-from bigops.primitives.shapes import Size
+from bigops.primitives.math import reductions
+from bigops.primitives.math.matmul import matrix_transpose as _matrix_transpose
+from bigops.primitives.shape import indexing, layout
+from bigops.primitives.shape.layout import Size
 
 Sizes = Size | Sequence[Size]
 
@@ -46,7 +47,7 @@ def shape(x: Any) -> tuple[Size, ...]:
     >>> bo.shape(bo.Input("x", "float32", (None, 3)))
     (<int64[] from dim>, 3)
     """
-    return shapes.sizes(as_value(x))
+    return layout.sizes(as_value(x))
 
 
 def ensure_shape(x: Any, shape: Shape) -> Value:
@@ -62,7 +63,7 @@ def ensure_shape(x: Any, shape: Shape) -> Value:
     return (
         value
         if value.shape == as_shape(shape)
-        else shapes.ensure_shape(value, shape=as_shape(shape))
+        else layout.ensure_shape(value, shape=as_shape(shape))
     )
 
 
@@ -133,7 +134,7 @@ def reshape(x: Any, shape: Sizes) -> Value:
     >>> bo.evaluate(bo.reshape([1, 2, 3, 4], (2, -1))).tolist()
     [[1, 2], [3, 4]]
     """
-    return shapes.apply_shape(shapes.reshape, as_value(x), _sizes(shape))
+    return layout.apply_shape(layout.reshape, as_value(x), _sizes(shape))
 
 
 def broadcast_to(x: Any, shape: Sizes) -> Value:
@@ -143,7 +144,7 @@ def broadcast_to(x: Any, shape: Sizes) -> Value:
     >>> bo.evaluate(bo.broadcast_to([1, 2], (2, 2))).tolist()
     [[1, 2], [1, 2]]
     """
-    return shapes.apply_shape(shapes.broadcast_to, as_value(x), _sizes(shape))
+    return layout.apply_shape(layout.broadcast_to, as_value(x), _sizes(shape))
 
 
 def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Value:
@@ -155,7 +156,7 @@ def expand_dims(x: Any, axis: int | Sequence[int] = 0) -> Value:
     """
     value = as_value(x)
     axes = normalise_axes(axis, value.ndim + np.size(axis))
-    return shapes.expand_dims(value, axes=axes) if axes else value
+    return layout.expand_dims(value, axes=axes) if axes else value
 
 
 def squeeze(x: Any, axis: int | Sequence[int]) -> Value:
@@ -167,7 +168,7 @@ def squeeze(x: Any, axis: int | Sequence[int]) -> Value:
     """
     value = as_value(x)
     axes = normalise_axes(axis, value.ndim)
-    return shapes.squeeze(value, axes=axes) if axes else value
+    return layout.squeeze(value, axes=axes) if axes else value
 
 
 def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Value:
@@ -179,7 +180,7 @@ def permute_dims(x: Any, axes: Sequence[int] | None = None) -> Value:
     """
     value = as_value(x)
     order = range(value.ndim)[::-1] if axes is None else axes
-    return shapes.permute(value, axes=tuple(normalise_axis(axis, value.ndim) for axis in order))
+    return layout.permute(value, axes=tuple(normalise_axis(axis, value.ndim) for axis in order))
 
 
 def moveaxis(x: Any, source: int, destination: int) -> Value:
@@ -230,7 +231,7 @@ def concat(parts: Sequence[Any], axis: int | None = 0) -> Value:
         raise GraphError("concat: there is nothing to join. Give at least one tensor.")
     if axis is None:
         return concat([reshape(value, -1) for value in values])
-    return shapes.concat(*values, axis=normalise_axis(axis, values[0].ndim))
+    return layout.concat(*values, axis=normalise_axis(axis, values[0].ndim))
 
 
 def stack(parts: Sequence[Any], axis: int = 0) -> Value:

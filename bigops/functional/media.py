@@ -16,7 +16,8 @@ from bigops.core.leaves import as_value
 from bigops.core.options import check_flags
 from bigops.core.types import INTEGER, Array
 from bigops.functional.arithmetic import cast
-from bigops.primitives import images, subwords
+from bigops.primitives.image import images
+from bigops.primitives.text import subwords
 
 __all__ = ["center_crop", "decode_image", "detokenize", "resize_image", "tokenize"]
 

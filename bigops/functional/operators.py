@@ -10,7 +10,7 @@ from bigops.core.ir import OPERATORS, Value
 from bigops.core.leaves import as_value
 from bigops.functional import arithmetic as a
 from bigops.functional import manipulation as m
-from bigops.primitives.indexing import gather, positions, strided
+from bigops.primitives.shape.indexing import gather, positions, strided
 
 
 def getitem(x: Value, key: Any) -> Value:

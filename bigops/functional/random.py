@@ -23,8 +23,8 @@ from bigops.functional import statistics
 from bigops.functional.control import while_loop
 from bigops.functional.manipulation import Sizes, _sizes, reshape, shape
 from bigops.functional.text import string_hash
-from bigops.primitives.checksum import checksum
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
+from bigops.primitives.text.checksum import checksum
 
 __all__ = ["random_normal", "random_uniform", "truncated_normal"]
 

@@ -22,9 +22,9 @@ from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.options import check_flags
 from bigops.core.types import FLOAT, TEXT, Array
 from bigops.functional.statistics import widen_for_sum
-from bigops.primitives.dataset import BASELINE, LIVE, ROW_ID, over_rows
-from bigops.primitives.grouping import KEYS
-from bigops.primitives.vocabulary import find
+from bigops.primitives.dataset.groups import KEYS
+from bigops.primitives.dataset.over_rows import BASELINE, LIVE, ROW_ID, over_rows
+from bigops.primitives.dataset.vocabulary import find
 
 __all__ = [
     "all", "any", "baseline", "bucket", "count", "drift", "encode", "histogram", "max", "mean",

@@ -15,7 +15,7 @@ from bigops.functional import manipulation as m
 from bigops.functional import statistics as s
 from bigops.functional.arithmetic import cast, clip, isnan, where
 from bigops.functional.control import check
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 __all__ = [
     "isin", "nonzero", "repeat", "searchsorted", "unique_all", "unique_counts", "unique_inverse",

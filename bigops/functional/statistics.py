@@ -31,10 +31,10 @@ from bigops.functional.manipulation import (
     take,
     take_along_axis,
 )
-from bigops.functional.naming import publish_function
-from bigops.primitives import reductions as p
-from bigops.primitives.indexing import positions, strided
-from bigops.primitives.shapes import Size
+from bigops.functional.public_names import publish_function
+from bigops.primitives.math import reductions as p
+from bigops.primitives.shape.indexing import positions, strided
+from bigops.primitives.shape.layout import Size
 
 Axis = int | Sequence[int] | None
 

@@ -18,8 +18,9 @@ from bigops.core.leaves import as_value
 from bigops.core.types import INTEGER, as_dtype, same_dtype
 from bigops.functional.arithmetic import cast
 from bigops.functional.manipulation import ensure_shape
-from bigops.primitives import text, tokens
-from bigops.primitives.murmur import STRING_SEED
+from bigops.primitives.text import cells as kernels
+from bigops.primitives.text import tokens
+from bigops.primitives.text.murmur import STRING_SEED
 
 __all__ = ["hash_buckets", "join_text", "lookup_tokens", "parse_pairs", "string_hash", "substring"]
 
@@ -37,7 +38,7 @@ def string_hash(x: Any, seed: Any = STRING_SEED) -> Value:
     >>> bo.evaluate(bo.string_hash(["a", "b", "a"]) == bo.string_hash("a")).tolist()
     [True, False, True]
     """
-    return text.string_hash(as_value(x), as_value(seed))
+    return kernels.string_hash(as_value(x), as_value(seed))
 
 
 def hash_buckets(*cells: Any, size: int, delimiter: str = ",") -> Value:
@@ -103,7 +104,7 @@ def join_text(x: Any, delimiter: str = ",") -> Value:
     >>> bo.evaluate(bo.join_text([1, 2, 3], "-")).tolist()
     '1-2-3'
     """
-    return text.join_text(as_value(x), delimiter=delimiter)
+    return kernels.join_text(as_value(x), delimiter=delimiter)
 
 
 def substring(x: Any, start: Any, length: Any) -> Value:
@@ -113,4 +114,4 @@ def substring(x: Any, start: Any, length: Any) -> Value:
     >>> bo.evaluate(bo.substring("sparkle", 1, 4)).tolist()
     'park'
     """
-    return text.substring(as_value(x), _integers(start), _integers(length))
+    return kernels.substring(as_value(x), _integers(start), _integers(length))

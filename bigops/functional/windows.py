@@ -18,8 +18,9 @@ from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value, as_values
 from bigops.core.options import check_flags
 from bigops.functional.manipulation import expand_dims, pad, squeeze
-from bigops.primitives import indexing, windows
-from bigops.primitives.windows import SAME, Ints, Window
+from bigops.primitives.math import windows
+from bigops.primitives.math.windows import SAME, Ints, Window
+from bigops.primitives.shape import indexing
 
 __all__ = ["avg_pool", "conv", "conv_transpose", "max_pool", "patches"]
 

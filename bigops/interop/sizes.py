@@ -15,15 +15,16 @@ from typing import Any, Final
 
 from bigops import functional as bo
 from bigops.core.ir import Value
-from bigops.interop.folding import entries, is_size
-from bigops.primitives import elementwise, indexing, reductions, shapes
-from bigops.primitives.composite import composite
-from bigops.primitives.matmul import matmul
+from bigops.interop.constant_folding import entries, is_size
+from bigops.primitives.control.composite import composite
+from bigops.primitives.math import elementwise, reductions
+from bigops.primitives.math.matmul import matmul
+from bigops.primitives.shape import indexing, layout
 
 Axis = tuple[Value, int]
 
-_SAME_SHAPE: Final = (elementwise.check, reductions.softmax, reductions.cumsum, shapes.ensure_shape)
-_DROP_AXES: Final = (shapes.squeeze, reductions.mean, reductions.total, reductions.largest)
+_SAME_SHAPE: Final = (elementwise.check, reductions.softmax, reductions.cumsum, layout.ensure_shape)
+_DROP_AXES: Final = (layout.squeeze, reductions.mean, reductions.total, reductions.largest)
 _MOST_FACTORS: Final = 64
 
 
@@ -49,12 +50,12 @@ def _sources(value: Value, axis: int) -> list[Axis]:
     if primitive.elementwise or (primitive is matmul and back < -2 and inputs[1].ndim > 1):
         return [(x, x.ndim + back) for x in inputs if x.ndim >= -back and x.shape[back] != 1]
     if primitive in _SAME_SHAPE or (
-        primitive in (indexing.strided, shapes.concat) and axis != attrs["axis"]
+        primitive in (indexing.strided, layout.concat) and axis != attrs["axis"]
     ):
         return [(inputs[0], axis)]
-    if primitive is shapes.permute:
+    if primitive is layout.permute:
         return [(inputs[0], attrs["axes"][axis])]
-    if primitive is shapes.expand_dims:
+    if primitive is layout.expand_dims:
         return [(inputs[0], axis - sum(new < axis for new in attrs["axes"]))]
     if primitive in _DROP_AXES:
         return [(inputs[0], [i for i in range(inputs[0].ndim) if i not in attrs["axes"]][axis])]
@@ -62,7 +63,7 @@ def _sources(value: Value, axis: int) -> list[Axis]:
         (x, index), at = inputs, axis - attrs["axis"]
         return [(index, at) if 0 <= at < index.ndim else (x, axis if at < 0 else x.ndim + back)]
     size = _find_size_operand(value, axis)
-    if size is not None and size.node.primitive is shapes.dim:
+    if size is not None and size.node.primitive is layout.dim:
         return [(size.node.inputs[0], size.node.attrs["axis"])]
     return []
 
@@ -73,7 +74,7 @@ def _find_size_operand(value: Value, axis: int) -> Value | None:
     if node.primitive is indexing.iota:
         size = node.inputs[0]
     elif (
-        node.primitive in (shapes.reshape, shapes.broadcast_to)
+        node.primitive in (layout.reshape, layout.broadcast_to)
         and node.attrs["shape"][axis] is None
     ):
         size = node.inputs[1 + node.attrs["shape"][:axis].count(None)]
@@ -114,7 +115,7 @@ def _factors(sizes: Sequence[Any]) -> tuple[int, Counter[Hashable], dict[Hashabl
             stack += entries(size.node.inputs[0])
         else:
             key: Hashable = id(size)
-            if size.node.primitive is shapes.dim:
+            if size.node.primitive is layout.dim:
                 origins = _origins(size.node.inputs[0], size.node.attrs["axis"])
                 (first, *others), key = origins.values(), frozenset(origins)
                 if not others and (given := _find_size_operand(*first)) is not None:

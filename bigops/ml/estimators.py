@@ -14,12 +14,12 @@ from pyspark.sql import DataFrame
 from bigops import functional as fn
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Value
-from bigops.driver.freezing import freezable
 from bigops.ml.stage import OPTIMIZERS, GraphStage, check_new, param
 from bigops.modules import Graph
 from bigops.optim import LBFGS
-from bigops.primitives import elementwise, reductions
-from bigops.spark.sources import resolve
+from bigops.primitives.math import elementwise, reductions
+from bigops.runtime.freeze import freezable
+from bigops.spark.columns.sources import resolve
 from bigops.training import History, fit
 from bigops.training.losses import logits, prediction_name
 

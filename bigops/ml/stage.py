@@ -21,7 +21,7 @@ from bigops.core.errors import GraphError, ModelError
 from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
-from bigops.spark.names import find_field
+from bigops.spark.columns.names import find_field
 from bigops.spark.session import case_sensitive, spark_version
 
 OPTIMIZERS: Final = {"adam": optim.Adam, "lbfgs": optim.LBFGS, "sgd": optim.SGD}

@@ -17,8 +17,8 @@ from bigops.core.leaves import NULL_CONSTANT, Input
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.types import FLOAT, Array
 from bigops.modules.graph import Graph
-from bigops.primitives.control import switch
-from bigops.primitives.dataset import reduces_rows
+from bigops.primitives.control.flow import switch
+from bigops.primitives.dataset.over_rows import reduces_rows
 from bigops.transforms.attribution.contributions import Baseline, contributions
 from bigops.transforms.grad.terms import null_with
 from bigops.transforms.simplify import simplify

@@ -19,13 +19,13 @@ from bigops.core.leaves import Input, as_value
 from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import compatible
-from bigops.driver.column_types import find_types
-from bigops.driver.given import to_columns
-from bigops.driver.memory import run_graph
-from bigops.driver.tracing import Trace, trace
+from bigops.data.column_types import find_types
+from bigops.data.rows import to_columns
+from bigops.explain.trace import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
 from bigops.planner.settings import Settings, SettingsByName
+from bigops.runtime.memory import run_graph
 from bigops.transforms.regions import Options
 from bigops.transforms.specialise import derive
 
@@ -126,7 +126,7 @@ class Graph(Module):
 
     def _repr_svg_(self) -> str:
         """The plan on columns of the inputs' own types. Notebooks show this."""
-        from bigops.driver.drawing import Picture
+        from bigops.explain.picture import Picture
         from bigops.planner.choice import outline
 
         return Picture(self.inputs, self.outputs, outline(self._signature)).svg()
@@ -187,7 +187,7 @@ class Graph(Module):
         if (specialiser := self._signature.specialiser) is None:
             return self
         if hasattr(rows, "sparkSession"):
-            from bigops.spark.column_types import find_types as find_spark_types
+            from bigops.spark.columns.column_types import find_types as find_spark_types
 
             types = find_spark_types(self._signature, rows, inputs)
         else:
@@ -255,8 +255,8 @@ class Graph(Module):
         >>> graph.transform(df, inputs={"x": "price"}, outputs={"y": "twice"}).collect()
         [Row(price=1.5, twice=3.0), Row(price=None, twice=None)]
         """
+        from bigops.spark.columns.outputs import check_replaced
         from bigops.spark.execute import transform
-        from bigops.spark.outputs import check_replaced
 
         settings = Settings(engine, on_error, layout, device, threads, missing)
         signature = self._fit_to(df, inputs, outputs)
@@ -344,7 +344,7 @@ class Graph(Module):
         >>> frozen.transform(spark.range(10, 13)).first()
         Row(id=10, centred=8.0, shift=9.0)
         """
-        from bigops.spark.dataset import freeze
+        from bigops.spark.reduce.dataset import freeze
 
         return Graph._of(
             freeze(self._fit_to(df, inputs, None), df, inputs, Settings(**options), only)
@@ -398,7 +398,7 @@ class Graph(Module):
         >>> spark.sql("SELECT twice(1.5D) AS y").first()
         Row(y=3.0)
         """
-        from bigops.spark.udf import graph_udf
+        from bigops.spark.udf.graph_udf import graph_udf
 
         return graph_udf(self.select(outputs)._signature, Settings(**options))
 

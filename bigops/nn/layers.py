@@ -24,7 +24,7 @@ from bigops.core.types import FLOAT, Array, same_dtype, show_shape
 from bigops.functional import windows
 from bigops.functional.windows import Pads, Steps
 from bigops.modules import Module
-from bigops.primitives.training import in_training
+from bigops.primitives.control.training import in_training
 
 __all__ = [
     "AvgPool1D",

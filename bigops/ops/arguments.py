@@ -15,9 +15,9 @@ from bigops.core.function import Function, ancestors
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.types import INTEGER
-from bigops.primitives.foreign import label
-from bigops.primitives.indexing import window
-from bigops.primitives.shapes import Size
+from bigops.primitives.control.foreign import label
+from bigops.primitives.shape.indexing import window
+from bigops.primitives.shape.layout import Size
 from bigops.transforms.simplify import simplify
 
 

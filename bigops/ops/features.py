@@ -21,8 +21,8 @@ from bigops.functional import text
 from bigops.functional.manipulation import along_axis
 from bigops.modules import Operation
 from bigops.ops.arguments import check_rows, integers, require, sizes, whole
-from bigops.primitives.indexing import scatter
-from bigops.primitives.tokens import check_buckets, check_vocabulary
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.text.tokens import check_buckets, check_vocabulary
 
 __all__ = [
     "BucketizedCol",

@@ -15,8 +15,8 @@ from bigops.functional.windows import conv, patches
 from bigops.modules import Operation
 from bigops.nn.tables import MM
 from bigops.ops.arguments import fold_if_constant, require, sizes, whole
-from bigops.primitives.indexing import positions
-from bigops.primitives.shapes import Size
+from bigops.primitives.shape.indexing import positions
+from bigops.primitives.shape.layout import Size
 
 __all__ = [
     "BatchMatMul",

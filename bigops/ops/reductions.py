@@ -16,7 +16,7 @@ from bigops.core.types import NUMBER, normalise_axis, same_dtype
 from bigops.modules import Operation
 from bigops.ops import arguments
 from bigops.ops.arguments import check_rows, fold_if_constant, integers, require, whole
-from bigops.primitives.indexing import scatter, window
+from bigops.primitives.shape.indexing import scatter, window
 
 __all__ = ["All", "Any", "ArgMax", "InTopK", "Max", "Prod", "SegmentSum", "Sum", "TopK"]
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value, next_serial
 from bigops.core.leaves import NULL_CONSTANT, null
-from bigops.primitives.control import branch_on, switch
-from bigops.primitives.nulls import fill_null
+from bigops.primitives.control.flow import branch_on, switch
+from bigops.primitives.control.nulls import fill_null
 
 
 def share_held(value: Value) -> float:

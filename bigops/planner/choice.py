@@ -8,18 +8,18 @@ from typing import Final
 
 from bigops.backends import accelerate, jvm, sql
 from bigops.core.errors import GraphError
-from bigops.core.feed import Feed
 from bigops.core.function import Function, ancestors, close_over
 from bigops.core.ir import Node, Value
 from bigops.core.signature import Signature
 from bigops.core.types import TEXT, TensorType
-from bigops.driver.passes import needs_dataset, per_row
-from bigops.driver.steps import Step, node_name, steps
+from bigops.data.feeds import Feed
+from bigops.explain.steps import Step, node_name, steps
 from bigops.planner import costs
 from bigops.planner.branches import share_held
-from bigops.planner.cutting import Cut, Cutter
+from bigops.planner.cuts import Cut, Cutter
 from bigops.planner.plan import Cluster, Plan, Stage
 from bigops.planner.settings import Settings
+from bigops.runtime.driver import needs_dataset, per_row
 from bigops.transforms.composites import expand_composites
 from bigops.transforms.regions import Options
 

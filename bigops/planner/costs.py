@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from bigops.backends.sql import Query
-from bigops.core.feed import Feed
 from bigops.core.function import Function, bodies
 from bigops.core.ir import Node
 from bigops.core.leaves import constant_value
 from bigops.core.types import TEXT, TensorType, numpy_dtype
-from bigops.primitives.control import switch, while_loop
-from bigops.primitives.matmul import matmul
-from bigops.primitives.trees import tree_ensemble
+from bigops.data.feeds import Feed
+from bigops.primitives.control.flow import switch, while_loop
+from bigops.primitives.math.matmul import matmul
+from bigops.primitives.trees.ensemble import tree_ensemble
 
 
 @dataclass(frozen=True)

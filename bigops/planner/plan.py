@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bigops.backends import accelerate
-from bigops.core.feed import Feed
 from bigops.core.function import Function
-from bigops.driver.steps import Step, steps
+from bigops.data.feeds import Feed
+from bigops.explain.steps import Step, steps
 from bigops.transforms.regions import Options
 
 

@@ -13,16 +13,17 @@ from pyspark.sql import types as st
 
 from bigops.core.function import Function
 from bigops.core.signature import Signature
+from bigops.data.arrow import Reader
 from bigops.planner.plan import Plan, Stage
 from bigops.planner.settings import Settings
-from bigops.spark import calls, java, sql
-from bigops.spark.codec import Reader
-from bigops.spark.engines import evaluate_once, run_in_python
-from bigops.spark.names import PREFIX, free_prefix
-from bigops.spark.outputs import attach, named_columns
-from bigops.spark.planning import Planned, plan_function
-from bigops.spark.sources import Source, bind
-from bigops.spark.worker import job_for, result_fields
+from bigops.spark.columns.names import PREFIX, free_prefix
+from bigops.spark.columns.outputs import attach, named_columns
+from bigops.spark.columns.sources import Source, bind
+from bigops.spark.engines import jvm, sql
+from bigops.spark.engines.python import evaluate_once, run_in_python
+from bigops.spark.engines.worker import job_for, result_fields
+from bigops.spark.jvm import application
+from bigops.spark.plans import Planned, plan_function
 
 # Up to this cost, computing a result again for a filter is cheaper than preventing that.
 _CHEAP: Final = 1000
@@ -43,7 +44,7 @@ def run_stages(ready: Planned, settings: Settings) -> Iterator[Staged]:
     prefix = free_prefix(ready.df.columns)
     # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
     # that would double the plan at each one, so all but a first and cheap one are sealed.
-    follows = functools.cache(lambda: java.follows_bigops(ready.df, PREFIX))
+    follows = functools.cache(lambda: application.follows_bigops(ready.df, PREFIX))
     yield state
     for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]
@@ -79,8 +80,8 @@ def _apply_stage(
         return sql.project(
             df, stage.function, feeds, columns, made, name, settings.error_mode, sealed
         )
-    function, generated = calls.install_stage(spark, stage, feeds, settings.error_mode)
-    call = calls.call(function, generated, feeds, columns)
+    function, generated = jvm.install_stage(spark, stage, feeds, settings.error_mode)
+    call = jvm.call(function, generated, feeds, columns)
     results = [f"{name}.{field.name}" for field in made] if len(made) > 1 else [name]
     if sealed or generated.can_fail:
         return evaluate_once(df, F.expr(call), name), results
@@ -110,7 +111,7 @@ def stays_in_jvm(
 
 
 def transform(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> DataFrame:
-    from bigops.spark.dataset import resolve_dataset
+    from bigops.spark.reduce.dataset import resolve_dataset
 
     ready = resolve_dataset(signature, df, bind(signature, df, inputs, settings.missing), settings)
     whole, flat, error = compute_columns(ready.df, ready.function, ready.sources, settings)

@@ -18,18 +18,18 @@ from bigops.core.aggregator import Merging
 from bigops.core.errors import list_items
 from bigops.core.interpreter import Meter
 from bigops.core.signature import Signature
-from bigops.driver.drawing import Picture
-from bigops.driver.steps import Step, steps
+from bigops.explain.picture import Picture
+from bigops.explain.steps import Step, steps
 from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import resolve_dataset
+from bigops.spark.columns.sources import bind
+from bigops.spark.engines.worker import Job, job_for
 from bigops.spark.execute import Staged, run_stages
-from bigops.spark.fold import fold
-from bigops.spark.handing import select_sources
-from bigops.spark.planning import Planned, plan_function
+from bigops.spark.plans import Planned, plan_function
+from bigops.spark.reduce.dataset import resolve_dataset
+from bigops.spark.reduce.fold import fold
+from bigops.spark.reduce.operands import select_sources
 from bigops.spark.session import own_errors
-from bigops.spark.sources import bind
-from bigops.spark.worker import Job, job_for
 
 
 def _plan_graph(

@@ -24,13 +24,15 @@ from pyspark.sql.pandas.types import to_arrow_schema
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.signature import ERROR_COLUMN, Signature
-from bigops.driver.passes import needs_dataset, per_row
 from bigops.planner.choice import choose, is_packed, suits_workers
 from bigops.planner.settings import Settings
-from bigops.spark.column_types import find_types
+from bigops.runtime.driver import needs_dataset, per_row
+from bigops.spark.columns.column_types import find_types
+from bigops.spark.columns.names import Fields, exact_column, free_prefix, missing_column
+from bigops.spark.columns.outputs import attach, check_replaced, named_columns
+from bigops.spark.columns.sources import Source, bind, bind_parameters
+from bigops.spark.engines.worker import ERROR_FIELD, Job, job_for, result_fields
 from bigops.spark.execute import transform
-from bigops.spark.names import Fields, exact_column, free_prefix, missing_column
-from bigops.spark.outputs import attach, check_replaced, named_columns
 from bigops.spark.parquet import (
     ParquetFiles,
     Share,
@@ -39,11 +41,9 @@ from bigops.spark.parquet import (
     listed_files,
     local_files,
 )
-from bigops.spark.planning import cluster_of
+from bigops.spark.plans import cluster_of
 from bigops.spark.session import case_sensitive, is_connect
 from bigops.spark.shipping import portable
-from bigops.spark.sources import Source, bind, bind_parameters
-from bigops.spark.worker import ERROR_FIELD, Job, job_for, result_fields
 from bigops.storage.addresses import find_table_among
 from bigops.storage.hadoop import locate
 from bigops.storage.table_formats import TableFolder, find_table

@@ -15,10 +15,10 @@ from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import TensorType
 from bigops.planner.settings import Settings
-from bigops.spark import schema
+from bigops.spark.columns import schema
+from bigops.spark.columns.outputs import check_replaced, field_name
+from bigops.spark.columns.sources import resolve, source_for
 from bigops.spark.execute import transform
-from bigops.spark.outputs import check_replaced, field_name
-from bigops.spark.sources import resolve, source_for
 
 
 def transform_module(

@@ -1,7 +1,7 @@
 """Training on a DataFrame, as ordinary Spark jobs."""
 
-from bigops.training.cascading import cascade
-from bigops.training.fitting import fit
+from bigops.training.api import fit
+from bigops.training.cascades import cascade
 from bigops.training.history import History
 from bigops.training.results import Cascade, TrainedGraph
 

@@ -14,15 +14,15 @@ from bigops.core.function import Function, bodies, copy, inline
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import PARAMETER, Input
 from bigops.core.signature import Signature
-from bigops.driver.freezing import fix_marked, is_marked, mark, with_function, without_folds
-from bigops.driver.passes import Driver
 from bigops.planner.settings import Settings
-from bigops.primitives.dataset import is_row_id, reduces_rows
-from bigops.primitives.training import in_training
-from bigops.spark.dataset import SparkDataset
+from bigops.primitives.control.training import in_training
+from bigops.primitives.dataset.over_rows import is_row_id, reduces_rows
+from bigops.runtime.driver import Driver
+from bigops.runtime.freeze import fix_marked, is_marked, mark, with_function, without_folds
+from bigops.spark.columns.names import column_names, free_prefix
+from bigops.spark.columns.sources import bind
 from bigops.spark.execute import transform
-from bigops.spark.names import column_names, free_prefix
-from bigops.spark.sources import bind
+from bigops.spark.reduce.dataset import SparkDataset
 
 
 @dataclass(frozen=True)

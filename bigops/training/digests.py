@@ -17,10 +17,10 @@ from pyspark.sql import functions as F
 
 from bigops.core.function import Function, flatten
 from bigops.core.leaves import PARAMETER
+from bigops.spark.columns.sources import Source
 from bigops.spark.session import own_errors
-from bigops.spark.sources import Source
-from bigops.training.feeding import TrainingColumns
 from bigops.training.model import Goal
+from bigops.training.row_losses import TrainingColumns
 from bigops.training.trainable import Trainable
 
 

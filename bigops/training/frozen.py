@@ -14,8 +14,8 @@ from bigops.core.function import Function, inline, substitute
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import placeholder
 from bigops.core.types import TensorType, numpy_dtype
-from bigops.primitives import indexing, shapes
-from bigops.primitives.dataset import reduces_rows
+from bigops.primitives.dataset.over_rows import reduces_rows
+from bigops.primitives.shape import indexing, layout
 from bigops.training.tables import dependents
 from bigops.transforms.simplify import simplify
 
@@ -29,13 +29,13 @@ _NARROW_BYTES: Final = 256
 _MOST_WIDENING: Final = 4
 _MOVES: Final = (
     indexing.gather,
-    shapes.broadcast_to,
-    shapes.concat,
-    shapes.ensure_shape,
-    shapes.expand_dims,
-    shapes.permute,
-    shapes.reshape,
-    shapes.squeeze,
+    layout.broadcast_to,
+    layout.concat,
+    layout.ensure_shape,
+    layout.expand_dims,
+    layout.permute,
+    layout.reshape,
+    layout.squeeze,
 )
 
 

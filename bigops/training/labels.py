@@ -15,8 +15,8 @@ from bigops import functional as fn
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.ir import Value
 from bigops.core.types import TensorType
+from bigops.spark.columns.sources import resolve, source_for
 from bigops.spark.modules import column_type
-from bigops.spark.sources import resolve, source_for
 from bigops.training.losses import Measure, is_binary
 
 _CROSS_ENTROPIES: Final = ("cross_entropy", "binary_cross_entropy")

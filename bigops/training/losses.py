@@ -11,18 +11,19 @@ from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value
 from bigops.core.types import FLOAT, TensorType
 from bigops.modules import Graph
-from bigops.primitives import elementwise, indexing, reductions, shapes
-from bigops.primitives.control import switch
+from bigops.primitives.control.flow import switch
+from bigops.primitives.math import elementwise, reductions
+from bigops.primitives.shape import indexing, layout
 
 Measure = str | Callable[..., Any]
 _MOVES: Final = (
     elementwise.cast,
     indexing.gather,
     indexing.strided,
-    shapes.ensure_shape,
-    shapes.expand_dims,
-    shapes.reshape,
-    shapes.squeeze,
+    layout.ensure_shape,
+    layout.expand_dims,
+    layout.reshape,
+    layout.squeeze,
 )
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from bigops.core.aggregator import Aggregator, Rows
 from bigops.core.columns import Column, expand, groups, pieces
 from bigops.core.types import Array
-from bigops.primitives.pooled import total_of_rows
+from bigops.primitives.math.pooled import total_of_rows
 from bigops.training.slots import Layout
 from bigops.training.sums import Sums, add_all
 from bigops.training.tables import TableRead

@@ -15,7 +15,7 @@ from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, Array, TensorType
 from bigops.functional import rows
 from bigops.functional.random import random_uniform
-from bigops.primitives.training import in_training
+from bigops.primitives.control.training import in_training
 from bigops.training.frozen import Freeze, settle_dataset_values, split_frozen
 from bigops.training.slots import Layout, Slot
 from bigops.training.tables import TableRead, hoist_lookups, lift_lookups, tables_of

@@ -14,7 +14,7 @@ import numpy as np
 
 from bigops.core.function import Function
 from bigops.core.types import Array
-from bigops.spark.fold import BRANCHES
+from bigops.spark.reduce.fold import BRANCHES
 from bigops.training.frozen import elements
 from bigops.training.sums import distinct
 

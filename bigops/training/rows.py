@@ -18,11 +18,11 @@ from bigops.core.aggregator import Merging
 from bigops.core.errors import BigOpsError
 from bigops.core.types import Array
 from bigops.planner.settings import Settings
-from bigops.spark.fold import BRANCHES, fold
-from bigops.spark.handing import plan_operands
+from bigops.spark.columns.sources import Source
+from bigops.spark.reduce.fold import BRANCHES, fold
+from bigops.spark.reduce.operands import plan_operands
 from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
-from bigops.spark.sources import Source
 from bigops.training import rounds, tasks
 from bigops.training.blocks import Block
 from bigops.training.model import Preparation

@@ -14,8 +14,8 @@ from bigops import functional as fn
 from bigops.core.function import Function, Rewrite, inline, rewrite
 from bigops.core.ir import Node, Value, next_serial
 from bigops.core.leaves import null, placeholder
-from bigops.primitives.control import branch_on, switch
-from bigops.primitives.indexing import gather
+from bigops.primitives.control.flow import branch_on, switch
+from bigops.primitives.shape.indexing import gather
 
 
 @dataclass(frozen=True)

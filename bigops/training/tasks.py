@@ -19,12 +19,12 @@ from pyspark import TaskContext
 from bigops.core.aggregator import Aggregator, Rows
 from bigops.core.columns import Column, Pieces, expand, pieces
 from bigops.core.function import Function
-from bigops.core.gathering import join_batches
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array
+from bigops.data.batches import join_batches
 from bigops.optim import Elementwise, Optimizer
-from bigops.spark.handing import job_results
-from bigops.spark.worker import Job, task_options
+from bigops.spark.engines.worker import Job, task_options
+from bigops.spark.reduce.operands import job_results
 from bigops.training.blocks import Block
 from bigops.training.measures import Gradient
 from bigops.training.slots import Slot

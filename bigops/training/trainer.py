@@ -16,14 +16,14 @@ from bigops.core.errors import BigOpsError
 from bigops.core.function import rewrite
 from bigops.core.types import Array
 from bigops.optim import LBFGS, Optimizer
-from bigops.primitives.dataset import within_batch
+from bigops.primitives.dataset.over_rows import within_batch
 from bigops.training.checkpoints import TrainingState
 from bigops.training.measures import Gradient, Slope, Total
 from bigops.training.model import Learner
 from bigops.training.rows import PackedRows
 from bigops.training.slots import Slot, add_penalty
 from bigops.training.sums import add_all
-from bigops.training.sweeping import Snapshot, live_call
+from bigops.training.sweeps import Snapshot, live_call
 from bigops.training.tasks import Descent, pace_optimizer
 
 

@@ -7,7 +7,7 @@ from typing import Final
 
 from bigops.core.function import Function, inline
 from bigops.core.ir import Node, Value
-from bigops.primitives.composite import composite
+from bigops.primitives.control.composite import composite
 from bigops.transforms.passes import Pass
 from bigops.transforms.selections import selection
 

@@ -9,14 +9,14 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.analysis.sizes import coarse, row_bytes
 from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, place_pieces, take
 from bigops.core.function import Function, close_over, descend
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import Array
-from bigops.primitives.indexing import argwhere
-from bigops.transforms.sizes import coarse, row_bytes
+from bigops.primitives.shape.indexing import argwhere
 
 _INTERPRETED_BYTES: Final = 64 << 20  # The most for one value of the rows that are handed back.
 

@@ -11,9 +11,9 @@ from typing import Final
 
 from bigops.core.function import Function, ancestors, close_over, descend
 from bigops.core.ir import Node, Primitive
-from bigops.primitives.composite import composite
-from bigops.primitives.indexing import argwhere, scatter
-from bigops.primitives.matmul import matmul
+from bigops.primitives.control.composite import composite
+from bigops.primitives.math.matmul import matmul
+from bigops.primitives.shape.indexing import argwhere, scatter
 
 selection: Final = Primitive(
     "selection",

@@ -12,14 +12,15 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.analysis.constants import Budget, fold_node
 from bigops.core.function import Function, Rewrite, copy, rewrite
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, PARAMETER
-from bigops.primitives import elementwise, shapes
-from bigops.primitives.control import switch
-from bigops.primitives.dataset import over_rows
-from bigops.primitives.training import in_training
-from bigops.transforms.constants import Budget, fold_node
+from bigops.primitives.control.flow import switch
+from bigops.primitives.control.training import in_training
+from bigops.primitives.dataset.over_rows import over_rows
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import layout
 from bigops.transforms.passes import Pass
 
 _SMALL: Final = 64  # Constants up to this size are compared by value, and others by identity.
@@ -88,21 +89,21 @@ def _skip_identity(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | Non
     if len(inputs) != 1:
         return None
     (x,), primitive, attrs = inputs, node.primitive, node.attrs
-    reshapes = primitive in (shapes.reshape, shapes.broadcast_to, shapes.ensure_shape)
+    reshapes = primitive in (layout.reshape, layout.broadcast_to, layout.ensure_shape)
     unchanged = (
         primitive is elementwise.stop_gradient
         or (primitive is elementwise.cast and attrs["dtype"] == x.dtype)
-        or (primitive is shapes.permute and attrs["axes"] == tuple(range(x.ndim)))
+        or (primitive is layout.permute and attrs["axes"] == tuple(range(x.ndim)))
         or (reshapes and x.type.static and x.shape == node.outputs[0].shape)
     )
     return inputs if unchanged else None
 
 
 def _undone(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
-    if node.primitive is not shapes.squeeze:
+    if node.primitive is not layout.squeeze:
         return None
     before = inputs[0].node
-    undoes = before.primitive is shapes.expand_dims and before.attrs == node.attrs
+    undoes = before.primitive is layout.expand_dims and before.attrs == node.attrs
     return before.inputs if undoes else None
 
 

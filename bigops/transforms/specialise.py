@@ -16,8 +16,8 @@ from bigops.core.errors import GraphError
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.core.signature import Signature, Specialiser
-from bigops.primitives.column_types import column_is
-from bigops.primitives.elementwise import where
+from bigops.primitives.control.column_types import column_is
+from bigops.primitives.math.elementwise import where
 
 ColumnTypes = Mapping[str, str]
 Group = tuple[str, ...]

@@ -15,13 +15,14 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.analysis.constants import evaluate_node
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, constant, constant_value
 from bigops.core.types import Array
-from bigops.primitives.indexing import gather, strided
-from bigops.primitives.nulls import fill_null
-from bigops.primitives.shapes import (
+from bigops.primitives.control.nulls import fill_null
+from bigops.primitives.shape.indexing import gather, strided
+from bigops.primitives.shape.layout import (
     broadcast_to,
     concat,
     ensure_shape,
@@ -30,8 +31,7 @@ from bigops.primitives.shapes import (
     reshape,
     squeeze,
 )
-from bigops.primitives.trees import tree_ensemble
-from bigops.transforms.constants import evaluate_node
+from bigops.primitives.trees.ensemble import tree_ensemble
 from bigops.transforms.passes import Pass
 
 # For each primitive that only moves elements, the operands that it moves.

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import bigops as bo
-from tests.backends.fused.compare import compiled_at_once, fused
+from tests.backends.numba.compare import compiled_at_once, fused
 from tests.backends.onnx.compare import exported, forced, function_of, graph_of, interpreted
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import bigops as bo
-from bigops.backends.fused.lowering import compilable
+from bigops.backends.numba.lowering import compilable
 from bigops.core.interpreter import Batch
-from tests.backends.fused.compare import compiled_at_once, fused
+from tests.backends.numba.compare import compiled_at_once, fused
 from tests.backends.onnx.compare import forced, function_of, interpreted
 
 N, TENTH = 200_000, float(np.float32(0.1))

@@ -9,7 +9,7 @@ import bigops as bo
 def by_every_route(spark):
     from unittest import mock
 
-    from bigops.spark import tables
+    from bigops.spark.reduce import tables
 
     i, x = bo.Input("id", "int64"), bo.Input("x", "float64")
     outputs = {

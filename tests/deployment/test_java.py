@@ -7,7 +7,7 @@ from pyspark.sql import SparkSession
 
 from tests.deployment.processes import Driver
 from tests.spark.helpers import physical_plan
-from tests.spark.test_java import COMPILED, picking
+from tests.spark.jvm.test_application import COMPILED, picking
 
 
 def totals(df, *others):

@@ -13,8 +13,8 @@ import bigops as bo
 from bigops.backends.onnx.session import RUNTIME_ERRORS
 from bigops.core.leaves import null
 from bigops.formats import onnx_export
-from bigops.primitives.opaque import opaque
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.control.opaque import opaque
+from bigops.primitives.trees.ensemble import tree_ensemble
 from tests.backends.onnx.compare import check, exported, graph_of, normal, session_of
 from tests.storage.remote import mounted
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import bigops as bo
-from bigops.driver.freezing import fixed_by, freeze_values
-from bigops.driver.memory import MemoryDataset
+from bigops.runtime.freeze import fixed_by, freeze_values
+from bigops.runtime.memory import MemoryDataset
 from tests.functional.keyed_cases import CASES, DATA, check, graph_of, listed
 
 rng = np.random.default_rng(2)
@@ -253,8 +253,8 @@ def test_a_dataset_check_in_a_branch_that_no_row_takes_does_not_raise():
 
 def test_a_batch_can_be_its_own_dataset():
     from bigops.core.function import rewrite
-    from bigops.driver.memory import to_array
-    from bigops.primitives.dataset import within_batch
+    from bigops.primitives.dataset.over_rows import within_batch
+    from bigops.runtime.memory import to_array
 
     for keys in ((), ("shop", "day")):
         graph, size = graph_of(CASES, keys), len(DATA["x"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import bigops as bo
 from bigops.functional import text
-from bigops.primitives.tokens import MAX_COMBINATIONS
+from bigops.primitives.text.tokens import MAX_COMBINATIONS
 from tests.ops import oracles
 
 HASHES = {

@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 import bigops as bo
 from bigops.core.errors import BadRowError, GraphError
 from bigops.functional.windows import avg_pool, conv, conv_transpose, max_pool, patches
-from bigops.primitives import windows
+from bigops.primitives.math import windows
 
 
 def onnx_op(op, *arrays, **attrs):

@@ -7,7 +7,7 @@ from imblearn.pipeline import make_pipeline
 from sklearn.linear_model import LogisticRegression
 
 import bigops as bo
-from bigops.primitives.library import list_library_steps
+from bigops.primitives.control.library import list_library_steps
 from tests.interop.sklearn.tables import assert_same, customers, fitted, labels, own_answers
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import bigops as bo
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.trees.ensemble import tree_ensemble
 from tests.primitives.forests import random_forest, score
 
 RNG = np.random.default_rng(0)

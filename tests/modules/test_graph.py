@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import bigops as bo
 from bigops import T
 from bigops.core.interpreter import without_bad_rows
-from bigops.driver.memory import MemoryDataset, to_array
-from bigops.driver.passes import needs_dataset
+from bigops.runtime.driver import needs_dataset
+from bigops.runtime.memory import MemoryDataset, to_array
 from tests.random_graphs import as_cells, assert_same, random_case, reference
 
 x = bo.Input("x", "float32", (2,))

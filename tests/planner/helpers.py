@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 
 import bigops as bo
-from bigops.core.feed import Feed
 from bigops.core.interpreter import Batch
-from bigops.driver.passes import per_row
+from bigops.data.feeds import Feed
 from bigops.planner.choice import choose
 from bigops.planner.plan import Cluster
 from bigops.planner.settings import Settings
+from bigops.runtime.driver import per_row
 
 rng = np.random.default_rng(0)
 LARGE = [rng.normal(size=shape).astype("float32") / 40 for shape in [(8, 2048), (2048, 2048)]]

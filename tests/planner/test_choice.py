@@ -8,7 +8,7 @@ import pytest
 import bigops as bo
 from bigops.core.columns import pieces
 from bigops.planner.plan import Cluster
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.trees.ensemble import tree_ensemble
 from tests.planner.helpers import (
     LARGE,
     columns_of,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.backends.fused.compare import awkward
+from tests.backends.numba.compare import awkward
 
 
 def random_forest(rng, dtype, depth, k=1, combine="sum", trees=7, features=4, sets=False):

@@ -4,8 +4,8 @@ import pytest
 
 import bigops as bo
 from bigops.planner.settings import Settings
-from bigops.spark.dataset import SparkDataset
-from bigops.spark.sources import bind
+from bigops.spark.columns.sources import bind
+from bigops.spark.reduce.dataset import SparkDataset
 from tests.spark.helpers import ENGINES, cells, frame, physical_plan
 
 k, v = bo.Input("k", "int64"), bo.Input("v", "int64", (2,))

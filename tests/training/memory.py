@@ -7,7 +7,7 @@ from bigops.core.columns import pieces
 from bigops.core.function import rewrite
 from bigops.core.interpreter import Batch
 from bigops.core.leaves import constant
-from bigops.primitives.dataset import within_batch
+from bigops.primitives.dataset.over_rows import within_batch
 from bigops.training.blocks import Block
 from bigops.training.measures import Gradient
 from bigops.training.model import Goal, Learner

@@ -8,7 +8,7 @@ import pytest
 
 import bigops as bo
 from bigops.optim import LBFGS, SGD
-from tests.training.test_fitting import X, points, table
+from tests.training.test_api import X, points, table
 
 ONE_STEP = {"optimizer": SGD(0.25), "epochs": 1}
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import bigops as bo
 from bigops.cli import main
-from tests.training.test_fitting import line, points, slope
+from tests.training.test_api import line, points, slope
 
 JOB = Path(__file__).parents[2] / "spark_jobs" / "train.py"
 

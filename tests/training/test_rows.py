@@ -8,7 +8,7 @@ import bigops as bo
 from bigops.optim import SGD
 from bigops.training import tasks
 from bigops.training.rows import PackedRows
-from tests.training.test_fitting import line
+from tests.training.test_api import line
 
 
 def test_rows_that_overflow_a_window_are_mixed_in_every_block_and_alike_in_every_run(

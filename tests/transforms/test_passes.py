@@ -2,7 +2,7 @@ import pytest
 
 import bigops as bo
 from bigops.core.function import Function
-from bigops.primitives.elementwise import exp
+from bigops.primitives.math.elementwise import exp
 from bigops.transforms import simplify
 from bigops.transforms.passes import Pass
 

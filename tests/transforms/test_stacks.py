@@ -7,13 +7,13 @@ import pytest
 
 import bigops as bo
 from bigops.core.columns import from_rows
-from bigops.core.feed import Feed
 from bigops.core.function import Function, inline
 from bigops.core.types import TensorType
-from bigops.planner.binding import Binding, bind_columns
-from bigops.primitives.trees import tree_ensemble
+from bigops.data.feeds import Feed
+from bigops.planner.bindings import Binding, bind_columns
+from bigops.primitives.trees.ensemble import tree_ensemble
 from bigops.transforms.simplify import simplify
-from tests.backends.fused.compare import outcome
+from tests.backends.numba.compare import outcome
 
 WIDTH, ROWS = 8, 24
 ALL, SCALE = list(range(WIDTH)), np.arange(1.0, WIDTH + 1)

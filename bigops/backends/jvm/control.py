@@ -18,7 +18,7 @@ from bigops.backends.jvm.tensors import (
 from bigops.core.function import Function
 from bigops.core.ir import Node
 from bigops.core.types import TensorType
-from bigops.primitives.control import branch_message, limit_message
+from bigops.primitives.control.flow import branch_message, limit_message
 
 Call = Callable[[Code, Function, Sequence[RowTensor]], list[RowTensor]]
 

@@ -13,7 +13,7 @@ from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, broadcast, cheap, store_tensor
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT, INTEGER, TEXT
-from bigops.primitives import elementwise as e
+from bigops.primitives.math import elementwise as e
 
 _ORDERED: Final = {
     e.equal: "{0} == {1}",

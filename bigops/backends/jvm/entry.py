@@ -15,10 +15,10 @@ from bigops.backends.jvm.data import Texts, encode_item
 from bigops.backends.jvm.elementwise import map_template
 from bigops.backends.jvm.table import lower
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, count, dense, scalar, store_tensor
-from bigops.core.feed import Feed
 from bigops.core.function import Function
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.types import FLOAT, TEXT, Shape
+from bigops.data.feeds import Feed
 
 # A method takes 255 words, and Spark's own method, which computes them, must stay short too.
 _MOST_DIRECT: Final = 60

@@ -6,7 +6,7 @@ from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.forest_tables import fits, tables
 from bigops.backends.jvm.tensors import RowTensor, allocate, offset, store_tensor
 from bigops.core.ir import Node
-from bigops.primitives.trees import Forest, shortage
+from bigops.primitives.trees.ensemble import Forest, shortage
 
 
 def takes(node: Node) -> bool:

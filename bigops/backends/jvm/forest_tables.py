@@ -25,7 +25,7 @@ from typing import Final
 import numpy as np
 
 from bigops.core.types import Array
-from bigops.primitives.trees import COMBINE, Forest, ranks
+from bigops.primitives.trees.ensemble import COMBINE, Forest, ranks
 
 _MOST_ENTRIES: Final = 1 << 24  # Of nodes, and of `fails`.
 _MOST_FEATURES: Final = 1 << 15

@@ -24,7 +24,7 @@ from bigops.backends.jvm.tensors import (
 )
 from bigops.core.ir import Node
 from bigops.core.types import FLOAT, Array
-from bigops.primitives.reductions import total
+from bigops.primitives.math.reductions import total
 
 _FEWEST_COLUMNS: Final = 3  # Narrower weights leave most of a vector register empty.
 _FEWEST_WEIGHTS: Final = 128

@@ -19,7 +19,7 @@ from bigops.backends.jvm.tensors import (
 )
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT
-from bigops.primitives import reductions as r
+from bigops.primitives.math import reductions as r
 
 # For each, the start and the step for floats, for integers and for booleans.
 _SUM: Final = ("0", "{0} + {1}")

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Final
 
+from bigops.analysis.ranges import integer_range
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.elementwise import fail_where, narrow_to
-from bigops.backends.jvm.ranges import integer_range
 from bigops.backends.jvm.tensors import (
     Index,
     RowTensor,
@@ -26,7 +26,7 @@ from bigops.backends.jvm.tensors import (
 )
 from bigops.core.ir import Node
 from bigops.core.types import TEXT
-from bigops.primitives.indexing import OUT_OF_RANGE
+from bigops.primitives.shape.indexing import OUT_OF_RANGE
 
 _COMBINE: Final = {
     "set": "{1}",
@@ -130,7 +130,8 @@ def slice_axis(code: Code, node: Node, x: RowTensor) -> RowTensor:
             )
 
         first = code.variable("int", clamp_bound(start, least if step > 0 else most))
-        span = f"({clamp_bound(stop, most if step > 0 else least)} - {first}) * {1 if step > 0 else -1}"
+        last = clamp_bound(stop, most if step > 0 else least)
+        span = f"({last} - {first}) * {1 if step > 0 else -1}"
         length = code.variable("int", f"Math.max(0, {span} + {abs(step) - 1}) / {abs(step)}")
 
     def source(index: Index) -> Index:

@@ -17,8 +17,8 @@ from bigops.backends.jvm.tensors import (
 )
 from bigops.core.ir import Node
 from bigops.core.types import FLOAT, Array
-from bigops.primitives import tokens
-from bigops.primitives.text import CUT_CHARACTER, NEGATIVE_BOUND
+from bigops.primitives.text import tokens
+from bigops.primitives.text.cells import CUT_CHARACTER, NEGATIVE_BOUND
 
 
 def _keys(code: Code, keys: Array) -> str:

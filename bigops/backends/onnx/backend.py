@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final
 
+from bigops.analysis.sizes import RealShapes, coarse
 from bigops.backends.onnx.builder import Builder, Unsupported
 from bigops.backends.onnx.composite import OPERATORS
 from bigops.backends.onnx.quantised import LAYER, has_long_rows
@@ -21,10 +22,9 @@ from bigops.core.errors import BigOpsError
 from bigops.core.function import Function, ancestors, bodies
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, Array, Shape
-from bigops.primitives.composite import composite
+from bigops.primitives.control.composite import composite
 from bigops.transforms.regions import Backend, Options, Rejected
 from bigops.transforms.selections import selection
-from bigops.transforms.sizes import RealShapes, coarse
 
 if TYPE_CHECKING:
     from bigops.backends.onnx.session import Session

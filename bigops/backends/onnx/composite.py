@@ -12,8 +12,8 @@ from bigops.backends.onnx.table import Site, lower, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.types import FLOAT
-from bigops.primitives.composite import NEW_AXIS, BatchAxis
-from bigops.primitives.integer_products import WEIGHTS
+from bigops.primitives.control.composite import NEW_AXIS, BatchAxis
+from bigops.primitives.math.integer_products import WEIGHTS
 
 # A saved graph may name any operator. For one that is not here, the definition is lowered.
 OPERATORS: Final = frozenset(

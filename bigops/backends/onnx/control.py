@@ -11,7 +11,7 @@ from bigops.backends.onnx.shapes import positions
 from bigops.backends.onnx.table import Site, lower, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
-from bigops.primitives.control import limit_message
+from bigops.primitives.control.flow import limit_message
 
 
 def _run_on(site: Site, rows: Wire, function: Function, args: Sequence[Tensor]) -> list[Wire]:

@@ -12,8 +12,8 @@ from bigops.core.function import Function, close_over, inline
 from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import constant, constant_value, placeholder
 from bigops.core.types import Array
-from bigops.primitives.composite import NEW_AXIS, composite
-from bigops.primitives.elementwise import add, cast, multiply, subtract
+from bigops.primitives.control.composite import NEW_AXIS, composite
+from bigops.primitives.math.elementwise import add, cast, multiply, subtract
 from bigops.transforms.passes import Pass
 
 

@@ -10,8 +10,8 @@ from bigops.backends.onnx.builder import OPSET, Builder, Unsupported, Wire
 from bigops.backends.onnx.composite import on_batch
 from bigops.backends.onnx.table import Site, lowers
 from bigops.backends.onnx.tensors import Tensor, row_by_row
-from bigops.primitives.integer_products import unsign_weights
-from bigops.primitives.opaque import Axes, Results
+from bigops.primitives.control.opaque import Axes, Results
+from bigops.primitives.math.integer_products import unsign_weights
 
 
 @lowers("opaque")

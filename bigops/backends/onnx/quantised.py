@@ -9,13 +9,13 @@ from typing import Final
 
 import numpy as np
 
+from bigops.analysis.sizes import RealShapes
 from bigops.backends.onnx.builder import Wire, ints
 from bigops.backends.onnx.elementwise import isnan
 from bigops.backends.onnx.table import Site
 from bigops.backends.onnx.tensors import Tensor
 from bigops.core.ir import Node
-from bigops.primitives.composite import composite
-from bigops.transforms.sizes import RealShapes
+from bigops.primitives.control.composite import composite
 
 LAYER: Final = "com.microsoft.DynamicQuantizeMatMul"
 FEWEST_VECTORS: Final = 12  # In a row that is worth a call of its own.

@@ -17,7 +17,7 @@ from bigops.backends.onnx.special import log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, align_wires
 from bigops.core.types import FLOAT
-from bigops.primitives.summing import is_long
+from bigops.primitives.math.long_sums import is_long
 
 # Reduces a wire along some of its axes, and keeps them at size 1.
 Reducer = Callable[[Wire, Sequence[int]], Wire]

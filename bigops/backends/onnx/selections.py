@@ -20,7 +20,7 @@ from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.types import Shape, broadcast
-from bigops.primitives.composite import composite
+from bigops.primitives.control.composite import composite
 
 Operand = Tensor | Items
 

@@ -16,8 +16,8 @@ from bigops.functional.arithmetic import cast, isnan, maximum, where
 from bigops.functional.control import while_loop
 from bigops.functional.manipulation import broadcast_to, full, shape, take, take_along_axis
 from bigops.functional.statistics import any as some
-from bigops.primitives.indexing import scatter
-from bigops.primitives.trees import COMBINE, Forest, tree_of
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.trees.ensemble import COMBINE, Forest, tree_of
 
 
 @lowers("tree_ensemble")

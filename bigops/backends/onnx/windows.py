@@ -30,9 +30,9 @@ from bigops.functional.manipulation import (
     reshape,
     take,
 )
-from bigops.primitives.indexing import scatter
-from bigops.primitives.shapes import sizes
-from bigops.primitives.windows import Window, lowest, patches, unpatch
+from bigops.primitives.math.windows import Window, lowest, patches, unpatch
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.shape.layout import sizes
 
 _NATIVE: Final = ("float16", "float32")
 

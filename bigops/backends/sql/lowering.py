@@ -10,13 +10,13 @@ from typing import Final
 
 from bigops.backends.sql import scalars
 from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
-from bigops.core.conform import null_element_message, shape_message, value_message
-from bigops.core.feed import Feed
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.types import DTYPES, FLOAT, INTEGER, numpy_dtype
-from bigops.primitives.control import branch_message
-from bigops.primitives.indexing import OUT_OF_RANGE
+from bigops.data.conform import null_element_message, shape_message, value_message
+from bigops.data.feeds import Feed
+from bigops.primitives.control.flow import branch_message
+from bigops.primitives.shape.indexing import OUT_OF_RANGE
 
 _MOST_CONSTANTS: Final = 1024
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
 from bigops.core.types import FLOAT, INTEGER, TEXT, numpy_dtype
-from bigops.primitives.elementwise import by_zero, does_not_fit
-from bigops.primitives.text import CUT_CHARACTER, NEGATIVE_BOUND
+from bigops.primitives.math.elementwise import by_zero, does_not_fit
+from bigops.primitives.text.cells import CUT_CHARACTER, NEGATIVE_BOUND
 
 Lowering = Callable[..., Expr]
 

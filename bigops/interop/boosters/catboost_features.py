@@ -21,8 +21,8 @@ from bigops.core.types import Array
 from bigops.interop.boosters.catboost_files import Contents, Counts
 from bigops.interop.classical.encoders import position
 from bigops.interop.classical.features import Computed, Feature, Raw, is_text, note, number, text
-from bigops.primitives.cityhash import category_hash, hash_of
-from bigops.primitives.lookup import position_in
+from bigops.primitives.shape.lookup import position_in
+from bigops.primitives.text.cityhash import category_hash, hash_of
 
 _FACTOR: Final = 0x4906BA494954CB65
 _UNSEEN: Final = 1 << 40  # No category's hash, since those have 32 bits.

@@ -22,7 +22,7 @@ from bigops.interop.boosters.adapters import find_codes
 from bigops.interop.boosters.common import encode_categories
 from bigops.interop.classical.encoders import position
 from bigops.interop.classical.features import CaseIndex, Coded, Feature, note, text
-from bigops.primitives.strings import code_points
+from bigops.primitives.text.strings import code_points
 
 _UNSIGNED: Final = {12: np.uint16, 14: np.uint32, 16: np.uint64}  # These are stored as signed.
 

@@ -26,7 +26,7 @@ from bigops.interop.classical.features import (
     number,
     text,
 )
-from bigops.primitives.lookup import position_in
+from bigops.primitives.shape.lookup import position_in
 
 UNSEEN: Final = -1
 _MOST_COMPARED: Final = 32  # Edges that are compared all at once. More are searched by halving.

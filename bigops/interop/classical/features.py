@@ -21,8 +21,8 @@ from bigops.core.ir import Value
 from bigops.core.leaves import null
 from bigops.core.types import Array
 from bigops.interop.classical.hints import Hints
-from bigops.primitives.control import switch
-from bigops.primitives.indexing import scatter
+from bigops.primitives.control.flow import switch
+from bigops.primitives.shape.indexing import scatter
 
 _MOST_CELLS: Final = 1 << 16  # Of a table of one-hot rows. Larger ones are made by comparing.
 

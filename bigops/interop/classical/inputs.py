@@ -19,7 +19,7 @@ from bigops.interop.classical.answers import Answers
 from bigops.interop.classical.features import Feature, Raw
 from bigops.interop.classical.hints import Hints
 from bigops.modules import Graph
-from bigops.primitives.column_types import column_is
+from bigops.primitives.control.column_types import column_is
 from bigops.transforms.specialise import TypeTable, decide_types
 
 UNNAMED: Final = "features"

@@ -19,7 +19,7 @@ from bigops.interop.classical.features import (
     vector,
     whole_bag,
 )
-from bigops.primitives.terms import count_terms
+from bigops.primitives.text.terms import count_terms
 
 
 def bag_of_terms(

@@ -12,7 +12,7 @@ import bigops.functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.trees.ensemble import tree_ensemble
 
 MAX_DEPTH: Final = 100_000
 MAX_MEMBERS: Final = 1 << 28  # The largest categories of all distinct sets, added up.

@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Final, NoReturn
 
-from bigops.backends.fused.kernels import cache_folder
+from bigops.backends.numba.kernels import cache_folder
 from bigops.core.errors import ModelError
 from bigops.primitives.extras import extra
 

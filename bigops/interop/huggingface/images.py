@@ -16,7 +16,7 @@ from bigops.core.leaves import Input
 from bigops.interop.huggingface.files import Folder
 from bigops.interop.huggingface.network import Feed
 from bigops.primitives.extras import extra
-from bigops.primitives.images import MAX_PIXELS, METHODS, decode_image
+from bigops.primitives.image.images import MAX_PIXELS, METHODS, decode_image
 
 _IMAGENET: Final = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _CLIP: Final = {

@@ -49,7 +49,7 @@ def apply_network(model: Model, auto_class: str, feed: Feed, file: Path | None) 
     def export(given: Path, target: Path) -> None:
         for module in ("torch", "onnxscript", "transformers", *["peft"] * bool(model.adapter)):
             extra(module)
-        from bigops.interop.huggingface.exporting import quiet, write_network
+        from bigops.interop.huggingface.export import quiet, write_network
 
         with quiet():
             answer = write_network(given, auto_class, shapes, target)

@@ -9,7 +9,7 @@ from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute
-from bigops.interop.folding import entries
+from bigops.interop.constant_folding import entries
 from bigops.interop.onnx.tensors import dtype_of
 
 

@@ -11,7 +11,7 @@ from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import placeholder
 from bigops.core.types import TensorType, normalise_axis
 from bigops.interop.adapters import Rule, attribute
-from bigops.interop.folding import entries
+from bigops.interop.constant_folding import entries
 from bigops.interop.onnx.common import are_known
 from bigops.interop.onnx.sequences import (
     Items,
@@ -21,7 +21,7 @@ from bigops.interop.onnx.sequences import (
     no_items,
     stack_sequence,
 )
-from bigops.primitives.control import branch_on, loop
+from bigops.primitives.control.flow import branch_on, loop
 
 MAX_ITERATIONS: Final = 100_000  # Of a Loop that only its condition ends.
 _UNBOUNDED: Final = 2**31 - 1  # Exporters write a `while` as a loop with a huge trip count.

@@ -17,9 +17,9 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import FLOAT
 from bigops.interop.adapters import Rule, attribute, choice, equals, flag
 from bigops.interop.onnx.common import output_count
-from bigops.primitives import elementwise as p
-from bigops.primitives.reductions import largest, total
-from bigops.primitives.shapes import expand_dims
+from bigops.primitives.math import elementwise as p
+from bigops.primitives.math.reductions import largest, total
+from bigops.primitives.shape.layout import expand_dims
 
 
 def _variadic(operation: Any) -> Rule:

@@ -17,8 +17,8 @@ from bigops.core.types import Shape, numpy_dtype
 from bigops.interop.onnx.model import domain_of
 from bigops.interop.onnx.tensors import TYPE_CODES, declared_shape, dtype_of
 from bigops.interop.onnx.whole import Form
-from bigops.primitives.composite import NEW_AXIS, BatchAxis
-from bigops.primitives.opaque import opaque, session
+from bigops.primitives.control.composite import NEW_AXIS, BatchAxis
+from bigops.primitives.control.opaque import opaque, session
 
 _MOST_EMBEDDED: Final = 1024  # Elements of a constant that goes into the node's own model.
 _IR_VERSION: Final = 9  # Any ONNX Runtime that bigops supports reads it.

@@ -12,11 +12,11 @@ from typing import Any, Final
 from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
 from bigops.interop.adapters import SourceNode
-from bigops.interop.folding import assemble, is_size
+from bigops.interop.constant_folding import assemble, is_size
 from bigops.interop.onnx.common import are_known, list_argument
 from bigops.interop.onnx.shapes import per_axis
 from bigops.interop.onnx.whole import Form, lead
-from bigops.primitives.composite import NEW_AXIS, BatchAxis
+from bigops.primitives.control.composite import NEW_AXIS, BatchAxis
 
 Former = Callable[[SourceNode], Form | None]
 

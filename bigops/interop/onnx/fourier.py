@@ -11,8 +11,8 @@ from bigops.core.ir import Value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
 from bigops.interop.onnx.common import are_known, single
-from bigops.primitives.fourier import fft
-from bigops.primitives.indexing import positions
+from bigops.primitives.math.fourier import fft
+from bigops.primitives.shape.indexing import positions
 
 
 def _fit_signal(x: Value, length: Any) -> Value:

@@ -22,7 +22,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant_value
 from bigops.core.types import Shape
-from bigops.interop.batching import batch_size, check_rows_apart, with_batch, without_batch
+from bigops.interop.batch_axes import batch_size, check_rows_apart, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.onnx.casts import never_dropped
 from bigops.interop.onnx.ml_maps import map_input, map_keys

@@ -13,8 +13,8 @@ from bigops.functional.manipulation import along_axis
 from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
 from bigops.interop.onnx.common import along, are_known, list_argument, single
 from bigops.interop.onnx.shapes import per_axis
-from bigops.primitives.indexing import gather, positions, scatter, window
-from bigops.primitives.shapes import broadcast_to
+from bigops.primitives.shape.indexing import gather, positions, scatter, window
+from bigops.primitives.shape.layout import broadcast_to
 
 _END: Final = 2**63 - 1
 

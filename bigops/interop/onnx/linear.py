@@ -13,7 +13,7 @@ from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, flag
 from bigops.interop.onnx.common import along, output_count
 from bigops.interop.onnx.tensors import dtype_of
-from bigops.primitives.indexing import window
+from bigops.primitives.shape.indexing import window
 
 
 def _gemm(

@@ -11,7 +11,7 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.interop.adapters import Rule, attribute, choice, flag
-from bigops.primitives.strings import map_text
+from bigops.primitives.text.strings import map_text
 
 
 def _change_case(x: Value, function: str | None) -> Value:

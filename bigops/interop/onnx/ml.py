@@ -18,7 +18,7 @@ from bigops.core.types import FLOAT, Array, numpy_dtype
 from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
 from bigops.interop.onnx import ml_maps, ml_scores, ml_trees
 from bigops.interop.onnx.tensors import WithMetadata
-from bigops.primitives.lookup import position_in
+from bigops.primitives.shape.lookup import position_in
 
 # The endings of attributes that hold one list in any of several types.
 _LISTS: Final = {

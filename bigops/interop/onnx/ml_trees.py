@@ -23,7 +23,7 @@ from bigops.interop.onnx.ml_scores import (
     transform_scores,
 )
 from bigops.interop.onnx.tensors import check_size
-from bigops.primitives.trees import COMBINE
+from bigops.primitives.trees.ensemble import COMBINE
 
 # In the order of TreeEnsemble's codes.
 _MODES: Final = "BRANCH_LEQ BRANCH_LT BRANCH_GTE BRANCH_GT BRANCH_EQ BRANCH_NEQ BRANCH_MEMBER LEAF"

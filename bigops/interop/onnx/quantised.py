@@ -12,13 +12,13 @@ from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import constant_value
 from bigops.core.types import DTYPES, FLOAT, INTEGER, normalise_axis
 from bigops.interop.adapters import Rule, attribute
-from bigops.interop.folding import settle
+from bigops.interop.constant_folding import settle
 from bigops.interop.onnx.casts import whole_numbers
 from bigops.interop.onnx.common import accepting, along, element_type
 from bigops.interop.onnx.tensors import CARRIERS, Carried, type_name, unsupported_type
 from bigops.interop.onnx.whole import Form, kept_whole, lead
 from bigops.interop.onnx.windows import CONVOLUTION, conv
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 Operand = Value | Carried
 

@@ -15,7 +15,7 @@ from bigops.interop.adapters import Rule, attribute, flag
 from bigops.interop.onnx.common import along, are_known, axis_mask, list_argument, single
 from bigops.interop.onnx.shapes import squeeze
 from bigops.interop.sizes import product
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 # Takes a tensor, `axis` and `keepdims`.
 Reduce = Callable[..., Value]

@@ -17,7 +17,7 @@ from bigops.core.types import FLOAT, normalise_axis
 from bigops.interop.adapters import Rule, attribute, choice, fixed, flag
 from bigops.interop.onnx.common import along, are_known, list_argument
 from bigops.interop.onnx.tensors import check_size
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 _MOST_TAPS: Final = 256
 

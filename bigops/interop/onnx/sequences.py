@@ -14,7 +14,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.folding import entries
+from bigops.interop.constant_folding import entries
 from bigops.interop.onnx.common import accepting, are_known, single
 from bigops.interop.onnx.shapes import split
 from bigops.interop.onnx.tensors import Carried

@@ -14,7 +14,7 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, Array, normalise_axis
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
-from bigops.interop.folding import assemble, entries, is_size
+from bigops.interop.constant_folding import assemble, entries, is_size
 from bigops.interop.onnx.common import (
     are_known,
     axis_mask,
@@ -25,7 +25,7 @@ from bigops.interop.onnx.common import (
 )
 from bigops.interop.onnx.tensors import as_constant, check_size
 from bigops.interop.sizes import product, quotient, solve_sizes
-from bigops.primitives.indexing import positions, window
+from bigops.primitives.shape.indexing import positions, window
 
 _MOST_LISTED: Final = 4096  # A longer range is computed when the graph runs.
 _CONSTANT_TYPES: Final = {

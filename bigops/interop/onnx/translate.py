@@ -19,7 +19,7 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import is_float
 from bigops.interop.adapters import SourceNode
 from bigops.interop.allowance import Allowance
-from bigops.interop.folding import settle
+from bigops.interop.constant_folding import settle
 from bigops.interop.missing_values import checks_feature_for_nan
 from bigops.interop.onnx import casts, fallback
 from bigops.interop.onnx.forms import FORMS

@@ -9,7 +9,7 @@ from typing import Any, Final
 from bigops.core.function import Function, ancestors, copy
 from bigops.core.ir import Value
 from bigops.core.leaves import constant_value, placeholder, weight_name
-from bigops.primitives.composite import NEW_AXIS, BatchAxis, composite
+from bigops.primitives.control.composite import NEW_AXIS, BatchAxis, composite
 
 _MOST_INSIDE: Final = 64  # Elements of a constant that a definition holds, and does not take.
 

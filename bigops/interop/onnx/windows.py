@@ -16,7 +16,7 @@ from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
 from bigops.interop.onnx.common import along, output_count
 from bigops.interop.onnx.tensors import Refusal
 from bigops.interop.sizes import product
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 
 def _pads(node: SourceNode) -> Any:

@@ -12,8 +12,8 @@ from bigops.core.columns import Column, Piece, expand, merge, pieces, place_piec
 from bigops.core.errors import ModelError
 from bigops.core.interpreter import Batch
 from bigops.core.types import Array, numpy_dtype
-from bigops.interop.classical.checking import find_differences
 from bigops.interop.classical.probes import storage_dtype
+from bigops.interop.classical.self_check import find_differences
 from bigops.interop.sklearn.layouts import Layout
 from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows, take_rows
 from bigops.transforms.specialise import NAT, element_type, is_timestamp

@@ -15,15 +15,15 @@ from bigops.interop.classical.features import vector
 from bigops.interop.classical.inputs import Inputs
 from bigops.interop.problems import FAILED
 from bigops.interop.sklearn import tables
-from bigops.interop.sklearn.checking import Checker, keep_answered
 from bigops.interop.sklearn.fallback import Fallback, call_library
 from bigops.interop.sklearn.frames import Frame
 from bigops.interop.sklearn.layouts import TensorLayout
 from bigops.interop.sklearn.reader import StepReader, Survey, unwrap
 from bigops.interop.sklearn.routes import Cells, Route
+from bigops.interop.sklearn.self_check import Checker, keep_answered
 from bigops.interop.sklearn.tables import Table
-from bigops.primitives.library import list_library_steps
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.control.library import list_library_steps
+from bigops.primitives.trees.ensemble import tree_ensemble
 from bigops.transforms.specialise import ColumnTypes, Group
 
 

@@ -24,7 +24,7 @@ from bigops.interop.sklearn.calls import LibraryCall
 from bigops.interop.sklearn.frames import Frame
 from bigops.interop.sklearn.layouts import Layout, SparseLayout, TableLayout, TensorLayout
 from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows, take_rows
-from bigops.primitives.library import library_step
+from bigops.primitives.control.library import library_step
 from bigops.storage.pickles import pickle_code
 from bigops.transforms.specialise import element_type
 

@@ -18,7 +18,7 @@ from bigops.core.signature import Signature
 from bigops.interop.sklearn.compiler import Compiled, Compiler
 from bigops.interop.sklearn.tables import find_example_types, find_table
 from bigops.modules import Graph
-from bigops.primitives.library import list_library_steps
+from bigops.primitives.control.library import list_library_steps
 from bigops.storage.pickles import pickle_code, unpickle_code
 from bigops.transforms.specialise import (
     NARROW,

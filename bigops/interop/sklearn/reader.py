@@ -27,11 +27,11 @@ from bigops.interop.sklearn import (
     trees,
     wrappers,
 )
-from bigops.interop.sklearn.checking import Checker
 from bigops.interop.sklearn.columns import Columns, as_frame
 from bigops.interop.sklearn.fallback import Fallback
 from bigops.interop.sklearn.frames import Frame, NotFittedError
 from bigops.interop.sklearn.routes import Route
+from bigops.interop.sklearn.self_check import Checker
 
 Rule = Callable[[Any, Frame], Any]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bigops.core.errors import ModelError
-from bigops.driver.column_types import encode_rows, find_types
+from bigops.data.column_types import encode_rows, find_types
 from bigops.interop.classical.features import is_missing
 from bigops.interop.classical.hints import Hints
 from bigops.interop.classical.inputs import UNNAMED, Inputs

@@ -21,7 +21,7 @@ from bigops.interop.classical.encoders import (
 )
 from bigops.interop.sparkml.columns import StageColumns
 from bigops.interop.sparkml.folders import SavedStage, checked_size
-from bigops.primitives.lookup import position_in
+from bigops.primitives.shape.lookup import position_in
 
 # How Spark writes the values of each dtype. NaN and -0.0 are left to be looked up as texts.
 _SPELLINGS: Final = {

@@ -14,8 +14,8 @@ from bigops.core.errors import ModelError
 from bigops.core.leaves import Input
 from bigops.core.types import TensorType
 from bigops.interop.problems import FAILED, Problems
-from bigops.interop.sparkml.checking import EXAMPLE_ROWS, check_example, check_probes
 from bigops.interop.sparkml.compiler import Compiled, NotCompiled, OutputColumns, compile_stages
+from bigops.interop.sparkml.self_check import EXAMPLE_ROWS, check_example, check_probes
 from bigops.interop.sparkml.staged import SparkStages, StagedGraph
 from bigops.interop.sparkml.steps import (
     Step,
@@ -146,7 +146,7 @@ class _Import:
         return {"prediction": str(self.predicted), **kept, **({own: own} if own else {})}
 
     def _fall_back(self) -> Graph:
-        from bigops.spark.ml_stages.probing import Outline, find_tensor_type
+        from bigops.spark.ml_stages.probes import Outline, find_tensor_type
         from bigops.spark.ml_stages.stage_files import require_session
 
         outline = Outline.start(require_session(), self.example, self.labels)
@@ -204,7 +204,7 @@ def _find_types(example: Any) -> dict[str, TensorType | None]:
         return {}
     if not hasattr(example, "sparkSession"):
         raise ModelError("The example of a Spark ML model is a Spark DataFrame.")
-    from bigops.spark.ml_stages.probing import find_tensor_type
+    from bigops.spark.ml_stages.probes import find_tensor_type
 
     types = {field.name: find_tensor_type(field) for field in example.schema}
     if vectors := [name for name, kind in example.dtypes if kind == "vector"]:

@@ -21,7 +21,7 @@ from bigops.storage.pickles import pickle_code, unpickle_code
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from bigops.spark.ml_stages.running import StagedRows
+    from bigops.spark.ml_stages.execute import StagedRows
 
 
 @dataclass
@@ -40,8 +40,8 @@ class SparkStages:
     in_python: bool
 
     def run(self, df: DataFrame, inputs: Mapping[str, Any], probe: bool = True) -> StagedRows:
-        from bigops.spark.ml_stages.probing import check_rows_apart
-        from bigops.spark.ml_stages.running import Stages, run_stages
+        from bigops.spark.ml_stages.execute import Stages, run_stages
+        from bigops.spark.ml_stages.probes import check_rows_apart
 
         if isinstance(self.transformers, bytes):
             self.transformers = list(unpickle_code(self.transformers))
@@ -145,8 +145,8 @@ class StagedGraph(Graph):
         layout: str = "array",
         **more: Any,
     ) -> DataFrame:
-        from bigops.spark.outputs import check_replaced
-        from bigops.spark.schema import is_vector
+        from bigops.spark.columns.outputs import check_replaced
+        from bigops.spark.columns.schema import is_vector
 
         options: Any = {"on_error": on_error, "layout": layout, **more}
         Settings(engine, **options)
@@ -202,8 +202,8 @@ class StagedGraph(Graph):
         outputs: Outputs = None,
         **options: Any,
     ) -> DataFrame:
+        from bigops.spark.columns.names import exact_column
         from bigops.spark.files import read_parquet
-        from bigops.spark.names import exact_column
 
         scored = self.transform(read_parquet(spark, os.fspath(path)), inputs, outputs, **options)
         errors = [ERROR_COLUMN] if options.get("on_error") == "null" else []

@@ -19,7 +19,7 @@ from bigops.interop.classical.terms import normalise_features, weigh_counts
 from bigops.interop.sparkml import categories, text
 from bigops.interop.sparkml.columns import StageColumns
 from bigops.interop.sparkml.folders import SavedStage, as_array, checked_size
-from bigops.primitives.column_types import column_is
+from bigops.primitives.control.column_types import column_is
 
 StageRule = Callable[[SavedStage, StageColumns], Any]
 _FINEST_SCALE: Final = 12  # A decimal with more places holds a fill all but exactly.

@@ -64,7 +64,7 @@ def _find_label(params: Any) -> str | None:
 @contextmanager
 def open_model(model: Any, via: str | None, fallback: bool) -> Iterator[list[Step]]:
     """The steps of a fitted model. Those that may be compiled are saved while the block lasts."""
-    from bigops.spark.ml_stages.probing import read_params
+    from bigops.spark.ml_stages.probes import read_params
     from bigops.spark.ml_stages.stage_files import save_stages
 
     steps = []

@@ -12,9 +12,10 @@ from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute, choice
-from bigops.interop.folding import entries
+from bigops.interop.constant_folding import entries
 from bigops.interop.tensorflow import protos
-from bigops.primitives import elementwise, shapes
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import layout
 
 # Attributes that only repeat the number or the types of a node's inputs, so need no adapter.
 INFERRED: Final = """
@@ -92,7 +93,7 @@ def sizes(vector: Value) -> list[Any]:
 def _wide(size: Value, depth: int) -> Value:
     """TensorFlow's sizes are int32. Undoing that cast shows which axes they are the sizes of."""
     primitive, operands = size.node.primitive, size.node.inputs
-    if primitive is elementwise.cast and operands[0].node.primitive is shapes.dim:
+    if primitive is elementwise.cast and operands[0].node.primitive is layout.dim:
         return operands[0]
     if primitive is elementwise.multiply and depth and size.dtype == "int32":
         return _wide(operands[0], depth - 1) * _wide(operands[1], depth - 1)

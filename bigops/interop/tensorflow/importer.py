@@ -19,7 +19,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input, constant, constant_value
 from bigops.interop.adapters import Rule
 from bigops.interop.allowance import Allowance
-from bigops.interop.batching import batch_size, check_rows_apart, with_batch, without_batch
+from bigops.interop.batch_axes import batch_size, check_rows_apart, with_batch, without_batch
 from bigops.interop.description import Description
 from bigops.interop.problems import FAILED
 from bigops.interop.random_keys import NO_KEY, key_inputs
@@ -27,7 +27,7 @@ from bigops.interop.tensorflow import protos
 from bigops.interop.tensorflow.frames import structure_body
 from bigops.interop.tensorflow.graphs import Endpoint, FunctionDef, tensor_named
 from bigops.interop.tensorflow.model import ParsedModel, Port, port, read_model
-from bigops.interop.tensorflow.operators import chance
+from bigops.interop.tensorflow.operators import random
 from bigops.interop.tensorflow.plans import FunctionPlan, Scheduler
 from bigops.interop.tensorflow.registry import RULES
 from bigops.interop.tensorflow.state import OPERATORS, Resources
@@ -201,8 +201,8 @@ class _Importer:
         self, rows: Sequence[Input], plan: FunctionPlan, args: Sequence[Any]
     ) -> Graph | None:
         scope = FunctionScope()
-        if not plan.ops.isdisjoint(chance.RULES):
-            if not (self.ids or rows or plan.ops.isdisjoint(chance.STATEFUL)):
+        if not plan.ops.isdisjoint(random.RULES):
+            if not (self.ids or rows or plan.ops.isdisjoint(random.STATEFUL)):
                 raise ModelError(NO_KEY)
             given = self.ids or tuple(row for row in rows if row is not FAILED) or 0
             self.translator.chance.key = [fn.random_uniform(given, (), 0, 2**62, dtype="int64")]

@@ -12,10 +12,10 @@ from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import Shape
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.folding import entries
+from bigops.interop.constant_folding import entries
 from bigops.interop.tensorflow.fields import dtype_of, not_negative, number, zero
-from bigops.primitives.indexing import scatter
-from bigops.primitives.shapes import Size
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.shape.layout import Size
 
 _MOST_APART: Final = 4096
 

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from bigops.core.errors import ModelError
 from bigops.core.types import Array, Shape, numpy_dtype
 from bigops.interop.allowance import Allowance
-from bigops.primitives.messages import declare
+from bigops.primitives.text.protobuf import declare
 
 _MESSAGES: Final = {
     "Dim": "size:1:int64",

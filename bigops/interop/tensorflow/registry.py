@@ -11,14 +11,14 @@ from bigops.interop.registry import Registry
 from bigops.interop.tensorflow import frames, graphs, lists, plans, state
 from bigops.interop.tensorflow.operators import (
     arithmetic,
-    chance,
     encoded,
     images,
     indexing,
+    random,
     shapes,
     sparse,
     text,
-    warping,
+    warps,
 )
 
 _FAMILIES: Final = (
@@ -26,11 +26,11 @@ _FAMILIES: Final = (
     shapes,
     indexing,
     images,
-    warping,
+    warps,
     text,
     sparse,
     encoded,
-    chance,
+    random,
     lists,
 )
 RULES: Final = Registry("TensorFlow", *(family.RULES for family in _FAMILIES))

@@ -24,7 +24,7 @@ from bigops.interop.allowance import Allowance
 from bigops.interop.tensorflow import protos
 from bigops.interop.tensorflow.checkpoint import TensorBundle, open_inside
 from bigops.interop.tensorflow.fields import FLOAT32, dtype_of
-from bigops.interop.tensorflow.operators.chance import Generator
+from bigops.interop.tensorflow.operators.random import Generator
 from bigops.interop.tensorflow.operators.text import LookupTable
 from bigops.modules.module import evaluate
 from bigops.ops.arguments import fold_if_constant

@@ -15,7 +15,7 @@ from bigops.core.table import Table
 from bigops.core.types import FLOAT, TensorType, generalise
 from bigops.interop.adapters import Rule, SourceNode
 from bigops.interop.allowance import Allowance
-from bigops.interop.folding import settle
+from bigops.interop.constant_folding import settle
 from bigops.interop.missing_values import checks_feature_for_nan
 from bigops.interop.problems import FAILED, Problems
 from bigops.interop.tensorflow.binary import Binary
@@ -23,13 +23,13 @@ from bigops.interop.tensorflow.fields import INFERRED
 from bigops.interop.tensorflow.frames import origin
 from bigops.interop.tensorflow.graphs import OUTPUTS, Endpoint, NodeDef
 from bigops.interop.tensorflow.lists import TensorList
-from bigops.interop.tensorflow.operators import chance
-from bigops.interop.tensorflow.operators.chance import Chance
+from bigops.interop.tensorflow.operators import random
 from bigops.interop.tensorflow.operators.encoded import PARSERS
+from bigops.interop.tensorflow.operators.random import Chance
 from bigops.interop.tensorflow.plans import MAX_NODES, FunctionPlan, PlannedNode
 from bigops.interop.tensorflow.registry import RULES
 from bigops.interop.tensorflow.state import REFUSAL
-from bigops.primitives import control
+from bigops.primitives.control import flow
 
 # A loop whose trip count is known is unrolled, so that a back end sees one straight region and a
 # tensor list is not copied on each trip. These limit the trips, and the nodes for a whole model.
@@ -171,7 +171,7 @@ class FunctionTranslator:
         tensors = [_as_tensors(groups[i]) for i in chosen]
         if checked := any(own.checks for own in scopes):
             tensors.append([own.passed() for own in scopes])
-        joined = control.branch_on(index, mark, list(zip(*tensors, strict=True))) if tensors else ()
+        joined = flow.branch_on(index, mark, list(zip(*tensors, strict=True))) if tensors else ()
         scope.checks += joined[-1:] if checked else ()
         return _replace_tensors(results[0], chosen, joined)
 
@@ -236,7 +236,7 @@ class FunctionTranslator:
             return [*tensors, *[own.passed()] * body.has_effects, *(count + 1 for count in trip)]
 
         # A body that draws random numbers counts its trips, so that each draws other ones.
-        samples, draws = args, not body.ops.isdisjoint(chance.RULES)
+        samples, draws = args, not body.ops.isdisjoint(random.RULES)
         if not all(isinstance(args[i], Value) for i in changing):
             # A new list learns the shape of its elements from one trip through the body.
             vague = [_unknown_like(v) if i in changing else v for i, v in enumerate(args)]
@@ -248,7 +248,7 @@ class FunctionTranslator:
             raise _Abandoned
         start = [_as_tensors([args[i], samples[i]])[0] for i in changing]
         start += [constant(True)] * body.has_effects + [constant(0)] * draws
-        final = control.loop(should_continue, step, start, self.max_iterations) if start else ()
+        final = flow.loop(should_continue, step, start, self.max_iterations) if start else ()
         scope.checks += final[len(changing) : len(final) - draws]
         return _replace_tensors(args, changing, final)
 

@@ -20,11 +20,11 @@ from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Parameter, constant, constant_value
 from bigops.core.types import Array
-from bigops.primitives.indexing import scatter
-from bigops.primitives.interventional_shap import interventional_shap
-from bigops.primitives.library import library_step
-from bigops.primitives.tree_shap import gauss, levels_of, tree_shap
-from bigops.primitives.trees import Forest, tree_of
+from bigops.primitives.control.library import library_step
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.trees.ensemble import Forest, tree_of
+from bigops.primitives.trees.interventional_shap import interventional_shap
+from bigops.primitives.trees.tree_shap import gauss, levels_of, tree_shap
 from bigops.transforms.attribution.owners import LARGEST_GROUP, MANY, Owners, size_of
 from bigops.transforms.attribution.terms import Decomposition, cut, is_trees
 from bigops.transforms.grad import vjp

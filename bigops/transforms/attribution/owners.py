@@ -16,10 +16,10 @@ from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant_value
 from bigops.core.types import Array
-from bigops.primitives import indexing, shapes
-from bigops.primitives.lookup import position_in
-from bigops.primitives.nulls import fill_null
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.control.nulls import fill_null
+from bigops.primitives.shape import indexing, layout
+from bigops.primitives.shape.lookup import position_in
+from bigops.primitives.trees.ensemble import tree_ensemble
 
 NOBODY: Final = -1
 MANY: Final = -2
@@ -29,8 +29,8 @@ _MOST_NEW_GROUPS: Final = 1 << 12  # At one node.
 # These only move the elements of their first operand, or for `concat` of all.
 MOVES: Final = frozenset(
     [
-        *(shapes.reshape, shapes.broadcast_to, shapes.expand_dims, shapes.squeeze, shapes.permute),
-        *(shapes.concat, shapes.ensure_shape, indexing.strided, indexing.gather),
+        *(layout.reshape, layout.broadcast_to, layout.expand_dims, layout.squeeze, layout.permute),
+        *(layout.concat, layout.ensure_shape, indexing.strided, indexing.gather),
     ]
 )
 
@@ -97,7 +97,7 @@ class Owners:
 
     def _move_owners(self, node: Node) -> Array | None:
         first, *others = node.inputs
-        if node.primitive is shapes.concat:
+        if node.primitive is layout.concat:
             operands: list[Any] = list(map(self.of, node.inputs))
         elif node.primitive is indexing.gather and self.constant(first):
             owners = reduce(self._join_owners, map(self.of, others))

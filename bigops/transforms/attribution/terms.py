@@ -11,9 +11,9 @@ from bigops.core.function import ancestors, bodies, copy
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import PLACEHOLDER
 from bigops.core.types import FLOAT
-from bigops.primitives.elementwise import flat
-from bigops.primitives.shapes import concat
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.math.elementwise import flat
+from bigops.primitives.shape.layout import concat
+from bigops.primitives.trees.ensemble import tree_ensemble
 from bigops.transforms.attribution.owners import MOVES, Owners
 
 _SUMS: Final = frozenset(["add", "subtract", "negative", "cast", "sum", "mean"])

@@ -15,7 +15,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, Literal, Parameter, as_value, constant_value, null
 from bigops.core.types import FLOAT, INTEGER, TEXT, compatible
 from bigops.functional import rows
-from bigops.primitives.dataset import reduces_rows
+from bigops.primitives.dataset.over_rows import reduces_rows
 from bigops.transforms.grad.control import find_influenced
 from bigops.transforms.grad.sweep import Backward
 from bigops.transforms.grad.terms import Term, add_terms, null_with

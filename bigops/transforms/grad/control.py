@@ -11,10 +11,10 @@ from bigops.core.function import Function, ancestors, copy
 from bigops.core.ir import Node, Primitive, Value, next_serial
 from bigops.core.leaves import constant, constant_value, null
 from bigops.core.types import FLOAT
-from bigops.primitives import elementwise
-from bigops.primitives.control import branch_on, loop, switch, while_loop
-from bigops.primitives.dataset import over_rows, rows_gradient
-from bigops.primitives.nulls import fill_null
+from bigops.primitives.control.flow import branch_on, loop, switch, while_loop
+from bigops.primitives.control.nulls import fill_null
+from bigops.primitives.dataset.over_rows import over_rows, rows_gradient
+from bigops.primitives.math import elementwise
 from bigops.transforms.grad.terms import Term, null_with
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import as_value
 from bigops.core.types import FLOAT
 from bigops.functional import zeros_like
-from bigops.primitives.pooled import pool
+from bigops.primitives.math.pooled import pool
 from bigops.transforms.grad.control import RULES, BackwardStep, find_influenced, replay
 from bigops.transforms.grad.terms import Term, add_terms, unbroadcast
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from bigops import functional as fn
 from bigops.core.ir import Value
-from bigops.primitives.shapes import sum_to
+from bigops.primitives.shape.layout import sum_to
 
 
 @dataclass(frozen=True, eq=False)

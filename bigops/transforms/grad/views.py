@@ -10,7 +10,8 @@ from __future__ import annotations
 
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT
-from bigops.primitives import elementwise, indexing, shapes
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import indexing, layout
 
 
 def as_view(row: Value) -> Value:
@@ -22,7 +23,7 @@ def behind(x: Value) -> tuple[Value, tuple[int, ...]]:
     """The value that `x` stands for, and its axes that `x` lacks."""
     if x.node.primitive is elementwise.cast and x.node.inputs[0].dtype == x.dtype:
         row = x.node.inputs[0].node
-        if row.primitive is shapes.squeeze:
+        if row.primitive is layout.squeeze:
             return row.inputs[0], row.attrs["axes"]
         if row.primitive is indexing.gather and row.inputs[0].ndim == x.ndim + 1:
             return row.inputs[0], (row.attrs["axis"],)

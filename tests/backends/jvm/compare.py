@@ -3,10 +3,10 @@
 import numpy as np
 
 import bigops as bo
-from bigops.driver.given import given_rows
-from bigops.driver.memory import MemoryDataset
-from bigops.driver.passes import per_row
-from bigops.spark.schema import spark_type
+from bigops.data.rows import given_rows
+from bigops.runtime.driver import per_row
+from bigops.runtime.memory import MemoryDataset
+from bigops.spark.columns.schema import spark_type
 from tests.random_graphs import assert_same
 from tests.spark.helpers import cells, frame, physical_plan
 

@@ -9,8 +9,8 @@ from bigops import T, ops
 from bigops.backends.jvm import JAVA_TYPES, forest_tables
 from bigops.backends.jvm.table import LOWERED
 from bigops.core.ir import PRIMITIVES
-from bigops.primitives.indexing import scatter
-from bigops.primitives.trees import tree_ensemble
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.trees.ensemble import tree_ensemble
 from tests.backends.jvm.compare import check
 from tests.primitives.forests import categories, full_forest, random_forest
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import bigops as bo
 from bigops.backends import accelerate
 from bigops.backends.onnx.backend import Region
-from bigops.driver.steps import steps
-from bigops.primitives.indexing import scatter
+from bigops.explain.steps import steps
+from bigops.primitives.shape.indexing import scatter
 from bigops.transforms.regions import Options, region
 from bigops.transforms.selections import selection
 from tests.backends.onnx.compare import function_of, graph_of, normal

@@ -5,10 +5,10 @@ import pytest
 
 import bigops as bo
 from bigops.functional import windows
-from bigops.primitives.fourier import fft
-from bigops.primitives.indexing import gather, scatter
-from bigops.primitives.lookup import position_in
-from bigops.primitives.shapes import sum_to
+from bigops.primitives.math.fourier import fft
+from bigops.primitives.shape.indexing import gather, scatter
+from bigops.primitives.shape.layout import sum_to
+from bigops.primitives.shape.lookup import position_in
 from tests.backends.onnx.compare import (
     awkward,
     check,

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import bigops as bo
-from bigops.primitives.opaque import opaque
+from bigops.primitives.control.opaque import opaque
 
 
 def as_data(item):

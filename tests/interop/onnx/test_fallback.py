@@ -4,7 +4,7 @@ import pytest
 
 import bigops as bo
 from bigops.interop.onnx import describe
-from bigops.primitives.opaque import opaque
+from bigops.primitives.control.opaque import opaque
 from tests.interop.onnx.models import assert_matches_runtime, normal, parse
 
 DET = "(float[N, 2, 2] x) => (float[N] y) { y = Det(x) }"

@@ -7,7 +7,7 @@ import bigops as bo
 from bigops.backends import accelerate
 from bigops.backends.onnx.composite import OPERATORS
 from bigops.core.function import Function
-from bigops.primitives.composite import composite
+from bigops.primitives.control.composite import composite
 from bigops.transforms.composites import expand_composites
 from bigops.transforms.regions import Options
 from tests.backends.onnx.compare import assert_same, exported, forced, function_of, interpreted

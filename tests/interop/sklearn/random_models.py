@@ -24,7 +24,7 @@ from sklearn.utils._param_validation import StrOptions
 from xgboost import XGBClassifier, XGBRegressor
 
 import bigops as bo
-from bigops.primitives.library import list_library_steps
+from bigops.primitives.control.library import list_library_steps
 
 NUMBERS, CATEGORIES = ["price", "level", "count"], ["city", "code", "id"]
 QUICK = {"n_estimators": 4, "max_iter": 8, "cv": 2, "n_components": 2, "n_clusters": 3, "k": 2}

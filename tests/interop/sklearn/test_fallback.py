@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 import bigops as bo
-from bigops.primitives.library import list_library_steps
+from bigops.primitives.control.library import list_library_steps
 from tests.interop.sklearn.tables import (
     NUMBERS,
     agree,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bigops as bo
-from bigops.primitives import indexing
+from bigops.primitives.shape import indexing
 from tests.transforms.grad.differences import check_rows
 
 UNARY = """

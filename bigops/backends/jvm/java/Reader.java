@@ -1,4 +1,4 @@
-// A column of any kind as one row's tensor. It follows `spark/codec.py` and `core/conform.py`.
+// A column of any kind as one row's tensor. It follows `data/arrow.py` and `data/conform.py`.
 
 import java.math.BigDecimal;
 import java.util.Arrays;

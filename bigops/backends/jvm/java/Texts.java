@@ -1,4 +1,4 @@
-// Hashing, cutting and splitting strings, as `primitives/text.py` and `tokens.py` do.
+// Hashing, cutting and splitting strings, as `primitives/text/cells.py` and `tokens.py` do.
 
 import java.nio.charset.StandardCharsets;
 import java.util.Arrays;

@@ -18,7 +18,7 @@ from bigops.core.types import FLOAT, INTEGER, normalise_axis
 from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed, flag
 from bigops.interop.tensorflow.fields import INT64, along, dtype_of, number
-from bigops.primitives.indexing import positions
+from bigops.primitives.shape.indexing import positions
 
 _LONGEST_RANGE: Final = 1 << 27
 _SAME_NAME: Final = """

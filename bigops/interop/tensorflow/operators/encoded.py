@@ -14,8 +14,9 @@ from bigops.interop.adapters import Rule, SourceNode, attribute, choice, fixed, 
 from bigops.interop.tensorflow.fields import FLOAT32, dtype_of, sizes
 from bigops.interop.tensorflow.operators.sparse import Runs
 from bigops.interop.tensorflow.protos import to_dtype
-from bigops.primitives import encoded, images
-from bigops.primitives.indexing import window
+from bigops.primitives.image import images
+from bigops.primitives.shape.indexing import window
+from bigops.primitives.text import records as encoded
 
 PARSERS: Final = ("ParseExample", "ParseExampleV2", "ParseSingleExample")
 _MODES: Final = {0: None, 1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}

@@ -14,7 +14,7 @@ from bigops.core.ir import Value
 from bigops.functional.windows import avg_pool, conv, conv_transpose, max_pool, patches
 from bigops.interop.adapters import Rule, attribute, choice, fixed, flag
 from bigops.interop.tensorflow.fields import channels_last, padding, sizes, spatial
-from bigops.primitives.indexing import window
+from bigops.primitives.shape.indexing import window
 
 # For each position on a resized axis: the positions that it reads, with their weights.
 Taps = list[tuple[Value, Value]]

@@ -24,8 +24,9 @@ from bigops.interop.tensorflow.fields import (
     sizes,
     zero,
 )
-from bigops.primitives import elementwise, shapes
-from bigops.primitives.indexing import gather, scatter, strided, window
+from bigops.primitives.math import elementwise
+from bigops.primitives.shape import layout
+from bigops.primitives.shape.indexing import gather, scatter, strided, window
 
 _BEYOND_ROWS: Final = "A sparse index is beyond the last row."
 
@@ -138,7 +139,7 @@ def in_every_row(indices: Value, count: Any) -> Value:
 def _known_rows(ids: Value) -> int | None:
     """How many rows there are, if `ids` are those of `in_every_row`. It is the batch's size."""
     columns = 0
-    while (node := ids.node).primitive in (elementwise.cast, shapes.squeeze, strided):
+    while (node := ids.node).primitive in (elementwise.cast, layout.squeeze, strided):
         if node.primitive is strided:
             columns += 1 if node.attrs == {"axis": 1, "start": 0, "stop": 1, "step": 1} else 2
         ids = node.inputs[0]

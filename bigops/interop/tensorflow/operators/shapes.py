@@ -15,7 +15,7 @@ from bigops.core.leaves import constant
 from bigops.core.types import Shape, normalise_axis
 from bigops.functional.creation import diagonals
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed
-from bigops.interop.folding import assemble, entries
+from bigops.interop.constant_folding import assemble, entries
 from bigops.interop.sizes import solve_sizes
 from bigops.interop.tensorflow.fields import (
     INT32,
@@ -30,7 +30,7 @@ from bigops.interop.tensorflow.fields import (
     sizes,
     zero,
 )
-from bigops.primitives.indexing import window
+from bigops.primitives.shape.indexing import window
 
 _MASKS: Final = ("begin", "end", "ellipsis", "new_axis", "shrink_axis")
 

@@ -16,13 +16,13 @@ from bigops.core.ir import Value
 from bigops.core.leaves import constant
 from bigops.core.types import TEXT, normalise_axis
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, flag
-from bigops.interop.folding import assemble
+from bigops.interop.constant_folding import assemble
 from bigops.interop.tensorflow.fields import INT64, dtype_of, not_negative, or_else, owners, sizes
 from bigops.interop.tensorflow.operators.indexing import bincount, in_every_row
-from bigops.primitives import strings
-from bigops.primitives.indexing import scatter
-from bigops.primitives.siphash import MURMUR
-from bigops.primitives.tokens import MAX_COMBINATIONS
+from bigops.primitives.shape.indexing import scatter
+from bigops.primitives.text import strings
+from bigops.primitives.text.siphash import MURMUR
+from bigops.primitives.text.tokens import MAX_COMBINATIONS
 
 Sparse = tuple[Value, Value, Value]
 

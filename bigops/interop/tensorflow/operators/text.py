@@ -18,8 +18,8 @@ from bigops.core.types import FLOAT, INTEGER, Array, normalise_axis
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, constant_input, fixed, flag
 from bigops.interop.tensorflow.fields import FLOAT32, INT64, dtype_of, sizes
 from bigops.interop.tensorflow.operators.sparse import Runs, Sparse
-from bigops.primitives import strings
-from bigops.primitives.lookup import position_in
+from bigops.primitives.shape.lookup import position_in
+from bigops.primitives.text import strings
 
 _MOST_WORDS: Final = 1024
 

@@ -1,1 +1,0 @@
-"""What the driver does: the passes over a dataset, and the decisions between them."""

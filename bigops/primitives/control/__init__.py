@@ -1,0 +1,1 @@
+"""Branches, loops, nulls, and nodes that run other code."""

@@ -1,0 +1,1 @@
+"""Reductions over all the rows of a dataset."""

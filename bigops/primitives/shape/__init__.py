@@ -1,0 +1,1 @@
+"""Moving elements, and finding them by position or by key."""

@@ -1,0 +1,1 @@
+"""Strings and bytes: editing, splitting, tokenizing and hashing."""

@@ -1,0 +1,1 @@
+"""Tree ensembles and their Shapley values."""

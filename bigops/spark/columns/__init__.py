@@ -1,0 +1,1 @@
+"""Finding a DataFrame's columns, and making the outputs into columns."""

@@ -1,0 +1,92 @@
+"""A SQL stage on a DataFrame."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql import types as st
+
+from bigops.backends.sql import Query, literal, lower
+from bigops.core.function import Function
+from bigops.core.interpreter import RAISE_ADVICE
+from bigops.data.feeds import Feed
+from bigops.spark.engines.python import evaluate_once
+from bigops.spark.session import compiles_lambdas, spark_version
+
+# A filter on an output is rewritten in terms of the inputs, which grows with each level.
+_MOST_OPEN_LEVELS: Final = 3
+_MOST_DEAD_NAMES: Final = 12
+
+
+def project(
+    df: DataFrame,
+    function: Function,
+    feeds: Sequence[Feed],
+    columns: Sequence[str],
+    made: st.StructType,
+    prefix: str,
+    error_mode: str,
+    sealed: bool,
+) -> tuple[DataFrame, list[str]]:
+    """`df` with temporary columns, and the SQL of each field of `made`."""
+    query, results = lower(function, feeds, prefix)
+    sqls, error = [result.sql for result in results], "NULL"
+    if query.failures and error_mode != "skip":  # Each result is already null where it failed.
+        sealed |= error_mode == "raise"
+        error = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
+        if len(made) > 1:
+            error = query.name(error, max(failure.level for failure in query.failures))
+        text = f"concat('BadRowError: ', {error}, {literal(RAISE_ADVICE, 'string')})"
+        otherwise = "NULL" if len(made) > len(sqls) else f"raise_error({text})"
+        sqls = [f"IF({error} IS NULL, {sql}, {otherwise})" for sql in sqls]
+    pairs = zip([*sqls, error], made, strict=False)
+    sqls = [f"CAST({sql} AS {field.dataType.simpleString()})" for sql, field in pairs]
+    # Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array.
+    copies = query.element_operations and compiles_lambdas(df.sparkSession)
+    inputs = {}
+    for i, (feed, sql) in enumerate(zip(feeds, columns, strict=True)):
+        if feed.found == "string" and not feed.trusted:
+            sql = _repair_utf8(df.sparkSession, sql, feed.depth)
+        elif copies and feed.depth:
+            sql = f"transform(array({sql}), whole -> whole)[0]"
+        inputs[f"{prefix}p{i}"] = sql
+    df = _with_levels(df, query, inputs, sqls)
+    if not (sealed or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
+        return df, sqls
+    together = F.expr(f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})")
+    return evaluate_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]
+
+
+def _repair_utf8(spark: SparkSession, sql: str, depth: int) -> str:
+    """Strings with U+FFFD for what is not UTF-8, as Python's ``errors="replace"`` gives it."""
+    if depth:
+        return f"transform({sql}, text -> {_repair_utf8(spark, 'text', depth - 1)})"
+    if spark_version(spark) >= (4, 0):
+        return f"make_valid_utf8({sql})"
+    # Java's decoder differs in one thing: it gives a surrogate's bytes a single U+FFFD.
+    surrogate, other = (literal(text, "string") for text in ("\xed(?=[\xa0-\xbf])", "\xff"))
+    letters = f"regexp_replace(decode(binary({sql}), 'ISO-8859-1'), {surrogate}, {other})"
+    repaired = f"decode(encode({letters}, 'ISO-8859-1'), 'UTF-8')"
+    return f"IF(decode(binary({sql}), 'UTF-8') = {sql}, {sql}, {repaired})"
+
+
+def _with_levels(
+    df: DataFrame, query: Query, inputs: Mapping[str, str], last: Sequence[str]
+) -> DataFrame:
+    levels, live = list(filter(None, [inputs, *query.levels])), set[str]()
+    last_use = {
+        name: i
+        for i, sqls in enumerate([*(level.values() for level in levels), last])
+        for name in re.findall(rf"{query.prefix}[pv]\d+", " ".join(sqls))
+    }
+    for i, level in enumerate(levels):
+        # Spark's analysis slows with the width of every projection below, so dead names go.
+        if len(dead := [name for name in live if last_use.get(name, 0) < i]) >= _MOST_DEAD_NAMES:
+            df, live = df.drop(*dead), live.difference(dead)
+        df = df.selectExpr(*(f"{sql} AS {name}" for name, sql in level.items()), "*")
+        live.update(level)
+    return df

@@ -1,0 +1,1 @@
+"""Generated Java in a Spark application. All use of Spark's private objects is here."""

@@ -1,0 +1,1 @@
+"""Reducing a DataFrame, for the driver's passes and for training."""

@@ -1,0 +1,1 @@
+"""A graph as a column expression, or as a function of SQL."""
