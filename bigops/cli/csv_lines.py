@@ -112,7 +112,7 @@ def _check_quotes(lines: DataFrame, options: Mapping[str, str]) -> None:
     if state == _OUTSIDE:
         return
     for name, value in zip(place, opener, strict=False):
-        lines = lines.where(F.col(name).eqNullSafe(value))
+        lines = lines.where(F.col(name).eqNullSafe(F.lit(value)))
     shown = lines.orderBy("number").limit(opener[3] + 1).collect()[-1].value[:80]
     raise BigOpsError(
         f"A quote is out of place or never closed, in the row {shown!r} of {unquote(opener[0])}. "

@@ -191,7 +191,7 @@ class StepReader:
             # A column often keeps its name and its values through a step of the user's own.
             unnamed = [f"\0{i}" for i in range(count or 1)]
             inputs = Inputs(unnamed if names is None else names, hints=self.inputs.hints)
-            frame = Frame(inputs.features, [None] * (count or 1), as_map=inputs.keyed)
+            frame = Frame(inputs.features, [None] * (count or 1), as_map=inputs.read_keys)
         if names is not None and frame.names is not None and set(names) <= set(frame.names):
             places = {name: i for i, name in enumerate(frame.names)}
             same = list(names) == list(frame.names)

@@ -49,7 +49,7 @@ class Table:
         dtypes = [_to_dtype(types.get(name)) for name in names]
         labels = self.trained or self.names
         sparse = self.container == "sparse"
-        return inputs, Frame(inputs.features, dtypes, labels, sparse, inputs.keyed, route)
+        return inputs, Frame(inputs.features, dtypes, labels, sparse, inputs.read_keys, route)
 
     def plan_route(self, types: ColumnTypes, inputs: Inputs) -> Route:
         """The route to the first step. What `types` does not say, the model's hints do."""
