@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -177,28 +177,6 @@ def packed(bench: Bench) -> Contenders:
     }
 
 
-def files(bench: Bench) -> Contenders:
-    """That network through `transform_files`, with no join"""
-    model, path = bench.network(256, 10), bench.vectors(600_000)
-    names = sorted(map(str, Path(path).iterdir()))
-
-    def reading(score: Callable[[np.ndarray], pa.Array]) -> Callable[[], DataFrame]:
-        def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            for number in (n for batch in batches for n in batch["id"].to_pylist()):
-                for rows in pq.ParquetFile(names[number]).iter_batches(8192, use_threads=False):
-                    yield pa.record_batch({"id": rows["id"], "y": score(as_block(rows["x"]))})
-
-        tasks = bench.spark.range(len(names), numPartitions=2)
-        return lambda: tasks.mapInArrow(task, "id long, y array<float>")
-
-    return {
-        **adding(bench.spark.read.parquet(path), bench.usual(model)),
-        HAND: reading(lambda x: in_tiles(model, x)),
-        SCAN: reading(lambda x: as_lists(x[:, :1].copy())),
-        OURS: lambda: bench.graph(model).transform_files(bench.spark, path, ["id"]),
-    }
-
-
 def cascade(bench: Bench) -> Contenders:
     """5% of 200,000 vectors go to a large network, and the others to a small one"""
     small, big, limit = bench.network(10), bench.network(1024, 1024, 10), 1.625
@@ -260,4 +238,4 @@ def pipeline(bench: Bench) -> Contenders:
     }
 
 
-WORKLOADS = {fn.__name__: fn for fn in (pipeline, rules, chain, mlp, packed, files, cascade)}
+WORKLOADS = {fn.__name__: fn for fn in (pipeline, rules, chain, mlp, packed, cascade)}

@@ -70,7 +70,6 @@ def demonstrate(spark: SparkSession, timed_rows: int) -> bo.Graph:
             {
                 "pandas UDFs under when": lambda: plain(df),
                 "bigops transform": lambda: graph.transform(df),
-                "bigops transform_files": lambda: graph.transform_files(spark, path, ["image"]),
             }
         )
     return graph

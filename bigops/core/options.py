@@ -1,13 +1,20 @@
-"""Refusing options that Python would take for true, such as ``"no"`` or ``["head"]``."""
+"""Refusing options that nothing reads, or that Python would take for true, such as ``"no"``."""
 
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
 
 from bigops.core.errors import GraphError
+
+
+def check_known(given: Iterable[str], known: Collection[str]) -> None:
+    for option in given:
+        if option not in known:
+            raise GraphError(f"There is no option {option}. The options are: {', '.join(known)}.")
 
 
 def check_flags(**flags: object) -> None:

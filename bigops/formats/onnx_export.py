@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Final
 
-import numpy as np
 import onnx
 from onnx import numpy_helper
 
@@ -22,7 +21,7 @@ from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
-from bigops.core.types import FLOAT, numpy_dtype
+from bigops.core.types import FLOAT
 from bigops.formats.onnx_nulls import hides_own_nulls, replace_nulls
 from bigops.storage.files import own_path
 from bigops.transforms.simplify import simplify
@@ -48,11 +47,15 @@ def export_onnx(
     function = simplify(Function(graph.inputs, tuple(value for _, value in outputs)))
     function, notes = replace_nulls(function, _nullable(graph, never_null))
     function = simplify(function)
+    # Some input must tell the number of rows.
+    inputs = [x for x in graph.inputs if x in function.used] or [graph.inputs[0]]
+    function = Function(tuple(inputs), function.results)
+    names = [*(x.name for x in inputs), *names[len(graph.inputs) :]]
     try:
         try:
-            builder = _lower_model(function, graph.inputs, names, together=True)
+            builder = _lower_model(function, inputs, names, together=True)
         except RowByRow:
-            builder = _lower_model(function, graph.inputs, names, together=False)
+            builder = _lower_model(function, inputs, names, together=False)
     except Unsupported as error:
         raise ModelError(f"Cannot export {error}") from None
     if builder.scope.depth > _MOST_DEPTH:
@@ -106,27 +109,14 @@ def _lower_model(
     def results_of(*args: Tensor) -> list[Tensor]:
         return lower(builder, function, args)
 
-    builder.scope.inputs = [declare_wire(builder.wire(x.dtype), x.name, x) for x in inputs]
-    args = [stack_rows(wire, x.shape) for wire, x in zip(builder.scope.inputs, inputs, strict=True)]
-    needed = [x in function.used for x in inputs]
-    needed[0] |= not any(needed)  # Some input must tell the number of rows.
-    count = args[needed.index(True)].wire.size(0)
-    for i, x in enumerate(inputs):
-        if not needed[i]:
-            args[i] = Tensor(_optional(args[i].wire, x), x.shape)
+    args = [stack_rows(declare_wire(builder.wire(x.dtype), x.name, x), x.shape) for x in inputs]
+    builder.scope.inputs, count = [arg.wire for arg in args], args[0].wire.size(0)
     results = results_of(*args) if together else row_by_row(results_of, *args)
     builder.scope.outputs = [
         declare_wire(result.for_rows(count).wire.op("Identity"), name, value)
         for result, name, value in zip(results, names[len(args) :], function.results, strict=True)
     ]
     return builder
-
-
-def _optional(wire: Wire, like: Value) -> Wire:
-    """An input that has an initializer may be left out. This one's has no rows."""
-    wire.array = np.empty((0, *(size or 0 for size in like.shape)), numpy_dtype(like.dtype))
-    wire.dims = [None, *like.shape]
-    return wire
 
 
 def _write(model: Model, path: str) -> None:

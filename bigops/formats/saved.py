@@ -21,7 +21,6 @@ from bigops.core.function import Body, flatten, rewrite, unflatten
 from bigops.core.ir import PRIMITIVES
 from bigops.core.signature import Signature
 from bigops.core.types import BOOL, NUMBER, Array, as_array, numpy_dtype
-from bigops.formats import version1
 from bigops.formats.limits import Effort, check_nesting, check_size, too_deep
 from bigops.primitives.control.library import library_step
 from bigops.storage import replace_file
@@ -108,8 +107,6 @@ def _write(graph: Signature, file: IO[bytes]) -> None:
             }
         elif graph.specialiser:
             document["pickle"] = encode(np.frombuffer(pickle_code(graph.specialiser), np.uint8))
-        later = document.keys() & {"encodings", "pickle", "types"}
-        document["version"] = 1 if version1.holds(document) else VERSION if later else 2
         try:
             text = json.dumps(document)
         except (TypeError, ValueError) as error:

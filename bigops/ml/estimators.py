@@ -196,7 +196,7 @@ class GraphEstimator(_Predicting, _Fitting, Estimator[GraphModel]):
             l2=self.getRegParam(),
             validation=validation,
             patience=self._get_param("patience"),
-            train_constants=self._get_param("trainConstants"),
+            trainable=self._get_param("trainConstants") or None,
             seed=self.getSeed(),
             progress=False,
         )

@@ -283,7 +283,7 @@ class Graph(Module):
         """
         from bigops.spark.explain import explain
 
-        return explain(self._fit_to(df, inputs, outputs), df, inputs, Settings(**options))
+        return explain(self._fit_to(df, inputs, outputs), df, inputs, Settings.of(options))
 
     def profile(
         self,
@@ -305,7 +305,7 @@ class Graph(Module):
         """
         from bigops.spark.explain import profile
 
-        return profile(self._fit_to(df, inputs, outputs), df, inputs, Settings(**options))
+        return profile(self._fit_to(df, inputs, outputs), df, inputs, Settings.of(options))
 
     def trace(self, row: Any) -> Trace:
         """One row's values by layer, the branches that it took, and where a null or NaN arose.
@@ -347,7 +347,7 @@ class Graph(Module):
         from bigops.spark.reduce.dataset import freeze
 
         return Graph._of(
-            freeze(self._fit_to(df, inputs, None), df, inputs, Settings(**options), only)
+            freeze(self._fit_to(df, inputs, None), df, inputs, Settings.of(options), only)
         )
 
     def transform_files(
@@ -357,13 +357,11 @@ class Graph(Module):
         keep: Sequence[str] = (),
         inputs: Any = None,
         outputs: Outputs = None,
-        filesystem: Any = None,
         **options: Unpack[SettingsByName],
     ) -> DataFrame:
         """The columns `keep` plus the outputs, as ``spark.read.parquet`` and `transform` give them.
 
-        The workers read the files themselves where that is quicker, and plainly gives the same.
-        It takes the options of `transform`, and a pyarrow `filesystem` in place of Spark's.
+        It takes the options of `transform`.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
@@ -374,19 +372,17 @@ class Graph(Module):
         >>> graph.transform_files(spark, path, keep=["id"]).collect()
         [Row(id=7, y=3.0)]
         """
-        from bigops.spark.files import transform_files
+        from bigops.spark.columns.outputs import check_replaced
+        from bigops.spark.files import read_parquet, transform_keeping
 
-        signature, settings = self.select(outputs)._signature, Settings(**options)
-        return transform_files(
-            signature,
-            spark,
-            os.fspath(path),
-            keep,
-            inputs,
-            filesystem,
-            settings,
-            outputs is not None,
+        settings, df = Settings.of(options), read_parquet(spark, os.fspath(path))
+        signature, keep = (
+            self._fit_to(df, inputs, outputs),
+            [keep] if isinstance(keep, str) else keep,
         )
+        if outputs is None:
+            check_replaced(signature, df, inputs, keep)
+        return transform_keeping(signature, df, keep, inputs, settings)
 
     def udf(self, outputs: Outputs = None, **options: Unpack[SettingsByName]) -> Any:
         """A UDF of the inputs in order, as Java or in Python. Several outputs make a struct.
@@ -400,7 +396,7 @@ class Graph(Module):
         """
         from bigops.spark.udf.graph_udf import graph_udf
 
-        return graph_udf(self.select(outputs)._signature, Settings(**options))
+        return graph_udf(self.select(outputs)._signature, Settings.of(options))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph as one file, which ``bo.load`` opens.
@@ -422,7 +418,7 @@ class Graph(Module):
     def export_onnx(self, path: str | os.PathLike[str], *, never_null: Sequence[str] = ()) -> None:
         """Write an ONNX model whose first axis is the rows, to a path or URI as `save` does.
 
-        An input that no output reads, such as the label of a frozen graph, is optional there.
+        An input that no output reads, such as the label of a frozen graph, is left out.
         NaN in a float input stands for a null. `never_null` names inputs that no caller leaves
         missing, whose `fill_null` may be left out.
 

@@ -123,7 +123,7 @@ class Module:
         from bigops.spark.modules import transform_module
 
         return transform_module(
-            lambda input: as_activity(self(input)), df, inputs, outputs, Settings(**options)
+            lambda input: as_activity(self(input)), df, inputs, outputs, Settings.of(options)
         )
 
 

@@ -74,13 +74,6 @@ def outline(signature: Signature) -> Step:
     return Step("graph", steps=tuple(step for stage in plan.stages for step in stage.steps()))
 
 
-def suits_workers(plan: Plan, function: Function) -> bool:
-    """Whether workers that read the columns themselves would be quicker than the plan."""
-    made = (Feed.exactly("", value.type) for value in function.results)
-    work = costs.PYTHON.stage + costs.compute_cost(function, costs.PYTHON)
-    return work + sum(map(costs.crossing_cost, made)) < plan.cost
-
-
 def _readable(feed: Feed) -> bool:
     return all(kind.dtype in jvm.JAVA_TYPES for kind in (feed.wanted, feed.packed or feed.wanted))
 

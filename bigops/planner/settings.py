@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Final, TypedDict
+from typing import Any, Final, TypedDict
 
 import numpy as np
 
 from bigops.core.errors import GraphError, check_choice
+from bigops.core.options import check_known
 from bigops.core.signature import MISSING
 
 ENGINES: Final = ("auto", "catalyst", "jvm", "arrow", "pandas")
@@ -33,6 +35,11 @@ class Settings:
     threads: int | None = None
     missing: str | None = None  # None leaves it to the graph.
     for_reductions: bool = False
+
+    @staticmethod
+    def of(options: Mapping[str, Any]) -> Settings:
+        check_known(options, SettingsByName.__annotations__)
+        return Settings(**options)
 
     @property
     def error_mode(self) -> str:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Final
+from typing import Any, Final, NoReturn
 
 import numpy as np
 from pyspark.sql import DataFrame
 from tqdm import tqdm
 
 from bigops.core.errors import BigOpsError, GraphError
-from bigops.core.options import check_flags
+from bigops.core.options import check_flags, check_known
 from bigops.core.signature import Signature
 from bigops.modules import Graph
 from bigops.optim import LBFGS, Adam, Elementwise, Optimizer, Schedule
@@ -59,8 +60,7 @@ def fit(
     metrics: Sequence[str] | Mapping[str, Measure] = (),
     patience: int | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    train_constants: bool = False,
-    trainable: str | Sequence[str] | None = None,
+    trainable: bool | str | Sequence[str] | None = None,
     weight: Any = None,
     class_weight: Mapping[Any, float] | str | None = None,
     classes: Sequence[Any] | None = None,
@@ -70,6 +70,7 @@ def fit(
     missing: str | None = None,
     threads: int | None = None,
     progress: bool | None = None,
+    **unknown: NoReturn,
 ) -> TrainedGraph:
     """A copy of `graph` whose parameters lower the mean of `loss` over the rows of `df`.
 
@@ -87,8 +88,8 @@ def fit(
     patience: stop after this many epochs without a lower loss, and return the best weights.
     checkpoint: a path or URI to write after each epoch, and to resume from if it exists.
         One of another graph, other rows or other options is refused.
-    train_constants: also train the float constants, which is what an imported model's weights are.
     trainable: train only the weights of ``graph.parameters`` that match one of these patterns.
+        ``True`` also trains the float constants, which is what an imported model's weights are.
     weight: a column that says how much each row counts.
     class_weight: how much each class counts, by label, or ``"balanced"`` for all alike.
     classes: the label of each class, in the order of the logits. Strings are sorted by default.
@@ -107,14 +108,15 @@ def fit(
     >>> round(float(trained.parameters["slope"]), 3)
     2.0
     """
-    check_flags(train_constants=train_constants, progress=progress)
+    check_known(unknown, list(inspect.signature(fit).parameters)[2:-1])
+    check_flags(progress=progress)
     optimizer = Adam() if optimizer is None else optimizer
     counts = {"batch_size": batch_size, "patience": patience, "replicas": replicas}
     _check_options(graph, optimizer, l2, seed, epochs=epochs, **counts)
     named = _name_metrics(metrics, validation)
     settings = Settings(on_error=on_error, threads=threads, missing=missing)
     graph = graph.specialise(df, inputs)
-    chosen = Trainable.of(graph._signature, trainable, train_constants)
+    chosen = Trainable.of(graph._signature, trainable)
     name = prediction_name(graph, output)
     selected = Graph._of(chosen.signature).select(name)
     frames = {"training": df} | ({} if validation is None else {"validation": validation})

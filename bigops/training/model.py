@@ -101,7 +101,7 @@ class Learner:
             raise GraphError(
                 "The loss depends on no trainable parameter. Use nn layers or bo.Parameter. To "
                 "train an imported model's weights, name some of graph.parameters as trainable=, "
-                "or pass train_constants=True for all. A plain freeze makes the weights constants, "
+                "or pass trainable=True for all. A plain freeze makes the weights constants, "
                 "so train the graph as it was before."
             )
         for node in self._parameters:

@@ -38,9 +38,8 @@ class Trainable:
     frozen: frozenset[Node]
 
     @staticmethod
-    def of(signature: Signature, patterns: Any, constants: bool) -> Trainable:
-        if patterns is not None and constants:
-            raise GraphError("trainable picks the weights by name, so leave train_constants out.")
+    def of(signature: Signature, trainable: Any) -> Trainable:
+        constants, patterns = trainable is True, None if trainable is True else trainable
         names = weight_names(signature.to_parts()[0])
         picked = set() if patterns is None else _match_patterns(names, patterns)
         made: dict[int, Value] = {}
@@ -64,7 +63,8 @@ def _match_patterns(names: Mapping[Node, str], patterns: Any) -> set[Node]:
     listed = [patterns] if isinstance(patterns, str) else patterns
     if not isinstance(listed, list | tuple | set) or {type(p) for p in listed} != {str}:
         raise GraphError(
-            f'trainable is a list of names or patterns, such as ["head.*"], not {patterns!r}.'
+            f'trainable is True, or a list of names or patterns such as ["head.*"], '
+            f"not {patterns!r}."
         )
     picked: set[Node] = set()
     for pattern in listed:

@@ -153,13 +153,11 @@ def test_the_deepest_nesting_still_loads():
 
 
 @pytest.mark.parametrize("build", [lambda x: x + 1, lambda x: bo.sum(bo.arange(x + 1)) // 2 + 1])
-def test_an_input_that_is_never_read_is_optional(build):
+def test_an_input_that_is_never_read_is_left_out(build):
     label, x = bo.Input("label", "string", (None, 2)), bo.Input("x", "int64")
     session = session_of(bo.Graph([label, x], {"y": build(x)}))
     assert [value.name for value in session.get_inputs()] == ["x"]
-    for extra in ({}, {"label": np.full((2, 3, 2), "a", object)}):
-        found = session.run(None, {"x": np.array([0, 3]), **extra})
-        assert [y.tolist() for y in found] == [[1, 4]]
+    assert [y.tolist() for y in session.run(None, {"x": np.array([0, 3])})] == [[1, 4]]
 
 
 def test_a_null_of_the_graphs_own_is_nan_or_else_an_error():

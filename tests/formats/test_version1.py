@@ -3,11 +3,10 @@
 import json
 
 import numpy as np
-import pytest
 
 import bigops as bo
-from bigops.formats.version1 import ATTRIBUTES
-from tests.formats.test_saved import SAMPLES, as_bytes, entries_of, later_graph
+from tests.formats.test_saved import SAMPLES, entries_of
+from tests.formats.version1 import ATTRIBUTES
 
 SAMPLE = SAMPLES / "version1-primitives.bigops"
 
@@ -29,21 +28,3 @@ def test_every_primitive_gives_the_answer_that_it_gave():
                 np.testing.assert_allclose(actual, wanted, 1e-6, 1e-12, err_msg=name)
             else:
                 assert np.asarray(actual).tolist() == wanted.tolist(), name
-
-
-X = bo.Input("x", "float32", (2,))
-
-
-@pytest.mark.parametrize(
-    ("make", "version"),
-    [
-        (lambda: bo.load(SAMPLE), 1),
-        (later_graph, 2),
-        (lambda: bo.Graph([X], {"y": X}, missing="nan"), 2),
-        (lambda: bo.Graph([X], {"y": bo.cast(X, "bfloat16")}), 2),
-        (lambda: bo.Graph([X], {"y": bo.nn.Linear(2, 1, name="head")(X)}), 2),
-    ],
-    ids=["all of version 1", "the sample", "an entry", "a dtype", "an attribute"],
-)
-def test_a_file_has_the_first_version_that_can_hold_it(make, version):
-    assert entries_of(as_bytes(make()))[0]["version"] == version

@@ -5,11 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyarrow import fs
 
 import bigops as bo
 from tests.planner.helpers import in_python
-from tests.spark.helpers import cells, frame, physical_plan
+from tests.spark.helpers import cells, frame
 
 x, year = bo.Input("X", "float32", (2,)), bo.Input("year", "float32")
 LIGHT = bo.Graph([x, year], {"y": bo.softmax(x) * year})
@@ -38,31 +37,14 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("graph", "keep", "by_workers"),
-    [
-        (HEAVY, ["I", "name", "price", "i"], True),
-        (HEAVY, ["i", "year", "day", "tag"], False),
-        (HEAVY, ["i", "byte"], False),
-        (LIGHT, ["i"], False),
-    ],
-    ids=["plain", "partition columns", "unsigned", "light"],
+    ("graph", "keep"), [(HEAVY, ["I", "name", "price", "i", "byte"]), (LIGHT, ["i", "day", "tag"])]
 )
-def test_the_result_is_that_of_reading_and_transforming(spark, folder, graph, keep, by_workers):
+def test_the_result_is_that_of_reading_and_transforming(spark, folder, graph, keep):
     found = graph.transform_files(spark, folder, keep, on_error="null")
     wanted = graph.transform(spark.read.parquet(str(folder)), on_error="null")
     wanted = wanted.select(*dict.fromkeys(map(str.lower, keep)), "y", "_error")
-    assert ("FileScan" not in physical_plan(found)) == by_workers
     assert found.schema == wanted.schema
     assert str(cells(found, *found.columns)) == str(cells(wanted, *found.columns))
-
-
-def test_only_the_files_that_spark_lists_are_read(spark, tmp_path):
-    for name in ("a b.parquet", "old/a.parquet", "b.parquet._COPYING_", "_b.parquet"):
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        pq.write_table(pa.table({"x": [[0.0, 0.0]], "name": [name]}), tmp_path / name)
-    found = HEAVY.transform_files(spark, f"file:{tmp_path}", "name")
-    assert "FileScan" not in physical_plan(found)
-    assert found.collect() == [("a b.parquet", [0.5, 0.5])]
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/00001-a.metadata.json"])
@@ -72,9 +54,8 @@ def test_the_folder_of_a_table_is_not_read_as_loose_files(spark, tmp_path, log):
     (tmp_path / "t" / log).parent.mkdir()
     (tmp_path / "t" / log).write_text("{}")
     for path in tmp_path, rows.parent, rows / "a.parquet":
-        for filesystem in None, fs.LocalFileSystem():
-            with pytest.raises(bo.GraphError, match=r"(Delta|Iceberg) table at .*/t as loose"):
-                HEAVY.transform_files(spark, path, filesystem=filesystem)
+        with pytest.raises(bo.GraphError, match=r"(Delta|Iceberg) table at .*/t as loose"):
+            HEAVY.transform_files(spark, path)
 
 
 def test_a_uri_may_escape_a_space_and_earlier_messages_stay_in_any_case(spark, tmp_path):
@@ -92,25 +73,6 @@ def test_a_kept_column_gives_way_to_an_output_only_if_that_is_named(spark, tmp_p
     assert HEAVY.transform_files(spark, tmp_path).columns == ["y"]
 
 
-def test_files_that_differ_are_left_to_spark(spark, tmp_path):
-    pq.write_table(pa.table({"i": [0], "x": [[0.0, 0.0]]}), tmp_path / "a.parquet")
-    pq.write_table(pa.table({"I": [1]}), tmp_path / "b.parquet")
-    assert cells(HEAVY.transform_files(spark, tmp_path, ["i"]), "y") == [[0.5, 0.5], None]
-
-
-def test_any_pyarrow_file_system_will_do(spark, folder):
-    inside = fs.SubTreeFileSystem(str(folder.parent), fs.LocalFileSystem())
-
-    def scored(y, *keep):
-        return bo.Graph([year], {"y": y}).transform_files(spark, "data", keep, filesystem=inside)
-
-    for y in (year, in_python(year)):
-        assert cells(scored(y, "i"), "y") == [2020] * 4 + [7] * 4
-    assert scored(bo.asarray(1)).collect() == [(1,)] * 8
-    with pytest.raises(bo.GraphError, match="'byte' cannot be read as Spark reads it"):
-        scored(year, "byte")
-
-
 def test_packed_files_with_dataset_values_and_timestamps(spark, tmp_path):
     moment = datetime.datetime(2020, 5, 6, 7, 8, 9)
     df = frame(spark, "x array<int>, t timestamp", [[1, 2], [3, 6]], [moment, None])
@@ -123,6 +85,8 @@ def test_packed_files_with_dataset_values_and_timestamps(spark, tmp_path):
 def test_mistakes_are_named(spark, folder, tmp_path):
     with pytest.raises(bo.GraphError, match="no column 'id'"):
         LIGHT.transform_files(spark, folder, ["id"])
+    with pytest.raises(bo.GraphError, match="no option filesystem"):
+        LIGHT.transform_files(spark, folder, filesystem=None)
     with pytest.raises(bo.GraphError, match="Cannot read Parquet"):
         LIGHT.transform_files(spark, tmp_path / "absent")
     (tmp_path / "cut.parquet").write_bytes(b"PAR1 and no more")

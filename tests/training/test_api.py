@@ -145,9 +145,9 @@ def test_an_imported_models_weights_train_on_request(spark, tmp_path):
     x = bo.Input("x", "float32", 1)
     bo.Graph([x], {"y": x @ np.float32([[0.5]])}).export_onnx(tmp_path / "m.onnx")
     imported, df = bo.load(tmp_path / "m.onnx"), points(spark, [3]).withColumn("x", F.array("x"))
-    with pytest.raises(bo.GraphError, match="train_constants=True"):
+    with pytest.raises(bo.GraphError, match="trainable=True"):
         bo.fit(imported, df)
-    trained = bo.fit(imported, df, optimizer=LBFGS(), train_constants=True)
+    trained = bo.fit(imported, df, optimizer=LBFGS(), trainable=True)
     assert trained.run({"x": [[1.0]]})["y"].item() == pytest.approx(2)
 
 
@@ -185,8 +185,8 @@ def test_training_stops_with_the_cause_and_leaves_nothing_cached(spark, change, 
         ({"epochs": 1.5}, "positive integer"),
         ({"optimizer": Adam}, "is not one"),
         ({"optimizer": LBFGS(), "batch_size": 8}, "exact gradient"),
-        ({"train_constants": ["head"]}, "train_constants is True or False"),
-        ({"trainable": True}, "trainable is a list of names"),
+        ({"train_all": True}, "There is no option train_all. The options are: loss, "),
+        ({"trainable": 3}, "trainable is True, or a list of names"),
         ({"trainable": ["head.*"]}, r"no weight matches 'head.*'.*\['parameter'\]"),
         ({"replicas": 2}, "Pass batch_size"),
         ({"epochs": True}, "positive integer"),

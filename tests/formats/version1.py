@@ -1,17 +1,6 @@
-"""All that a file of version 1 can hold. This never changes.
+"""The primitives and attributes that a file of version 1 can hold. This never changes."""
 
-A graph within it is still saved as version 1, so that the first release opens it. That release
-would ignore a later entry, and call a later attribute damage, so such a file has a later version.
-"""
-
-from __future__ import annotations
-
-from collections.abc import Mapping
-from typing import Any, Final
-
-_ENTRIES: Final = {"format", "inputs", "layers", "main", "metadata", "nodes", "outputs", "version"}
-_DTYPES: Final = "bool int8 int16 int32 int64 uint8 float16 float32 float64 string bytes".split()
-_ATTRIBUTES: Final = {
+_ATTRIBUTES = {
     "abs acos acosh add and argwhere asin asinh atan atan2 atanh ceil cos cosh divide equal "
     "erf erfc exp expm1 fill_null floor floor_divide fmod iota is_null isinf isnan left_shift "
     "less less_equal lgamma log log1p matmul multiply negative not not_equal or pooled_matmul "
@@ -51,19 +40,6 @@ _ATTRIBUTES: Final = {
     "width",
     "while": "body max_iterations test",
 }
-ATTRIBUTES: Final = {
+ATTRIBUTES = {
     name: set(attrs.split()) for names, attrs in _ATTRIBUTES.items() for name in names.split()
 }
-
-
-def holds(document: Mapping[str, Any]) -> bool:
-    """Whether version 1 has all the entries, primitives, attributes and dtypes of `document`."""
-    return set(document) <= _ENTRIES and all(
-        name in ATTRIBUTES and set(attrs) <= ATTRIBUTES[name] and _has_dtypes(attrs)
-        for name, _, attrs in document["nodes"]
-    )
-
-
-def _has_dtypes(attrs: Mapping[str, Any]) -> bool:
-    holders = [attrs, *(attr for attr in attrs.values() if isinstance(attr, dict))]
-    return all(holder["dtype"] in _DTYPES for holder in holders if "dtype" in holder)
