@@ -8,8 +8,9 @@ import numpy as np
 import bigops as bo
 from bigops.core.interpreter import without_bad_rows
 from bigops.core.types import DTYPES, FLOAT, INTEGER, NUMBER, TEXT, numpy_dtype
+from bigops.data.rows import to_array
 from bigops.runtime.driver import Driver
-from bigops.runtime.memory import MemoryDataset, to_array
+from bigops.runtime.memory import MemoryDataset
 
 # The dtypes that SQL and generated Java have.
 NATIVE = [d for d in DTYPES if d not in ("uint16", "uint32", "uint64", "float16", "bfloat16")]

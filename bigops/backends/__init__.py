@@ -37,7 +37,8 @@ def accelerate(function: Function, options: Options) -> Function:
     if options.device == "cpu":  # A GPU writes to a repeated index in any order.
         function = with_selections(function, lambda node: onnx.BACKEND.accepts(node, options))
         function = fuse_quantised_layers(function)
-    for backend in BACKENDS:
+    # numba compiles a kernel for each shape, so it cannot be done with that in advance.
+    for backend in BACKENDS[: 1 if options.eager else None]:
         # An imported operator stays whole only for a back end that takes it so.
         function = expand_composites(function, lambda node: backend.accepts(node, options))  # noqa: B023
         function = partition(function, backend, options)

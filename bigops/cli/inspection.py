@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Final
 
+from bigops.analysis.names import name_node
 from bigops.core.leaves import CONSTANT
 from bigops.explain.picture import shown_types
-from bigops.explain.steps import node_name
 from bigops.interop.description import Description
 from bigops.interop.load import source_format
 from bigops.interop.sparkml.staged import StagedGraph
@@ -34,7 +34,7 @@ def describe(path: str, opened: Callable[[], Graph]) -> Description:
         f"{kind}, as a " * (kind != "saved") + "bigops graph, with the shapes of one row",
         {value.name: str(value.type) for value in graph.inputs},
         shown_types(graph.outputs),
-        Counter(map(node_name, nodes)),
+        Counter(map(name_node, nodes)),
         Counter(node.attrs["op"] for node in nodes if node.primitive is opaque),
     )
 

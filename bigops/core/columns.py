@@ -1,12 +1,14 @@
 """A value's data for a batch of rows, with nulls and ragged shapes.
 
-A column is an array with a leading axis of the batch's length or of 1, or else Pieces.
+A column is an array with a leading axis of the batch's length or of 1, or else Pieces. Rows that
+differ only in their length are `Ragged`: values and offsets, as in Arrow.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Final
 
 import numpy as np
@@ -22,6 +24,46 @@ class Pieces:
     """A column whose rows differ in shape or are missing. A row in no piece is null."""
 
     parts: tuple[Piece, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Offsets:
+    """The ascending rows that are not null, and the bounds between their items."""
+
+    rows: Array
+    bounds: Array
+
+    @cached_property
+    def lengths(self) -> Array:
+        return np.diff(self.bounds)
+
+    @cached_property
+    def groups(self) -> list[tuple[Array, Array, int]]:
+        """For each length, its rows and their first items."""
+        found = split(self.lengths)
+        return [(self.rows[at], self.bounds[at], int(self.lengths[at[0]])) for at in found]
+
+    def equals(self, other: Offsets) -> bool:
+        return self is other or (
+            np.array_equal(self.bounds, other.bounds) and np.array_equal(self.rows, other.rows)
+        )
+
+
+class Ragged(Pieces):
+    """The items of all rows, end to end on the first axis of `values`.
+
+    `items.py` runs most nodes on those at once. For any other, the rows are grouped by length.
+    """
+
+    def __init__(self, values: Array, offsets: Offsets) -> None:
+        self.values, self.offsets = values, offsets
+
+    @cached_property
+    def parts(self) -> tuple[Piece, ...]:
+        return tuple(
+            (rows, self.values[starts[:, None] + np.arange(length)])
+            for rows, starts, length in self.offsets.groups
+        )
 
 
 Column = Array | Pieces
@@ -54,7 +96,8 @@ def present(column: Column, size: int) -> Array:
     if not isinstance(column, Pieces):
         return np.ones(size, bool)
     mask = np.zeros(size, bool)
-    for rows, _ in column.parts:
+    held = [column.offsets.rows] if isinstance(column, Ragged) else (r for r, _ in column.parts)
+    for rows in held:
         mask[rows] = True
     return mask
 
@@ -89,11 +132,23 @@ def from_rows(rows: Sequence[Array | None]) -> Column:
 
 def from_lengths(flat: Array, lengths: Array) -> Column:
     """The column whose row i holds the next ``lengths[i]`` items of `flat`."""
-    starts = np.cumsum(lengths) - lengths
-    parts = (
-        (rows, flat[starts[rows, None] + np.arange(lengths[rows[0]])]) for rows in split(lengths)
+    return select_runs(
+        flat, np.cumsum(lengths) - lengths, lengths, np.arange(len(lengths)), len(lengths)
     )
-    return merge(parts, len(lengths))
+
+
+def select_runs(flat: Array, starts: Array, lengths: Array, rows: Array, size: int) -> Column:
+    """The column in which each of `rows` holds a run of the items of `flat`. The runs ascend."""
+    if not len(rows):
+        return NULL
+    bounds = np.append(0, np.cumsum(lengths))
+    if starts[-1] - starts[0] == bounds[-2]:
+        values = flat[starts[0] : starts[0] + bounds[-1]]
+    else:
+        values = flat[np.repeat(starts - bounds[:-1], lengths) + np.arange(bounds[-1])]
+    if (lengths != lengths[0]).any():
+        return Ragged(values, Offsets(rows, bounds))
+    return merge([(rows, values.reshape(len(rows), lengths[0], *flat.shape[1:]))], size)
 
 
 def place_pieces(column: Column, rows: Array) -> list[Piece]:
@@ -107,6 +162,10 @@ def take(column: Column, rows: Array) -> Column:
     """The column of the given ascending rows alone."""
     if not isinstance(column, Pieces):
         return pick(column, rows)
+    if isinstance(column, Ragged):
+        own = column.offsets
+        _, old, new = np.intersect1d(own.rows, rows, assume_unique=True, return_indices=True)
+        return select_runs(column.values, own.bounds[old], own.lengths[old], new, len(rows))
     parts = []
     for held, data in column.parts:
         _, old, new = np.intersect1d(held, rows, assume_unique=True, return_indices=True)

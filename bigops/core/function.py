@@ -78,11 +78,17 @@ class Function:
 
     @cached_property
     def _readers(self) -> dict[Value, list[Node | None]]:
-        readers: dict[Value, list[Node | None]] = {value: [None] for value in self.results}
+        readers: dict[Value, list[Node | None]] = {}
+        for value in self.results:
+            readers.setdefault(value, []).append(None)
         for node in self.nodes:
             for value in node.inputs:
                 readers.setdefault(value, []).append(node)
         return readers
+
+    def count_uses(self, value: Value) -> int:
+        """How often it is read or returned."""
+        return len(self._readers.get(value, ()))
 
     def leaving(self, nodes: Iterable[Node], inside: Set[Node]) -> list[Value]:
         """The results of `nodes` that are returned, or read by a node that is not `inside`."""

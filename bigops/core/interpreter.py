@@ -18,6 +18,7 @@ from bigops.core.columns import (
     Column,
     Piece,
     Pieces,
+    Ragged,
     groups,
     merge,
     pick,
@@ -28,6 +29,7 @@ from bigops.core.columns import (
 from bigops.core.errors import BadRowError, BigOpsError, GraphError, check_choice
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
+from bigops.core.items import gather_items, is_itemwise, reduces_items, spread_items
 from bigops.core.types import BFLOAT16, Array, TensorType, show_number, widen_bfloat16
 
 RAISE_ADVICE: Final = ' Pass on_error="null" to get nulls for such rows.'
@@ -138,7 +140,10 @@ class Batch:
         primitive = node.primitive
         if primitive.evaluate:
             return primitive.evaluate(self, *columns, **node.arguments)
-        if not primitive.uniform and Pieces not in map(type, columns):
+        kinds = set(map(type, columns))
+        if Ragged in kinds and (at_once := self._apply_to_items(node, columns)):
+            return at_once
+        if not primitive.uniform and kinds.isdisjoint((Pieces, Ragged)):
             outcome = _attempt(node, columns)
             if isinstance(outcome, tuple):
                 return outcome
@@ -155,6 +160,21 @@ class Batch:
             for found, result in zip(parts, results, strict=True):
                 found += place_pieces(result, rows)
         return [merge(found, self.size) for found in parts]
+
+    def _apply_to_items(self, node: Node, columns: Sequence[Any]) -> Sequence[Column] | None:
+        """None if the rows must be grouped by length after all, as when one of them is bad."""
+        primitive, types = node.primitive, [value.type for value in node.inputs]
+        if is_itemwise(node):
+            spread = spread_items(node.inputs, columns, primitive.can_fail(*types, **node.attrs))
+            return spread and gather_items(_attempt(node, spread[1]), spread[0])
+        if not (primitive.segments and reduces_items(node)):
+            return None
+        (x,) = columns
+        if (result := primitive.segments(x, **node.attrs)) is None:
+            return None
+        if not node.outputs[0].type.static:
+            return [Ragged(result, x.offsets)]
+        return [merge([(x.offsets.rows, result)], self.size)]
 
     def _run(self, node: Node, rows: Array, arrays: Sequence[Any]) -> Iterator[tuple[Array, Any]]:
         outcome = _attempt(node, arrays)

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any, Final, NoReturn
+from typing import Any, Final, Literal, NoReturn
 
 from bigops.core.errors import GraphError
 from bigops.core.types import Array, Shape, TensorType
@@ -17,6 +17,24 @@ OPERATORS: Final[dict[str, Callable[..., Any]]] = {}
 
 # Nodes are numbered as they are made, which is how a branch tells its own nodes from outer ones.
 next_serial: Final = itertools.count().__next__
+
+
+@dataclass(frozen=True)
+class Formulas:
+    """A back end without one leaves the primitive to NumPy. Each must give the kernel's results.
+
+    java, sql, numba: an expression of the operands ``{0}``, ``{1}`` and so on. Java and SQL may
+        answer in double precision. In Java each operand stands once, and SQL must never give null.
+    onnx: the name of an operator, or a function of the operands' `Wire` objects.
+    """
+
+    java: str | None = None
+    sql: str | None = None
+    numba: str | None = None
+    onnx: str | Callable[..., Any] | None = None
+
+
+_NO_FORMULAS: Final = Formulas()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +57,11 @@ class Primitive:
     uniform: the operands whose values decide a result's shape. Rows are grouped by them, so the
         kernel gets each with a leading axis of 1.
     elementwise: each result element depends only on the broadcast operands at its position.
+    itemwise: ``(*types) -> bool``, the same for the items of a ragged first axis. See `items.py`.
+    segments: ``(ragged) -> an array with a row for each of its rows, or its new values, or None``.
+        A kernel for work along a ragged first axis, on all the rows at once.
+    cost: of an element, for the planner: ``"none"``, ``"arithmetic"`` or ``"transcendental"``.
+    formulas: of an elementwise function of floats, for the back ends that need no more than one.
     can_fail: ``(*types) -> bool``, whether a row can be bad although its shapes are right.
     pure: equal operands give equal results, and running it has no effect, so it may be folded.
     sets_level: the type rule decides whether results are shared. Otherwise they are shared when
@@ -57,6 +80,10 @@ class Primitive:
     retrace: Callable[..., Sequence[Any]] | None = None
     uniform: slice | None = None
     elementwise: bool = False
+    itemwise: Callable[..., bool] | None = None
+    segments: Callable[..., Array | None] | None = None
+    cost: Literal["none", "arithmetic", "transcendental"] = "arithmetic"
+    formulas: Formulas = _NO_FORMULAS
     can_fail: Callable[..., bool] = lambda *types, **attrs: False
     pure: bool = True
     sets_level: bool = False

@@ -4,17 +4,103 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bigops.core.columns import NULL, Column, Pieces, expand, merge, pieces, split
+from bigops.core.columns import (
+    NULL,
+    Column,
+    Pieces,
+    Ragged,
+    expand,
+    merge,
+    pieces,
+    select_runs,
+    split,
+)
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import Batch
 from bigops.core.types import FLOAT, TEXT, Array, Shape, TensorType, numpy_dtype
-from bigops.data.conform import conform, fitted_shape, null_element_message, shape_message
+from bigops.data.conform import (
+    check_convertible,
+    conform,
+    fitted_shape,
+    null_element_message,
+    shape_message,
+)
 from bigops.data.feeds import Feed
+
+_VECTOR_FIELDS: Final = ["type", "size", "indices", "values"]
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    """Whether it is the struct behind Spark ML's vector."""
+    return pa.types.is_struct(kind) and [field.name for field in kind] == _VECTOR_FIELDS
+
+
+def unnest(kind: pa.DataType) -> tuple[pa.DataType, int]:
+    """The type of the elements of nested lists, and their depth."""
+    if pa.types.is_dictionary(kind):
+        return unnest(kind.value_type)
+    if not (is_list(kind) or pa.types.is_fixed_size_list(kind)):
+        return kind, 0
+    element, depth = unnest(kind.value_type)
+    return element, depth + 1
+
+
+def find_dtype(element: pa.DataType) -> str | None:
+    """The dtype that elements are read as, ``"decimal"``, ``"void"``, or None if they cannot be."""
+    types = pa.types
+    if types.is_integer(element) or types.is_floating(element) or types.is_boolean(element):
+        return str(np.dtype(element.to_pandas_dtype()).name)
+    if types.is_date(element) or types.is_timestamp(element):
+        return "int32" if types.is_date(element) else "float64"
+    if types.is_decimal(element) or types.is_null(element):
+        return "decimal" if types.is_decimal(element) else "void"
+    name = str(element).removeprefix("large_").removesuffix("_view")
+    return {"string": "string", "binary": "bytes"}.get(name)
+
+
+def check_dtype(element: pa.DataType, name: str, shown: str = "") -> str:
+    if (found := find_dtype(element)) is None:
+        raise GraphError(
+            f"Unsupported tensor type {shown or element} in column {name!r}. "
+            "Cast it to a number, boolean, string or binary, or name one field of a struct."
+        )
+    return found
+
+
+def reader_for(
+    name: str,
+    kind: pa.DataType,
+    wanted: TensorType,
+    nan: bool,
+    declared: TensorType | None = None,
+    shown: str = "",
+) -> Reader:
+    """The one rule for which column may feed which input, whichever way its rows come in.
+
+    declared: the tensors in a column of bytes, if it says.
+    shown: what to call a type that is refused.
+    """
+    wanted, (element, depth), packed = TensorType(wanted.dtype, wanted.shape), unnest(kind), None
+    vector = is_vector(kind)
+    found = "vector" if vector else check_dtype(element, name, shown)
+    if found == "bytes" and not depth and wanted.dtype not in TEXT:
+        packed = declared or wanted
+    elif found != "void":
+        check_convertible(name, "float64" if vector else found, wanted.dtype)
+    nan = (
+        nan and wanted.dtype in FLOAT and not (packed or vector) and bool(depth or not wanted.ndim)
+    )
+    return Reader(name, wanted, packed, nan, found, depth + vector)
 
 
 @dataclass(frozen=True)
@@ -31,13 +117,13 @@ class Reader(Feed):
             found = [size // numpy_dtype(self.packed.dtype).itemsize]
         else:
             found = []
-            while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+            while is_list(array.type):
                 found.append(pc.max(pc.list_value_length(array)).as_py() or 0)
                 array = array.flatten()
         return fitted_shape(tuple(found), shape) or shape
 
     def __call__(self, array: pa.Array, batch: Batch) -> Column:
-        array = self._since_1970(array)
+        array = self._simplify(array)
         if self.nan and not self.wanted.ndim:
             array = self._with_nan(array)
         if array.null_count == len(array):
@@ -45,19 +131,31 @@ class Reader(Feed):
         column = self._read_packed(array, batch) if self.packed else self._read_nested(array, batch)
         return conform(column, self.wanted, self.name, batch)
 
-    def _since_1970(self, array: pa.Array) -> pa.Array:
-        """Only a UDF gets dates, since `transform` has Spark convert them."""
-        if pa.types.is_date32(array.type):
-            return array.view(pa.int32())
-        if not pa.types.is_timestamp(array.type):
+    def _simplify(self, array: pa.Array) -> pa.Array:
+        """Lists, numbers, strings or bytes. Dates count days from 1970, and times seconds."""
+        kind = array.type
+        if pa.types.is_dictionary(kind):
+            return self._simplify(array.dictionary_decode())
+        if pa.types.is_fixed_size_list(kind):
+            return array.cast(pa.large_list(kind.value_type))
+        if str(kind) in ("string_view", "binary_view"):
+            return array.cast(pa.type_for_alias(f"large_{str(kind)[:6]}"))
+        if is_vector(kind):
+            return _densify_vectors(array)
+        if pa.types.is_date(kind):
+            return array.cast(pa.date32(), safe=False).view(pa.int32())
+        if not pa.types.is_timestamp(kind):
             return array
-        seconds = pc.divide(array.view(pa.int64()).cast(pa.float64(), safe=False), 1e6)
-        return seconds if self.wanted.dtype in FLOAT else pc.floor(seconds)
+        ticks, each = array.view(pa.int64()), np.timedelta64(1, "s") // np.timedelta64(1, kind.unit)
+        ticks = _values(ticks) / each if self.wanted.dtype in FLOAT else _values(ticks) // each
+        return pa.array(ticks, mask=_nulls(array))
 
     def _with_nan(self, array: pa.Array) -> pa.Array:
         if not array.null_count or pa.types.is_nested(array.type):
             return array
         exact = pa.float32() if self.wanted.dtype == "float32" else pa.float64()
+        if pa.types.is_float16(array.type):
+            return pa.array(array.to_numpy(zero_copy_only=False).astype(np.float32))
         return array.cast(exact, safe=False).fill_null(math.nan)
 
     def _read_nested(self, array: pa.Array, batch: Batch) -> Column:
@@ -71,7 +169,7 @@ class Reader(Feed):
             batch.fail(np.flatnonzero(bad), message)
             live[bad] = False
 
-        while pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+        while is_list(array.type):
             offsets = array.offsets.to_numpy().astype(np.int64)
             lengths, counts = np.diff(offsets), np.diff(bounds)
             # Below an empty array there is nothing to measure, so any size fits.
@@ -82,7 +180,7 @@ class Reader(Feed):
                 drop((lengths != np.repeat(size, counts)) & ~_nulls(array), message)
             sizes.append(size)
             array = array.values[offsets[0] : offsets[-1]]
-            array, bounds = self._since_1970(array), offsets[bounds] - offsets[0]
+            array, bounds = self._simplify(array), offsets[bounds] - offsets[0]
             if self.nan:
                 array = self._with_nan(array)
             if array.null_count:
@@ -114,6 +212,17 @@ class Reader(Feed):
                 tensors = bits.view(dtype).reshape(len(raw), *shape[: self.packed.ndim])
                 parts.append((rows, np.require(tensors, requirements="A")))
         return merge(parts, len(array))
+
+
+def _densify_vectors(array: pa.Array) -> pa.Array:
+    kind, size, places, values = array.flatten()
+    counts, is_dense = _values(pc.list_value_length(values)), _values(kind) == 1
+    bounds = np.append(0, np.cumsum(np.where(is_dense, counts, _values(size))))
+    at = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    at[np.repeat(~is_dense, counts)] = _values(places.filter(pa.array(~is_dense)).flatten())
+    flat = np.zeros(bounds[-1])
+    flat[at + np.repeat(bounds[:-1], counts)] = _values(values.flatten())
+    return pa.LargeListArray.from_arrays(bounds, flat, mask=pa.array(_nulls(array)))
 
 
 def _nulls(array: pa.Array) -> Array:
@@ -151,6 +260,11 @@ def _strings(array: pa.Array) -> Array:
 def _group_by_shape(flat: Array, starts: Array, shapes: Array, live: Array) -> Column:
     """The live rows, each of which is a run of `flat`, in one piece for each shape."""
     parts, kept = [], np.flatnonzero(live)
+    inner = shapes[kept, 1:]
+    step = math.prod(inner[0].tolist()) if len(kept) and (inner == inner[0]).all() else 0
+    if step and not (starts[kept] % step).any() and not len(flat) % step:
+        items = flat.reshape(-1, *inner[0])
+        return select_runs(items, starts[kept] // step, shapes[kept, 0], kept, len(live))
     for positions in split(shapes[kept]):
         rows = kept[positions]
         shape, first = shapes[rows[0]].tolist(), starts[rows[0]]
@@ -163,44 +277,22 @@ def _group_by_shape(flat: Array, starts: Array, shapes: Array, live: Array) -> C
     return merge(parts, len(live))
 
 
-def reader_for_arrow(name: str, arrow_type: pa.DataType, wanted: TensorType, nan: bool) -> Reader:
-    """The reader of a column that the driver never saw, as in a UDF."""
-    element = arrow_type
-    while pa.types.is_list(element) or pa.types.is_large_list(element):
-        element = element.value_type
-    binary = pa.types.is_binary(element) or pa.types.is_large_binary(element)
-    text = binary or pa.types.is_string(element) or pa.types.is_large_string(element)
-    if binary and element is arrow_type and wanted.dtype not in TEXT:
-        return Reader(name, wanted, wanted)
-    number = any(
-        test(element)
-        for test in (
-            pa.types.is_integer,
-            pa.types.is_floating,
-            pa.types.is_decimal,
-            pa.types.is_boolean,
-            pa.types.is_date32,
-            # pandas gives the session's local time without its zone.
-            lambda kind: pa.types.is_timestamp(kind) and kind.unit == "us" and kind.tz,
-        )
-    )
-    fits = (text and binary == (wanted.dtype == "bytes")) if wanted.dtype in TEXT else number
-    if not fits and not pa.types.is_null(element):
-        raise GraphError(
-            f"Unsupported tensor type {arrow_type} for the input {name!r}, which takes {wanted}. "
-            "Cast the column, or use transform, which reads vectors too."
-        )
-    return Reader(name, wanted, nan=nan and wanted.dtype in FLOAT)
-
-
 def to_arrow(column: Column, like: TensorType, size: int, arrow_type: pa.DataType) -> pa.Array:
     """A column as nested lists, or packed if `arrow_type` is binary and the dtype is not."""
     if not isinstance(column, Pieces):
         return _dense(expand(column, size), like, arrow_type)
-    if not column.parts:
+    if isinstance(column, Ragged) and pa.types.is_list(arrow_type):
+        items, held = _dense(column.values, like, arrow_type.value_type), column.offsets.rows
+        arrays = [
+            pa.ListArray.from_arrays(pa.array(column.offsets.bounds, pa.int32()), items, arrow_type)
+        ]
+        if len(held) == size:
+            return arrays[0]
+    elif column.parts:
+        arrays = [_dense(expand(data, len(rows)), like, arrow_type) for rows, data in column.parts]
+        held = np.concatenate([rows for rows, _ in column.parts])
+    else:
         return pa.nulls(size, arrow_type)
-    arrays = [_dense(expand(data, len(rows)), like, arrow_type) for rows, data in column.parts]
-    held = np.concatenate([rows for rows, _ in column.parts])
     order = np.full(size, -1)
     order[held] = np.arange(len(held))
     return pa.concat_arrays(arrays).take(pa.array(order, mask=order < 0))

@@ -12,7 +12,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.leaves import Input
-from bigops.transforms.specialise import is_timestamp
+from bigops.core.types import TEXT
 
 # A timestamp is a date too, and a boolean an integer, so the order matters.
 _ITEMS: Final[Mapping[Any, str]] = {
@@ -37,8 +37,8 @@ def find_types(inputs: Any, declared: Sequence[Input] = ()) -> dict[str, str]:
 
 
 def _find_type(rows: Any) -> str | None:
-    if hasattr(rows, "to_pandas"):
-        rows = rows.to_pandas()
+    if hasattr(rows, "to_pylist"):
+        return name_arrow_type(rows.type)
     if hasattr(rows, "columns"):
         rows = rows.to_numpy()
     dtype: Any = getattr(rows, "dtype", np.dtype(object))
@@ -60,6 +60,31 @@ def _find_type(rows: Any) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def name_arrow_type(kind: Any) -> str:
+    """The type of a column of Arrow, or of Spark."""
+    import pandas as pd
+    import pyarrow as pa
+
+    from bigops.data.arrow import find_dtype, is_vector, unnest
+
+    element, depth = unnest(kind)
+    dtype = None if pa.types.is_temporal(element) else find_dtype(element)
+    if is_vector(kind):
+        return "array<float64>"
+    if dtype not in (None, "decimal", *TEXT):
+        dtype = "float64" if dtype == "void" else dtype
+        return f"array<{dtype}>" if depth else str(dtype)
+    if depth:
+        return "json"
+    if pa.types.is_timestamp(element):  # The unit that ``toPandas`` gives.
+        return "datetime64[ns]" if pd.__version__.startswith("2.") else "datetime64[us]"
+    if pa.types.is_map(element) and pa.types.is_integer(element.key_type):
+        return "json<int>"
+    if dtype == "decimal":
+        return f"decimal({element.scale})"
+    return dtype or ("date" if pa.types.is_date(element) else "json")
+
+
 def _find_item_type(item: Any) -> str | None:
     if isinstance(item, list | tuple | np.ndarray):
         inner = _find_type(item) or "float64"
@@ -79,8 +104,12 @@ def encode_rows(rows: Any, encoding: str) -> Any:
     import pandas as pd
 
     rows = list(rows) if isinstance(rows, np.ndarray) and rows.ndim > 1 else rows
-    cells = pd.Series(rows.to_pandas() if hasattr(rows, "to_pandas") else rows)
-    if is_timestamp(encoding):
+    if hasattr(rows, "to_pylist"):  # pandas would round integers beside a null.
+        is_map = str(rows.type).startswith("map<")
+        items = [dict(row) if is_map and row is not None else row for row in rows.to_pylist()]
+        rows = rows.to_pandas() if str(rows.type) == "float" else pd.Series(items, dtype=object)
+    cells = pd.Series(rows)
+    if encoding.startswith("datetime64"):
         return pd.to_datetime(cells).dt.tz_localize(None).to_numpy(encoding).view(np.int64)
     write: Any = {"json": _write_json, "string": str}.get(encoding)
     if write is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bigops.core.columns import Column, Piece, Pieces, expand, merge, pieces
+from bigops.core.columns import Column, Piece, Pieces, Ragged, expand, merge, pieces
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import Batch
 from bigops.core.types import (
@@ -77,6 +77,15 @@ def conform(column: Column, wanted: TensorType, name: str, batch: Batch) -> Colu
     if not isinstance(column, Pieces) and (column.dtype, column.shape[1:]) == (dtype, wanted.shape):
         return column
     with np.errstate(all="ignore"):
+        if isinstance(column, Ragged) and (None, *column.values.shape[1:]) == wanted.shape:
+            before = column.values
+            if before.dtype == dtype:
+                return column
+            if (
+                before.dtype != object
+                and not find_changed(before, after := before.astype(dtype)).any()
+            ):
+                return Ragged(after, column.offsets)
         return merge(_conform_pieces(pieces(column, batch.size), wanted, name, batch), batch.size)
 
 

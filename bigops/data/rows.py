@@ -1,24 +1,26 @@
-"""What users pass to `run`, as arrays and lists whose only null is None or a mask."""
+"""Rows in memory, to and from the interpreter's columns."""
 
 from __future__ import annotations
 
-import datetime
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from contextlib import suppress
 from typing import Any, Final
 
 import numpy as np
 
+from bigops.core.columns import Column, Piece, Pieces, Ragged, expand, merge, pieces, present
 from bigops.core.errors import GraphError
+from bigops.core.interpreter import Batch
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
-from bigops.core.types import FLOAT
+from bigops.core.types import BFLOAT16, FLOAT, INTEGER, TEXT, Array, TensorType, numpy_dtype
 from bigops.data.column_types import encode_rows
+from bigops.data.conform import conform, shape_message
 from bigops.data.feeds import find_original_name
-from bigops.data.missing import null_is_nan
 
-_PANDAS_NULLS: Final = ("NAType", "NaTType")  # By name, since pandas is slow to import.
+_NUMBERS_OR_NONE: Final = frozenset([float, int, type(None)])
 
 
 def to_columns(rows: Any) -> Any:
@@ -30,9 +32,7 @@ def to_columns(rows: Any) -> Any:
     return rows
 
 
-def given_rows(
-    signature: Signature, inputs: Any, missing: str | None = None
-) -> tuple[dict[str, Any], int]:
+def given_rows(signature: Signature, inputs: Any) -> tuple[dict[str, Any], int]:
     """The data of each input that the outputs need, and the number of rows."""
     used, data, counts = signature.function.used, {}, {}
     for value in signature.inputs:
@@ -46,10 +46,7 @@ def given_rows(
                 "run takes rows first. Wrap one row in a list, or use forward."
             ) from None
         if value in used:
-            if value.name in signature.encodings:
-                rows = encode_rows(rows, signature.encodings[value.name])
-            ready = type(rows) is np.ndarray and rows.dtype.kind in "biuf"
-            data[value.name] = rows if ready else _plain(rows, value, signature, missing)
+            data[value.name] = adapt_rows(signature, value, rows)
     if absent := [v.name for v in signature.inputs if v in used and v.name not in data]:
         raise GraphError(f"run needs the inputs {absent}, but got only {list(inputs.keys())}.")
     if len(set(counts.values())) > 1:
@@ -57,51 +54,18 @@ def given_rows(
     return data, next(iter(counts.values()), 1)
 
 
-def _plain(rows: Any, value: Input, signature: Signature, missing: str | None) -> Any:
-    floats = value.dtype in FLOAT
-    if hasattr(rows, "notna"):
-        rows = _from_pandas(rows, floats)
-    elif hasattr(rows, "to_pylist"):
-        rows = rows.to_pylist()
-    if isinstance(rows, np.ndarray) and rows.dtype.kind == "M":
-        days = np.datetime_data(rows.dtype)[0] in ("Y", "M", "W", "D")
-        rows = rows.astype("M8[D]" if days else "M8[us]").tolist()
-    if isinstance(rows, np.ma.MaskedArray):
-        if floats and null_is_nan(signature, missing):
-            whole = np.ma.getmaskarray(rows).all(tuple(range(1, rows.ndim)), keepdims=True)
-            filled = np.where(np.ma.getmaskarray(rows), np.nan, rows.data)
-            return np.ma.masked_array(filled, np.broadcast_to(whole & bool(value.ndim), rows.shape))
+def adapt_rows(signature: Signature, value: Input, rows: Any) -> Any:
+    """A column in its input's encoding, and with vectors in place of maps."""
+    if value.name in signature.encodings:
+        return encode_rows(rows, signature.encodings[value.name])
+    if value.name not in signature.keys:
         return rows
-    if isinstance(rows, np.ndarray) and rows.dtype != object:
+    if str(getattr(rows, "type", "")).startswith(("map<", "struct<")):
+        rows = [None if row is None else dict(row) for row in rows.to_pylist()]
+    if not any(isinstance(row, Mapping) for row in rows):
         return rows
-    kinds = set(map(type, rows))
-    if value.name in signature.keys and any(issubclass(kind, Mapping) for kind in kinds):
-        places = {key: i for i, key in enumerate(signature.keys[value.name])}
-        return [_dense(row, places) if isinstance(row, Mapping) else row for row in rows]
-    if any(kind is Decimal or kind.__name__ in _PANDAS_NULLS for kind in kinds):
-        rows = [_number(row, floats) for row in rows]
-        kinds = set(map(type, rows))
-    if any(issubclass(kind, datetime.date) for kind in kinds):
-        rows = [_since_1970(row, floats) for row in rows]
-    if floats and null_is_nan(signature, missing):
-        return [row if row is None and value.ndim else _with_nan(row) for row in rows]
-    return rows
-
-
-def _from_pandas(rows: Any, floats: bool) -> Any:
-    """NaN is a number to a float input. To any other, it is one of pandas' marks for a null."""
-    array = rows.to_numpy()
-    kinds = [rows.dtype] if rows.ndim == 1 else list(rows.dtypes)
-    numbers = all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds)
-    if numbers and (floats or not rows.isna().any(axis=None)):
-        return array
-    return rows.astype(object).where(rows.notna(), None).to_numpy().tolist()
-
-
-def _number(cell: Any, floats: bool) -> Any:
-    if isinstance(cell, Decimal):
-        return float(cell) if floats or cell != cell.to_integral_value() else int(cell)
-    return None if type(cell).__name__ in _PANDAS_NULLS else cell
+    places = {key: i for i, key in enumerate(signature.keys[value.name])}
+    return [_dense(row, places) if isinstance(row, Mapping) else row for row in rows]
 
 
 def _dense(row: Mapping[Any, Any], places: Mapping[Any, int]) -> Sequence[Any]:
@@ -113,18 +77,83 @@ def _dense(row: Mapping[Any, Any], places: Mapping[Any, int]) -> Sequence[Any]:
     return vector
 
 
-def _since_1970(moment: Any, fraction: bool) -> Any:
-    """Days for a date and seconds for a timestamp, which is in UTC unless it says otherwise."""
-    if isinstance(moment, datetime.datetime):
-        seconds = moment.replace(tzinfo=moment.tzinfo or datetime.timezone.utc).timestamp()
-        return seconds if fraction else math.floor(seconds)
+def to_column(rows: Any, wanted: TensorType, name: str, batch: Batch, nan: bool = False) -> Column:
+    """With `nan`, a null that feeds a float is NaN."""
+    if (array := as_tensor(rows, wanted, nan)) is not None:
+        return conform(array, wanted, name, batch)
+    from bigops.data.arrow import reader_for
+    from bigops.data.python_rows import MixedRows, to_arrow_rows
+
+    with suppress(MixedRows):
+        whole = to_arrow_rows(rows, wanted.dtype)
+        return reader_for(name, whole.type, wanted, nan)(whole, batch)
+    parts: list[Piece] = []
+    if batch.size == 1:
+        batch.fail(np.arange(1), shape_message(name, wanted.shape, "items of different kinds"))
+    for i, item in enumerate(rows if batch.size > 1 else ()):
+        column = to_column([item], wanted, name, batch.subset(row := np.array([i])), nan)
+        parts += [(row, data) for _, data in pieces(column, 1)]
+    return merge(parts, batch.size)
+
+
+def as_tensor(rows: Any, wanted: TensorType, nan: bool) -> Array | None:
+    """Rows that are one plain array already, or nearly. They need not go through Arrow."""
+    if hasattr(rows, "notna"):
+        rows = (
+            rows.to_numpy() if isinstance(getattr(rows, "dtype", None), np.dtype | None) else None
+        )
+        if rows is None or rows.dtype == object:
+            return None
+        if wanted.dtype not in FLOAT and rows.dtype.kind == "f" and np.isnan(rows).any():
+            return None  # To any other input, NaN is one of pandas' marks for a null.
+    is_array = type(rows) is np.ndarray
+    if wanted.dtype in TEXT:
+        is_text = wanted.dtype == "string" and (is_array or type(rows) is list)
+        return np.asarray(rows, object) if is_text and set(map(type, rows)) == {str} else None
+    if type(rows) is list:
+        kinds = set(map(type, rows))
+        if nan and wanted.dtype in FLOAT and not wanted.ndim and kinds <= _NUMBERS_OR_NONE:
+            return np.array(rows, np.float64)
+        try:
+            rows = None if np.ma.MaskedArray in kinds or not rows else np.array(rows)
+        except ValueError:
+            return None
+        if rows is None or (rows.dtype.kind == "f" and wanted.dtype in INTEGER):
+            return None  # NumPy may have rounded an integer.
+    elif not is_array:
+        return None
+    plain = (rows.dtype.kind in "biuf" and rows.itemsize <= 8) or rows.dtype == BFLOAT16
+    return rows if plain else None
+
+
+def to_array(column: Column, like: TensorType, size: int, others: Sequence[Any]) -> Array:
+    """A column as users get it: masked where null, and an array of arrays if it is ragged.
+
+    The result shares no memory with `others`.
+    """
+    if not isinstance(column, Pieces):
+        array = expand(column, size)
+        for other in others:
+            if isinstance(other, np.ndarray) and np.may_share_memory(array, other):
+                return array.copy()
+        return array if array.flags.writeable else array.copy()
+    if isinstance(column, Ragged):
+        ragged, values = np.full(size, None, object), column.values.copy()
+        bounds = itertools.pairwise(column.offsets.bounds.tolist())
+        for row, (start, end) in zip(column.offsets.rows.tolist(), bounds, strict=True):
+            ragged[row] = values[start:end]
+        return ragged
+    if len(column.parts) > 1:
+        ragged = np.full(size, None, object)
+        for rows, data in column.parts:
+            for row, tensor in zip(rows, expand(data, len(rows)).copy(), strict=True):
+                ragged[row] = tensor
+        return ragged
+    shape = column.parts[0][1].shape[1:] if column.parts else [s or 0 for s in like.shape]
+    dense = np.zeros((size, *shape), numpy_dtype(like.dtype))
+    for rows, data in column.parts:
+        dense[rows] = data
+    missing = ~present(column, size).reshape(size, *[1] * len(shape))
     return (
-        (moment - datetime.date(1970, 1, 1)).days if isinstance(moment, datetime.date) else moment
+        np.ma.masked_array(dense, np.broadcast_to(missing, dense.shape).copy()) if size else dense
     )
-
-
-def _with_nan(item: Any) -> Any:
-    nested = isinstance(item, list | tuple) or (
-        isinstance(item, np.ndarray) and item.dtype == object
-    )
-    return [_with_nan(inner) for inner in item] if nested else math.nan if item is None else item

@@ -8,16 +8,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Final
 
+from bigops.analysis.names import name_node
+from bigops.backends import accelerate
 from bigops.core.function import Function, bodies
 from bigops.core.interpreter import Meter
 from bigops.core.ir import Node
-from bigops.core.leaves import CONSTANT
+from bigops.core.leaves import CONSTANT, NULL_CONSTANT
+from bigops.planner.plan import Stage
 from bigops.primitives.control.composite import composite
 from bigops.primitives.control.flow import switch
 from bigops.primitives.control.library import library_step
 from bigops.primitives.control.opaque import opaque
 from bigops.primitives.dataset.over_rows import over_rows
-from bigops.transforms.regions import region
+from bigops.transforms.regions import Options, region
 from bigops.transforms.selections import selection
 
 # The nodes that run in the same place whichever engine has their neighbours.
@@ -114,13 +117,20 @@ def steps(
     return tuple(found)
 
 
+def prepare_stage(stage: Stage, threads: int | None = None) -> tuple[Function, str]:
+    """The stage's function as it runs, and what runs the nodes that are in no region."""
+    if stage.in_python:
+        return accelerate(stage.function, Options(threads or 1)), "numpy"
+    return stage.function, stage.engine.name
+
+
 def _nests(node: Node) -> bool:
     """Whether its bodies are shown. Those of a whole operator say nothing to a user."""
     return bool(bodies(node)) and node.primitive not in (composite, selection)
 
 
 def _work(function: Function) -> list[Node]:
-    return [node for node in function.nodes if node.primitive is not CONSTANT]
+    return [node for node in function.nodes if node.primitive not in (CONSTANT, NULL_CONSTANT)]
 
 
 def _control(node: Node, engine: str, meter: Meter | None) -> Step:
@@ -147,19 +157,5 @@ def _control(node: Node, engine: str, meter: Meter | None) -> Step:
 
 
 def _list_nodes(nodes: Sequence[Node]) -> str:
-    counts = Counter(map(node_name, nodes))
+    counts = Counter(map(name_node, nodes))
     return ", ".join(name if count == 1 else f"{count} x {name}" for name, count in counts.items())
-
-
-def node_name(node: Node) -> str:
-    """The primitive, and for a general one what it stands for."""
-    if node.primitive is over_rows:
-        return f"rows.{node.attrs['kind']}"
-    if node.primitive is composite:
-        return str(node.attrs["op"]).rpartition(".")[2]
-    if node.primitive is selection:
-        return "work on selected items"
-    if node.primitive is library_step:
-        return str(node.attrs["step"])
-    detail = node.attrs.get("op") or node.attrs.get("kind")
-    return f"{node.primitive} {detail}" if isinstance(detail, str) else node.primitive.name

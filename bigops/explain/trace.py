@@ -9,6 +9,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from bigops.analysis.names import name_node
 from bigops.core import tree
 from bigops.core.columns import Column, pieces
 from bigops.core.errors import GraphError
@@ -18,11 +19,10 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
-from bigops.data.rows import given_rows
-from bigops.explain.steps import node_name
 from bigops.primitives.control.flow import switch
 from bigops.primitives.dataset.over_rows import reduces_rows
 from bigops.runtime.memory import MemoryDataset
+from bigops.transforms.regions import Options
 
 _SHOWN: Final = 8  # Elements of a tensor.
 
@@ -102,7 +102,7 @@ class _Recorder(Batch):
 
     def apply(self, node: Node, columns: Sequence[Column]) -> Sequence[Column]:
         self._running.append(node)
-        name = "if" if _is_if(node) else node_name(node)
+        name = "if" if _is_if(node) else name_node(node)
         self.where[node] = where = f"{name} in {self._places[self._running[0]]}"
         results = super().apply(node, columns)
         self._running.pop()
@@ -153,8 +153,8 @@ def trace(signature: Signature, row: Any) -> Trace:
         raise GraphError('trace takes one row by input name, such as {"x": 1}, or a Spark Row.')
     inputs = [value for value in signature.inputs if value in function.used]
     every = replace(signature, outputs={str(i): value for i, value in enumerate(inputs)})
-    data, _ = given_rows(every, {name: [row[name]] for name in row.keys()})  # noqa: SIM118
-    reader = MemoryDataset(data, 1, "null")
+    rows = {name: [row[name]] for name in row.keys()}  # noqa: SIM118
+    reader = MemoryDataset.of(every, rows, "null", Options(), None)
     columns, read = reader.run(Function(tuple(inputs), tuple(inputs)))
 
     named = [(name, value, f"layer {name!r}") for name, value in signature.layers.items()]

@@ -25,6 +25,7 @@ from bigops.explain.trace import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
 from bigops.planner.settings import Settings, SettingsByName
+from bigops.runtime.compiled import CompiledGraph
 from bigops.runtime.memory import run_graph
 from bigops.transforms.regions import Options
 from bigops.transforms.specialise import derive
@@ -127,7 +128,7 @@ class Graph(Module):
     def _repr_svg_(self) -> str:
         """The plan on columns of the inputs' own types. Notebooks show this."""
         from bigops.explain.picture import Picture
-        from bigops.planner.choice import outline
+        from bigops.spark.inspection import outline
 
         return Picture(self.inputs, self.outputs, outline(self._signature)).svg()
 
@@ -223,6 +224,30 @@ class Graph(Module):
         signature = self._fit_to(inputs, None, outputs)
         return run_graph(signature, inputs, on_error, Options(threads, device), missing)
 
+    def compile(
+        self,
+        example: Any = None,
+        outputs: Outputs = None,
+        *,
+        on_error: str = "raise",
+        device: str = "cpu",
+        threads: int = 1,
+        missing: str | None = None,
+    ) -> CompiledGraph:
+        """A function like `run`, for a service: it is quick on a few rows, and safe in threads.
+
+        All compiling is done when it returns. An imported model's answer depends on its columns'
+        types, so give it an `example` of the rows that will come, unless they are of its inputs'.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> score = bo.Graph([x], {"y": 2 * x}).compile()
+        >>> score([{"x": 1.5}])["y"].tolist()
+        [3.0]
+        """
+        options = Options(threads, device, eager=True)
+        return CompiledGraph(self.select(outputs)._signature, example, on_error, options, missing)
+
     def transform(
         self,
         df: DataFrame,
@@ -269,11 +294,14 @@ class Graph(Module):
         df: DataFrame,
         inputs: Any = None,
         outputs: Outputs = None,
+        *,
+        verbose: bool = False,
         **options: Unpack[SettingsByName],
     ) -> str:
-        """The passes over `df`, the driver's decisions, and where each node runs and why.
+        """The passes over `df`, the driver's decisions, and where each output is computed and why.
 
         It takes the options of `transform`, and runs the passes that ``bo.rows`` values need.
+        `verbose` lists every name and node.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
@@ -281,9 +309,9 @@ class Graph(Module):
         >>> "catalyst" in graph.explain(spark.range(3), inputs={"x": "id"}).lower()
         True
         """
-        from bigops.spark.explain import explain
+        from bigops.spark.inspection import explain
 
-        return explain(self._fit_to(df, inputs, outputs), df, inputs, Settings.of(options))
+        return explain(self._fit_to(df, inputs, outputs), df, inputs, Settings.of(options), verbose)
 
     def profile(
         self,
@@ -303,7 +331,7 @@ class Graph(Module):
         >>> report.svg().startswith("<svg")  # print(report) gives the same as text.
         True
         """
-        from bigops.spark.explain import profile
+        from bigops.spark.inspection import profile
 
         return profile(self._fit_to(df, inputs, outputs), df, inputs, Settings.of(options))
 
@@ -385,18 +413,41 @@ class Graph(Module):
         return transform_keeping(signature, df, keep, inputs, settings)
 
     def udf(self, outputs: Outputs = None, **options: Unpack[SettingsByName]) -> Any:
-        """A UDF of the inputs in order, as Java or in Python. Several outputs make a struct.
+        """A UDF of the inputs in order. Several outputs make a struct.
+
+        Called on columns, it is Java where it can be. ``spark.udf.register`` makes it a Python UDF,
+        so prefer `register`.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")
         >>> graph = bo.Graph([x], {"y": 2 * x})
-        >>> twice = spark.udf.register("twice", graph.udf())
+        >>> spark.range(3, 4).select(graph.udf()("id").alias("y")).first()
+        Row(y=6.0)
+        """
+        from bigops.spark.udf.graph_udf import graph_udf
+
+        return graph_udf(None, self.select(outputs)._signature, Settings.of(options))
+
+    def register(
+        self,
+        spark: SparkSession,
+        name: str,
+        output: Outputs = None,
+        **options: Unpack[SettingsByName],
+    ) -> None:
+        """Make the graph a function of this session's SQL, in Java where it can be.
+
+        It takes the inputs in order, and gives `output`, or a struct of several.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> bo.Graph([x], {"y": 2 * x}).register(spark, "twice")
         >>> spark.sql("SELECT twice(1.5D) AS y").first()
         Row(y=3.0)
         """
         from bigops.spark.udf.graph_udf import graph_udf
 
-        return graph_udf(self.select(outputs)._signature, Settings.of(options))
+        graph_udf(spark, self.select(output)._signature, Settings.of(options)).register(spark, name)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the graph as one file, which ``bo.load`` opens.

@@ -13,9 +13,10 @@ from bigops.core.ir import Value
 from bigops.core.leaves import as_value
 from bigops.core.options import check_flag_fields
 from bigops.core.table import Table
+from bigops.data.rows import to_array
 from bigops.planner.settings import Settings, SettingsByName
 from bigops.runtime.driver import Driver
-from bigops.runtime.memory import MemoryDataset, to_array
+from bigops.runtime.memory import MemoryDataset
 from bigops.transforms.grad import backward
 
 if TYPE_CHECKING:

@@ -6,9 +6,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Final
 
+from bigops.backends.jvm import has_batch_kernel
 from bigops.backends.sql import Query
 from bigops.core.function import Function, bodies
 from bigops.core.ir import Node
@@ -17,6 +19,7 @@ from bigops.core.types import TEXT, TensorType, numpy_dtype
 from bigops.data.feeds import Feed
 from bigops.primitives.control.flow import switch, while_loop
 from bigops.primitives.math.matmul import matmul
+from bigops.primitives.shape.indexing import gather
 from bigops.primitives.trees.ensemble import tree_ensemble
 
 
@@ -30,19 +33,26 @@ class Rates:
     product: float  # One multiplication and addition of a matrix product.
     tree: float
     spill: float  # A forest n times as large as the cache takes n to this power times as long.
+    # A product with constant weights, up to each size in bytes: the nearer the cache, the quicker.
+    weights: tuple[tuple[float, float], ...] = ()
+    # Of Java with batches: the rates of the nodes that get none, and whether it has the Vector API.
+    by_row: Rates | None = None
+    vector_api: bool = False
 
 
-JVM: Final = Rates(
-    stage=30, node=1, element=0.4, transcendental=12, text=40, product=1, tree=7, spill=1
-)
 PYTHON: Final = Rates(
     stage=950, node=1, element=0.5, transcendental=8, text=80, product=0.045, tree=7, spill=0.5
 )
-_CACHED_TREE_NODES: Final = 50_000
-_MOST_SPILL: Final = 40  # By then every step misses the cache.
-# With constant weights, by the bytes that each row has to read: the nearer the cache, the quicker.
+JVM: Final = Rates(
+    stage=30, node=1, element=0.4, transcendental=12, text=40, product=1, tree=7, spill=1
+)
 _JVM_WEIGHTS: Final = ((1 << 19, 0.085), (1 << 24, 0.1), (math.inf, 0.4))
 _WITHOUT_VECTOR_API: Final = 2
+_BATCH_STAGE: Final = 250
+_BATCH_PRODUCT: Final = 0.05
+_BATCH_TREE: Final = 5
+_CACHED_TREE_NODES: Final = 50_000
+_MOST_SPILL: Final = 40  # By then every step misses the cache.
 _SQL_NODE: Final = 5
 _SQL_LEVEL: Final = 10
 _SQL_ELEMENT: Final = 8
@@ -56,27 +66,38 @@ _READ_ELEMENT: Final = 1
 
 _RAGGED: Final = 32  # Guesses at what only the data can tell.
 _TURNS: Final = 16
-_VIEWS: Final = frozenset("reshape expand_dims squeeze ensure_shape permute slice dim".split())
-_TRANSCENDENTAL: Final = frozenset(
-    "exp expm1 log log1p sigmoid softmax log_softmax pow atan2 sin cos tan asin acos atan "
-    "sinh cosh tanh asinh acosh atanh".split()
-)
+
+
+def java_rates(vector_api: bool, batches: bool) -> Rates:
+    factor = 1 if vector_api else _WITHOUT_VECTOR_API
+    by_row = replace(JVM, weights=tuple((most, factor * rate) for most, rate in _JVM_WEIGHTS))
+    in_batches = replace(
+        by_row,
+        stage=_BATCH_STAGE,
+        tree=_BATCH_TREE,
+        spill=PYTHON.spill,
+        weights=((math.inf, _BATCH_PRODUCT),),
+        by_row=by_row,
+        vector_api=vector_api,
+    )
+    return in_batches if batches else by_row
 
 
 def elements(of: TensorType) -> int:
     return math.prod(_RAGGED if size is None else size for size in of.shape)
 
 
-def compute_cost(function: Function, rates: Rates, vector_api: bool = True) -> float:
-    return sum(node_cost(node, rates, vector_api) for node in function.nodes)
+def compute_cost(function: Function, rates: Rates) -> float:
+    return sum(node_cost(node, rates) for node in function.nodes)
 
 
-def node_cost(node: Node, rates: Rates, vector_api: bool = True) -> float:
-    name = node.primitive.name
-    if inner := [compute_cost(body, rates, vector_api) for body in bodies(node)]:
+def node_cost(node: Node, rates: Rates) -> float:
+    if rates.by_row and not has_batch_kernel(node, rates.vector_api):
+        rates = rates.by_row
+    if inner := [compute_cost(body, rates) for body in bodies(node)]:
         share = {switch: 1 / len(inner), while_loop: _TURNS}.get(node.primitive, 1)
         return rates.node + share * sum(inner)
-    if not node.inputs or name in _VIEWS:
+    if not node.inputs or node.primitive.cost == "none":
         return 0
     made = elements(node.outputs[0].type)
     if node.primitive is tree_ensemble:
@@ -84,29 +105,26 @@ def node_cost(node: Node, rates: Rates, vector_api: bool = True) -> float:
         trees = len(node.attrs["roots"]) * made / max(node.attrs["width"], 1)
         return float(rates.tree * trees * size**rates.spill)
     if node.primitive is matmul:
-        return rates.node + made * (node.inputs[0].shape[-1] or _RAGGED) * _product(
-            node, rates, vector_api
-        )
-    if name != "gather":
+        return rates.node + made * (node.inputs[0].shape[-1] or _RAGGED) * _product(node, rates)
+    if node.primitive is not gather:
         made = max(made, *(elements(value.type) for value in node.inputs))
-    text = any(value.dtype in TEXT for value in node.inputs)
-    rate = (
-        rates.text if text else rates.transcendental if name in _TRANSCENDENTAL else rates.element
-    )
-    return rates.node + made * rate
+    if any(value.dtype in TEXT for value in node.inputs):
+        return rates.node + made * rates.text
+    slow = node.primitive.cost == "transcendental"
+    return rates.node + made * (rates.transcendental if slow else rates.element)
 
 
-def _product(node: Node, rates: Rates, vector_api: bool) -> float:
+def _product(node: Node, rates: Rates) -> float:
     weights = constant_value(node.inputs[1])
     if weights is None and node.inputs[1].ndim == 1:
         weights = constant_value(node.inputs[0])
-    if rates is not JVM or weights is None or weights.ndim != 2 or weights.dtype.kind != "f":
+    if not rates.weights or weights is None or weights.ndim != 2 or weights.dtype.kind != "f":
         return rates.product
-    rate = next(rate for most, rate in _JVM_WEIGHTS if weights.nbytes <= most)
-    return rate * weights.itemsize / 4 * (1 if vector_api else _WITHOUT_VECTOR_API)
+    rate = next(rate for most, rate in rates.weights if weights.nbytes <= most)
+    return rate * weights.itemsize / 4
 
 
-def in_sql(function: Function, query: Query, feeds: list[Feed]) -> float:
+def in_sql(function: Function, query: Query, feeds: Sequence[Feed]) -> float:
     checked = sum(elements(feed.wanted) for feed in feeds if feed.depth and not feed.trusted)
     values = (value for node in function.walk() for value in (*node.inputs, *node.outputs))
     widest = max((elements(value.type) for value in values), default=1)

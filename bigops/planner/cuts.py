@@ -27,20 +27,22 @@ class Cut:
 class Cutter:
     """`crossing` is what it costs to hand a value to Python."""
 
-    def __init__(self, vector_api: bool, crossing: Callable[[Value], float]) -> None:
-        self._vector_api, self._crossing = vector_api, crossing
+    def __init__(self, java: costs.Rates, crossing: Callable[[Value], float]) -> None:
+        self._java, self._crossing = java, crossing
 
     def _gain(self, node: Node) -> float:
         """What running the node in Python saves."""
-        return costs.node_cost(node, costs.JVM, self._vector_api) - costs.node_cost(
-            node, costs.PYTHON
-        )
+        return costs.node_cost(node, self._java) - costs.node_cost(node, costs.PYTHON)
 
     def heavy(self, node: Node) -> bool:
         """Whether the node alone is a reason to go to Python."""
         inner = (expand_composites(body) for body in bodies(node))
         lowered = jvm.supports(node) and not any(map(jvm.obstacle, inner))
         return not lowered or self._gain(node) > costs.PYTHON.stage
+
+    def _is_heavy_branch(self, branch: Function) -> bool:
+        by_row = Cutter(self._java.by_row or self._java, self._crossing)  # It gets no batches.
+        return any(map(by_row.heavy, branch.nodes))
 
     def cut(self, function: Function, unreadable: set[Value]) -> Cut:
         """`unreadable` are the parameters whose columns only Python can read."""
@@ -75,7 +77,7 @@ class Cutter:
             if not ready or self.heavy(node):
                 late.update(node.outputs)
                 if ready and node.primitive is switch and _per_row(node):
-                    results = split_switch(node, inputs, lambda f: any(map(self.heavy, f.nodes)))
+                    results = split_switch(node, inputs, self._is_heavy_branch)
                     joins.update(value.node for value in results or ())
             env.update(zip(node.outputs, results or copy(node, inputs), strict=True))
         return function.returning(env[value] for value in function.results), joins

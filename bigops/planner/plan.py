@@ -5,20 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bigops.backends import accelerate
 from bigops.core.function import Function
 from bigops.data.feeds import Feed
-from bigops.explain.steps import Step, steps
-from bigops.transforms.regions import Options
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """What the Spark at hand can do. `no_jvm` says why it cannot run generated Java."""
-
-    no_jvm: str | None = None
-    vector_api: bool = True
-    python_engine: str = "arrow"
+from bigops.planner.engine import Engine
 
 
 @dataclass(frozen=True)
@@ -28,7 +17,7 @@ class Stage:
     Its results become the plan's next columns, as bytes where they are `packed`.
     """
 
-    engine: str
+    engine: Engine
     reason: str
     function: Function
     operands: tuple[int, ...]
@@ -37,12 +26,7 @@ class Stage:
 
     @property
     def in_python(self) -> bool:
-        return self.engine in ("arrow", "pandas")
-
-    def steps(self, threads: int | None = None) -> tuple[Step, ...]:
-        if self.in_python:
-            return steps(accelerate(self.function, Options(threads or 1)))
-        return steps(self.function, self.engine)
+        return self.engine.in_python
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,15 @@ from typing import Any, Final
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as st
 
 from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.data.arrow import Reader
-from bigops.planner.plan import Plan, Stage
 from bigops.planner.settings import Settings
 from bigops.spark.columns.names import PREFIX, free_prefix
 from bigops.spark.columns.outputs import attach, named_columns
 from bigops.spark.columns.sources import Source, bind
-from bigops.spark.engines import jvm, sql
-from bigops.spark.engines.python import evaluate_once, run_in_python
-from bigops.spark.engines.worker import job_for, result_fields
+from bigops.spark.engines.calls import Call
 from bigops.spark.jvm import application
 from bigops.spark.plans import Planned, plan_function
 
@@ -43,49 +39,22 @@ def run_stages(ready: Planned, settings: Settings) -> Iterator[Staged]:
     plan, state = ready.plan, Staged(ready.df, ready.sources, ())
     prefix = free_prefix(ready.df.columns)
     # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
-    # that would double the plan at each one, so all but a first and cheap one are sealed.
+    # that would double the plan at each one, so all but a first and cheap one are isolated.
     follows = functools.cache(lambda: application.follows_bigops(ready.df, PREFIX))
     yield state
     for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]
-        made = result_fields(stage.function, settings.error_mode, stage.packed)
-        name, sealed = f"{prefix}s{number}", stage.cost > _CHEAP or follows()
-        df, results = _apply_stage(state.df, plan, stage, operands, made, settings, name, sealed)
+        name, isolated = f"{prefix}s{number}", stage.cost > _CHEAP or follows()
+        spark = state.df.sparkSession
+        call = Call(spark, stage, plan.feeds(stage), settings, operands, name, isolated)
+        df, results = stage.engine.apply(state.df, call)
         feeds = (plan.columns[i] for i in plan.made_by(stage))
         columns = [
             Source(result, field.dataType, Reader(**vars(feed)))
-            for result, field, feed in zip(results, made, feeds, strict=False)
+            for result, field, feed in zip(results, call.fields, feeds, strict=False)
         ]
         errors = [*state.errors, *results[len(columns) :]]
         yield (state := Staged(df, [*state.columns, *columns], errors))
-
-
-def _apply_stage(
-    df: DataFrame,
-    plan: Plan,
-    stage: Stage,
-    operands: Sequence[Source],
-    made: st.StructType,
-    settings: Settings,
-    name: str,
-    sealed: bool,
-) -> tuple[DataFrame, list[str]]:
-    """`df` with temporary columns that start with `name`, and the SQL of each field of `made`."""
-    spark = df.sparkSession
-    if stage.in_python:
-        job = job_for(spark, stage.function, [source.reader for source in operands], settings)
-        return run_in_python(df, operands, job, made, stage.engine, name)
-    feeds, columns = plan.feeds(stage), [source.sql for source in operands]
-    if stage.engine == "catalyst":
-        return sql.project(
-            df, stage.function, feeds, columns, made, name, settings.error_mode, sealed
-        )
-    function, generated = jvm.install_stage(spark, stage, feeds, settings.error_mode)
-    call = jvm.call(function, generated, feeds, columns)
-    results = [f"{name}.{field.name}" for field in made] if len(made) > 1 else [name]
-    if sealed or generated.can_fail:
-        return evaluate_once(df, F.expr(call), name), results
-    return df.selectExpr(f"{call} AS {name}", "*"), results
 
 
 def compute_columns(

@@ -14,6 +14,7 @@ from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.table import Table
 from bigops.core.types import TensorType
+from bigops.data.arrow import check_dtype
 from bigops.planner.settings import Settings
 from bigops.spark.columns import schema
 from bigops.spark.columns.outputs import check_replaced, field_name
@@ -99,7 +100,7 @@ def column_type(field: st.StructField) -> TensorType:
         isinstance(element, st.BinaryType) or field.dataType == schema.spark_type(declared)
     ):
         return declared
-    dtype = schema.element_dtype(element, field.name)
+    dtype = check_dtype(schema.arrow_type(element), field.name, element.simpleString())
     return TensorType("float64" if dtype in ("decimal", "void") else dtype, (None,) * depth)
 
 

@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
-from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.planner.choice import choose
-from bigops.planner.plan import Cluster, Plan
+from bigops.planner.plan import Plan
 from bigops.planner.settings import Settings
 from bigops.spark.columns.sources import Source, bind_parameters, pin_expressions
-from bigops.spark.engines import jvm
-from bigops.spark.jvm import application
-from bigops.spark.session import has_arrow_udf
+from bigops.spark.engines.calls import Call
+from bigops.spark.engines.cluster import Cluster, list_engines
+from bigops.spark.jvm.application import JavaUnavailable
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,6 @@ class Planned:
     sources: Sequence[Source]
 
 
-def cluster_of(spark: SparkSession) -> Cluster:
-    engine = "arrow" if has_arrow_udf(spark) else "pandas"
-    return Cluster(application.refusal(spark), application.has_vector_api(spark), engine)
-
-
 def plan_function(
     df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
 ) -> Planned:
@@ -40,19 +34,15 @@ def plan_function(
     function, flat = bind_parameters(function, sources)
     spark, feeds = df.sparkSession, tuple(source.reader for source in flat)
 
-    def on(cluster: Cluster) -> Plan:
-        key = ("plan", feeds, settings, cluster)
-        return function.once(key, lambda: choose(function, feeds, settings, cluster))
+    def plan_on(cluster: Cluster) -> Plan:
+        engines, layout = list_engines(cluster, settings), settings.layout
+        key = ("plan", feeds, layout, engines)
+        return function.once(key, lambda: choose(function, feeds, layout, engines))
 
-    plan = on(cluster := cluster_of(spark))
+    plan = plan_on(cluster := Cluster.of(spark))
     try:
         for stage in plan.stages:
-            if stage.engine == "jvm":
-                jvm.install_stage(spark, stage, plan.feeds(stage), settings.error_mode)
-    except application.JavaUnavailable as error:
-        if settings.engine == "jvm":
-            raise GraphError(
-                f'The JVM engine cannot be used: {error}. Use engine="auto".'
-            ) from None
-        plan = on(replace(cluster, no_jvm=str(error)))
+            stage.engine.install(Call(spark, stage, plan.feeds(stage), settings))
+    except JavaUnavailable as error:
+        plan = plan_on(replace(cluster, no_jvm=str(error)))
     return Planned(plan, *pin_expressions(df, flat))

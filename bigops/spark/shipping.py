@@ -28,6 +28,7 @@ from pyspark.sql import SparkSession
 
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
+from bigops.core.signature import Signature
 from bigops.spark import guard
 from bigops.spark.scratch import application_file, application_path, write_whole
 from bigops.spark.session import check_arrow, is_connect
@@ -56,7 +57,7 @@ Parcel = bytes | str  # The bytes themselves, or the name of the Spark file that
 
 @dataclass(frozen=True)
 class Shipment:
-    """A function on its way: its pickle, and its large arrays, end to end.
+    """A function or a graph on its way: its pickle, and its large arrays, end to end.
 
     The passes of one graph differ in the pickle, but can share one file of weights.
     """
@@ -66,13 +67,12 @@ class Shipment:
     weights: Parcel
     sizes: tuple[int, ...]
 
-    def open(self) -> Function:
+    def open(self) -> Any:
         weights, start, buffers = _open_parcel(self.weights), 0, []
         for size in self.sizes:
             buffers.append(weights[start : start + size])
             start += size + -size % _ALIGNMENT
-        function: Function = pickle.loads(_open_parcel(self.pickled), buffers=buffers)
-        return function
+        return pickle.loads(_open_parcel(self.pickled), buffers=buffers)
 
 
 def _open_parcel(parcel: Parcel) -> memoryview:
@@ -91,7 +91,7 @@ class _Sent:
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     files: set[str] = field(default_factory=set)
-    functions: weakref.WeakKeyDictionary[Function, Shipment] = field(
+    functions: weakref.WeakKeyDictionary[Function | Signature, Shipment] = field(
         default_factory=weakref.WeakKeyDictionary
     )
 
@@ -105,7 +105,7 @@ def _sent_to(spark: SparkSession) -> _Sent:
         return _sent.setdefault(spark if is_connect(spark) else spark.sparkContext, _Sent())
 
 
-def ship(spark: SparkSession, function: Function) -> Shipment:
+def ship(spark: SparkSession, function: Function | Signature) -> Shipment:
     sent = _sent_to(spark)
     with sent.lock:
         if function not in sent.functions or _is_lost(spark, sent.functions[function]):
@@ -125,7 +125,7 @@ def _is_lost(spark: SparkSession, shipment: Shipment) -> bool:
     return not is_connect(spark) and not all(application_path(name).exists() for name in names)
 
 
-def _pickle_function(function: Function) -> tuple[bytes, list[memoryview]]:
+def _pickle_function(function: Function | Signature) -> tuple[bytes, list[memoryview]]:
     arrays = []
 
     def stays_inside(buffer: pickle.PickleBuffer) -> bool:

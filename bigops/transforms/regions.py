@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any, Final
 
 import numpy as np
 
 from bigops.analysis.sizes import coarse, row_bytes
-from bigops.core.columns import Column, Piece, groups, merge, pick, pieces, place_pieces, take
+from bigops.core.columns import (
+    Column,
+    Piece,
+    Ragged,
+    groups,
+    merge,
+    pick,
+    pieces,
+    place_pieces,
+    take,
+)
 from bigops.core.function import Function, close_over, descend
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive
+from bigops.core.items import gather_items, is_itemwise, reduces_items, spread_items
 from bigops.core.leaves import CONSTANT
 from bigops.core.types import Array
 from bigops.primitives.shape.indexing import argwhere
@@ -42,6 +54,7 @@ class Options:
 
     threads: int | None = None  # None: as many as the machine has.
     device: str = "cpu"
+    eager: bool = False  # Everything is compiled before the first row, and nothing after it.
 
 
 @dataclass(frozen=True)
@@ -62,10 +75,21 @@ class Backend:
 
 
 def _run_region(
-    batch: Batch, *args: Column, body: Function, run: Runner, prepared: dict[Any, int], **_: str
+    batch: Batch,
+    *args: Column,
+    body: Function,
+    run: Runner,
+    recut: Callable[[], Function | None],
+    prepared: dict[Any, int],
+    **_: str,
 ) -> Any:
     if batch.meter and any(node.primitive.name in ("switch", "while") for node in body.nodes):
         return batch.run(body, args)  # Only the interpreter counts the rows of each branch.
+    if Ragged in map(type, args) and (for_items := recut()):
+        if for_items is not body:
+            return replace(batch, meter=None).run(for_items, args)
+        if spread := spread_items(body.params, args, may_fail=_may_fail(body)):
+            return gather_items(run(*spread[1]), spread[0]) or batch.run(body, args)
     parts: list[list[Piece]] = [[] for _ in body.results]
     left = np.ones(batch.size, bool)
     tries = list(groups(args, batch.size))
@@ -91,6 +115,29 @@ def _run_region(
         for part, column in zip(parts, done, strict=True):
             part += place_pieces(column, rest[some])
     return [merge(part, batch.size) for part in parts]
+
+
+def _may_fail(body: Function) -> bool:
+    return any(n.primitive.can_fail(*(v.type for v in n.inputs), **n.attrs) for n in body.nodes)
+
+
+def _recut_for_items(body: Function, backend: Backend, options: Options) -> Function | None:
+    """A region's body for rows of many lengths, or None if those have to be grouped by length.
+
+    Its itemwise nodes become regions of their own, and the interpreter reduces between them.
+    """
+
+    def is_static(node: Node) -> bool:
+        return all(value.type.static for value in (*node.inputs, *node.outputs))
+
+    work = [node for node in body.nodes if node.primitive is not CONSTANT]
+    if all(map(is_itemwise, work)):
+        return body
+    if options.eager or not all(is_static(n) or is_itemwise(n) or reduces_items(n) for n in work):
+        return None
+    for kind in (is_itemwise, is_static):
+        body = partition(body, replace(backend, accepts=lambda node, _: kind(node)), options)  # noqa: B023
+    return body
 
 
 def _slices(count: int, most: int) -> list[Array]:
@@ -137,7 +184,9 @@ def partition(function: Function, backend: Backend, options: Options) -> Functio
             (body,), captured = close_over([leaving], members.__contains__)
             attrs = {"backend": backend.name, "reason": reasons[id(cluster)]}
             run = backend.runner(body, options)
-            results = region.bind(*(env[v] for v in captured), body=body, run=run, **attrs)
+            recut = cache(partial(_recut_for_items, body, backend, options))
+            operands = (env[value] for value in captured)
+            results = region.bind(*operands, body=body, run=run, recut=recut, **attrs)
             env.update(zip(leaving, results, strict=True))
     return function.returning(env[value] for value in function.results)
 

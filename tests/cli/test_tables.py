@@ -30,7 +30,10 @@ def test_a_table_is_read_written_and_replaced_only_by_a_whole_one(bigops, spark,
     Path("in.csv").write_text("unit_price\n4\n")
     bigops(f"run double.bigops in.csv {shop}.scored --output-format table --overwrite")
     assert totals() == [8]
-    assert [row.tableName for row in spark.sql(f"SHOW TABLES IN {shop}").collect()] == [
+    assert [
+        row.tableName
+        for row in spark.sql(f"SHOW TABLES IN {shop}").where("NOT isTemporary").collect()
+    ] == [
         "prices",
         "scored",
     ]
@@ -54,7 +57,7 @@ def test_a_replaced_table_keeps_its_place_partitions_and_permissions(
     assert spark.table(name).collect() == [("4", 8, "b")]
     assert pq.read_table(folder / "day=b")["total"].to_pylist() == [8]
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    assert spark.sql(f"SHOW TABLES IN {shop}").count() == 2
+    assert spark.sql(f"SHOW TABLES IN {shop}").where("NOT isTemporary").count() == 2
 
 
 def test_what_the_job_reads_is_not_replaced_under_another_name(bigops, spark, shop):

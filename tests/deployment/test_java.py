@@ -49,7 +49,7 @@ def test_a_users_own_jar_may_come_before_or_after_a_graph(driver, tmp_path):
 
 
 def across_a_restart(spark):
-    spark.udf.register("pick", picking(20).udf())  # The first of its process.
+    picking(20).register(spark, "pick")  # The first of its process.
     assert "Python" not in physical_plan(spark.sql("SELECT pick(id) FROM range(2)"))
     graph, udf = picking(10), picking(20).udf()
     before = totals(graph.transform(rows(spark), engine="jvm"))

@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime
 import pytest
-from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression
 
 import bigops as bo
@@ -106,6 +105,9 @@ def test_trees_on_a_vector_with_categories_keep_their_missing_values():
     rng = np.random.default_rng(0)
     rows = np.c_[rng.choice([0, 1, 2, NAN], 200), rng.choice([0.5, 3, NAN], 200)]
     target = np.nan_to_num(rows, nan=9).sum(1)
-    model = HistGradientBoostingRegressor(max_iter=3, categorical_features=[0]).fit(rows, target)
+    ensemble = pytest.importorskip("sklearn.ensemble")
+    model = ensemble.HistGradientBoostingRegressor(max_iter=3, categorical_features=[0]).fit(
+        rows, target
+    )
     (found,) = exported(bo.import_model(model), [rows])
     np.testing.assert_allclose(found, model.predict(rows))

@@ -253,8 +253,8 @@ def test_a_dataset_check_in_a_branch_that_no_row_takes_does_not_raise():
 
 def test_a_batch_can_be_its_own_dataset():
     from bigops.core.function import rewrite
+    from bigops.data.rows import to_array
     from bigops.primitives.dataset.over_rows import within_batch
-    from bigops.runtime.memory import to_array
 
     for keys in ((), ("shop", "day")):
         graph, size = graph_of(CASES, keys), len(DATA["x"])

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 import bigops as bo
 from bigops import T
 from bigops.core.interpreter import without_bad_rows
+from bigops.data.rows import to_array
 from bigops.runtime.driver import needs_dataset
-from bigops.runtime.memory import MemoryDataset, to_array
+from bigops.runtime.memory import MemoryDataset
 from tests.random_graphs import as_cells, assert_same, random_case, reference
 
 x = bo.Input("x", "float32", (2,))

@@ -1,5 +1,8 @@
 """Every operation against its oracle: eagerly, in a graph, after loading, and on each engine."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -114,18 +117,20 @@ def df(spark):
     return spark.createDataFrame([*rows, [ROWS] + [None] * len(COLUMNS)], schema)
 
 
-def in_catalyst(name, df):
+def is_refused(name, df, engine):
     try:
-        graph_of([name]).transform(df, engine="catalyst")
-    except bo.GraphError:
-        return False
-    return True
+        graph_of([name]).transform(df, engine=engine)
+    except bo.GraphError as error:
+        assert "cannot express" in str(error)
+        return True
+    return False
 
 
-@pytest.mark.parametrize("engine", ["arrow", "pandas", "catalyst"])
+@pytest.mark.parametrize("engine", ["auto", "jvm", "arrow", "pandas", "catalyst"])
 def test_on_spark(df, engine):
-    names = [name for name in NAMES if engine != "catalyst" or in_catalyst(name, df)]
-    assert {"NotEqual", "Maximum", "If", "BucketizedCol"} <= {n.split("_")[0] for n in names}
+    listed = json.loads(Path(__file__).with_name("refused.json").read_text()).get(engine, [])
+    assert [name for name in listed if not is_refused(name, df, engine)] == []
+    names = [name for name in NAMES if name not in listed]
     *rows, nulls = sorted(
         graph_of(names).transform(df, engine=engine).select("id", *names).collect()
     )

@@ -6,9 +6,9 @@ import bigops as bo
 from bigops.core.interpreter import Batch
 from bigops.data.feeds import Feed
 from bigops.planner.choice import choose
-from bigops.planner.plan import Cluster
 from bigops.planner.settings import Settings
 from bigops.runtime.driver import per_row
+from bigops.spark.engines.cluster import Cluster, list_engines
 
 rng = np.random.default_rng(0)
 LARGE = [rng.normal(size=shape).astype("float32") / 40 for shape in [(8, 2048), (2048, 2048)]]
@@ -25,11 +25,13 @@ def in_python(x):
 
 def plan_of(graph, cluster=None, **settings):
     feeds = [replace(Feed.exactly(x.name, x.type), trusted=False) for x in graph.inputs]
-    return choose(per_row(graph._signature), feeds, Settings(**settings), cluster or Cluster())
+    options = Settings(**settings)
+    allowed = list_engines(cluster or Cluster(), options)
+    return choose(per_row(graph._signature), feeds, options.layout, allowed)
 
 
 def engines(plan):
-    return [stage.engine for stage in plan.stages]
+    return [stage.engine.name for stage in plan.stages]
 
 
 def places(plan):

@@ -7,8 +7,8 @@ import pytest
 
 import bigops as bo
 from bigops.core.columns import pieces
-from bigops.planner.plan import Cluster
 from bigops.primitives.trees.ensemble import tree_ensemble
+from bigops.spark.engines.cluster import Cluster
 from tests.planner.helpers import (
     LARGE,
     columns_of,
@@ -51,10 +51,12 @@ def test_a_large_network_goes_to_python():
     assert plan_of(bo.Graph([x], {"y": large_network(x)})).in_python
 
 
-@pytest.mark.parametrize(("depth", "in_python"), [(7, False), (13, True)])
-def test_a_forest_goes_to_python_once_it_outgrows_the_cache(depth, in_python):
+@pytest.mark.parametrize(("depth", "in_python"), [(7, False), (12, True)])
+def test_a_large_forest_gets_batches_in_the_jvm_or_else_in_python(depth, in_python):
     forest = full_forest(np.random.default_rng(0), 100, depth, features=8)
-    assert plan_of(bo.Graph([x], {"y": tree_ensemble(x, **forest)})).in_python == in_python
+    graph = bo.Graph([x], {"y": tree_ensemble(x, **forest)})
+    assert [stage.engine.batches for stage in plan_of(graph).stages] == [True]
+    assert plan_of(graph, Cluster(batches=False)).in_python == in_python
 
 
 @pytest.mark.parametrize("engine", ["catalyst", "jvm", "arrow", "pandas"])
@@ -70,9 +72,9 @@ def test_an_engine_names_what_it_cannot_express(engine):
 
 def test_without_the_jvm_auto_falls_back_and_says_why():
     graph = bo.Graph([x], {"y": bo.softmax(x)})
-    cluster = Cluster(no_jvm="it has no compiler", python_engine="pandas")
+    cluster = Cluster(no_jvm="it has no compiler", arrow_udf=False)
     (stage,) = plan_of(graph, cluster).stages
-    assert stage.engine == "pandas" and "it has no compiler" in stage.reason
+    assert stage.engine.name == "pandas" and "it has no compiler" in stage.reason
     with pytest.raises(bo.GraphError, match="it has no compiler"):
         plan_of(graph, cluster, engine="jvm")
 

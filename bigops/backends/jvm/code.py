@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
 
@@ -29,7 +29,7 @@ class Code:
     def __init__(self, catches: bool = False) -> None:
         self.catches = catches
         self.failures = 0  # How many of the statements so far may throw.
-        self.items: list[Any] = []  # The constants, for `data.encoded`.
+        self.items: list[Any] = []  # The constants, for `data.encode_item`.
         self._types: dict[str, str] = {}
         self._blocks: list[list[str]] = [[]]
         self._joined: list[dict[Nulls, str]] = [{}]
@@ -49,12 +49,12 @@ class Code:
         return name
 
     def keep(self, java_type: str, value: str) -> str:
-        """A variable that gets its value once for each thread, and lasts from row to row."""
+        """A variable that gets its value once for each worker, and lasts from row to row."""
         self._setup.append(f"{(name := self.variable(java_type))} = {value};")
         return name
 
     def data(self, item: Any) -> str:
-        """An expression for `kept`, whose value is `item` as an Object."""
+        """An expression for `keep`, whose value is `item` as an Object."""
         self.items.append(item)
         return f"data[{len(self.items) - 1}]"
 
@@ -105,7 +105,7 @@ class Code:
             self._blocks[-1] += statements
             return
         flags.add(flag := self.variable("boolean", "false"))
-        body = " ".join(self._short(statements))
+        body = " ".join(self.shorten(statements))
         self.emit(f"try {{ {body} }} catch (BadRowError error) {{ {flag} = true; }}")
 
     def any_of(self, nulls: Collection[str]) -> str:
@@ -128,7 +128,7 @@ class Code:
         with self._open_block() as statements:
             yield
         if statements:
-            self.emit(f"{head} {{ {' '.join(statements if whole else self._short(statements))} }}")
+            self.emit(f"{head} {{ {' '.join(statements if whole else self.shorten(statements))} }}")
 
     @contextmanager
     def _open_block(self) -> Iterator[list[str]]:
@@ -158,7 +158,7 @@ class Code:
         with self.block(" ".join(loops), whole=True):
             yield index
 
-    def _short(self, statements: list[str]) -> list[str]:
+    def shorten(self, statements: list[str]) -> list[str]:
         """The statements, or calls of methods that hold them."""
         while sum(map(len, statements)) > _METHOD_LETTERS and len(statements) > 1:
             groups: list[list[str]] = []
@@ -168,23 +168,28 @@ class Code:
                     groups.append([])
                     size = len(statement)
                 groups[-1].append(statement)
-            statements = []
-            for group in groups:
-                self._methods.append("\n".join(group))
-                statements.append(f"m{len(self._methods) - 1}();")
+            statements = list(map(self.add_method, groups))
         return statements
 
-    def members(self, name: str, head: str, first: Sequence[str], result: str) -> str:
-        """The constructor, and the method `head`: the lines `first`, the rest, and `result`."""
+    def add_method(self, statements: Sequence[str]) -> str:
+        """The call of a new method that runs the statements."""
+        self._methods.append("\n".join(statements))
+        return f"m{len(self._methods) - 1}();"
+
+    def take_statements(self) -> list[str]:
+        """All that was emitted so far. What follows starts another method."""
+        statements, self._blocks, self._joined = self.shorten(self._blocks[0]), [[]], [{}]
+        return statements
+
+    def members(self, methods: Mapping[str, Sequence[str]]) -> str:
+        """The fields, `setUp`, and these methods, whose keys are their heads."""
         self.items = [item() if callable(item) else item for item in self.items]
-        setup = [f"data = Data.of({name}.class);", *self._short(self._setup)]
-        main = [*first, *self._short(self._blocks[0]), f"return {result};"]
+        every = {"protected void setUp()": self.shorten(self._setup), **methods}
         bodies = {f"private void m{i}()": body for i, body in enumerate(self._methods)}
-        bodies |= {f"private {name}(int unused)": "\n".join(setup), head: "\n".join(main)}
+        bodies |= {head: "\n".join(statements) for head, statements in every.items()}
         mentioned = {key: dict.fromkeys(_VARIABLE.findall(body)) for key, body in bodies.items()}
         uses = Counter(variable for found in mentioned.values() for variable in found)
-        lines = ["private Object[] data;"]
-        lines += (f"private {self._types[v]} {v};" for v, count in uses.items() if count > 1)
+        lines = [f"private {self._types[v]} {v};" for v, count in uses.items() if count > 1]
         for key, body in bodies.items():
             own = ((self._types[v], v) for v in mentioned[key] if uses[v] == 1)
             declared = " ".join(f"{kind} {v} = {zero(kind)};" for kind, v in own)

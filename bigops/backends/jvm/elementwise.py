@@ -45,12 +45,8 @@ _FLOATS: Final = {
     e.remainder: "S.remainder({0}, {1})",
     e.atan2: "Math.atan2({0}, {1})",
     e.rint: "Math.rint({0})",
-    e.sigmoid: "1 / (1 + Math.exp(-{0}))",
-    **{p: f"S.{p}({{0}})" for p in (e.sign, e.trunc, e.tanh, e.asinh, e.acosh, e.atanh)},
-    **{p: f"Math.{p}({{0}})" for p in (e.floor, e.ceil, e.sqrt, e.exp, e.expm1, e.log, e.log1p)},
-    **{
-        p: f"Math.{p}({{0}})" for p in (e.sin, e.cos, e.tan, e.asin, e.acos, e.atan, e.sinh, e.cosh)
-    },
+    **{p: f"S.{p}({{0}})" for p in (e.sign, e.trunc)},
+    **{p: f"Math.{p}({{0}})" for p in (e.floor, e.ceil)},
 }
 _INTEGERS: Final = {
     **_NUMBERS,
@@ -80,7 +76,8 @@ _NOT_VECTORISED: Final = re.compile(r"[?%]|S\.|Math\.(?!abs|max|min|sqrt)")
 
 def _template(primitive: Primitive, dtype: str) -> str:
     others = {"bool": _BOOLEANS, "string": _STRINGS, "bytes": _BYTES}
-    return (_FLOATS if dtype in FLOAT else others.get(dtype, _INTEGERS))[primitive]
+    table = _FLOATS if dtype in FLOAT else others.get(dtype, _INTEGERS)
+    return primitive.formulas.java or table[primitive]
 
 
 def narrow_to(dtype: str, expression: str) -> str:

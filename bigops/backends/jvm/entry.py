@@ -13,10 +13,12 @@ import numpy as np
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.data import Texts, encode_item
 from bigops.backends.jvm.elementwise import map_template
+from bigops.backends.jvm.phases import lower_phases
 from bigops.backends.jvm.table import lower
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, count, dense, scalar, store_tensor
 from bigops.core.function import Function
 from bigops.core.interpreter import RAISE_ADVICE
+from bigops.core.ir import Node
 from bigops.core.types import FLOAT, TEXT, Shape
 from bigops.data.feeds import Feed
 
@@ -27,46 +29,38 @@ _BOXES: Final = {"boolean": "Boolean", "int": "Integer"} | {
 }
 _GETTERS: Final = {"UTF8String": "UTF8String", "byte[]": "Binary"}
 _CLASS: Final = """
-import java.lang.ref.SoftReference;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.GenericInternalRow;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.unsafe.types.UTF8String;
 
 public class NAME extends RowFunction {{
-  private static final ThreadLocal OWN = new ThreadLocal();
+  protected Worker newWorker() {{ return new NAMEWorker(); }}
 
-  public NAME() {{}}
-
-  // Each thread has its own buffers, which an idle graph gives back when memory runs short.
-  public static {returns} invoke({parameters}) {{
-    SoftReference held = (SoftReference) OWN.get();
-    NAME own = held == null ? null : (NAME) held.get();
-    if (own == null) OWN.set(new SoftReference(own = new NAME(0)));
+  public {returns} invoke({parameters}) {{
+    NAMEWorker own = (NAMEWorker) worker();
     try {{
       return own.run({arguments});
     }} catch (BadRowError error) {{
-      {failure}
+      return ({returns}) own.fail(error);
     }}
   }}
+}}
 
-  private static InternalRow with(InternalRow row, int field, Object value) {{
-    row.update(field, value);
-    return row;
-  }}
+public class NAMEWorker extends {base} {{
 {members}
 }}
 """
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class JavaClass:
-    """A compilation unit without a package, and its data.
+    """A compilation unit without a package, which depends on a graph's structure, and its data.
 
     `arguments` says what to call it with. Each is a form and the positions of its feeds:
-    ``value`` (the column, or anything in place of its null), ``isnull``, ``struct`` (of several
-    columns), or ``types`` (the SQL type of such a struct).
-    `can_fail` is false if no row can be bad.
+    ``value`` (the column, or anything in place of its null), ``isnull``, or ``struct`` (of several
+    columns).
+    `can_fail` is false if no row can be bad. With `batch_rows` above 1, it takes batches too.
     """
 
     name: str
@@ -74,6 +68,7 @@ class JavaClass:
     data: bytes
     arguments: tuple[tuple[str, tuple[int, ...]], ...]
     can_fail: bool
+    batch_rows: int
 
 
 def generate(
@@ -82,16 +77,17 @@ def generate(
     packed: Sequence[bool],
     on_error: str,
     nesting: Any,
-    label: str = "",
+    batch_nodes: Sequence[Node] = (),
 ) -> JavaClass:
     """The class that gives the results in `nesting`, a nest of lists with None for each result.
 
     A list is a struct. If bad rows give null, the outermost has their message as a last field.
     With ``on_error="skip"``, a failure is only a null in the results that need what failed.
-    Classes with another `label` get another name.
     """
     code, arguments = Code(catches=on_error == "skip"), _Arguments()
-    results = lower(code, function, arguments.read(code, feeds))
+    args = arguments.read(code, feeds)
+    phases = lower_phases(code, function, args, batch_nodes) if batch_nodes else None
+    results = phases.results if phases else lower(code, function, args)
     written = [_write_result(code, *pair) for pair in zip(results, packed, strict=True)]
     failure = f"throw new BadRowError(error.getMessage() + {json.dumps(RAISE_ADVICE)});"
     if nesting is None:
@@ -105,19 +101,34 @@ def generate(
                 f"return with({blank}, {len(nesting)}, UTF8String.fromString(error.getMessage()));"
             )
     parameters = ", ".join(f"{kind} a{i}" for i, kind in enumerate(arguments.types))
+    names = ", ".join(f"a{i}" for i in range(len(arguments.types)))
     first = [f"{variable} = a{i};" for i, variable in enumerate(arguments.variables)]
+    last, run = [*code.take_statements(), f"return {result};"], f"{returns} run({parameters})"
+    methods = {"public Object fail(BadRowError error)": [failure], run: [*first, *last]}
+    if phases:
+        methods |= {
+            f"private void runFirst({parameters})": [*first, *phases.first],
+            "protected void readFields(InternalRow r)": [f"runFirst({arguments.from_row('r')});"],
+            "protected void runMiddle()": phases.middle,
+            "protected Object runLast()": last,
+            run: [
+                f"failures[row = 0] = null; runFirst({names}); runBatch(1);",
+                "if (failures[row = 0] != null) throw failures[0];",
+                f"return ({returns}) runLast();",
+            ],
+        }
     source = _CLASS.format(
         returns=returns,
         parameters=parameters,
-        arguments=", ".join(f"a{i}" for i in range(len(first))),
-        failure=failure,
-        members=code.members("NAME", f"private {returns} run({parameters})", first, result),
+        arguments=names,
+        base="BatchWorker" if phases else "Worker",
+        members=code.members(methods),
     )
-    data = b"".join(encode_item(code.items))
-    types = repr([[value.type for value in function.results], packed, label])
-    name = f"g{hashlib.sha256(source.encode() + types.encode() + data).hexdigest()[:20]}"
-    forms = tuple(arguments.forms)
-    return JavaClass(name, source.replace("NAME", name), data, forms, code.failures > 0)
+    name, data = f"g{hashlib.sha256(source.encode()).hexdigest()[:20]}", encode_item(code.items)
+    forms, rows = tuple(arguments.forms), phases.rows if phases else 1
+    return JavaClass(
+        name, source.replace("NAME", name), b"".join(data), forms, code.failures > 0, rows
+    )
 
 
 def _blank(nesting: Sequence[Any]) -> str:
@@ -148,6 +159,17 @@ class _Arguments:
         self.types.append(java_type)
         self.variables.append(code.variable(java_type))
         return self.variables[-1]
+
+    def from_row(self, row: str) -> str:
+        """The arguments, as the fields of `row` after its first."""
+        return ", ".join(
+            f"{row}.getStruct({at}, {len(positions)})"
+            if form == "struct"
+            else f"{row}.get{_GETTERS.get(kind, kind.title())}({at})"
+            for at, (kind, (form, positions)) in enumerate(
+                zip(self.types, self.forms, strict=True), 1
+            )
+        )
 
     def read(self, code: Code, feeds: Sequence[Feed]) -> list[RowTensor]:
         plain = [i for i, feed in enumerate(feeds) if _is_plain(feed)]
@@ -182,11 +204,11 @@ class _Arguments:
         if not positions:
             return {}
         row = self._add(code, "struct", positions, "InternalRow")
-        types = self._add(code, "types", positions, "UTF8String")
         specs = code.data([_spec(feeds[i]) for i in positions])
-        readers, found = code.keep("Readers", f"new Readers((Object[]) {specs})"), {}
-        names = code.message(str([feeds[i].name for i in positions]))
-        code.emit(f"{readers}.expect({types}, {names});")
+        readers = code.keep(
+            "Readers", f"new Readers((Object[]) {specs}, types[{len(self.types) - 1}])"
+        )
+        found = {}
         for at, i in enumerate(positions):
             wanted, reader = feeds[i].wanted, f"{readers}.each[{at}]"
             kind = JAVA_TYPES[wanted.dtype]
@@ -203,6 +225,10 @@ class _Arguments:
             ]
             found[i] = dense(wanted.dtype, shape, code.variable(f"{kind}[]", array), nulls)
         return found
+
+
+def can_read(feed: Feed) -> bool:
+    return all(kind.dtype in JAVA_TYPES for kind in (feed.wanted, feed.packed or feed.wanted))
 
 
 def _is_plain(feed: Feed) -> bool:

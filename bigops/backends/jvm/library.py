@@ -13,17 +13,13 @@ from importlib import resources
 
 
 @functools.cache
-def library_sources() -> tuple[str, str]:
-    """Two compilation units without a package: the library, and its part on the Vector API."""
-    files = sorted((resources.files(__package__) / "java").iterdir(), key=lambda file: file.name)
-    plain, vector = (
-        _unit([file.read_text("utf-8") for file in files if ("Vector" in file.name) == wanted])
-        for wanted in (False, True)
-    )
-    return plain, vector
+def library_source(*folders: str) -> str:
+    """One compilation unit without a package, of the files in these folders.
 
-
-def _unit(texts: list[str]) -> str:
+    They are ``"java"``, ``"java/vector"``, which needs the Vector API, and ``"java/batches"``.
+    """
+    files = [file for name in folders for file in (resources.files(__package__) / name).iterdir()]
+    texts = (f.read_text("utf-8") for f in sorted(files, key=lambda f: f.name) if f.is_file())
     lines = list(_expand_macros(iter("\n".join(texts).splitlines())))
     imports = sorted({line for line in lines if line.startswith("import ")})
     return "\n".join([*imports, *(line for line in lines if not line.startswith("import "))])

@@ -11,6 +11,8 @@ from bigops.backends.jvm.data import Built
 from bigops.backends.jvm.elementwise import map_template
 from bigops.backends.jvm.reductions import fold_axes
 from bigops.backends.jvm.tensors import (
+    JAVA_TYPES,
+    BatchKernel,
     Index,
     RowTensor,
     agree,
@@ -22,27 +24,56 @@ from bigops.backends.jvm.tensors import (
     source_index,
     store_tensor,
 )
-from bigops.core.ir import Node
+from bigops.core.ir import Node, Value
+from bigops.core.leaves import constant_value
 from bigops.core.types import FLOAT, Array
 from bigops.primitives.math.reductions import total
 
 _FEWEST_COLUMNS: Final = 3  # Narrower weights leave most of a vector register empty.
 _FEWEST_WEIGHTS: Final = 128
-_SPARE: Final = 16  # The kernel writes whole vectors.
+_SPARE: Final = 64  # The kernels write whole tiles.
+# Below these, the weights stay in the cache anyway. A longer operand is likely to be mostly zeros.
+_FEWEST_BATCH_COLUMNS: Final = 32
+_FEWEST_BATCH_WEIGHTS: Final = 1 << 13
+_LONGEST_BATCH_OPERAND: Final = 1 << 13
+_BATCH_ROWS: Final = 96
 
 
-def _suits(weights: Array | None, dtype: str) -> bool:
-    if weights is None or weights.ndim != 2 or dtype not in FLOAT:
-        return False
-    return weights.shape[1] >= _FEWEST_COLUMNS and weights.size >= _FEWEST_WEIGHTS
+def find_weights(node: Node) -> tuple[int, Array] | None:
+    """The position of the operand that `Dense.java` would multiply, and the constant matrix."""
+    left, right = map(constant_value, node.inputs)
+    swapped = left.T if left is not None and node.inputs[1].ndim == 1 else None
+    for at, weights in enumerate((right, swapped)):
+        if weights is None or weights.ndim != 2 or node.outputs[0].dtype not in FLOAT:
+            continue
+        if weights.shape[1] >= _FEWEST_COLUMNS and weights.size >= _FEWEST_WEIGHTS:
+            return at, weights
+    return None
+
+
+def gains_from_batches(node: Node, vector_api: bool) -> bool:
+    size, width = found[1].shape if vector_api and (found := find_weights(node)) else (0, 0)
+    large = width >= _FEWEST_BATCH_COLUMNS and size * width >= _FEWEST_BATCH_WEIGHTS
+    return large and size <= _LONGEST_BATCH_OPERAND
+
+
+def batch_kernel(code: Code, node: Node) -> BatchKernel:
+    found = find_weights(node)
+    assert found
+    x: Value = node.inputs[found[0]]
+    call = f"{_build_dense(code, x.dtype, found[1])}.timesAll"
+    return BatchKernel(call, x, _BATCH_ROWS, spare=_SPARE)
+
+
+def _build_dense(code: Code, dtype: str, weights: Array) -> str:
+    kind = f"{JAVA_TYPES[dtype].title()}Dense"
+    return code.constant(kind, Built(kind, [weights, np.array(weights.shape, np.int32)]))
 
 
 def matmul(code: Code, node: Node, a: RowTensor, b: RowTensor) -> RowTensor:
     size = agree(code, a.shape[-1], b.shape[-2:][0], node, [a, b])
-    if b.known is not None and _suits(b.known, b.dtype):
-        return _times(code, a, b.known)
-    if a.known is not None and len(b.shape) == 1 and _suits(a.known.T, a.dtype):
-        return _times(code, b, a.known.T)
+    if found := find_weights(node):
+        return _times(code, (a, b)[found[0]], found[1])
     rows, columns = a.shape[-2:-1], b.shape[-1:] if len(b.shape) > 1 else ()
     left, right = cheap(code, a) if columns else a, cheap(code, b) if rows else b
 
@@ -60,8 +91,7 @@ def matmul(code: Code, node: Node, a: RowTensor, b: RowTensor) -> RowTensor:
 
 
 def _times(code: Code, x: RowTensor, weights: Array) -> RowTensor:
-    (size, width), kind = weights.shape, f"{x.java_type.title()}Dense"
-    kernel = code.constant(kind, Built(kind, [weights, np.array(weights.shape, np.int32)]))
+    (size, width), kernel = weights.shape, _build_dense(code, x.dtype, weights)
     x, places = store_tensor(code, x), allocate(code, "int32", [size + 1]).array
     row = allocate(code, x.dtype, [width + _SPARE]).array
     assert row

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Final
@@ -14,7 +13,7 @@ from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.products import matmul
 from bigops.backends.jvm.tensors import JAVA_TYPES, RowTensor, constant, store_tensor
 from bigops.core.function import Function
-from bigops.core.ir import PRIMITIVES, Node, Primitive
+from bigops.core.ir import PRIMITIVES, Node, Primitive, Value
 from bigops.core.types import TEXT
 
 _MOST_FUSED: Final = 16  # Operations in one loop's expression.
@@ -71,13 +70,16 @@ _ONLY_IF: Final = {
     PRIMITIVES["scatter"]: shapes.scatters,
     PRIMITIVES["tree_ensemble"]: forest.takes,
 }
-LOWERED: Final = frozenset([*_STRICT, *_CONTROL])
+
+
+def has_lowering(primitive: Primitive) -> bool:
+    return primitive in _STRICT or primitive in _CONTROL or bool(primitive.formulas.java)
 
 
 def supports(node: Node) -> bool:
     """Whether the node itself can be lowered, whatever its bodies hold."""
     return (
-        node.primitive in LOWERED
+        has_lowering(node.primitive)
         and all(
             v.dtype in JAVA_TYPES and math.prod(s or 1 for s in v.shape) <= _MOST_ELEMENTS
             for v in (*node.inputs, *node.outputs)
@@ -99,17 +101,23 @@ def obstacle(function: Function) -> str | None:
 
 def lower(code: Code, function: Function, args: Sequence[RowTensor]) -> list[RowTensor]:
     env = dict(zip(function.params, args, strict=True))
-    uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
-    for node in function.nodes:
+    lower_nodes(code, function, function.nodes, env)
+    return [env[value] for value in function.results]
+
+
+def lower_nodes(
+    code: Code, function: Function, nodes: Sequence[Node], env: dict[Value, RowTensor]
+) -> None:
+    """Add the results of some of the function's nodes to `env`."""
+    for node in nodes:
         operands = [env[value] for value in node.inputs]
         with code.catch_failures() as failed:
             if node.primitive in _CONTROL:
                 results = _CONTROL[node.primitive](code, lower, node, *operands)
             else:
-                results = [_strict(code, node, operands, uses[node.outputs[0]])]
+                results = [_strict(code, node, operands, function.count_uses(node.outputs[0]))]
         results = [replace(x, nulls=x.nulls | failed) for x in results]
         env.update(zip(node.outputs, results, strict=True))
-    return [env[value] for value in function.results]
 
 
 def _strict(code: Code, node: Node, operands: Sequence[RowTensor], uses: int) -> RowTensor:
@@ -121,7 +129,7 @@ def _strict(code: Code, node: Node, operands: Sequence[RowTensor], uses: int) ->
         or node.primitive.can_fail(*(v.type for v in node.inputs), **node.attrs)
     )
     with code.unless(() if harmless else nulls):
-        x = _STRICT[node.primitive](code, node, *operands)
+        x = _STRICT.get(node.primitive, elementwise.lower)(code, node, *operands)
         if node.inputs and (not x.shape or x.work > (_MOST_FUSED if uses == 1 else 0)):
             x = store_tensor(code, x)
         return replace(_declare_sizes(code, x, node), nulls=nulls)

@@ -17,7 +17,7 @@ import numpy as np
 from bigops.backends.jvm.code import NEVER_NULL, Code, Nulls
 from bigops.backends.jvm.data import Texts
 from bigops.core.errors import GraphError
-from bigops.core.ir import Node
+from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, Array, TensorType
 
 Size = int | str  # A ragged axis has a variable.
@@ -70,6 +70,22 @@ class RowTensor:
         """The tensor whose element at an index is this one's at `source` of that index."""
         view = RowTensor(self.dtype, tuple(shape), lambda i: self.at(source(i)))
         return replace(view, work=self.work, vectorises=self.vectorises)
+
+
+@dataclass(frozen=True)
+class BatchKernel:
+    """``call(xs, first, ys, to, count)`` runs a node on a vector of each row's `operand`.
+
+    rows: how many it works best on.
+    row_bytes: of its own buffers.
+    spare: the elements that it may write past a result's end.
+    """
+
+    call: str
+    operand: Value
+    rows: int
+    row_bytes: int = 0
+    spare: int = 0
 
 
 def scalar(dtype: str, expression: str, nulls: Nulls = NEVER_NULL) -> RowTensor:

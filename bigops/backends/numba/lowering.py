@@ -14,7 +14,7 @@ import numpy as np
 
 from bigops.backends.numba.loops import Program, Sizes, View
 from bigops.core.function import Function
-from bigops.core.ir import Node
+from bigops.core.ir import PRIMITIVES, Node
 from bigops.core.leaves import CONSTANT, constant_value
 from bigops.core.types import BOOL, INTEGER, TensorType
 from bigops.primitives.control.flow import switch
@@ -55,9 +55,6 @@ _FLOAT: Final = _ANY | {
     "ceil": "np.ceil({0})",
     "round": "np.rint({0})",
     "trunc": "np.trunc({0})",
-    "sqrt": "np.sqrt({0})",
-    "exp": "exp({0})",
-    "sigmoid": "float32(1) / (float32(1) + exp(-{0}))",
     "sum": "loose_add({0}, {1})",
     "prod": "loose_multiply({0}, {1})",
 }
@@ -85,8 +82,9 @@ def _expressions(dtype: str) -> dict[str, str]:
 
 def _apply(p: Program, name: str, *operands: View, dtype: str = "") -> View:
     last = operands[-1].dtype
-    costly = name in ("exp", "sigmoid")
-    return p.map(_expressions(last)[name], dtype or last, *operands, costly=costly)
+    expression = PRIMITIVES[name].formulas.numba or _expressions(last)[name]
+    costly = PRIMITIVES[name].cost == "transcendental"
+    return p.map(expression, dtype or last, *operands, costly=costly)
 
 
 def _scalar(p: Program, value: Any, dtype: str) -> View:
@@ -225,6 +223,8 @@ def compilable(node: Node) -> bool:
     if name == "pow":
         return _constant_operand(node) in (2, 3)
     if node.primitive.elementwise and name in _expressions(node.inputs[-1].dtype):
+        return True
+    if node.primitive.formulas.numba:
         return True
     return name in _COMPOSITES or name in ("concat", "constant") or is_view(node)
 

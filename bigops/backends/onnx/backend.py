@@ -33,6 +33,7 @@ _HEAVY: Final = {
     "matmul": "a matrix product",
     "conv": "a convolution",
     "conv_transpose": "a convolution",
+    "tree_ensemble": "trees",
     "opaque": "an operator that only ONNX Runtime has",
 }
 _WINDOWS: Final = ("avg_pool", "conv", "max_pool")
@@ -62,7 +63,7 @@ def _accepts(node: Node, options: Options) -> bool:
         if not all(_suits(n, _ENDS) and _uniform_operands(n) is not None for n in inner):
             return False
     elif (
-        not _suits(node)
+        not _suits(node, ["tree_ensemble"] * options.eager)
         or (uniform := _uniform_operands(node)) is None
         or not all(map(_from_shapes, uniform))
     ):
@@ -176,6 +177,9 @@ class Region:
         self._misfit = functools.lru_cache(_KEPT_SHAPES)(
             lambda shapes: RealShapes(function, shapes).misfit
         )
+        if options.eager:
+            cost = Cost.of(function, [param.shape for param in function.params])
+            self._start([True] * len(function.params), cost.long_layers, None)
 
     @functools.cached_property
     def _checks_windows(self) -> bool:
@@ -214,6 +218,8 @@ class Region:
 
     def _session_for(self, varies: list[bool], long: frozenset[Node], count: int) -> Session | None:
         """One that computes once what all rows share, and suits the longest rows so far."""
+        if self._options.eager:
+            return self._session
         if session := self._session:
             varies, long = [*map(operator.or_, varies, session.varies)], long | session.long_layers
             if count == 1 or (varies, long) == (session.varies, session.long_layers):

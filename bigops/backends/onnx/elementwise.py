@@ -9,10 +9,12 @@ from typing import Any, Final
 
 import numpy as np
 
+import bigops.primitives  # noqa: F401 (They register themselves by name.)
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.special import apply, erfc, expm1, log1p
 from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, align_wires
+from bigops.core.ir import PRIMITIVES
 from bigops.core.types import FLOAT, INTEGER
 
 Formula = Callable[..., Wire]
@@ -156,11 +158,10 @@ def _comparison_formula(kind: str) -> Formula:
 
 
 isnan: Final = _float_test("IsNaN")
-_SAME_NAME: Final = "Abs Add Ceil Cos Equal Exp Floor Log Round Sign Sin Tanh Where".split()
+_SAME_NAME: Final = "Abs Add Ceil Equal Floor Round Sign Where".split()
 _SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split()
 _FORMULAS: Final[dict[str, Formula]] = {
     **{kind.lower(): _operator_formula(kind) for kind in _SAME_NAME},
-    **{kind.lower(): partial(apply, kind) for kind in _SINGLE_ONLY},
     **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},
     "subtract": _operator_formula("Sub"),
     "multiply": _operator_formula("Mul"),
@@ -198,7 +199,16 @@ def _broadcast_rule(formula: Formula) -> NodeLowering:
     return rule
 
 
-RULES.update({name: _broadcast_rule(formula) for name, formula in _FORMULAS.items()})
+def _own_formula(given: str | Formula) -> Formula:
+    if not isinstance(given, str):
+        return given
+    return partial(apply, given) if given in _SINGLE_ONLY else _operator_formula(given)
+
+
+_DECLARED: Final = {
+    n: _own_formula(p.formulas.onnx) for n, p in PRIMITIVES.items() if p.formulas.onnx
+}
+RULES.update({name: _broadcast_rule(formula) for name, formula in (_FORMULAS | _DECLARED).items()})
 
 
 @lowers("sigmoid")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, Final
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +19,11 @@ from bigops.backends.onnx.table import Site, lower, lower_node, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
+from bigops.core.items import along_later_axes
 from bigops.core.types import Shape, broadcast
 from bigops.primitives.control.composite import composite
 
 Operand = Tensor | Items
-
-# These treat all axes alike, but for the `axis` or `axes` that they work along.
-_ALONG: Final = frozenset(
-    """all any argmax argmin argsort concat cumsum log_softmax max mean min prod slice softmax
-    squeeze sum""".split()
-)
 
 
 @lowers("selection")
@@ -62,7 +57,7 @@ def _is_itemwise(node: Node) -> bool:
     if name == "gather":
         indexed = range(attrs["axis"], attrs["axis"] + len(shapes) - 1)
         return len(axes) == 1 and None in shapes[0] and axes[0] not in indexed
-    if name in _ALONG:
+    if node.primitive.itemwise is along_later_axes and name != "expand_dims":
         return set(axes).isdisjoint(attrs.get("axes", [attrs.get("axis")]))
     if name == "ensure_shape":
         return attrs["shape"] == shapes[0]

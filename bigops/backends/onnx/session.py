@@ -55,6 +55,7 @@ class Session:
             windows_fit=windows_fit,
             one_thread=one_thread,
             long_layers=long_layers,
+            null_as_nan=False,
         )
         self.varies, self.long_layers, self._args = varies, long_layers, []
         for param, differs in zip(function.params, varies, strict=True):
@@ -67,6 +68,8 @@ class Session:
         builder.scope.outputs = outputs = []
         for wire in (x.wire for x in self._results):  # An output is a node's, and is named once.
             outputs.append(wire if wire.source and wire not in outputs else wire.op("Identity"))
+        self._names = [arg.wire.name for arg in self._args]
+        self._shared = [i for i, x in enumerate(self._results) if not x.varies]
         self._session = self._start(Model(builder), options.device)
 
     def _start(self, model: Model, device: str) -> Any:
@@ -120,6 +123,13 @@ class Session:
                 elif not np.array_equal(result, part):
                     return None
         return results
+
+    def run_rows(self, arrays: Sequence[Array]) -> list[Array] | None:
+        """`run` with the least overhead, for a few rows that are given in every array."""
+        found = self._run_tile(dict(zip(self._names, arrays, strict=True)))
+        for i in self._shared if found else ():
+            found[i] = np.asarray(found[i])[None].repeat(len(arrays[0]), 0)  # type: ignore[index]
+        return found
 
     def _run_tile(self, feeds: dict[str, Array]) -> list[Array] | None:
         try:

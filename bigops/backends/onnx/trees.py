@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -16,19 +17,32 @@ from bigops.functional.arithmetic import cast, isnan, maximum, where
 from bigops.functional.control import while_loop
 from bigops.functional.manipulation import broadcast_to, full, shape, take, take_along_axis
 from bigops.functional.statistics import any as some
+from bigops.primitives.math.reductions import cumsum
 from bigops.primitives.shape.indexing import scatter
 from bigops.primitives.trees.ensemble import COMBINE, Forest, tree_of
+
+_MOST_EXACT: Final = 1 << 24  # Whole numbers in float32.
 
 
 @lowers("tree_ensemble")
 def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     forest = Forest(**attrs)
-    # ONNX's operator gives float32 only and has no sets, and each of its nodes has one parent.
-    if x.wire.dtype != "float32" or forest.combine != "sum" or "sets" in attrs or not forest.proper:
-        return lower_composition(partial(_walk_trees, forest), x)
+    # ONNX's operator has no sets, and each of its nodes has one parent.
+    if "sets" in attrs or not forest.proper or len(forest.values) > _MOST_EXACT:
+        return lower_composition(lambda x: _combine_leaves(forest, _walk_trees(forest, x)), x)
     x = x.along(x.ndim - 1)
-    scores = _regressor(forest, x.wire.op("Flatten", axis=-1))
-    return x.holding(scores.reshape(x.wire.op("Shape", end=-1), forest.width))
+
+    def regress(trees: Forest) -> Wire:
+        scores = _regressor(trees, x.wire.op("Flatten", axis=-1))
+        return scores.reshape(x.wire.op("Shape", end=-1), trees.width)
+
+    if x.wire.dtype == "float32" and forest.combine == "sum":
+        return x.holding(regress(forest))
+    # It adds up in float32 only, so here each tree gives the number of its row of values.
+    count, numbers = len(forest.roots), np.arange(len(forest.values), dtype=np.float32)[:, None]
+    rows = regress(replace(forest, values=numbers, column=np.arange(count), width=count))
+    reached = replace(x.holding(rows.cast("int64")), shape=(*x.shape[:-1], count))
+    return lower_composition(partial(_combine_leaves, forest), reached)
 
 
 def _regressor(forest: Forest, matrix: Wire) -> Wire:
@@ -42,7 +56,6 @@ def _regressor(forest: Forest, matrix: Wire) -> Wire:
         "nodes_nodeids": ids,
         "nodes_featureids": np.maximum(forest.feature, 0),
         "nodes_modes": np.select([~inner, forest.equality], ["LEAF", "BRANCH_EQ"], "BRANCH_LEQ"),
-        "nodes_values": np.where(inner, forest.threshold, 0),
         "nodes_truenodeids": passed,
         "nodes_falsenodeids": failed,
         "nodes_missing_value_tracks_true": forest.missing.astype(np.int64),
@@ -52,11 +65,16 @@ def _regressor(forest: Forest, matrix: Wire) -> Wire:
         "target_weights": forest.values[forest.children[leaves, 0]],
     }
     attrs = {name: array.ravel().tolist() for name, array in arrays.items()}
-    return matrix.op("ai.onnx.ml.TreeEnsembleRegressor", n_targets=forest.width, **attrs)
+    if (thresholds := np.where(inner, forest.threshold, 0)).dtype == np.float32:
+        attrs["nodes_values"] = thresholds.tolist()
+    else:
+        attrs["nodes_values_as_tensor"] = thresholds
+    kind = "ai.onnx.ml.TreeEnsembleRegressor"
+    return matrix.builder.add(kind, [matrix], ["float32"], n_targets=forest.width, **attrs)[0]
 
 
 def _walk_trees(forest: Forest, x: Value) -> Value:
-    """All trees, followed one level at a time."""
+    """Each tree's row of values. All are followed one level at a time."""
 
     def descend(at: Value) -> Value:
         feature, threshold = take(forest.feature, at), take(forest.threshold, at)
@@ -76,8 +94,14 @@ def _walk_trees(forest: Forest, x: Value) -> Value:
     at = while_loop(
         lambda at: some(take(forest.feature, at) >= 0), descend, roots, len(forest.feature)
     )
-    leaves = take(forest.values, take(forest.children[:, 0], at))
+    return take(forest.children[:, 0], at)
+
+
+def _combine_leaves(forest: Forest, rows: Value) -> Value:
+    leaves, outer = take(forest.values, rows), shape(rows)[:-1]
+    if forest.combine == "sum" and leaves.dtype == "float64" and leaves.shape[-1] == forest.width:
+        return cumsum(leaves, axis=len(outer))[..., -1, :]  # Unlike a sum, in the trees' order.
     columns = constant(forest.column[:, None] + np.arange(forest.values.shape[1]))
-    start = full((*outer, forest.width), COMBINE[forest.combine][1], x.dtype)
+    start = full((*outer, forest.width), COMBINE[forest.combine][1], leaves.dtype)
     mode = "add" if forest.combine == "sum" else forest.combine
     return scatter(start, leaves, columns, axis=len(outer), mode=mode)

@@ -10,6 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
+from bigops.core.ir import PRIMITIVES
 from bigops.core.types import FLOAT, INTEGER, TEXT, numpy_dtype
 from bigops.primitives.math.elementwise import by_zero, does_not_fit
 from bigops.primitives.text.cells import CUT_CHARACTER, NEGATIVE_BOUND
@@ -275,15 +276,8 @@ _FLOATS: Final[dict[str, Lowering]] = {
     "ceil": _ceil,
     "round": _round_from_double("rint({0})"),
     "trunc": lambda q, x: q("IF({0} < 0, {1}, {2})", x.dtype, x, _ceil(q, x), _floor(q, x)),
-    "log": _round_from_double(f"coalesce(ln({{0}}), IF({{0}} = 0, {_MINUS_INF}, {_NAN}))"),
-    "log1p": _round_from_double(f"coalesce(log1p({{0}}), IF({{0}} = -1, {_MINUS_INF}, {_NAN}))"),
-    "sigmoid": _round_from_double("1D / (1D + exp(-{0}))"),
     "isnan": _test("isnan({0})"),
     "isinf": _test(f"-abs({{0}}) = {_MINUS_INF}"),
-    **{
-        name: _round_from_double(f"{name}({{0}})")
-        for name in "sqrt exp expm1 sin cos tan asin acos atan sinh cosh tanh".split()
-    },
 }
 
 
@@ -291,6 +285,8 @@ def elementwise(q: Query, name: str, *operands: Expr, **attrs: Any) -> Expr:
     dtype = operands[-1].dtype
     table = _FLOATS if dtype in FLOAT else _INTEGERS if dtype in INTEGER else _BOOLEANS
     lowering = table.get(name) or _COMMON.get(name)
+    if formula := PRIMITIVES[name].formulas.sql:
+        lowering = _round_from_double(formula)
     if lowering is None:
         raise Inexpressible(f"{name} on {dtype}")
     return lowering(q, *operands, **attrs)

@@ -91,6 +91,18 @@ class Compiler:
                 fallback.calls[node].check_rows_apart(probes)
         return Compiled(signature, inputs.list_rounded(), tuple(reader.survey.stacked))
 
+    def list_categorical(self, types: ColumnTypes) -> set[str]:
+        """The columns that some step reads as categories, texts or maps."""
+        if not self.table.is_known:
+            return set()
+        inputs, frame = self.table.open(types)
+        self._survey(inputs, frame)
+        return {
+            name
+            for (name, place), own in inputs.hints.items()
+            if own.is_text or own.keys or (place is None and (own.categories or own.codes))
+        }
+
     def _survey(self, inputs: Inputs, frame: Any) -> tuple[Survey, Any]:
         reader = StepReader(inputs)
         return reader.survey, self._read(reader, frame)
@@ -117,7 +129,10 @@ class Compiler:
             not all(isinstance(made, Answers) for _, _, made in survey.steps) or survey.problems
         )
         routes = (bare, plain) if behind else (plain, bare)
-        for route in dict.fromkeys((*routes, tables.with_example_categories(plain, self.example))):
+        coded = tables.with_example_categories(plain, self.example)
+        # A boolean beside numbers makes an array of objects, which a later encoder may insist on.
+        guesses = (replace(c, as_objects=c.name not in types) for c in plain.columns)
+        for route in dict.fromkeys((*routes, coded, replace(plain, columns=tuple(guesses)))):
             if probes := keep_answered(self.model, self._method, route, batches):
                 return route, probes
         if example and types == given:

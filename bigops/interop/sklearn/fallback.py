@@ -71,7 +71,8 @@ class Fallback:
     def predict(self, title: str, reason: str, step: Any, route: Route) -> Answers:
         add = partial(self.add_node, title, reason, step, route=route)
         classes = getattr(step, "classes_", None)
-        labels = None if classes is None or np.ndim(classes[0]) else as_labels(classes)
+        has_labels = classes is not None and len(classes) and not np.ndim(classes[0])
+        labels = as_labels(classes) if has_labels else None
         if self.probes is not None:
             sample = call_library(step, "predict", route, self.probes)
         elif (sample := getattr(step, "bigops_sample", None)) is None:  # An adapter may know one.

@@ -155,7 +155,11 @@ def _force_floats(types: ColumnTypes, compiler: Compiler, dtype: str) -> dict[st
     names = compiler.table.names
     usual = dict.fromkeys(names or (), dtype) if names else {"features": f"array<{dtype}>"}
     numbers = ("float", "int", "bool", "array")
-    return {**usual, **{n: kind for n, kind in types.items() if not kind.startswith(numbers)}}
+    others = {n: kind for n, kind in types.items() if not kind.startswith(numbers)}
+    # A category is looked up as it is, and never rounded.
+    coded = compiler.list_categorical(types)
+    forced = {name: kind for name, kind in usual.items() if name not in coded}
+    return {**types, **forced, **others}
 
 
 def _open_forms(compiler: bytes, *fields: Any) -> _ModelForms:

@@ -23,6 +23,7 @@ class TableColumn:
 
     null: what stands for a missing text. codes: the categories of its pandas dtype, if it has one.
     label: the model's own name for it, if that is another.
+    as_objects: its numbers are held as Python's own.
     """
 
     name: str
@@ -31,6 +32,7 @@ class TableColumn:
     null: Any = np.nan
     codes: tuple[Any, ...] = ()
     label: str | None = None
+    as_objects: bool = False
 
     @property
     def changes_dtype(self) -> bool:
@@ -57,6 +59,8 @@ class TableColumn:
             # pandas 3 has a dtype for texts, in which a null is NaN.
             usual = kind == "string" and isinstance(self.null, float)
             return pd.Series(values, dtype=pd.Series([""]).dtype if usual else object)
+        if self.as_objects and not self.width:
+            return np.where(nulls, np.nan, values).astype(object)
         if not nulls.any():
             return values if kind.startswith("decimal") else values.astype(kind, copy=False)
         if kind == "bool":

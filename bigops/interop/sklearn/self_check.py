@@ -12,7 +12,7 @@ import numpy as np
 from bigops.core.errors import GraphError, ModelError
 from bigops.core.ir import Value
 from bigops.core.types import Array
-from bigops.data.rows import given_rows
+from bigops.data.rows import given_rows, to_array
 from bigops.interop.classical import features as ft
 from bigops.interop.classical.answers import Answers
 from bigops.interop.classical.inputs import Inputs
@@ -21,7 +21,7 @@ from bigops.interop.sklearn import layouts
 from bigops.interop.sklearn.fallback import call_library
 from bigops.interop.sklearn.frames import Frame
 from bigops.interop.sklearn.routes import Cells, Route, count_rows, take_rows
-from bigops.runtime.memory import MemoryDataset, to_array
+from bigops.runtime.memory import MemoryDataset
 
 _MOST_FEATURES: Final = 1024
 _TRIED_ALONE: Final = 12  # Of a batch that the model refuses.
@@ -103,7 +103,9 @@ class Checker:
         }
         data, size = given_rows(signature, rows)[0], count_rows(self.probes)
         try:
-            columns, _ = MemoryDataset(data, size, "null").run(signature.function)
+            columns, _ = MemoryDataset(data, size, "null", nan=signature.missing == "nan").run(
+                signature.function
+            )
         except GraphError as error:
             raise ModelError(f"its compiled form refuses the columns: {error}") from None
         made = zip(outputs.items(), columns, strict=True)

@@ -173,7 +173,11 @@ def make_batches(route: Route, inputs: Inputs) -> list[Cells]:
     batches = make_probes([element_type(first.type)] * len(hints), hints)
     places = np.arange(first.width) % len(hints)
     step = 1 + first.width // _MOST_PROBED
-    return [{UNNAMED: np.ma.stack(batch, 1)[::step, places]} for batch in batches]
+    vectors = [np.ma.stack(batch, 1)[::step, places] for batch in batches]
+    # A null among texts makes a bad row, so there is no answer to compare.
+    return [
+        {UNNAMED: np.ma.masked_array(v.data, False) if v.dtype == object else v} for v in vectors
+    ]
 
 
 def to_cells(route: Route, columns: Mapping[str, Any]) -> Cells:

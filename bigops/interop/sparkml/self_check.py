@@ -13,13 +13,14 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import Array, TensorType
+from bigops.data.rows import to_array
 from bigops.interop.classical import features as ft
 from bigops.interop.classical.hints import Hints
 from bigops.interop.classical.probes import make_probes
 from bigops.interop.sparkml.columns import StageColumns, Words
 from bigops.interop.sparkml.compiler import Compiled, NotCompiled
 from bigops.modules import Graph
-from bigops.runtime.memory import MemoryDataset, to_array
+from bigops.runtime.memory import MemoryDataset
 from bigops.transforms.specialise import decide_types
 
 if TYPE_CHECKING:

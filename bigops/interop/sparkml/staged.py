@@ -193,7 +193,7 @@ class StagedGraph(Graph):
             [*lines, *([compiled.explain(staged.result, **options)] if compiled else ())]
         )
 
-    def transform_files(  # type: ignore[override]
+    def transform_files(
         self,
         spark: Any,
         path: str | os.PathLike[str],

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
-from bigops.core.ir import Primitive, Value
+from bigops.core.ir import Formulas, Primitive, Value
 from bigops.core.leaves import as_value, as_values
 from bigops.core.types import (
     BOOL,
@@ -77,9 +77,22 @@ def _test(name: str, kernel: Callable[..., Array], among: Sequence[str], arity: 
     return elementwise(name, kernel, among, arity=arity, result=lambda _: "bool")
 
 
-def _smooth(name: str, kernel: Callable[..., Array], slope: Callable[..., Value]) -> Primitive:
+def smooth(
+    name: str,
+    kernel: Callable[..., Array],
+    slope: Callable[..., Value],
+    cost: str = "transcendental",
+    **formulas: Any,
+) -> Primitive:
     """A function of one float. `slope` gives its derivative from the operand and the result."""
-    return elementwise(name, kernel, FLOAT, lambda g, y, x: (g * slope(x, y),))
+    traits: dict[str, Any] = {"cost": cost, "formulas": Formulas(**formulas)}
+    return elementwise(name, kernel, FLOAT, lambda g, y, x: (g * slope(x, y),), **traits)
+
+
+def _standard(name: str, kernel: Callable[..., Array], slope: Any, **others: Any) -> Primitive:
+    """One that Java's Math, Spark and ONNX all have under this name, unless `others` say so."""
+    usual = {"java": f"Math.{name}({{0}})", "sql": f"{name}({{0}})", "onnx": name.title()}
+    return smooth(name, kernel, slope, **(usual | others))
 
 
 def flat(g: Value, out: Value, *operands: Value, **attrs: Any) -> Sequence[None]:
@@ -148,7 +161,9 @@ divide: Final = _division(
 floor_divide: Final = _division("floor_divide", np.floor_divide, flat)
 remainder: Final = _division("remainder", np.remainder, lambda g, out, x, y: (g, -g * (x // y)))
 fmod: Final = _division("fmod", np.fmod, lambda g, out, x, y: (g, -g * trunc(x / y)))
-power: Final = _binary("pow", _power, NUMBER, _power_gradient, can_fail=_on_integers)
+power: Final = _binary(
+    "pow", _power, NUMBER, _power_gradient, can_fail=_on_integers, cost="transcendental"
+)
 maximum: Final = _binary("maximum", np.maximum, NUMBER, _extreme_gradient(lambda x, y: x > y))
 minimum: Final = _binary("minimum", np.minimum, NUMBER, _extreme_gradient(lambda x, y: x < y))
 atan2: Final = _binary(
@@ -156,6 +171,7 @@ atan2: Final = _binary(
     np.arctan2,
     FLOAT,
     lambda g, out, y, x: (g * x / (x * x + y * y), -g * y / (x * x + y * y)),
+    cost="transcendental",
 )
 
 negative: Final = elementwise("negative", np.negative, NUMBER, lambda g, out, x: (-g,))
@@ -167,27 +183,52 @@ rint: Final = elementwise("round", np.rint, FLOAT, flat)
 trunc: Final[Primitive] = elementwise("trunc", np.trunc, FLOAT, flat)
 stop_gradient: Final = elementwise("stop_gradient", lambda x: x, DTYPES, flat)
 
-exp: Final = _smooth("exp", np.exp, lambda x, y: y)
-expm1: Final = _smooth("expm1", np.expm1, lambda x, y: y + 1)
-log: Final = _smooth("log", np.log, lambda x, y: 1 / x)
-log1p: Final = _smooth("log1p", np.log1p, lambda x, y: 1 / (1 + x))
-sqrt: Final = _smooth("sqrt", np.sqrt, lambda x, y: 0.5 / y)
-sin: Final = _smooth("sin", np.sin, lambda x, y: cos(x))
-cos: Final[Primitive] = _smooth("cos", np.cos, lambda x, y: -sin(x))
-tan: Final = _smooth("tan", np.tan, lambda x, y: 1 + y * y)
-asin: Final = _smooth("asin", np.arcsin, lambda x, y: 1 / sqrt(1 - x * x))
-acos: Final = _smooth("acos", np.arccos, lambda x, y: -1 / sqrt(1 - x * x))
-atan: Final = _smooth("atan", np.arctan, lambda x, y: 1 / (1 + x * x))
-sinh: Final = _smooth("sinh", np.sinh, lambda x, y: cosh(x))
-cosh: Final[Primitive] = _smooth("cosh", np.cosh, lambda x, y: sinh(x))
-tanh: Final = _smooth("tanh", np.tanh, lambda x, y: 1 - y * y)
-asinh: Final = _smooth("asinh", np.arcsinh, lambda x, y: 1 / sqrt(x * x + 1))
-acosh: Final = _smooth("acosh", np.arccosh, lambda x, y: 1 / sqrt(x * x - 1))
-atanh: Final = _smooth("atanh", np.arctanh, lambda x, y: 1 / (1 - x * x))
-sigmoid: Final = _smooth("sigmoid", lambda x: 1 / (1 + np.exp(-x)), lambda x, y: y * (1 - y))
-erf: Final = _smooth("erf", _special("erf"), lambda x, y: exp(-x * x) * (2 / math.sqrt(math.pi)))
-erfc: Final = _smooth("erfc", _special("erfc"), lambda x, y: exp(-x * x) * -2 / math.sqrt(math.pi))
-lgamma: Final = _smooth(
+# The back ends have lowerings of their own where a formula is None, or else leave it to NumPy.
+_AT_ZERO: Final = "IF({0} = %s, CAST('-Infinity' AS DOUBLE), CAST('NaN' AS DOUBLE))"
+exp: Final = _standard("exp", np.exp, lambda x, y: y, numba="exp({0})")
+expm1: Final = _standard("expm1", np.expm1, lambda x, y: y + 1, onnx=None)
+log: Final = _standard(
+    "log", np.log, lambda x, y: 1 / x, sql=f"coalesce(ln({{0}}), {_AT_ZERO % 0})"
+)
+log1p: Final = _standard(
+    "log1p",
+    np.log1p,
+    lambda x, y: 1 / (1 + x),
+    sql=f"coalesce(log1p({{0}}), {_AT_ZERO % -1})",
+    onnx=None,
+)
+sqrt: Final = _standard(
+    "sqrt", np.sqrt, lambda x, y: 0.5 / y, cost="arithmetic", numba="np.sqrt({0})", onnx=None
+)
+sin: Final = _standard("sin", np.sin, lambda x, y: cos(x))
+cos: Final[Primitive] = _standard("cos", np.cos, lambda x, y: -sin(x))
+tan: Final = _standard("tan", np.tan, lambda x, y: 1 + y * y)
+asin: Final = _standard("asin", np.arcsin, lambda x, y: 1 / sqrt(1 - x * x))
+acos: Final = _standard("acos", np.arccos, lambda x, y: -1 / sqrt(1 - x * x))
+atan: Final = _standard("atan", np.arctan, lambda x, y: 1 / (1 + x * x))
+sinh: Final = _standard("sinh", np.sinh, lambda x, y: cosh(x))
+cosh: Final[Primitive] = _standard("cosh", np.cosh, lambda x, y: sinh(x))
+tanh: Final = _standard("tanh", np.tanh, lambda x, y: 1 - y * y, java="S.tanh({0})")
+asinh: Final = smooth(
+    "asinh", np.arcsinh, lambda x, y: 1 / sqrt(x * x + 1), java="S.asinh({0})", onnx="Asinh"
+)
+acosh: Final = smooth(
+    "acosh", np.arccosh, lambda x, y: 1 / sqrt(x * x - 1), java="S.acosh({0})", onnx="Acosh"
+)
+atanh: Final = smooth(
+    "atanh", np.arctanh, lambda x, y: 1 / (1 - x * x), java="S.atanh({0})", onnx="Atanh"
+)
+sigmoid: Final = smooth(
+    "sigmoid",
+    lambda x: 1 / (1 + np.exp(-x)),
+    lambda x, y: y * (1 - y),
+    java="1 / (1 + Math.exp(-{0}))",
+    sql="1D / (1D + exp(-{0}))",
+    numba="float32(1) / (float32(1) + exp(-{0}))",
+)
+erf: Final = smooth("erf", _special("erf"), lambda x, y: exp(-x * x) * (2 / math.sqrt(math.pi)))
+erfc: Final = smooth("erfc", _special("erfc"), lambda x, y: exp(-x * x) * -2 / math.sqrt(math.pi))
+lgamma: Final = smooth(
     "lgamma",
     lambda x: _special("gammaln")(np.where(np.isneginf(x), -x, x)),  # C gives +inf, unlike SciPy.
     lambda x, y: polygamma(x, order=0),
@@ -298,5 +339,10 @@ def _check(x: Array, ok: Array, *, message: str) -> Array:
 
 # Passes `x` on, and makes the row bad unless all of `ok` holds.
 check: Final = Primitive(
-    "check", _check_type, _check, lambda g, *_, **__: (g, None), can_fail=lambda *_, **__: True
+    "check",
+    _check_type,
+    _check,
+    lambda g, *_, **__: (g, None),
+    itemwise=lambda x, ok, **_: not x.static,
+    can_fail=lambda *_, **__: True,
 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigops.core.types import Array, Shape
 
-_MOST_IN_TURN: Final = 256  # Adding this many one by one costs float32 at most two of its digits.
+MOST_IN_TURN: Final = 256  # Adding this many one by one costs float32 at most two of its digits.
 _LANES: Final = 16  # Compiled code keeps about this many partial sums along a last axis.
 
 
@@ -18,14 +18,14 @@ def is_long(shape: Shape, axes: Sequence[int], in_lanes: bool = True) -> bool:
     """Whether compiled code has to add up these axes in float64. A ragged axis may be long."""
     count = math.prod(math.inf if (size := shape[axis]) is None else size for axis in axes)
     lanes = _LANES if in_lanes and len(shape) - 1 in axes else 1
-    return count > _MOST_IN_TURN * lanes
+    return count > MOST_IN_TURN * lanes
 
 
 def accumulator(x: Array, in_turn: int) -> np.dtype[Any]:
     """The dtype in which to add up `in_turn` elements of `x`, one after another."""
     if x.dtype.kind in "biu" or x.itemsize == 8:
         return x.dtype
-    return np.dtype(np.float64 if in_turn > _MOST_IN_TURN else np.float32)
+    return np.dtype(np.float64 if in_turn > MOST_IN_TURN else np.float32)
 
 
 def wide_sum(x: Array, axes: Sequence[int], keepdims: bool = False) -> Array:

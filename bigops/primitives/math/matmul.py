@@ -70,4 +70,10 @@ def _matmul_gradient(g: Value, out: Value, a: Value, b: Value) -> tuple[Value, V
     return matmul(g, matrix_transpose(b)), matmul(matrix_transpose(a), g)
 
 
-matmul: Final[Primitive] = Primitive("matmul", _matmul_type, _matmul, _matmul_gradient)
+matmul: Final[Primitive] = Primitive(
+    "matmul",
+    _matmul_type,
+    _matmul,
+    _matmul_gradient,
+    itemwise=lambda a, b: a.ndim > 1 and b.static and b.ndim < 3,
+)

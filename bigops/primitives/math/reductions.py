@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive, Value
+from bigops.core.items import along_later_axes
 from bigops.core.types import (
     BOOL,
     DTYPES,
@@ -23,6 +25,7 @@ from bigops.core.types import (
 )
 from bigops.primitives.math.elementwise import exp, flat, select
 from bigops.primitives.math.long_sums import accumulator, wide_product, wide_sum
+from bigops.primitives.math.segments import average_segments, reduce_segments, softmax_segments
 from bigops.primitives.shape.indexing import strided
 from bigops.primitives.shape.layout import apply_shape, batch_axes, broadcast_to, expand_dims, sizes
 
@@ -41,6 +44,7 @@ def _reduction(
     among: Sequence[str],
     gradient: Callable[[Value, Value, Value, Axes], Value] | None = None,
     needs_elements: bool = False,
+    segments: Callable[..., Array | None] | None = None,
 ) -> Primitive:
     """`gradient` gets the result and its gradient with the reduced axes put back, at size 1."""
 
@@ -53,7 +57,12 @@ def _reduction(
         return (apply_shape(broadcast_to, spread, sizes(x)),)
 
     return Primitive(
-        name, type_rule, lambda x, *, axes: kernel(x, batch_axes(axes)), rule if gradient else None
+        name,
+        type_rule,
+        lambda x, *, axes: kernel(x, batch_axes(axes)),
+        rule if gradient else None,
+        itemwise=along_later_axes,
+        segments=segments,
     )
 
 
@@ -84,18 +93,25 @@ def _product_gradient(g: Value, out: Value, x: Value, axes: Axes) -> Value:
     return g * select(others == 0, rest, select(others == 1, rest * lone, 0))
 
 
-total: Final[Primitive] = _reduction("sum", _accumulate_axes, NUMBER, lambda g, *_: g)
+total: Final[Primitive] = _reduction(
+    "sum", _accumulate_axes, NUMBER, lambda g, *_: g, segments=partial(reduce_segments, np.add)
+)
 mean: Final = _reduction(
     "mean",
     lambda x, axes: _accumulate_axes(x, axes, math.prod(x.shape[a] for a in axes)),
     FLOAT,
     _mean_gradient,
+    segments=average_segments,
 )
 product: Final[Primitive] = _reduction("prod", wide_product, NUMBER, _product_gradient)
-largest: Final = _reduction("max", np.max, BOOL + NUMBER, _extreme_gradient, needs_elements=True)
-smallest: Final = _reduction("min", np.min, BOOL + NUMBER, _extreme_gradient, needs_elements=True)
-some: Final = _reduction("any", np.any, BOOL)
-every: Final = _reduction("all", np.all, BOOL)
+largest: Final = _reduction(
+    "max", np.max, BOOL + NUMBER, _extreme_gradient, True, partial(reduce_segments, np.maximum)
+)
+smallest: Final = _reduction(
+    "min", np.min, BOOL + NUMBER, _extreme_gradient, True, partial(reduce_segments, np.minimum)
+)
+some: Final = _reduction("any", np.any, BOOL, segments=partial(reduce_segments, np.logical_or))
+every: Final = _reduction("all", np.all, BOOL, segments=partial(reduce_segments, np.logical_and))
 
 
 def _position(name: str, kernel: Callable[[Array, int], Array]) -> Primitive:
@@ -103,7 +119,9 @@ def _position(name: str, kernel: Callable[[Array, int], Array]) -> Primitive:
         same_dtype(x, among=BOOL + NUMBER)
         return TensorType("int64", _reduce_shape(x, (axis,), needs_elements=True))
 
-    return Primitive(name, type_rule, lambda x, *, axis: kernel(x, axis + 1), flat)
+    return Primitive(
+        name, type_rule, lambda x, *, axis: kernel(x, axis + 1), flat, itemwise=along_later_axes
+    )
 
 
 argmax: Final = _position("argmax", np.argmax)
@@ -116,6 +134,7 @@ def _along(
     among: Sequence[str],
     gradient: Any,
     dtype: str = "",
+    **traits: Any,
 ) -> Primitive:
     """A primitive that works along one axis and keeps the shape."""
 
@@ -124,7 +143,14 @@ def _along(
         found = same_dtype(x, among=among)
         return TensorType(dtype or found, x.shape)
 
-    return Primitive(name, type_rule, lambda x, *, axis: kernel(x, axis + 1), gradient)
+    return Primitive(
+        name,
+        type_rule,
+        lambda x, *, axis: kernel(x, axis + 1),
+        gradient,
+        itemwise=along_later_axes,
+        **traits,
+    )
 
 
 def _subtract_maximum(x: Array, axis: int) -> Array:
@@ -157,13 +183,19 @@ def flip(x: Value, axis: int) -> Value:
 
 
 softmax: Final = _along(
-    "softmax", _softmax, FLOAT, lambda g, y, x, *, axis: (y * (g - _kept_sum(g * y, (axis,))),)
+    "softmax",
+    _softmax,
+    FLOAT,
+    lambda g, y, x, *, axis: (y * (g - _kept_sum(g * y, (axis,))),),
+    segments=softmax_segments,
+    cost="transcendental",
 )
 log_softmax: Final = _along(
     "log_softmax",
     _log_softmax,
     FLOAT,
     lambda g, y, x, *, axis: (g - exp(y) * _kept_sum(g, (axis,)),),
+    cost="transcendental",
 )
 cumsum: Final[Primitive] = _along(
     "cumsum",

@@ -12,6 +12,7 @@ from bigops.core.columns import Column, expand, from_lengths
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.interpreter import RowFailure
 from bigops.core.ir import Primitive, Value
+from bigops.core.items import along_later_axes, has_items
 from bigops.core.leaves import constant, constant_value
 from bigops.core.types import (
     INTEGER,
@@ -101,6 +102,8 @@ strided: Final[Primitive] = Primitive(
         (*[slice(None)] * (axis + 1), slice(start, stop, step))
     ],
     _strided_gradient,
+    itemwise=along_later_axes,
+    cost="none",
 )
 
 
@@ -142,6 +145,12 @@ def _gather(x: Array, *indices: Array, axis: int) -> Array:
     return np.moveaxis(view[index], *move)
 
 
+def _gathers_by_item(x: TensorType, *indices: TensorType, axis: int) -> bool:
+    if has_items(x):
+        return axis > 0 and all(index.static for index in indices)
+    return axis == 0 and len(indices) == 1
+
+
 # NumPy's x[:, ..., i, j]: the broadcast `indices` pick from consecutive axes, starting at `axis`.
 gather: Final[Primitive] = Primitive(
     "gather",
@@ -151,6 +160,7 @@ gather: Final[Primitive] = Primitive(
         scatter(full_like(x, 0), g, *indices, axis=axis, mode="add"),
         *[None] * len(indices),
     ),
+    itemwise=_gathers_by_item,
     can_fail=lambda *_, **__: True,
 )
 

@@ -15,6 +15,7 @@ from bigops.core.columns import expand_all
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import RowFailure
 from bigops.core.ir import Primitive, Value
+from bigops.core.items import along_later_axes
 from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.types import (
     Array,
@@ -106,6 +107,7 @@ reshape: Final[Primitive] = Primitive(
     _reshape_type,
     _reshape,
     lambda g, out, x, *given, shape: (apply_shape(reshape, g, sizes(x)), *[None] * len(given)),
+    cost="none",
     uniform=slice(1, None),
 )
 
@@ -165,12 +167,16 @@ expand_dims: Final[Primitive] = Primitive(
     _expand_type,
     lambda x, *, axes: np.expand_dims(x, batch_axes(axes)),
     lambda g, out, x, *, axes: (squeeze(g, axes=axes),),
+    itemwise=along_later_axes,
+    cost="none",
 )
 squeeze: Final[Primitive] = Primitive(
     "squeeze",
     _squeeze_type,
     lambda x, *, axes: x.squeeze(batch_axes(axes)),
     lambda g, out, x, *, axes: (expand_dims(g, axes=axes),),
+    itemwise=along_later_axes,
+    cost="none",
 )
 
 
@@ -185,6 +191,8 @@ permute: Final[Primitive] = Primitive(
     _permute_type,
     lambda x, *, axes: x.transpose(0, *batch_axes(axes)),
     lambda g, out, x, *, axes: (permute(g, axes=tuple(np.argsort(axes).tolist())),),
+    itemwise=lambda x, **_: True,
+    cost="none",
 )
 
 
@@ -221,7 +229,9 @@ def _concat(*parts: Array, axis: int) -> Array:
     return np.concatenate(arrays, axis + 1)
 
 
-concat: Final = Primitive("concat", _concat_type, _concat, _concat_gradient)
+concat: Final = Primitive(
+    "concat", _concat_type, _concat, _concat_gradient, itemwise=along_later_axes
+)
 
 
 def _dim_type(x: TensorType, *, axis: int) -> TensorType:
@@ -230,7 +240,12 @@ def _dim_type(x: TensorType, *, axis: int) -> TensorType:
 
 
 dim: Final = Primitive(
-    "dim", _dim_type, lambda x, *, axis: np.array([x.shape[axis + 1]], np.int64), flat
+    "dim",
+    _dim_type,
+    lambda x, *, axis: np.array([x.shape[axis + 1]], np.int64),
+    flat,
+    segments=lambda x, *, axis: None if axis else x.offsets.lengths.astype(np.int64),
+    cost="none",
 )
 
 
@@ -252,4 +267,6 @@ ensure_shape: Final[Primitive] = Primitive(
     _ensure_type,
     _ensure,
     lambda g, out, x, *, shape: (ensure_shape(g, shape=x.shape),),
+    itemwise=lambda x, **_: True,
+    cost="none",
 )

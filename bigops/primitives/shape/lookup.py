@@ -43,4 +43,6 @@ def _position(x: Array, *, prepared: KeyIndex, **_: Any) -> Array:
 
 
 # Each element's last position in `keys`, or their count if it is not there. NaN matches NaN.
-position_in: Final = Primitive("position_in", _position_type, _position, flat, prepare=KeyIndex)
+position_in: Final = Primitive(
+    "position_in", _position_type, _position, flat, itemwise=lambda x, **_: True, prepare=KeyIndex
+)

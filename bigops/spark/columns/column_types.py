@@ -6,32 +6,18 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 import numpy as np
-import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
 from bigops.core.signature import Signature
+from bigops.core.types import BOOL, NUMBER
+from bigops.data.column_types import name_arrow_type
 from bigops.spark.columns import schema
 from bigops.spark.columns.names import Finder, exact_column
 from bigops.transforms.specialise import NAT
 
-_TYPES: Final = {
-    st.BooleanType: "bool",
-    st.ByteType: "int8",
-    st.ShortType: "int16",
-    st.IntegerType: "int32",
-    st.LongType: "int64",
-    st.FloatType: "float32",
-    st.DoubleType: "float64",
-    st.NullType: "float64",
-}
-_OTHERS: Final = {
-    st.StringType: "string",
-    st.BinaryType: "bytes",
-    st.DateType: "date",
-}
 _SPELLINGS: Final = {
     "int64": r"^(0|-?[1-9]\d{0,17})\z",
     "float64": r"^(?!-0\.0\z)-?\d+\.\d+(E-?\d+)?\z",
@@ -52,33 +38,16 @@ def find_types(signature: Signature, df: DataFrame, inputs: Any) -> dict[str, st
             continue
         if not gathered:
             types[name] = found[0]
-        elif found and set(found) <= set(_TYPES.values()):
+        elif found and set(found) <= {*BOOL, *NUMBER}:
             types[name] = f"array<{np.result_type(*set(found))}>"
     return types
 
 
 def _find_type(field: st.StructField) -> str:
-    element, depth = schema.unnest_type(field.dataType)
-    if schema.is_vector(field.dataType):
-        return "array<float64>"
+    element, _ = schema.unnest_type(field.dataType)
     if isinstance(element, st.BinaryType) and (packed := schema.declared_type(field)):
         return f"array<{packed.dtype}>"
-    if dtype := _TYPES.get(type(element)):
-        return f"array<{dtype}>" if depth else dtype
-    if depth:
-        return "json"
-    if isinstance(element, st.DecimalType):
-        return f"decimal({element.scale})"
-    if isinstance(element, st.TimestampType | st.TimestampNTZType):
-        return _timestamp_type()
-    if isinstance(element, st.MapType) and isinstance(element.keyType, st.IntegralType):
-        return "json<int>"
-    return _OTHERS.get(type(element), "json")
-
-
-def _timestamp_type() -> str:
-    """The one that ``toPandas`` gives."""
-    return "datetime64[ns]" if pd.__version__.startswith("2.") else "datetime64[us]"
+    return name_arrow_type(schema.arrow_type(field.dataType))
 
 
 def encode_column(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final
 
+import pyarrow as pa
 from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
@@ -30,6 +31,21 @@ SPARK_TYPES: Final[dict[str, st.DataType]] = {
     "uint64": st.DecimalType(20, 0),
     "float16": st.FloatType(),
     "bfloat16": st.FloatType(),
+}
+_ARROW_TYPES: Final[dict[type, pa.DataType]] = {
+    st.BooleanType: pa.bool_(),
+    st.ByteType: pa.int8(),
+    st.ShortType: pa.int16(),
+    st.IntegerType: pa.int32(),
+    st.LongType: pa.int64(),
+    st.FloatType: pa.float32(),
+    st.DoubleType: pa.float64(),
+    st.StringType: pa.string(),
+    st.BinaryType: pa.binary(),
+    st.DateType: pa.date32(),
+    st.TimestampType: pa.timestamp("us"),
+    st.TimestampNTZType: pa.timestamp("us"),
+    st.NullType: pa.null(),
 }
 
 
@@ -58,17 +74,19 @@ def is_vector(data_type: st.DataType) -> bool:
     return isinstance(data_type, st.StructType) and data_type.simpleString() == _VECTOR
 
 
-def element_dtype(element: st.DataType, name: str) -> str:
-    """The dtype of a column's elements, or ``"decimal"`` or ``"void"``."""
-    if isinstance(element, st.DecimalType | st.NullType):
-        return "decimal" if isinstance(element, st.DecimalType) else "void"
-    for dtype, spark in SPARK_TYPES.items():
-        if isinstance(element, type(spark)):
-            return dtype
-    raise GraphError(
-        f"Unsupported tensor type {element.simpleString()} in column {name!r}. "
-        "Cast it to a number, boolean, string or binary, or name one field of a struct."
-    )
+def arrow_type(data_type: st.DataType) -> pa.DataType:
+    """The type that `data/` knows it as. Any that Arrow lacks is an empty struct."""
+    if isinstance(data_type, st.UserDefinedType):
+        return arrow_type(data_type.sqlType()) if is_vector(data_type) else pa.struct([])
+    if isinstance(data_type, st.ArrayType):
+        return pa.list_(arrow_type(data_type.elementType))
+    if isinstance(data_type, st.MapType):
+        return pa.map_(arrow_type(data_type.keyType), arrow_type(data_type.valueType))
+    if isinstance(data_type, st.StructType):
+        return pa.struct([(field.name, arrow_type(field.dataType)) for field in data_type])
+    if isinstance(data_type, st.DecimalType):
+        return pa.decimal128(data_type.precision, data_type.scale)
+    return _ARROW_TYPES.get(type(data_type), pa.struct([]))
 
 
 def tensor_metadata(tensor: TensorType) -> dict[str, Any]:

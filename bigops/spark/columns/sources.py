@@ -15,8 +15,8 @@ from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT, TensorType
-from bigops.data.arrow import Reader
-from bigops.data.conform import check_convertible, fitted_shape
+from bigops.data.arrow import Reader, reader_for
+from bigops.data.conform import fitted_shape
 from bigops.data.missing import null_is_nan
 from bigops.planner.bindings import Binding, bind_columns
 from bigops.spark.columns import schema
@@ -106,20 +106,14 @@ def resolve(df: DataFrame, given: Any) -> tuple[Column, st.StructField]:
     return source.column, st.StructField(source.reader.name, source.data_type)
 
 
-def reader_for(field: st.StructField, wanted: TensorType, nan: bool = False) -> Reader:
-    wanted, data_type = TensorType(wanted.dtype, wanted.shape), field.dataType
-    element, depth = schema.unnest_type(data_type)
-    vector, packed = schema.is_vector(data_type), None
-    found = "vector" if vector else schema.element_dtype(element, field.name)
-    if found == "bytes" and not depth and wanted.dtype not in TEXT:
-        packed = schema.declared_type(field) or wanted
-    else:
-        check_convertible(field.name, "float64" if vector else found, wanted.dtype)
-    nan = (
-        nan and wanted.dtype in FLOAT and not (packed or vector) and bool(depth or not wanted.ndim)
+def _reader_for(field: st.StructField, wanted: TensorType, nan: bool) -> Reader:
+    kind, (element, depth) = field.dataType, schema.unnest_type(field.dataType)
+    declared = schema.declared_type(field) if isinstance(kind, st.BinaryType) else None
+    reader = reader_for(
+        field.name, schema.arrow_type(kind), wanted, nan, declared, element.simpleString()
     )
-    holes = depth > 1 or (isinstance(data_type, st.ArrayType) and data_type.containsNull)
-    return Reader(field.name, wanted, packed, nan, found, depth + vector, field.nullable, holes)
+    holes = depth > 1 or (isinstance(kind, st.ArrayType) and kind.containsNull)
+    return replace(reader, nullable=field.nullable, null_elements=holes)
 
 
 def source_for(
@@ -142,7 +136,7 @@ def source_for(
     plain = st.StructField(
         field.name, data_type, field.nullable or data_type is not field.dataType, field.metadata
     )
-    reader = reader_for(plain, wanted, nan)
+    reader = _reader_for(plain, wanted, nan)
     if reader.found == "vector":
         if isinstance(data_type, st.UserDefinedType):
             given = F.unwrap_udt(F.expr(given) if isinstance(given, str) else given)
@@ -214,7 +208,7 @@ def _gather_columns(
     whole = all(isinstance(t, st.IntegralType | st.BooleanType) for t in types)
     common = schema.nest_type(st.LongType() if whole else st.DoubleType(), inner)
     data_type = st.ArrayType(parts[0].data_type if len(types) == 1 else common)
-    reader = reader_for(st.StructField(label, data_type), wanted, nan)
+    reader = _reader_for(st.StructField(label, data_type), wanted, nan)
     source = Source("", data_type, reader, parts=parts)
     if inner or fitted_shape((len(parts),), wanted.shape) is None:
         return Source(source.column, data_type, reader)  # Each row is checked for its shape.

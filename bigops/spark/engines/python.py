@@ -1,6 +1,8 @@
 """The two ways across to Python: Arrow arrays as they are, or pandas Series."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Final
 
 import numpy as np
@@ -10,9 +12,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
+from bigops.planner import costs
+from bigops.planner.engine import Engine, Work
 from bigops.spark.columns.schema import nest_type, unnest_type
 from bigops.spark.columns.sources import Source
-from bigops.spark.engines.worker import Job
+from bigops.spark.engines.calls import Call, evaluate_once
+from bigops.spark.engines.worker import Job, job_for
 from bigops.spark.session import has_arrow_udf
 from bigops.spark.shipping import portable
 
@@ -47,40 +52,66 @@ def _as_tuple(batch: Any) -> tuple[Any, ...]:
     return batch if isinstance(batch, tuple) else (batch,)
 
 
-def run_in_python(
-    df: DataFrame,
-    sources: Sequence[Source],
-    job: Job,
-    fields: st.StructType,
-    engine: str,
-    name: str,
-) -> tuple[DataFrame, list[str]]:
-    """`df` with the temporary column `name`, and the SQL of the job's results on that frame."""
-    spark, results = df.sparkSession, [f"{name}.{field.name}" for field in fields]
-    if engine == "arrow" and not has_arrow_udf(spark):
-        return _map_in_arrow(
-            df, [s.column for s in sources] or [F.lit(True)], job, fields, name
-        ), results
-    # Spark feeds a UDF straight from a scan without generated code, which takes up to twice as
-    # long, and fails if the scan holds a vector. A computed column puts a projection between them.
-    spacer = f"isnull({sources[0].sql})" if sources else "true"
-    df = df.selectExpr("*", f"{spacer} AS {name}_spacer")
-    if engine == "pandas":
-        call = _pandas_call(spark, sources, job, fields, F.col(f"{name}_spacer"))
-        results = [_with_nan(sql, f.dataType) for sql, f in zip(results, fields, strict=True)]
-    else:
-        udf = arrow_udf(spark, lambda batches: structs(job, batches, fields), fields)
-        call = udf(*(source.column for source in sources), f"{name}_spacer")
-    return evaluate_once(df, call, name), results
+@dataclass(frozen=True)
+class PythonEngine(Engine):
+    in_python = True
+
+    def describe(self) -> str:
+        return "in the Python workers"
+
+    def price(self, work: Work) -> float:
+        sent = zip(work.feeds, work.shares, strict=True)
+        crossing = sum(costs.crossing_cost(feed) * share for feed, share in sent)
+        crossing += sum(map(costs.crossing_cost, work.made))
+        return costs.PYTHON.stage + costs.compute_cost(work.function, costs.PYTHON) + crossing
+
+    def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
+        readers = [source.reader for source in call.operands]
+        job = job_for(call.spark, call.stage.function, readers, call.settings)
+        return self._run(df, call, job, [f"{call.name}.{field.name}" for field in call.fields])
+
+    @abstractmethod
+    def _run(
+        self, df: DataFrame, call: Call, job: Job, results: list[str]
+    ) -> tuple[DataFrame, list[str]]: ...
 
 
-def evaluate_once(df: DataFrame, column: Column, name: str) -> DataFrame:
-    """`df` plus `column`, which Spark then computes once for each row of `df`, and for no other.
+@dataclass(frozen=True)
+class ArrowEngine(PythonEngine):
+    name = "arrow"
 
-    From a plain projection, it would copy the expression into a later filter, and move that below
-    the joins and filters that made `df`. It would move the projection below a limit too.
+    def _run(
+        self, df: DataFrame, call: Call, job: Job, results: list[str]
+    ) -> tuple[DataFrame, list[str]]:
+        columns, fields = [source.column for source in call.operands], call.fields
+        if not has_arrow_udf(call.spark):
+            return _map_in_arrow(df, columns or [F.lit(True)], job, fields, call.name), results
+        df, spacer = _add_spacer(df, call)
+        udf = arrow_udf(call.spark, lambda batches: structs(job, batches, fields), fields)
+        return evaluate_once(df, udf(*columns, spacer), call.name), results
+
+
+@dataclass(frozen=True)
+class PandasEngine(PythonEngine):
+    name = "pandas"
+
+    def _run(
+        self, df: DataFrame, call: Call, job: Job, results: list[str]
+    ) -> tuple[DataFrame, list[str]]:
+        df, spacer = _add_spacer(df, call)
+        column = _pandas_call(call.spark, call.operands, job, call.fields, spacer)
+        results = [_with_nan(sql, f.dataType) for sql, f in zip(results, call.fields, strict=True)]
+        return evaluate_once(df, column, call.name), results
+
+
+def _add_spacer(df: DataFrame, call: Call) -> tuple[DataFrame, Column]:
+    """A computed column, which puts a projection between a scan and the UDF.
+
+    Spark would feed the UDF without generated code, which takes up to twice as long, and fails if
+    the scan holds a vector.
     """
-    return df.select(F.explode(F.array(column)).alias(name), "*")
+    spacer = f"isnull({call.operands[0].sql})" if call.operands else "true"
+    return df.selectExpr("*", f"{spacer} AS {call.name}_spacer"), F.col(f"{call.name}_spacer")
 
 
 def structs(

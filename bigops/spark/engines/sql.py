@@ -1,42 +1,63 @@
-"""A SQL stage on a DataFrame."""
+"""The engine that runs a stage as SQL expressions."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Final
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as st
 
-from bigops.backends.sql import Query, literal, lower
-from bigops.core.function import Function
+from bigops.backends.sql import Query, literal, lower, survey
 from bigops.core.interpreter import RAISE_ADVICE
-from bigops.data.feeds import Feed
-from bigops.spark.engines.python import evaluate_once
+from bigops.planner import costs
+from bigops.planner.engine import Engine, Work
+from bigops.spark.engines.calls import Call, evaluate_once
 from bigops.spark.session import compiles_lambdas, spark_version
 
 # A filter on an output is rewritten in terms of the inputs, which grows with each level.
 _MOST_OPEN_LEVELS: Final = 3
 _MOST_DEAD_NAMES: Final = 12
+_MOST_NODES: Final = 200  # Past this, Spark takes longer to plan the query than to run it.
+_MOST_LEVELS: Final = 24
 
 
-def project(
-    df: DataFrame,
-    function: Function,
-    feeds: Sequence[Feed],
-    columns: Sequence[str],
-    made: st.StructType,
-    prefix: str,
-    error_mode: str,
-    sealed: bool,
-) -> tuple[DataFrame, list[str]]:
-    """`df` with temporary columns, and the SQL of each field of `made`."""
-    query, results = lower(function, feeds, prefix)
+@dataclass(frozen=True)
+class SqlEngine(Engine):
+    name = "catalyst"
+
+    def describe(self) -> str:
+        return "as SQL expressions in Spark's query"
+
+    def price(self, work: Work) -> float | str:
+        if any(feed.packed for feed in work.made):
+            return "Catalyst cannot write packed tensors"
+        if work.optional and len(list(work.function.walk())) > _MOST_NODES:
+            return "Catalyst would need too long a query"
+        query = survey(work.function, list(work.feeds))
+        if isinstance(query, str):
+            return f"Catalyst cannot express {query}"
+        if work.optional and len(query.levels) > _MOST_LEVELS:
+            return f"Catalyst would need {len(query.levels)} nested projections"
+        return costs.in_sql(work.function, query, work.feeds)
+
+    def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
+        return _project(df, call)
+
+
+def _project(df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
+    made, prefix, error_mode, isolated = (
+        call.fields,
+        call.name,
+        call.settings.error_mode,
+        call.isolated,
+    )
+    query, results = lower(call.stage.function, call.feeds, prefix)
     sqls, error = [result.sql for result in results], "NULL"
     if query.failures and error_mode != "skip":  # Each result is already null where it failed.
-        sealed |= error_mode == "raise"
+        isolated |= error_mode == "raise"
         error = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
         if len(made) > 1:
             error = query.name(error, max(failure.level for failure in query.failures))
@@ -48,14 +69,15 @@ def project(
     # Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array.
     copies = query.element_operations and compiles_lambdas(df.sparkSession)
     inputs = {}
-    for i, (feed, sql) in enumerate(zip(feeds, columns, strict=True)):
+    for i, (feed, source) in enumerate(zip(call.feeds, call.operands, strict=True)):
+        sql = source.sql
         if feed.found == "string" and not feed.trusted:
             sql = _repair_utf8(df.sparkSession, sql, feed.depth)
         elif copies and feed.depth:
             sql = f"transform(array({sql}), whole -> whole)[0]"
         inputs[f"{prefix}p{i}"] = sql
     df = _with_levels(df, query, inputs, sqls)
-    if not (sealed or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
+    if not (isolated or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
         return df, sqls
     together = F.expr(f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})")
     return evaluate_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]

@@ -7,7 +7,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Final
+from typing import Any, Final
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -20,24 +20,29 @@ from bigops.backends import accelerate
 from bigops.core.columns import Column
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch, Meter, without_bad_rows
+from bigops.core.signature import Signature
 from bigops.core.types import Shape
 from bigops.data.arrow import Reader, to_arrow
 from bigops.planner.settings import Settings
+from bigops.runtime.driver import per_row
 from bigops.spark.columns.schema import spark_type
 from bigops.spark.shipping import Shipment, ship
 from bigops.transforms.regions import Options
 
 ERROR_FIELD: Final = "error"
 BATCH_BYTES: Final = 64 << 20  # The most that one value of one batch should take.
-_KEPT_FUNCTIONS: Final = 8
+_KEPT_SHIPMENTS: Final = 8
 
 # A closure is unpickled for every task, but this lasts as long as the worker.
-_functions: Final[OrderedDict[tuple[str, Options, bool], Function]] = OrderedDict()
+_opened: Final[OrderedDict[str, Any]] = OrderedDict()
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a task needs to know. It has one reader for each parameter of the function."""
+    """All that a task needs to know. It has one reader for each parameter of the function.
+
+    A UDF ships a whole graph in place of a function, and fits it to its columns' `types`.
+    """
 
     shipment: Shipment
     readers: tuple[Reader, ...]
@@ -45,18 +50,29 @@ class Job:
     device: str = "cpu"
     threads: int | None = None
     accelerated: bool = True
+    types: tuple[tuple[str, str], ...] | None = None
+
+    def _open(self) -> Any:
+        if (key := self.shipment.digest) not in _opened:
+            _opened[key] = self.shipment.open()
+            if len(_opened) > _KEPT_SHIPMENTS:
+                _opened.popitem(last=False)
+        _opened.move_to_end(key)
+        return _opened[key]
+
+    def open_graph(self) -> Signature:
+        graph: Signature = self._open()
+        if self.types is None or not (specialiser := graph.specialiser):
+            return graph
+        return graph.once(self.types, lambda: specialiser(dict(self.types or ())))
 
     def function(self) -> Function:
         """The function, cut into regions once for each worker."""
-        options = task_options(self.device, self.threads)
-        key = (self.shipment.digest, options, self.accelerated)
-        if key not in _functions:
-            opened = self.shipment.open()
-            _functions[key] = accelerate(opened, options) if self.accelerated else opened
-            if len(_functions) > _KEPT_FUNCTIONS:
-                _functions.popitem(last=False)
-        _functions.move_to_end(key)
-        return _functions[key]
+        options, opened = task_options(self.device, self.threads), self._open()
+        plain: Function = opened if isinstance(opened, Function) else per_row(self.open_graph())
+        return (
+            plain.once(options, lambda: accelerate(plain, options)) if self.accelerated else plain
+        )
 
     def results(
         self, batches: Iterable[Sequence[pa.Array]], meter: Meter | None = None
@@ -90,7 +106,10 @@ class Job:
 
 
 def job_for(
-    spark: SparkSession, function: Function, readers: Iterable[Reader], settings: Settings
+    spark: SparkSession,
+    function: Function | Signature,
+    readers: Iterable[Reader],
+    settings: Settings,
 ) -> Job:
     shipment = ship(spark, function)
     return Job(shipment, tuple(readers), settings.error_mode, settings.device, settings.threads)

@@ -1,7 +1,7 @@
-"""Getting generated Java into a Spark application. All use of its private objects by Py4J is here.
+"""Getting generated Java into a Spark application.
 
-Janino, which Spark ships, compiles on the driver. The classes go into a jar with their data, and a
-function catalog offers each one to SQL.
+Janino, which Spark ships, compiles on the driver. Each class goes into a jar, once. A function is
+a class with a graph's data, which Spark broadcasts, and a function catalog offers it to SQL.
 """
 
 from __future__ import annotations
@@ -11,10 +11,9 @@ import hashlib
 import io
 import re
 import threading
-import types
 import weakref
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Final
@@ -23,12 +22,14 @@ from py4j.java_gateway import JavaPackage
 from py4j.protocol import Py4JError, Py4JJavaError
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import types as st
-from pyspark.sql.udf import UDFRegistration
 
-from bigops.backends.jvm import JavaClass, library_sources
+from bigops.backends.jvm import JavaClass, library_source
 from bigops.core.errors import GraphError
 from bigops.spark.scratch import application_file
 from bigops.spark.session import is_connect, spark_version
+
+_INLINE_BYTES: Final = 32 << 10  # Less data than this travels inside the tasks.
+_FOLDERS: Final = ("java", "java/vector", "java/batches")
 
 
 class JavaUnavailable(GraphError):
@@ -37,13 +38,22 @@ class JavaUnavailable(GraphError):
 
 @dataclass
 class _Application:
-    """What one Spark application already has. `refusal` is why it can have nothing."""
+    """What one Spark application already has. `refusal` is why it can have nothing.
+
+    functions: each one's name and Java object, which this keeps alive as long as its graph.
+    """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     loader: Any = None
+    registry: Any = None
     jars: set[str] = field(default_factory=set)
+    functions: weakref.WeakKeyDictionary[JavaClass, tuple[str, Any]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+    lasting: dict[str, Any] = field(default_factory=dict)
     refusal: str | None = None
     vector_api: bool | None = None
+    batches: bool = True
 
 
 _applications: Final[weakref.WeakKeyDictionary[Any, _Application]] = weakref.WeakKeyDictionary()
@@ -56,7 +66,7 @@ def _application(spark: SparkSession) -> _Application:
 @functools.cache
 def _package() -> str:
     """Its name changes with the library, so that two versions of bigops can share a cluster."""
-    return f"bigops_{hashlib.sha256(''.join(library_sources()).encode()).hexdigest()[:8]}"
+    return f"bigops_{hashlib.sha256(library_source(*_FOLDERS).encode()).hexdigest()[:8]}"
 
 
 def refusal(spark: SparkSession) -> str | None:
@@ -64,6 +74,10 @@ def refusal(spark: SparkSession) -> str | None:
     if is_connect(spark):
         return "a Spark Connect client has no JVM to compile with"
     return _application(spark).refusal
+
+
+def takes_batches(spark: SparkSession) -> bool:
+    return not is_connect(spark) and _application(spark).batches
 
 
 def has_vector_api(spark: SparkSession) -> bool:
@@ -90,16 +104,44 @@ def _catch_refusal(what: str) -> Iterator[None]:
         raise JavaUnavailable(f"{what} failed with {cause.splitlines()[0][:300]}") from error
 
 
-def install(spark: SparkSession, generated: JavaClass, result: st.DataType) -> str:
-    """The function's name in SQL. It is compiled and sent once for each application."""
-    with _application(spark).lock:
-        library = _install_library(spark)
+def install(
+    spark: SparkSession, generated: JavaClass, result: st.DataType, lasting: bool = False
+) -> str:
+    """The function's name in SQL.
+
+    It is known while `generated` lives or some plan calls it. A `lasting` one is known until the
+    application ends, as a Column that is not yet in any plan needs.
+    """
+    with (application := _application(spark)).lock:
+        jars = [_install_library(spark)]
+        if generated.batch_rows > 1:
+            jars += _install_batches(spark)
         with _catch_refusal("compiling the graph"):
-            own = _add_jar(spark, generated.name, lambda: _compile_graph(spark, generated, result))
+            jars.append(_add_jar(spark, generated.name, generated.source))
             # From Spark 4, the tasks of a session that has jars of its own get only those.
-            for jar in (library, own):
-                spark.sql(f"ADD JAR '{jar}'")
-    return f"{_package()}.{generated.name}"
+            spark.sql("ADD JAR " + " ".join(f"'{jar}'" for jar in jars))
+            if generated not in application.functions:
+                application.functions[generated] = _define_function(spark, generated, result.json())
+        name, function = application.functions[generated]
+        if lasting:
+            application.lasting[name] = function
+    return f"{_package()}.{name}"
+
+
+def _define_function(spark: SparkSession, generated: JavaClass, result: str) -> tuple[str, Any]:
+    digest = hashlib.sha256(generated.data)
+    digest.update(result.encode())
+    name, registry = f"{generated.name}_{digest.hexdigest()[:20]}", _application(spark).registry
+    if (function := registry.find(name)) is not None:
+        return name, function
+    head = spark.sparkContext._jsc, name, generated.name, result, generated.batch_rows
+    if len(generated.data) < _INLINE_BYTES:
+        return name, registry.define(*head, bytearray(generated.data))
+    path = application_file(name, lambda: [generated.data])  # Py4J would send it as text.
+    try:
+        return name, registry.define(*head, str(path))
+    finally:
+        path.unlink(missing_ok=True)
 
 
 def _install_library(spark: SparkSession) -> str:
@@ -108,12 +150,30 @@ def _install_library(spark: SparkSession) -> str:
         with _catch_refusal("setting up its library"):
             if application.loader is None:
                 application.loader = _driver_loader(spark)
-            jar = _add_jar(spark, _package(), lambda: _compile_library(spark))
-            _declare_catalog(spark)
+            source = library_source(*_FOLDERS[: 1 + has_vector_api(spark)])
+            jar = _add_jar(spark, _package(), source)
+            if application.registry is None:
+                _declare_catalog(spark)
+                kind = application.loader.loadClass(f"{_package()}.Registry")
+                application.registry = kind.newInstance()
     except JavaUnavailable as error:
         application.refusal = str(error)
         raise
     return jar
+
+
+def _install_batches(spark: SparkSession) -> list[str]:
+    """The strategy's jar. Without it, the same classes run row by row."""
+    if not (application := _application(spark)).batches:
+        return []
+    try:
+        with _catch_refusal("setting up batches"):
+            jar = _add_jar(spark, f"{_package()}_batches", library_source(_FOLDERS[2]))
+            application.registry.addBatchStrategy(spark._jsparkSession.experimental())
+    except JavaUnavailable:
+        application.batches = False
+        return []
+    return [jar]
 
 
 def _driver_loader(spark: SparkSession) -> Any:
@@ -133,24 +193,6 @@ def _declare_catalog(spark: SparkSession) -> None:
         settings.buildConf(key).internal().stringConf().createWithDefault(f"{_package()}.Catalog")
 
 
-def _compile_library(spark: SparkSession) -> dict[str, bytes]:
-    plain, vector = library_sources()
-    if has_vector_api(spark):
-        imports, _, classes = vector.partition("\n")
-        plain = "\n".join([imports, plain, classes])
-    return _compile_source(spark, _application(spark).loader, plain)
-
-
-def _compile_graph(
-    spark: SparkSession, generated: JavaClass, result: st.DataType
-) -> dict[str, bytes]:
-    return {
-        **_compile_source(spark, _application(spark).loader, generated.source),
-        f"{_package()}/{generated.name}.data": generated.data,
-        f"{_package()}/{generated.name}.result": result.json().encode(),
-    }
-
-
 def _compile_source(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
     compiler = _java(spark, "org.codehaus.janino.SimpleCompiler")()
     compiler.setParentClassLoader(loader)
@@ -160,16 +202,17 @@ def _compile_source(spark: SparkSession, loader: Any, source: str) -> dict[str, 
     return {f"{name.replace('.', '/')}.class": bytes(code) for name, code in classes}
 
 
-def _add_jar(spark: SparkSession, name: str, files: Callable[[], Mapping[str, bytes]]) -> str:
-    """The URI of the application's jar of this name."""
+def _add_jar(spark: SparkSession, name: str, source: str) -> str:
+    """The URI of the application's jar of this name. `source` is compiled if there is none."""
 
     def archive() -> list[memoryview]:
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as jar:
-            for entry, content in files().items():
+            for entry, content in _compile_source(spark, application.loader, source).items():
                 jar.writestr(zipfile.ZipInfo(entry), content)
         return [buffer.getbuffer()]
 
-    application, path = _application(spark), application_file(f"{name}.jar", archive)
+    application = _application(spark)
+    path = application_file(f"{name}.jar", archive)
     if name not in application.jars:
         application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
         spark.sparkContext._jsc.addJar(path.as_uri())
@@ -194,40 +237,5 @@ def register(spark: SparkSession, name: str, body: Column, count: int, wrong_cou
     session = spark._jsparkSession
     column: Any = body._jc
     template = session.expression(column) if spark_version(spark) >= (4,) else column.expr()
-    alias = application.loader.loadClass(f"{_package()}.SqlAlias").getConstructors()[0]
-    gateway: Any = spark.sparkContext._gateway
-    arguments = gateway.new_array(_java(spark, "java.lang.Object"), 3)
-    arguments[0], arguments[1], arguments[2] = template, count, wrong_count
-    session.sessionState().functionRegistry().createOrReplaceTempFunction(
-        name, alias.newInstance(arguments), "java_udf"
-    )
-
-
-@functools.cache
-def extend_registration(kind: type, registering: Callable[[SparkSession, str, Any], None]) -> None:
-    """Have ``spark.udf.register`` hand objects of this kind to `registering`.
-
-    PySpark itself would rebuild them as Python UDFs, and it has no other hook. The method's code is
-    replaced in place, since ``spark.udf.register(name, graph.udf())`` has looked it up already.
-    """
-    method: Any = UDFRegistration.register
-    original = types.FunctionType(
-        method.__code__, method.__globals__, None, method.__defaults__, method.__closure__
-    )
-
-    original.__kwdefaults__ = method.__kwdefaults__
-
-    def extended(self: UDFRegistration, name: str, f: Any, returnType: Any) -> Any:
-        if not isinstance(f, kind) or returnType is not None:
-            return original(self, name, f, returnType)
-        registering(self.sparkSession, name, f)
-        return f
-
-    if method.__closure__ or method.__kwdefaults__:  # Something has wrapped it before.
-        UDFRegistration.register = functools.partialmethod(_register, _to=extended)  # type: ignore[method-assign, assignment]
-    else:
-        method.__kwdefaults__, method.__code__ = {"_to": extended}, _register.__code__
-
-
-def _register(self: Any, name: str, f: Any, returnType: Any = None, *, _to: Any) -> Any:
-    return _to(self, name, f, returnType)
+    alias = application.registry.alias(template, count, wrong_count)
+    session.sessionState().functionRegistry().createOrReplaceTempFunction(name, alias, "java_udf")

@@ -1,16 +1,17 @@
-"""A graph as a UDF, for ``select`` and ``spark.udf.register``."""
+"""A graph as a column expression, and as a function of SQL."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.backends.jvm import JAVA_TYPES, JavaClass, generate
+from bigops.backends.jvm import JavaClass, can_read, generate
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
@@ -24,9 +25,10 @@ from bigops.runtime.driver import needs_dataset, per_row
 from bigops.spark.columns.column_types import encode_column
 from bigops.spark.columns.outputs import field_name
 from bigops.spark.columns.schema import spark_type
+from bigops.spark.engines.cluster import Cluster, list_engines
+from bigops.spark.engines.jvm import JvmEngine
 from bigops.spark.jvm import application
-from bigops.spark.plans import cluster_of
-from bigops.spark.session import has_arrow_udf, is_connect, spark_version
+from bigops.spark.session import has_arrow_udf, spark_version
 from bigops.spark.udf.forms import Form, list_forms
 from bigops.spark.udf.python_udf import PythonUdf, wrong_count
 from bigops.transforms.composites import expand_composites
@@ -34,14 +36,10 @@ from bigops.transforms.composites import expand_composites
 # Always null. From Spark 4, a filter that might raise stays above a join and above other filters.
 # Spark does not fold a lambda, and so does not see that this one cannot.
 _MIGHT_RAISE: Final = "transform(array(0), z -> IF(z = 0, NULL, raise_error('')))[0]"
-_OTHER_TYPES: Final = (
-    "This model's answer depends on its columns' types, which a UDF does not see in time. "
-    "Use graph.specialise(df).udf(), or transform."
-)
 
 
-def graph_udf(graph: Signature, settings: Settings) -> Any:
-    spark = SparkSession.active()
+def graph_udf(session: SparkSession | None, graph: Signature, settings: Settings) -> GraphUdf:
+    spark = session or SparkSession.active()
     if needs_dataset(graph):
         raise GraphError(
             "A UDF sees one row at a time, so bo.rows cannot be in it. Use graph.freeze(df).udf()."
@@ -52,127 +50,117 @@ def graph_udf(graph: Signature, settings: Settings) -> Any:
         )
     if settings.engine == "arrow" and not has_arrow_udf(spark):
         raise GraphError('An Arrow UDF needs Spark 4.1. Use engine="auto", or transform.')
-    if not is_connect(spark):
-        application.extend_registration(GraphUdf, _register)
+    python = PythonUdf(spark, graph, _find_return_type(graph, settings), settings)
     # Packed results of two forms would differ in their dtype, with nothing to tell it.
     forms = list_forms(graph)[: 1 if settings.layout == "packed" else None]
-    return GraphUdf([_compile_form(spark, form, settings) for form in forms])
+    compiled = (_compile_form(spark, form, settings) for form in forms)
+    return GraphUdf(python, list(filter(None, compiled)))
 
 
-def _compile_form(spark: SparkSession, form: Form, settings: Settings) -> _Call:
+def _list_results(graph: Signature, settings: Settings) -> Any:
+    lone = len(graph.outputs) == 1 and settings.on_error == "raise"
+    return next(iter(graph.outputs.values())) if lone else Table(graph.outputs)
+
+
+def _find_return_type(graph: Signature, settings: Settings) -> st.DataType:
+    returns: Any = _return_type(_list_results(graph, settings), settings.layout)
+    if settings.on_error == "raise":
+        return returns
+    return st.StructType([*returns.fields, st.StructField(ERROR_COLUMN, st.StringType())])
+
+
+def _compile_form(spark: SparkSession, form: Form, settings: Settings) -> _JavaCall | None:
+    """None if Python is to run it. A UDF is one expression, so it cannot have several stages."""
     graph = form.graph
-    if spelled := [
-        name for name, how in graph.encodings.items() if how in DTYPES and how != "string"
-    ]:
-        raise GraphError(
-            f"How this model reads {spelled} depends on the columns' types, which a UDF does not "
-            "see in time. Use transform."
-        )
-    outputs = Table(graph.outputs)
-    lone = len(outputs) == 1 and settings.on_error == "raise"
-    returned = outputs.values()[0] if lone else outputs
-    returns: Any = _return_type(returned, settings.layout)
-    if settings.on_error == "null":
-        returns = st.StructType([*returns.fields, st.StructField(ERROR_COLUMN, st.StringType())])
     function, nan = per_row(graph), null_is_nan(graph, settings.missing)
     feeds = [Feed(v.name, v.type, nan=nan and v.dtype in FLOAT) for v in graph.inputs]
-    packed = [is_packed(value.type, settings.layout) for value in function.results]
-    python = PythonUdf(spark, function, feeds, packed, returns, settings)
-    # A UDF is one expression, so a plan of several stages runs in Python as a whole.
-    plan = choose(function, feeds, settings, cluster := cluster_of(spark))
-    readable = feeds and all(feed.wanted.dtype in JAVA_TYPES for feed in feeds)
-    if plan.in_python or cluster.no_jvm or not readable:
-        return _Call(form, python)
-    nesting = _describe_nesting(returned)
-    generated = generate(
-        expand_composites(function), feeds, packed, settings.on_error, nesting, returns.json()
+    engines = list_engines(Cluster.of(spark), settings)
+    # Only a worker sees the types that say how a number is spelled, or the entries of a map.
+    if not feeds or graph.keys or set(graph.encodings.values()) & (set(DTYPES) - {"string"}):
+        return None
+    java = tuple(engine for engine in engines.inside if isinstance(engine, JvmEngine))
+    if not java or not (all(map(can_read, feeds)) or engines.request):
+        return None
+    stage, *others = choose(function, feeds, settings.layout, replace(engines, inside=java)).stages
+    if others or not isinstance(engine := stage.engine, JvmEngine):
+        return None
+    function, nesting = (
+        expand_composites(function),
+        _describe_nesting(_list_results(graph, settings)),
     )
+    batched = engine.list_batch_nodes(function)
+    generated = generate(function, feeds, stage.packed, settings.on_error, nesting, batched)
+    call = _JavaCall(form, generated, _find_return_type(graph, settings))
     try:
-        application.install(spark, generated, returns)
+        application.install(spark, generated, call.returns)
     except application.JavaUnavailable:
-        if settings.engine == "jvm":
+        if engines.request:
             raise
-        return _Call(form, python)
-    return _Call(form, python, generated)
+        return None
+    return call
 
 
 @dataclass(frozen=True)
-class _Call:
-    """One form of the graph, as the `generated` Java if there is any."""
-
+class _JavaCall:
     form: Form
-    python: PythonUdf
-    generated: JavaClass | None = None
+    generated: JavaClass
+    returns: st.DataType
 
     def apply(self, spark: SparkSession, given: Sequence[Column]) -> Column:
         encodings, columns = self.form.graph.encodings, list(given)
-        for i, feed in enumerate(self.python.feeds):
-            if feed.name in encodings:
-                field = st.StructField(feed.name, st.NullType())
-                columns[i], _ = encode_column(columns[i], field, encodings[feed.name])
-        if not self.generated:
-            return self.python.call(columns)
+        for i, value in enumerate(self.form.graph.inputs):
+            if value.name in encodings:
+                field = st.StructField(value.name, st.NullType())
+                columns[i], _ = encode_column(columns[i], field, encodings[value.name])
         parts = (part for i, column in enumerate(columns) for part in (F.lit(f"c{i}"), column))
-        row, name = (
-            F.named_struct(*parts),
-            application.install(spark, self.generated, self.python.returns),
-        )
-        return F.call_function(name, row, F.typeof(row))
+        name = application.install(spark, self.generated, self.returns, lasting=True)
+        return F.call_function(name, F.named_struct(*parts))
 
 
 @dataclass(frozen=True)
 class GraphUdf:
-    """Called on columns, or registered for SQL, it is the first of `calls` that fits them.
+    """Called on columns, it is the first of `calls` that fits their types, and else `python`.
 
-    Anything else that PySpark asks of a UDF is answered by the same graph's plain Python UDF.
+    To ``spark.udf.register`` and the rest of PySpark, it is that plain Python UDF.
     """
 
-    calls: Sequence[_Call]
+    python: PythonUdf
+    calls: Sequence[_JavaCall]
 
     @property
     def returnType(self) -> st.DataType:
-        return self.calls[0].python.returns
-
-    @property
-    def feeds(self) -> Sequence[Feed]:
-        return self.calls[0].python.feeds
+        return self.python.returns
 
     def __call__(self, *columns: Column | str) -> Column:
-        if len(columns) != len(self.feeds):
-            raise GraphError(wrong_count(self.feeds, len(columns)))
+        if len(columns) != len(self.python.graph.inputs):
+            raise GraphError(wrong_count(self.python.graph, len(columns)))
         given = [F.col(column) if isinstance(column, str) else column for column in columns]
-        return self.apply(SparkSession.active(), given)
+        return self._apply(SparkSession.active(), given)
 
-    def apply(self, spark: SparkSession, columns: Sequence[Column]) -> Column:
-        named = {feed.name: column for feed, column in zip(self.feeds, columns, strict=True)}
-        result = F.raise_error(f"GraphError: {_OTHER_TYPES}")
-        for call in reversed(self.calls):
-            own, fits = call.apply(spark, columns), call.form.fits
-            result = F.when(fits(named), own).otherwise(result) if fits else own
+    def _apply(self, spark: SparkSession, columns: Sequence[Column]) -> Column:
+        named = {x.name: c for x, c in zip(self.python.graph.inputs, columns, strict=True)}
+        if self.calls and not self.calls[0].form.fits:
+            result = self.calls[0].apply(spark, columns)
+        else:  # Spark folds the tests of types away, and so Python is not started in vain.
+            result = self.python.call(columns)
+            for call in reversed(self.calls):
+                assert call.form.fits
+                result = F.when(call.form.fits(named), call.apply(spark, columns)).otherwise(result)
         return F.coalesce(result, F.expr(_MIGHT_RAISE)) if spark_version(spark) >= (4,) else result
 
-    def plain(self) -> Any:
-        """PySpark's own kind of UDF, which has no expression round it."""
-        call = self.calls[0]
-        if call.form.fits:
-            raise GraphError(_OTHER_TYPES)
-        if call.form.graph.encodings:
-            raise GraphError("Spark has to convert this model's columns. Call the UDF on columns.")
-        return call.python.plain
+    def register(self, spark: SparkSession, name: str) -> None:
+        graph = self.python.graph
+        if not application.refusal(spark):
+            body = self._apply(spark, [F.col(f"c{i}") for i in range(len(graph.inputs))])
+            with suppress(application.JavaUnavailable):
+                application.register(spark, name, body, len(graph.inputs), wrong_count(graph, "{}"))
+                return
+        spark.udf.register(name, self.python.plain)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return getattr(self.plain(), name)
-
-
-def _register(spark: SparkSession, name: str, udf: GraphUdf) -> None:
-    count = len(udf.feeds)
-    body = udf.apply(spark, [F.col(f"c{i}") for i in range(count)])
-    try:
-        application.register(spark, name, body, count, wrong_count(udf.feeds, "{}"))
-    except application.JavaUnavailable:
-        spark.udf.register(name, udf.plain())
+        return getattr(self.python.plain, name)
 
 
 def _describe_nesting(output: Any) -> Any:

@@ -16,10 +16,15 @@ from pyspark.sql import types as st
 from pyspark.sql.pandas.types import to_arrow_type
 
 from bigops.core.errors import GraphError
-from bigops.core.function import Function
+from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT
-from bigops.data.arrow import reader_for_arrow
+from bigops.data.arrow import reader_for
+from bigops.data.column_types import find_types
 from bigops.data.feeds import Feed
+from bigops.data.missing import null_is_nan
+from bigops.data.python_rows import to_arrow_rows
+from bigops.data.rows import adapt_rows
+from bigops.planner.choice import is_packed
 from bigops.planner.settings import Settings
 from bigops.spark.columns.schema import unnest_type
 from bigops.spark.engines.python import arrow_udf, pandas_udf, to_frame
@@ -30,9 +35,7 @@ from bigops.spark.session import has_arrow_udf
 @dataclass(frozen=True)
 class PythonUdf:
     spark: SparkSession
-    function: Function
-    feeds: Sequence[Feed]
-    packed: Sequence[bool]
+    graph: Signature
     returns: st.DataType
     settings: Settings
 
@@ -41,14 +44,14 @@ class PythonUdf:
         if not self._uses_pandas:
             result: Column = self.plain(*columns)
             return result
-        flat = self._with_null_flags(*columns, *map(_holds_null, columns, self.feeds))
+        flat = self._with_null_flags(*columns, *map(_holds_null, columns, self._task.feeds))
         results = (_restore_nan(flat[f.name], f.dataType) for f in self._task.fields)
         return _nest_columns(results, self.returns)
 
     @cached_property
     def plain(self) -> Any:
         """PySpark's own UDF of the inputs alone. With pandas, it refuses what it cannot tell."""
-        if self._uses_pandas:
+        if not has_arrow_udf(self.spark):
             return pandas_udf(self.spark, self._task.plain_pandas, self.returns)
         return arrow_udf(self.spark, self._task.arrow, self.returns)
 
@@ -62,13 +65,16 @@ class PythonUdf:
 
     @cached_property
     def _task(self) -> _Task:
-        job = job_for(self.spark, self.function, (), self.settings)
-        fields = result_fields(self.function, self.settings.on_error, self.packed)
-        return _Task(job, self.feeds, fields, self.returns)
+        graph, settings = self.graph, self.settings
+        job, nan = job_for(self.spark, graph, (), settings), null_is_nan(graph, settings.missing)
+        feeds = [Feed(x.name, x.type, nan=nan and x.dtype in FLOAT) for x in graph.inputs]
+        packed = [is_packed(value.type, settings.layout) for value in graph.function.results]
+        fields = result_fields(graph.function, settings.on_error, packed)
+        return _Task(job, feeds, fields, self.returns, nan, any(packed))
 
 
-def wrong_count(feeds: Sequence[Feed], count: object) -> str:
-    return f"The UDF takes the columns {[feed.name for feed in feeds]}, but got {count}."
+def wrong_count(graph: Signature, count: object) -> str:
+    return f"The UDF takes the columns {[value.name for value in graph.inputs]}, but got {count}."
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,8 @@ class _Task:
     feeds: Sequence[Feed]
     fields: st.StructType
     returns: Any
+    nan: bool
+    is_packed: bool
 
     def arrow(self, batches: Iterator[Sequence[pa.Array]]) -> Iterator[pa.Array]:
         for arrays in batches:
@@ -106,15 +114,27 @@ class _Task:
 
     def _check_count(self, columns: Sequence[Any]) -> Sequence[Any]:
         if len(columns) != len(self.feeds):
-            raise GraphError(wrong_count(self.feeds, len(columns)))
+            raise GraphError(wrong_count(self.job.open_graph(), len(columns)))
         return columns
 
     def _results(self, arrays: Sequence[pa.Array]) -> Iterator[list[pa.Array]]:
-        readers = (
-            reader_for_arrow(feed.name, array.type, feed.wanted, feed.nan)
-            for feed, array in zip(self.feeds, arrays, strict=True)
-        )
-        return replace(self.job, readers=tuple(readers)).outputs([arrays], self.fields)
+        graph = usual = self.job.open_graph()
+        columns, job = dict(zip((x.name for x in graph.inputs), arrays, strict=True)), self.job
+        if graph.specialiser:
+            job = replace(job, types=tuple(find_types(columns).items()))
+            graph = job.open_graph()
+        types = [[value.dtype for value in each.function.results] for each in (graph, usual)]
+        if self.is_packed and types[0] != types[1]:
+            raise GraphError(
+                "For columns of these types, the packed results would have another dtype than the "
+                "UDF says. Use graph.specialise(df).udf(), or transform."
+            )
+        readers, arrays = [], []
+        for x in graph.inputs:
+            array = to_arrow_rows(adapt_rows(graph, x, columns[x.name]), x.dtype)
+            readers.append(reader_for(x.name, array.type, x.type, self.nan))
+            arrays.append(array)
+        return replace(job, readers=tuple(readers)).outputs([arrays], self.fields)
 
 
 def _holds_null(column: Column, feed: Feed) -> Column:
@@ -127,6 +147,12 @@ def _holds_null(column: Column, feed: Feed) -> Column:
 
 def _from_pandas(feed: Feed, series: Any, holds_null: Any = None) -> pa.Array:
     values = series.to_numpy()
+    if values.dtype.kind == "M":
+        raise GraphError(
+            f"pandas lost the time zone of {feed.name!r}. Use transform, or PySpark 4.1 or later."
+        )
+    if values.dtype == object and any(hasattr(cell, "toArray") for cell in values):
+        return to_arrow_rows(values, feed.wanted.dtype)
     array = pa.array(values, from_pandas=True)
     if holds_null is not None and pa.types.is_floating(_elements(array).type):
         both = pa.concat_arrays([pa.array(values, array.type, from_pandas=False), array])
@@ -153,8 +179,8 @@ def _refuse_nan(array: pa.Array, name: str) -> None:
         and pc.any(pc.is_nan(elements)).as_py()
     ):
         raise GraphError(
-            f"pandas cannot tell null from NaN in {name}. Use transform, or call graph.udf() "
-            "itself on columns."
+            f"pandas cannot tell null from NaN in {name}. Use transform or graph.register, or "
+            "call graph.udf() itself on columns."
         )
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 import bigops as bo
-from bigops.data.rows import given_rows
 from bigops.runtime.driver import per_row
 from bigops.runtime.memory import MemoryDataset
 from bigops.spark.columns.schema import spark_type
+from bigops.transforms.regions import Options
 from tests.random_graphs import assert_same
 from tests.spark.helpers import cells, frame, physical_plan
 
@@ -36,9 +36,10 @@ def check(spark, data, outputs, close=False, **options):
     wanted = graph.run({x.name: rows for x, rows in data.items()}, on_error="null", **options)
     found = dict(zip(wanted, cells(df, *wanted), strict=True))
     # Of two faults in one row, the interpreter alone says which comes first.
-    rows, size = given_rows(graph._signature, {x.name: rows for x, rows in data.items()}, **options)
-    _, batch = MemoryDataset(rows, size, "null").run(per_row(graph._signature))
-    assert_same(found["_error"], list(map(batch.errors.get, range(size))))
+    rows = {x.name: rows for x, rows in data.items()}
+    dataset = MemoryDataset.of(graph._signature, rows, "null", Options(), options.get("missing"))
+    _, batch = dataset.run(per_row(graph._signature))
+    assert_same(found["_error"], list(map(batch.errors.get, range(batch.size))))
     for name in outputs:
         if not close:
             assert_same(as_bytes(found[name]), listed(wanted[name]), name)

@@ -6,8 +6,8 @@ import pytest
 
 import bigops as bo
 from bigops import T, ops
-from bigops.backends.jvm import JAVA_TYPES, forest_tables
-from bigops.backends.jvm.table import LOWERED
+from bigops.backends.jvm import JAVA_TYPES
+from bigops.backends.jvm.table import has_lowering
 from bigops.core.ir import PRIMITIVES
 from bigops.primitives.shape.indexing import scatter
 from bigops.primitives.trees.ensemble import tree_ensemble
@@ -32,7 +32,11 @@ def pairs(items):
 
 
 def test_the_lowered_primitives_are_the_listed_ones():
-    assert {primitive.name for primitive in LOWERED} == set(EXPECTED.split()) <= set(PRIMITIVES)
+    assert (
+        {name for name, each in PRIMITIVES.items() if has_lowering(each)}
+        == set(EXPECTED.split())
+        <= set(PRIMITIVES)
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -146,11 +150,8 @@ def test_trees(spark, dtype):
     check(spark, {x: [*rows, None, []]}, [tree_ensemble(x, **forest) for forest in forests])
 
 
-@pytest.mark.parametrize("settled", [0, 9, 24_000])
-def test_trees_that_go_on_below_their_crowns(spark, monkeypatch, settled):
-    monkeypatch.setattr(forest_tables, "_MOST_SETTLED", settled)
-    monkeypatch.setattr(forest_tables, "_MOST_ROW_ENTRIES", 2000)
-    rng, x = np.random.default_rng(settled), bo.Input("x", "float32", (4,))
+def test_shallow_and_deep_trees_with_sets(spark):
+    rng, x = np.random.default_rng(9), bo.Input("x", "float32", (4,))
     forests = [
         random_forest(rng, "float32", depth, trees=30, sets=sets)
         for depth in (4, 14)
@@ -164,7 +165,7 @@ def test_trees_that_go_on_below_their_crowns(spark, monkeypatch, settled):
 @pytest.mark.parametrize(
     ("trees", "depth", "features"), [(50, 9, 30), (300, 6, 30), (200, 7, 30), (40, 10, 30_000)]
 )
-def test_forests_whose_places_take_all_16_bits(spark, trees, depth, features):
+def test_large_forests(spark, trees, depth, features):
     rng, x = np.random.default_rng(trees), bo.Input("x", "float32", (features,))
     forest = full_forest(rng, trees, depth, features)
     rows = rng.standard_normal((3000 // features + 3, features), np.float32)

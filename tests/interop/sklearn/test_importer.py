@@ -196,7 +196,7 @@ def test_steps_of_ones_own():
         bo.import_model(model, TRAIN, fallback=False)
     register(Rate, Rate.transform)
     register(Doubled, lambda step, X: (X.number() - step.mean_) / step.scale_)
-    with pytest.raises(bo.ModelError, match=r"Doubled at .* differs from its own"):
+    with pytest.raises(bo.ModelError, match=r"ColumnTransformer at .* differs from its own"):
         bo.import_model(model, TRAIN, fallback=False)
     agree(model, ROWS, example=TRAIN, fallback=True)
     register(Doubled, lambda step, X: 2 * (X - step.mean_) / step.scale_)

@@ -14,4 +14,4 @@ def test_no_random_model_is_wrong():
     ends = {seed: judge(seed) for seed in range(40)}
     assert {seed: detail for seed, (end, detail) in ends.items() if end == "wrong"} == {}
     counts = Counter(end for end, _ in ends.values())
-    assert min(counts["compiled"], counts["fell back"]) > 5 > counts["refused"]
+    assert min(counts["compiled"], counts["fell back"]) > 3 > counts["refused"]

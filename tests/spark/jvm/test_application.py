@@ -1,5 +1,6 @@
 """Generated Java in the life of an application. `tests/deployment` has it on separate executors."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -35,20 +36,36 @@ def test_any_driver_thread_keeps_generated_code(spark):
 def test_a_second_session_runs_a_udf_of_the_first(spark):
     udf, other = picking(50).udf(engine="jvm"), spark.newSession()
     assert [row[0] for row in other.range(2).select(udf("id")).collect()] == [50, 51]
-    other.udf.register("pick", udf)
+    picking(50).register(other, "pick")
     assert other.sql("SELECT sum(pick(id)) FROM range(3) WHERE pick(id) > 50").first()[0] == 103
     assert scored(spark.newSession(), picking(50)) == [50, 51]
 
 
-def test_a_graph_is_compiled_once_and_many_graphs_stay_apart(spark):
-    def jars():
+@pytest.mark.parametrize("size", [2000, 20_000], ids=["inside the tasks", "broadcast"])
+def test_new_weights_add_no_class_and_go_with_their_graph(spark, size):
+    def shifted(first):
+        return bo.Graph([x], {"y": bo.take(np.arange(first, first + size), x)})
+
+    def count_jars():
         return spark.sparkContext._jsc.sc().listJars().size()
 
-    scored(spark, picking(0))
-    before = jars()
+    kept = shifted(0).transform(spark.range(2), engine="jvm")
+    before, own = count_jars(), application._application(spark)
+    gc.collect()
+    held = len(own.functions)
     for first in [*range(100, 105), 100, 101]:
-        assert scored(spark, picking(first)) == [first, first + 1]
-    assert jars() == before + 5
+        assert scored(spark, shifted(first)) == [first, first + 1]
+    gc.collect()
+    spark._jvm.System.gc()
+    assert (count_jars(), len(own.functions)) == (before, held)
+    assert [row.y for row in kept.collect()] == [0, 1]
+
+
+def test_a_column_outlives_its_graph(spark):
+    column = picking(80).udf()("id")
+    gc.collect()
+    spark._jvm.System.gc()
+    assert spark.range(1).select(column).first()[0] == 80
 
 
 def test_a_cache_of_a_result_is_found_by_the_same_transform(spark):
@@ -65,7 +82,7 @@ def test_a_graph_that_does_not_compile_falls_back_to_python(spark, monkeypatch):
     monkeypatch.setattr(
         application, "_compile_source", lambda *args: compiled(*args[:-1], "not Java")
     )
-    graph, df = picking(70), spark.range(2)
+    graph, df = bo.Graph([x], {"y": bo.take(np.arange(70, 1234), x)}), spark.range(2)
     assert "compiling the graph failed" in graph.explain(df)
     both = graph.transform(df).select("y", graph.udf()("id"))
     assert both.collect() == [(70, 70), (71, 71)]

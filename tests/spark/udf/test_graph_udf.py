@@ -65,10 +65,10 @@ def test_wrong_arguments_are_named(spark):
     udf, df = bo.Graph([x], {"y": x}).udf(), frame(spark, "x double", [1.0])
     with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 2"):
         df.select(udf("x", "x")).collect()
-    spark.udf.register("same", udf)
+    bo.Graph([x], {"y": x}).register(spark, "same")
     with pytest.raises(Exception, match=r"takes the columns \['x'\], but got 0"):
         spark.sql("SELECT same()")
-    with pytest.raises(Exception, match=r"Unsupported tensor type .*string for the input 'x'"):
+    with pytest.raises(Exception, match="Column 'x' holds string, but the input takes float64"):
         df.select(udf(F.lit("text"))).collect()
 
 
@@ -95,7 +95,8 @@ def test_dates_are_days_and_timestamps_seconds(spark, engine):
 def test_nan_and_null_stay_apart_on_the_oldest_spark_too(spark, engine):
     x, v, nan = bo.Input("x", "float64"), bo.Input("v", "float32", (2,)), math.nan
     outputs = {"x": x + 1, "v": bo.sqrt(v), "nested": bo.T(x, bo.is_null(x))}
-    udf = spark.udf.register("apart", bo.Graph([x, v], outputs).udf(engine=engine, on_error="null"))
+    udf = bo.Graph([x, v], outputs).udf(engine=engine, on_error="null")
+    bo.Graph([x, v], outputs).register(spark, "apart", engine=engine, on_error="null")
     vectors = [[nan, 4.0], [-1.0, 9.0], None, [None, 1.0]]
     df = frame(spark, "x double, v array<float>", [nan, None, 1.0, 1.0], vectors)
     for call in (udf("x", "v"), F.expr("apart(x, v)")):
@@ -111,6 +112,7 @@ def test_nan_and_null_stay_apart_on_the_oldest_spark_too(spark, engine):
         )
 
 
+@pytest.mark.skipif(hasattr(F, "arrow_udf"), reason="It is an Arrow UDF here.")
 def test_pysparks_own_pandas_udf_refuses_what_it_cannot_tell(spark):
     x = bo.Input("x", "float64")
     plain = bo.Graph([x], {"y": x + 1}).udf(engine="pandas").asNondeterministic()
@@ -124,7 +126,8 @@ def test_a_filter_on_a_udf_stays_above_what_removed_a_bad_row(spark, tmp_path, e
     if spark_version(spark) < (4,):
         pytest.skip("Before Spark 4, nothing holds an expression in its place.")
     k = bo.Input("k", "int64")
-    udf = spark.udf.register("share", bo.Graph([k], {"y": 12 // k}).udf(engine=engine))
+    udf = bo.Graph([k], {"y": 12 // k}).udf(engine=engine)
+    bo.Graph([k], {"y": 12 // k}).register(spark, "share", engine=engine)
     rows = stored(frame(spark, "k long", [3, 0, -4, 6]), tmp_path)
     for step in ("a filter", "a join", "an anti join", "having"):
         df = REMOVALS[step](rows, [1])
@@ -140,13 +143,22 @@ def test_an_imported_model_gets_the_form_for_its_columns_types(spark):
     table = pd.DataFrame({"a": [0.1, 0.7, 3.3], "b": [1.0, 2.0, 7.0]})
     model = scaling.StandardScaler().fit(table)
     graph = bo.import_model(model)
-    udf = spark.udf.register("scaled", graph.udf())
+    spark.udf.register("scaled", udf := graph.udf())
     for kind in ("double", "float"):
         df = spark.range(1).selectExpr(f"{kind}(id + 0.3) AS a", f"{kind}(id + 0.9) AS b")
         right = model.transform(df.toPandas())[0].tolist()
         assert df.select(udf("a", "b"), F.expr("scaled(a, b)")).first() == (right, right)
     times = spark.range(1).selectExpr("timestamp_seconds(id) AS a", "timestamp_seconds(id) AS b")
-    with pytest.raises(Exception, match=r"graph.specialise\(df\).udf\(\)"):
-        times.select(udf("a", "b")).collect()
-    found = times.select(graph.specialise(times).udf()("a", "b")).first()[0]
-    assert found == graph.transform(times).first()[2]
+    for each in (graph, graph.specialise(times)):
+        assert times.select(each.udf()("a", "b")).first()[0] == graph.transform(times).first()[2]
+
+
+def test_only_register_keeps_a_graph_in_java(spark):
+    x = bo.Input("id", "float64")
+    graph = bo.Graph([x], {"y": x / 2, "z": -x})
+    graph.register(spark, "in_java", "y")
+    spark.udf.register("in_python", graph.udf("y"))
+    for name in ("in_java", "in_python"):
+        found = spark.range(2).selectExpr(f"{name}(id)")
+        assert ("Python" in physical_plan(found)) == (name == "in_python")
+        assert found.collect() == [(0,), (0.5,)]

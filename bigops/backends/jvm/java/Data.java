@@ -1,48 +1,47 @@
-// The constants of a generated class, which lie beside it in its jar. `data.py` writes them.
+// The constants of a generated class, which travel apart from it. `data.py` writes them.
 
-import java.io.IOException;
 import java.lang.ref.SoftReference;
 import java.nio.ByteBuffer;
 import java.nio.ByteOrder;
-import java.nio.charset.StandardCharsets;
-import java.util.HashMap;
+import java.util.LinkedHashMap;
+import org.apache.spark.broadcast.Broadcast;
 import org.apache.spark.unsafe.types.UTF8String;
 
 public class Data {
-  // Held softly, so that graphs which no longer run give their memory back.
-  private static final HashMap LOADED = new HashMap();
+  // The latest are kept for later tasks, and give their memory back when it runs short.
+  private static final int MOST_KEPT = 32;
+  private static final LinkedHashMap KEPT = new LinkedHashMap(MOST_KEPT, 0.75f, true);
 
-  public static synchronized Object[] of(Class owner) {
-    SoftReference held = (SoftReference) LOADED.get(owner);
+  /** `content` is the bytes, or a broadcast of them. */
+  public static Object[] of(String name, Object content) {
+    Object[] items = find(name, null);
+    return items != null ? items : find(name, content instanceof Broadcast ? ((Broadcast) content).value() : content);
+  }
+
+  private static synchronized Object[] find(String name, Object bytes) {
+    SoftReference held = (SoftReference) KEPT.get(name);
     Object[] items = held == null ? null : (Object[]) held.get();
-    if (items == null) {
-      items = (Object[]) next(ByteBuffer.wrap(bytes(owner, "data")).order(ByteOrder.LITTLE_ENDIAN));
-      LOADED.put(owner, new SoftReference(items));
+    if (items == null && bytes != null) {
+      items = (Object[]) next(ByteBuffer.wrap((byte[]) bytes).order(ByteOrder.LITTLE_ENDIAN));
+      KEPT.put(name, new SoftReference(items));
+      if (KEPT.size() > MOST_KEPT) KEPT.remove(KEPT.keySet().iterator().next());
     }
     return items;
   }
 
-  public static String text(Class owner, String suffix) {
-    return new String(bytes(owner, suffix), StandardCharsets.UTF_8);
+  public static Class classNamed(String name) throws ClassNotFoundException {
+    return Class.forName(Data.class.getName().replace("Data", name));
   }
 
-  private static byte[] bytes(Class owner, String suffix) {
-    String name = owner.getName().replace('.', '/') + "." + suffix;
-    IOException failure = new java.io.FileNotFoundException(name);
+  /** An instance of a class on the Vector API, or null where this Java lacks that. */
+  public static Object createIfCompiled(String name, Object[] arguments) {
     try {
-      // The driver still lists the jars of earlier applications, whose files may have gone.
-      java.util.Enumeration copies = owner.getClassLoader().getResources(name);
-      while (copies.hasMoreElements()) {
-        try {
-          return org.apache.commons.io.IOUtils.toByteArray((java.net.URL) copies.nextElement());
-        } catch (IOException error) {
-          failure = error;
-        }
-      }
-    } catch (IOException error) {
-      failure = error;
+      return classNamed(name).getConstructors()[0].newInstance(arguments);
+    } catch (ReflectiveOperationException absent) {
+      return null;
+    } catch (LinkageError switchedOff) {
+      return null;
     }
-    throw new IllegalStateException(failure);
   }
 
   private static Object next(ByteBuffer from) {
@@ -86,9 +85,8 @@ public class Data {
 
   /** The first item names a class of this package, whose static `of` takes the second. */
   private static Object built(Object[] items) {
-    String name = Data.class.getName().replace("Data", ((String[]) items[0])[0]);
     try {
-      return Class.forName(name).getMethod("of", new Class[] {Object[].class})
+      return classNamed(((String[]) items[0])[0]).getMethod("of", new Class[] {Object[].class})
           .invoke(null, new Object[] {items[1]});
     } catch (ReflectiveOperationException error) {
       throw new IllegalStateException(error);

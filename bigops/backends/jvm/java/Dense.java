@@ -3,26 +3,17 @@
 //each $T $Name: float Float, double Double
 public class $NameDense {
   protected final int size, width;
+  protected final $T[] weights;
   private final boolean finite;
-  private $T[][] rows;
+  private volatile $T[][] layout;
 
   public static Object of(Object[] items) {
-    $T[] weights = ($T[]) items[0];
-    int[] shape = (int[]) items[1];
-    $NameDense dense;
-    try {
-      dense = ($NameDense) Class.forName($NameDense.class.getName() + "Vector").getConstructors()[0]
-          .newInstance(new Object[] {weights, shape});
-    } catch (ReflectiveOperationException withoutVectorApi) {
-      dense = new $NameDense(weights, shape);
-    } catch (LinkageError withoutVectorApi) {
-      dense = new $NameDense(weights, shape);
-    }
-    dense.arrange(weights);
-    return dense;
+    Object quicker = Data.createIfCompiled("$NameDenseVector", items);
+    return quicker != null ? quicker : (Object) new $NameDense(($T[]) items[0], (int[]) items[1]);
   }
 
   public $NameDense($T[] weights, int[] shape) {
+    this.weights = weights;
     size = shape[0];
     width = shape[1];
     $T zero = 0;
@@ -30,14 +21,27 @@ public class $NameDense {
     finite = zero == 0;
   }
 
-  protected void arrange($T[] weights) {
-    rows = new $T[size][];
+  /** The weights as `times` reads them. A class that gets only batches never needs that copy. */
+  protected final $T[][] layout() { return layout != null ? layout : (layout = arrange()); }
+
+  protected $T[][] arrange() {
+    $T[][] rows = new $T[size][];
     for (int i = 0; i < size; i++) rows[i] = java.util.Arrays.copyOfRange(weights, i * width, (i + 1) * width);
+    return rows;
   }
 
-  /** `y` has room for 16 more elements than the result, and `places` for one more than `x`. */
+  /** `y` has room for 64 more elements than the result, and `places` for one more than `x`. */
   public void times($T[] x, int first, int[] places, $T[] y) {
     multiply(x, first, places, nonzeros(x, first, places), y);
+  }
+
+  public void timesAll($T[][] xs, int first, $T[][] ys, int to, int count) {
+    int[] places = new int[size + 1];
+    $T[] y = new $T[width + 64];
+    for (int row = 0; row < count; row++) {
+      times(xs[row], first, places, y);
+      System.arraycopy(y, 0, ys[row], to, width);
+    }
   }
 
   protected final int nonzeros($T[] x, int first, int[] places) {
@@ -56,6 +60,7 @@ public class $NameDense {
   // HotSpot vectorises these loops, since each array starts at 0.
   private void multiply($T[] x, int first, int[] places, int count, $T[] y) {
     java.util.Arrays.fill(y, 0, width, 0);
+    $T[][] rows = layout();
     int n = 0;
     for (; n + 1 < count; n += 2) {
       $T a = x[first + places[n]], b = x[first + places[n + 1]];

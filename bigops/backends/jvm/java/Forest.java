@@ -1,189 +1,220 @@
-// A tree ensemble, with one thread's buffers. `forest_tables.py` describes the tables.
-// The loops go through Platform, since checking each index would double their time.
+// A tree ensemble, with one worker's buffers. `forest_tables.py` describes the tables.
 
+import java.util.Arrays;
 import org.apache.spark.unsafe.Platform;
 
-//each $T $Name $Key $K $size $bits $Box: float Float Int int 4 floatToIntBits Integer, double Double Long long 8 doubleToLongBits Long
-public class $NameForest {
-  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, CHARS = Platform.SHORT_ARRAY_OFFSET,
-      INTS = Platform.INT_ARRAY_OFFSET, LONGS = Platform.LONG_ARRAY_OFFSET;
-  private static final int GAP = 32;
+/** Tests a node of a small tree for a block of rows at once. Only the Vector API has one. */
+public abstract class LeafFinder {
+  public final int block;
 
-  private final int[] used, firstBin, searching, ordered, edges, tabled, rows, roots, column;
-  private final $K[] cuts, ranks;
-  private final short[] choices, chosen;
-  private final long[] exits, nodes, at;
+  protected LeafFinder(int block) { this.block = block; }
+
+  public abstract void find(int[] tests, int from, int end, byte[] columns, byte[] leaves, int to);
+}
+
+/** Walks down many paths at once: all trees for one row, or one tree for all rows. */
+public class Walker {
+  private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, INTS = Platform.INT_ARRAY_OFFSET,
+      LONGS = Platform.LONG_ARRAY_OFFSET;
+
+  public final long[] at;
+  private final long[] nodes;
   private final byte[] fails;
-  private final $T[] values;
-  private final int leafWidth, width, combine, places, firstExit, passes, firstLeaf, steps;
-  private final int[] bins, slots, heldEdges, heldRows, reached, walking;
+  private final int[] walking;
+  private final int firstLeaf;
 
-  public $NameForest(Object[] items) {
-    int n = 0;
-    //each $field $Kind: used int, firstBin int, searching int, cuts $K, ordered int, edges int, tabled int, rows int, choices short, roots int, exits long, nodes long, fails byte, values $T, column int
-    $field = ($Kind[]) items[n++];
-    //end
-    int[] sizes = (int[]) items[n];
-    n = 0;
-    //each $field: leafWidth, width, combine, places, firstExit, passes, firstLeaf, steps
-    $field = sizes[n++];
-    //end
-    ranks = new $K[used.length];
-    bins = new int[used.length];
-    slots = new int[2 * used.length];
-    java.util.Arrays.fill(heldEdges = new int[ordered.length / 3], -1);
-    heldRows = new int[tabled.length / 3];
-    chosen = java.util.Arrays.copyOfRange(choices, 2 * places, 3 * places);
-    reached = new int[roots.length];
-    at = new long[roots.length];
-    walking = new int[roots.length];
+  public Walker(long[] nodes, byte[] fails, int firstLeaf, int paths) {
+    this.nodes = nodes;
+    this.fails = fails;
+    this.firstLeaf = firstLeaf;
+    at = new long[paths];
+    walking = new int[paths];
   }
 
-  public void score($T[] x, int first, $T[] y, int to) {
-    bin(x, first);
-    settleOrdered();
-    settleTabled();
-    for (int i = 0; i < passes; i++) follow(chosen, i == 0 ? roots : reached, reached);
-    if (steps == 0 && width == 1 && combine == 0) {
-      y[to] = sumOfExits();
-      return;
+  /** From the nodes in `at` to their rows of values. The slots of path i start at i * stride. */
+  public void walk(int paths, int[] slots, int stride, int[] leaves) {
+    for (int i = 0; i < paths; i++) walking[i] = i;
+    for (int count = paths; count > 0; count = dropFinished(at, walking, count, firstLeaf)) {
+      descend(nodes, fails, slots, stride, at, walking, count);
     }
-    fillSlots(x, first);
-    for (int tree = 0; tree < at.length; tree++) at[tree] = exits[reached[tree] - firstExit];
-    for (int i = 0; i < steps; i++) stepAll(nodes, slots, fails, at);
-    if (steps < 0) for (int count = unfinished(); count > 0; ) count = stepSome(count);
-    if (width == 1 && combine == 0) y[to] = sum();
-    else gather(y, to);
+    for (int i = 0; i < paths; i++) leaves[i] = (int) (at[i] >>> 40) - firstLeaf;
   }
 
-  private void bin($T[] x, int first) {
-    for (int f = 0; f < used.length; f++) {
-      $K bits = $Name.$bits(x[first + used[f]] + 0);  // The sum makes -0.0 equal to 0.0.
-      ranks[f] = bits ^ ((bits >> -1) & $Box.MAX_VALUE);
-      bins[f] = firstBin[f];
-    }
-    for (int level = searching.length - 1; level >= 0; level--) {
-      halve(cuts, ranks, bins, searching[level], 1 << level);
-    }
-  }
-
-  // No loop here branches on the data, and none of its turns waits for the one before.
-  private static void halve($K[] cuts, $K[] ranks, int[] bins, int count, int half) {
-    long before = ($size == 4 ? INTS : LONGS) + $sizeL * (half - 1);
-    for (int f = 0; f < count; f++) {
-      bins[f] += half & below(Platform.get$Key(cuts, before + $sizeL * bins[f]), ranks[f]);
-    }
-  }
-
-  private static int below(int a, int b) { return (int) (((long) a - b) >> 63); }
-  private static int below(long a, long b) { return (int) (((a - b) ^ ((a ^ b) & ((a - b) ^ a))) >> 63); }
-
-  private void settleOrdered() {
-    for (int s = 0; s < heldEdges.length; s++) {
-      int edge = edges[bins[ordered[3 * s]]], held = heldEdges[s];
-      heldEdges[s] = edge;
-      if ((edge | held) >= 0) {
-        // Whole blocks copy quickest. They may run over into the gaps around the feature's places.
-        int rising = held - edge >> 31, count = Math.abs(edge - held) + GAP - 1 & -GAP;
-        int from = edge - (count & rising);
-        System.arraycopy(choices, from + (places & rising), chosen, from, count);
-      } else if (edge != held) {
-        renew(ordered[3 * s + 1], edge, ordered[3 * s + 2]);
-      }
-    }
-  }
-
-  /** Before or after a NaN, whose edge is -1. */
-  private void renew(int start, int edge, int end) {
-    if (edge < 0) {
-      System.arraycopy(choices, 2 * places + start, chosen, start, end - start);
-    } else {
-      System.arraycopy(choices, places + start, chosen, start, edge - start);
-      System.arraycopy(choices, edge, chosen, edge, end - edge);
-    }
-  }
-
-  private void settleTabled() {
-    for (int s = 0; s < heldRows.length; s++) {
-      int row = rows[bins[tabled[3 * s]]], start = tabled[3 * s + 1];
-      if (row != heldRows[s]) System.arraycopy(choices, row, chosen, start, tabled[3 * s + 2] - start);
-      heldRows[s] = row;
-    }
-  }
-
-  private static void follow(short[] chosen, int[] from, int[] to) {
-    for (int tree = 0; tree < from.length; tree++) {
-      int place = from[tree];
-      //each $level: 1, 2, 3, 4, 5, 6
-      place = Platform.getShort(chosen, CHARS + 2L * place) & 0xFFFF;  // Janino keeps the sign in a cast to char.
+  // Nothing here branches on the data, so the processor follows many paths side by side.
+  private static void descend(long[] nodes, byte[] fails, int[] slots, int stride, long[] at, int[] walking, int count) {
+    for (int i = 0; i < count; i++) {
+      int path = walking[i];
+      long node = at[path], row = INTS + 4L * path * stride;
+      //each $level: 1, 2, 3
+      node = child(nodes, fails, node, Platform.getInt(slots, row + 4 * (node & 0xFFFF)));
       //end
-      to[tree] = place;
+      at[path] = node;
     }
   }
 
-  private $T sumOfExits() {
-    $T sum = 0;
-    for (int place : reached) sum += values[place - firstExit];
-    return sum;
-  }
-
-  private void fillSlots($T[] x, int first) {
-    for (int f = 0; f < used.length; f++) {
-      int bin = slots[2 * f] = bins[f] - firstBin[f];
-      slots[2 * f + 1] = x[first + used[f]] == x[first + used[f]] ? bin : 0;
-    }
-  }
-
-  private static long next(long[] nodes, int[] slots, byte[] fails, long node) {
-    int bin = Platform.getInt(slots, INTS + 4 * (node & 0xFFFF));
+  private static long child(long[] nodes, byte[] fails, long node, int bin) {
     long child = (node >>> 40) + Platform.getByte(fails, BYTES + (node >>> 16 & 0xFFFFFF) + bin);
     return Platform.getLong(nodes, LONGS + 8 * child);
   }
 
-  private static void stepAll(long[] nodes, int[] slots, byte[] fails, long[] at) {
-    for (int tree = 0; tree < at.length; tree++) at[tree] = next(nodes, slots, fails, at[tree]);
-  }
-
-  private int unfinished() {
+  private static int dropFinished(long[] at, int[] walking, int count, int firstLeaf) {
     int left = 0;
-    for (int tree = 0; tree < at.length; tree++) {
-      walking[left] = tree;
-      left += leaf(tree) >>> 31;
+    for (int i = 0; i < count; i++) left += (int) (at[walking[left] = walking[i]] >>> 40) - firstLeaf >>> 31;
+    return left;
+  }
+}
+
+//each $T $Name $UPPER: float Float FLOAT, double Double DOUBLE
+public class $NameForest {
+  private final $NameBins binner;
+  private final Walker walker;
+  private final long[] roots;
+  private final int[] column, nanBins, bins, leaves, slots;
+  private final $T[] values, sums;
+  private final int leafWidth, width, combine, stride;
+  private final boolean isOneSum;
+
+  // For small trees in a batch, or else null.
+  private LeafFinder finder;
+  private int[] firstColumn, codeStarts, tests, firstTest, firstValue;
+  private byte[] codes, columns, exits;
+  private $T[] exitValues;
+
+  public $NameForest(Object[] items, int rows) {
+    int n = 0;
+    //each $field $Kind: roots long, column int, nanBins int, values $T
+    $field = ($Kind[]) items[n++];
+    //end
+    int[] sizes = (int[]) items[n++];
+    leafWidth = sizes[0];
+    width = sizes[1];
+    combine = sizes[2];
+    isOneSum = width == 1 && combine == 0;
+    stride = 2 * Math.max(nanBins.length, 1);
+    int paths = Math.max(rows, roots.length);
+    walker = new Walker((long[]) items[n++], (byte[]) items[n++], sizes[3], paths);
+    binner = new $NameBins((Object[]) items[n++], rows);
+    if (rows > 1 && n < items.length) finder = (LeafFinder) Data.createIfCompiled("LeafFinderVector", new Object[0]);
+    if (finder != null) {
+      //each $field $Kind: firstColumn int, codeStarts int, codes byte, tests int, firstTest int, firstValue int, exitValues $T
+      $field = ($Kind[]) items[n++];
+      //end
+      columns = new byte[codeStarts.length * finder.block];
+      exits = new byte[4 * finder.block];
     }
-    return left;
+    slots = new int[stride * (finder == null ? rows : 1)];
+    bins = new int[rows];
+    leaves = new int[paths];
+    sums = new $T[rows];
   }
 
-  private int stepSome(int count) {
-    long[] nodes = this.nodes, at = this.at;
-    int[] slots = this.slots, walking = this.walking;
-    byte[] fails = this.fails;
-    for (int i = 0; i < count; i++) at[walking[i]] = next(nodes, slots, fails, at[walking[i]]);
-    int left = 0;
-    for (int i = 0; i < count; i++) left += leaf(walking[left] = walking[i]) >>> 31;
-    return left;
-  }
-
-  /** The row of values that a tree has reached. It is negative until then. */
-  private int leaf(int tree) { return (int) (at[tree] >>> 40) - firstLeaf; }
-
-  private $T sum() {
-    $T sum = 0;
-    for (int tree = 0; tree < at.length; tree++) sum += values[leaf(tree)];
-    return sum;
-  }
-
-  private void gather($T[] y, int to) {
-    $T start = combine == 0 ? 0 : combine == 1 ? $Name.POSITIVE_INFINITY : $Name.NEGATIVE_INFINITY;
-    for (int j = 0; j < width; j++) y[to + j] = start;
-    if (leafWidth == 1 && combine == 0) {
-      for (int tree = 0; tree < at.length; tree++) y[to + column[tree]] += values[leaf(tree)];
+  public void score($T[] x, int first, $T[] y, int to) {
+    for (int f = 0; f < nanBins.length; f++) putBin(2 * f, binner.find(f, x[first + binner.used[f]]), nanBins[f]);
+    System.arraycopy(roots, 0, walker.at, 0, roots.length);
+    walker.walk(roots.length, slots, 0, leaves);
+    if (isOneSum) {
+      $T sum = 0;
+      for (int tree = 0; tree < roots.length; tree++) sum += values[leaves[tree]];
+      y[to] = sum;
       return;
     }
-    for (int tree = 0; tree < at.length; tree++) {
-      for (int k = 0, j = to + column[tree]; k < leafWidth; k++, j++) {
-        $T value = values[leaf(tree) * leafWidth + k];
-        y[j] = combine == 0 ? y[j] + value : combine == 1 ? Math.min(y[j], value) : Math.max(y[j], value);
-      }
+    clear(y, to);
+    for (int tree = 0; tree < roots.length; tree++) addLeaf(values, leaves[tree], y, to + column[tree]);
+  }
+
+  public void scoreAll($T[][] xs, int first, $T[][] ys, int to, int count) {
+    if (count == 1) {
+      score(xs[0], first, ys[0], to);
+      return;
+    }
+    int block = finder == null ? count : finder.block;
+    for (int start = 0; start < count; start += block) {
+      int rows = Math.min(block, count - start);
+      Arrays.fill(sums, 0, rows, 0);
+      for (int i = 0; i < rows; i++) clear(ys[start + i], to);
+      if (finder == null) walkTrees(xs, first, ys, to, rows);
+      else testTrees(xs, first, ys, to, start, rows);
+      if (isOneSum) for (int i = 0; i < rows; i++) ys[start + i][to] = sums[i];
+    }
+  }
+
+  private void putBin(int slot, int bin, int nan) {
+    slots[slot] = bin;
+    slots[slot + 1] = bin & bin - nan >> 31;
+  }
+
+  // One tree stays in the cache while all the rows walk it.
+  private void walkTrees($T[][] xs, int first, $T[][] ys, int to, int rows) {
+    for (int f = 0; f < nanBins.length; f++) {
+      binner.findAll(f, xs, first, 0, rows, bins);
+      putBins(f, rows);
+    }
+    for (int tree = 0; tree < roots.length; tree++) {
+      Arrays.fill(walker.at, 0, rows, roots[tree]);
+      walker.walk(rows, slots, stride, leaves);
+      addLeaves(values, ys, to + column[tree], 0, rows);
+    }
+  }
+
+  private void putBins(int f, int rows) {
+    for (int i = 0, nan = nanBins[f]; i < rows; i++) putBin(i * stride + 2 * f, bins[i], nan);
+  }
+
+  private void testTrees($T[][] xs, int first, $T[][] ys, int to, int start, int rows) {
+    int block = finder.block, tree = 0;
+    for (int f = 0; f < nanBins.length; f++) {
+      binner.findAll(f, xs, first, start, rows, bins);
+      for (int c = firstColumn[f]; c < firstColumn[f + 1]; c++) encode(codes, codeStarts[c], bins, columns, c * block, rows);
+    }
+    for (; isOneSum && tree + 4 <= roots.length; tree += 4) {
+      for (int k = 0; k < 4; k++) finder.find(tests, firstTest[tree + k], firstTest[tree + k + 1], columns, exits, k * block);
+      addFour(exitValues, firstValue, tree, exits, block, sums, rows);
+    }
+    for (; tree < roots.length; tree++) {
+      finder.find(tests, firstTest[tree], firstTest[tree + 1], columns, exits, 0);
+      for (int i = 0, value = firstValue[tree]; i < rows; i++) leaves[i] = value + (exits[i] & 255);
+      addLeaves(exitValues, ys, to + column[tree], start, rows);
+    }
+  }
+
+  private static void encode(byte[] codes, int from, int[] bins, byte[] columns, int to, int rows) {
+    long table = Platform.BYTE_ARRAY_OFFSET + (long) from;
+    for (int i = 0; i < rows; i++) columns[to + i] = Platform.getByte(codes, table + bins[i]);
+  }
+
+  // In the trees' order, since another would round differently.
+  private static void addFour($T[] values, int[] firstValue, int tree, byte[] exits, int block, $T[] sums, int rows) {
+    long size = $Name.BYTES;
+    //each $k: 0, 1, 2, 3
+    long table$k = Platform.$UPPER_ARRAY_OFFSET + size * firstValue[tree + $k];
+    //end
+    for (int i = 0; i < rows; i++) {
+      $T sum = sums[i];
+      //each $k: 0, 1, 2, 3
+      sum += Platform.get$Name(values, table$k + size * (exits[$k * block + i] & 255));
+      //end
+      sums[i] = sum;
+    }
+  }
+
+  private void addLeaves($T[] values, $T[][] ys, int to, int start, int rows) {
+    if (isOneSum) for (int i = 0; i < rows; i++) sums[i] += values[leaves[i]];
+    else for (int i = 0; i < rows; i++) addLeaf(values, leaves[i], ys[start + i], to);
+  }
+
+  private void clear($T[] y, int to) {
+    Arrays.fill(y, to, to + width, combine == 0 ? 0 : combine == 1 ? $Name.POSITIVE_INFINITY : $Name.NEGATIVE_INFINITY);
+  }
+
+  private void addLeaf($T[] values, int leaf, $T[] y, int to) {
+    if (combine == 0 && leafWidth <= 2) {
+      y[to] += values[leaf * leafWidth];
+      if (leafWidth == 2) y[to + 1] += values[2 * leaf + 1];
+      return;
+    }
+    for (int k = 0, j = to; k < leafWidth; k++, j++) {
+      $T value = values[leaf * leafWidth + k];
+      y[j] = combine == 0 ? y[j] + value : combine == 1 ? Math.min(y[j], value) : Math.max(y[j], value);
     }
   }
 }

@@ -1,6 +1,9 @@
 // How Spark finds and calls a generated class.
 
-import java.util.Locale;
+import java.lang.ref.WeakReference;
+import java.util.HashMap;
+import java.util.WeakHashMap;
+import org.apache.spark.api.java.JavaSparkContext;
 import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.connector.catalog.FunctionCatalog;
@@ -20,39 +23,117 @@ public class Catalog implements FunctionCatalog {
   public Identifier[] listFunctions(String[] namespace) { return new Identifier[0]; }
 
   public UnboundFunction loadFunction(Identifier function) {
-    String prefix = Catalog.class.getName().replace("Catalog", "");
-    try {
-      return (UnboundFunction) Class.forName(prefix + function.name().toLowerCase(Locale.ROOT))
-          .newInstance();
-    } catch (ReflectiveOperationException error) {
-      throw new IllegalStateException(error);
-    }
+    RowFunction found = Registry.current.find(function.name().toLowerCase(java.util.Locale.ROOT));
+    if (found == null) throw new GraphError("This column is of an earlier Spark application. Make it again.");
+    return found;
   }
 }
 
-/** The base of a generated class, whose static `invoke` Spark calls from its own generated code. */
-public abstract class RowFunction implements UnboundFunction, ScalarFunction {
-  private DataType[] types;
-  private DataType result;
+/** The functions of the running application. Each lasts while Python or some plan refers to it. */
+public class Registry {
+  static volatile Registry current;
+  private final HashMap functions = new HashMap();
 
-  public String name() { return getClass().getName().replaceAll(".*[.]", ""); }
-  public String canonicalName() { return getClass().getName(); }
-  public String description() { return "a bigops graph"; }
-  public String toString() { return name(); }
-  public DataType[] inputTypes() { return types; }
+  public Registry() { current = this; }
 
-  public DataType resultType() {
-    return result != null ? result : (result = DataType.fromJson(Data.text(getClass(), "result")));
+  public synchronized RowFunction find(String name) {
+    WeakReference held = (WeakReference) functions.get(name);
+    return held == null ? null : (RowFunction) held.get();
   }
 
+  /** `content` is the data, or the path of a file that holds it. Spark cleans up the broadcast. */
+  public RowFunction define(JavaSparkContext context, String name, String kind, String result, int batchRows, Object content)
+      throws Exception {
+    RowFunction made = (RowFunction) Data.classNamed(kind).newInstance();
+    made.name = name;
+    made.result = result;
+    made.batchRows = batchRows;
+    made.content = content instanceof byte[] ? content
+        : (Object) context.broadcast(java.nio.file.Files.readAllBytes(new java.io.File((String) content).toPath()));
+    synchronized (this) {
+      for (java.util.Iterator each = functions.values().iterator(); each.hasNext(); ) {
+        if (((WeakReference) each.next()).get() == null) each.remove();
+      }
+      functions.put(name, new WeakReference(made));
+    }
+    return made;
+  }
+
+  public Object alias(Expression body, int count, String wrongCount) { return new SqlAlias(body, count, wrongCount); }
+
+  public void addBatchStrategy(Object experimental) throws Exception {
+    Data.classNamed("BatchStrategy").getConstructors()[0].newInstance(new Object[] {experimental});
+  }
+}
+
+/** A generated class with its data. Spark calls its `invoke` from its own generated code. */
+public abstract class RowFunction implements UnboundFunction, ScalarFunction, Cloneable {
+  public String name, result;
+  public Object content;
+  public int batchRows;
+  private DataType[] types;
+  private transient RowFunction unbound;
+  private transient DataType resultType;
+  private transient WeakHashMap workers;
+  private transient Worker latest;
+
+  public String name() { return name; }
+  public String canonicalName() { return name; }
+  public String description() { return "a bigops graph"; }
+  public String toString() { return name; }
+  public DataType[] inputTypes() { return types; }
+  public DataType resultType() { return resultType != null ? resultType : (resultType = DataType.fromJson(result)); }
+
   // Spark compares calls to share their work, and to find a plan in its cache.
-  public boolean equals(Object other) { return other != null && other.getClass() == getClass(); }
-  public int hashCode() { return getClass().getName().hashCode(); }
+  public boolean equals(Object other) { return other instanceof RowFunction && ((RowFunction) other).name.equals(name); }
+  public int hashCode() { return name.hashCode(); }
 
   public BoundFunction bind(StructType given) {
-    types = new DataType[given.length()];
-    for (int i = 0; i < types.length; i++) types[i] = given.fields()[i].dataType();
-    return this;
+    try {
+      RowFunction bound = (RowFunction) clone();
+      bound.unbound = this;
+      bound.types = new DataType[given.length()];
+      for (int i = 0; i < given.length(); i++) bound.types[i] = given.fields()[i].dataType();
+      return bound;
+    } catch (CloneNotSupportedException error) {
+      throw new IllegalStateException(error);
+    }
+  }
+
+  protected abstract Worker newWorker();
+
+  public final Worker createWorker(int rows) {
+    Worker made = newWorker();
+    made.thread = Thread.currentThread().getId();
+    made.data = Data.of(name, content);
+    made.types = types;
+    made.failures = new BadRowError[made.rows = rows];
+    made.setUp();
+    return made;
+  }
+
+  /** This thread's, for single rows. Each task has a copy of the function, but may have two threads. */
+  protected final Worker worker() {
+    Worker own = latest;
+    return own != null && own.thread == Thread.currentThread().getId() ? own : findWorker();
+  }
+
+  private synchronized Worker findWorker() {
+    if (workers == null) workers = new WeakHashMap();
+    Worker own = (Worker) workers.get(Thread.currentThread());
+    if (own == null) workers.put(Thread.currentThread(), own = createWorker(1));
+    return latest = own;
+  }
+}
+
+/** Replaces parts of an expression. */
+public abstract class Substitution extends scala.runtime.AbstractFunction1 {
+  /** What takes the place of `node`, or null to look at its children. */
+  protected abstract Object replace(Expression node);
+
+  public Object apply(Object node) {
+    Object found = replace((Expression) node);
+    return found != null ? found : (Object) ((org.apache.spark.sql.catalyst.trees.TreeNode) node).mapChildren(this);
   }
 }
 
@@ -69,35 +150,14 @@ public class SqlAlias extends scala.runtime.AbstractFunction1 {
   }
 
   public Object apply(Object given) {
-    java.util.List arguments = JavaConverters.seqAsJavaList((scala.collection.Seq) given);
+    final java.util.List arguments = JavaConverters.seqAsJavaList((scala.collection.Seq) given);
     if (arguments.size() != count) throw new GraphError(wrongCount.replace("{}", "" + arguments.size()));
-    try {
-      return substitute(body, arguments);
-    } catch (ReflectiveOperationException error) {
-      throw new IllegalStateException(error);
-    }
-  }
-
-  // By reflection, since Scala's Seq is another class in each of Spark's versions.
-  private static Object substitute(Object node, java.util.List arguments) throws ReflectiveOperationException {
-    if (node instanceof UnresolvedAttribute) {
-      return arguments.get(Integer.parseInt(((UnresolvedAttribute) node).name().substring(1)));
-    }
-    Object old = method(node.getClass(), "children").invoke(node, new Object[0]);
-    java.util.List children = new java.util.ArrayList();
-    for (Object child : JavaConverters.seqAsJavaList((scala.collection.Seq) old)) {
-      children.add(substitute(child, arguments));
-    }
-    return method(node.getClass(), "withNewChildren").invoke(node, new Object[] {seq(children)});
-  }
-
-  private static Object seq(java.util.List items) { return JavaConverters.asScalaBuffer(items).toList(); }
-
-  private static java.lang.reflect.Method method(Class owner, String name) {
-    for (java.lang.reflect.Method method : owner.getMethods()) {
-      if (method.getName().equals(name)) return method;
-    }
-    throw new IllegalStateException(name);
+    return new Substitution() {
+      protected Object replace(Expression node) {
+        if (!(node instanceof UnresolvedAttribute)) return null;
+        return arguments.get(Integer.parseInt(((UnresolvedAttribute) node).name().substring(1)));
+      }
+    }.apply(body);
   }
 }
 

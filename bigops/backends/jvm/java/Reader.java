@@ -35,7 +35,7 @@ public class Reader {
   private int[] found;
 
   /** `spec` is the quoted name, three codes, and two shapes in which -1 is a ragged axis. */
-  public Reader(Object[] spec) {
+  public Reader(Object[] spec, DataType column) {
     int[] codes = (int[]) spec[1];
     name = ((String[]) spec[0])[0];
     wanted = codes[0];
@@ -45,18 +45,19 @@ public class Reader {
     packedShape = (int[]) spec[3];
     shape = new int[wantedShape.length];
     reserve(1);
-  }
-
-  public void expect(DataType column) {
-    DataType type = column;
+    DataType type = column instanceof UserDefinedType ? ((UserDefinedType) column).sqlType() : column;
     for (depth = 0; type instanceof ArrayType; depth++) type = ((ArrayType) type).elementType();
     kind = kindOf(type);
     found = new int[kind == VECTOR ? 1 : depth];
-    boolean text = wanted == STRING || wanted == BYTES;
-    boolean number = kind >= 0 && kind != STRING && (depth == 0 || (kind != BYTES && kind != VECTOR));
-    if (kind != VOID && !(text ? kind == wanted : number)) {
-      throw new GraphError("Unsupported tensor type " + column.simpleString() + " for the input "
-          + name + ", which takes " + NAMES[wanted] + show(wantedShape) + ". Cast the column.");
+    if (kind < 0 || depth > 0 && kind == VECTOR) {
+      throw new GraphError("Unsupported tensor type " + type.simpleString() + " in column " + name
+          + ". Cast it to a number, boolean, string or binary, or name one field of a struct.");
+    }
+    boolean isPacked = kind == BYTES && depth == 0 && wanted < STRING;
+    boolean text = wanted >= STRING || kind == STRING || kind == BYTES;
+    if (text && kind != wanted && kind != VOID && !isPacked) {
+      throw new GraphError("Column " + name + " holds " + (kind < DECIMAL ? NAMES[kind] : "numbers")
+          + ", but the input takes " + NAMES[wanted] + ". Cast the column first, or change the input's dtype.");
     }
   }
 
@@ -275,27 +276,14 @@ public class Reader {
   private static String show(int[] sizes) { return Arrays.toString(sizes).replace("-1", "?"); }
 }
 
-/** The readers of the first fields of a struct. */
+/** The readers of a struct's fields. */
 public class Readers {
   public final Reader[] each;
-  private final java.util.HashMap parsed = new java.util.HashMap();
-  private UTF8String types;
 
-  public Readers(Object[] specs) {
+  public Readers(Object[] specs, DataType struct) {
     each = new Reader[specs.length];
-    for (int i = 0; i < specs.length; i++) each[i] = new Reader((Object[]) specs[i]);
-  }
-
-  /** `text` is the struct's type. A UDF may be called with several. */
-  public void expect(UTF8String text, String names) {
-    if (text == types) return;
-    StructType struct = (StructType) parsed.get(text);
-    if (struct == null) parsed.put(text.clone(), struct = (StructType) DataType.fromDDL(text.toString()));
-    if (struct.length() != each.length) {
-      throw new GraphError("The UDF takes the columns " + names + ", but got " + struct.length() + ".");
+    for (int i = 0; i < specs.length; i++) {
+      each[i] = new Reader((Object[]) specs[i], ((StructType) struct).fields()[i].dataType());
     }
-    types = null;
-    for (int i = 0; i < each.length; i++) each[i].expect(struct.fields()[i].dataType());
-    types = text;
   }
 }

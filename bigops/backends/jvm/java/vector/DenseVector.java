@@ -7,30 +7,102 @@ public class $NameDenseVector extends $NameDense {
   private static final VectorSpecies V = $NameVector.SPECIES_PREFERRED;
   private static final int LANES = V.length();
 
-  // The columns are cut into tiles of 8, 2 and 1 vectors, whose sums stay in registers.
-  private $T[][] tiles;
+  // For a batch, the columns are cut into panels. Six rows' sums of one fill the registers.
+  private static final int PANEL = LANES * (V.vectorBitSize() >= 512 ? 4 : 2);
+  private volatile $T[][] panels;
 
   public $NameDenseVector($T[] weights, int[] shape) { super(weights, shape); }
 
+  // For one row, they are cut into tiles of 8, 2 and 1 vectors.
   private int tileWidth(int column) {
     int vectors = (width - column + LANES - 1) / LANES;
     return LANES * (vectors >= 8 ? 8 : vectors >= 2 ? 2 : 1);
   }
 
-  protected void arrange($T[] weights) {
+  protected $T[][] arrange() { return cut(false); }
+
+  private $T[][] cut(boolean forBatch) {
     java.util.ArrayList made = new java.util.ArrayList();
-    for (int column = 0; column < width; column += tileWidth(column)) {
-      int across = tileWidth(column);
+    for (int column = 0; column < width; ) {
+      int across = forBatch ? PANEL : tileWidth(column);
       $T[] tile = new $T[size * across];
       for (int i = 0; i < size; i++) {
         System.arraycopy(weights, i * width + column, tile, i * across, Math.min(across, width - column));
       }
       made.add(tile);
+      column += across;
     }
-    tiles = ($T[][]) made.toArray(new $T[0][]);
+    return ($T[][]) made.toArray(new $T[0][]);
+  }
+
+  public void timesAll($T[][] xs, int first, $T[][] ys, int to, int count) {
+    if (xs.length == 1) {
+      super.timesAll(xs, first, ys, to, count);
+      return;
+    }
+    $T[][] all = panels != null ? panels : (panels = cut(true));
+    for (int p = 0; p < all.length; p++) {
+      for (int row = 0; row < count; row += 6) {
+        if (PANEL == 4 * LANES) sixByFour(all[p], size, xs, first, ys, to + p * PANEL, row, count - 1);
+        else sixByTwo(all[p], size, xs, first, ys, to + p * PANEL, row, count - 1);
+      }
+    }
+  }
+
+  private static void sixByFour($T[] w, int size, $T[][] xs, int first, $T[][] ys, int to, int row, int last) {
+    //each $r: 0, 1, 2, 3, 4, 5
+    $T[] x$r = xs[Math.min(row + $r, last)];
+    //each $k: 0, 1, 2, 3
+    $NameVector a$r$k = $NameVector.zero(V);
+    //end
+    //end
+    for (int i = 0; i < size; i++) {
+      //each $k: 0, 1, 2, 3
+      $NameVector w$k = $NameVector.fromArray(V, w, (4 * i + $k) * LANES);
+      //end
+      //each $r: 0, 1, 2, 3, 4, 5
+      $NameVector v$r = $NameVector.broadcast(V, x$r[first + i]);
+      //each $k: 0, 1, 2, 3
+      a$r$k = w$k.fma(v$r, a$r$k);
+      //end
+      //end
+    }
+    //each $r: 0, 1, 2, 3, 4, 5
+    $T[] y$r = ys[Math.min(row + $r, last)];
+    //each $k: 0, 1, 2, 3
+    a$r$k.intoArray(y$r, to + $k * LANES);
+    //end
+    //end
+  }
+
+  private static void sixByTwo($T[] w, int size, $T[][] xs, int first, $T[][] ys, int to, int row, int last) {
+    //each $r: 0, 1, 2, 3, 4, 5
+    $T[] x$r = xs[Math.min(row + $r, last)];
+    //each $k: 0, 1
+    $NameVector a$r$k = $NameVector.zero(V);
+    //end
+    //end
+    for (int i = 0; i < size; i++) {
+      //each $k: 0, 1
+      $NameVector w$k = $NameVector.fromArray(V, w, (2 * i + $k) * LANES);
+      //end
+      //each $r: 0, 1, 2, 3, 4, 5
+      $NameVector v$r = $NameVector.broadcast(V, x$r[first + i]);
+      //each $k: 0, 1
+      a$r$k = w$k.fma(v$r, a$r$k);
+      //end
+      //end
+    }
+    //each $r: 0, 1, 2, 3, 4, 5
+    $T[] y$r = ys[Math.min(row + $r, last)];
+    //each $k: 0, 1
+    a$r$k.intoArray(y$r, to + $k * LANES);
+    //end
+    //end
   }
 
   public void times($T[] x, int first, int[] places, $T[] y) {
+    $T[][] tiles = layout();
     boolean some = tileWidth(0) == 8 * LANES && seemsSparse(x, first);
     int count = some ? nonzeros(x, first, places) : size;
     for (int t = 0, column = 0; t < tiles.length; t++) {

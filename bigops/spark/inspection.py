@@ -13,16 +13,20 @@ from typing import Any
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from bigops.core import tree
+from bigops.backends import accelerate
 from bigops.core.aggregator import Merging
-from bigops.core.errors import list_items
 from bigops.core.interpreter import Meter
 from bigops.core.signature import Signature
+from bigops.data.feeds import Feed
 from bigops.explain.picture import Picture
-from bigops.explain.steps import Step, steps
+from bigops.explain.steps import Step, prepare_stage, steps
+from bigops.explain.summary import summarise_plan
+from bigops.planner.choice import choose
 from bigops.planner.plan import Stage
 from bigops.planner.settings import Settings
+from bigops.runtime.driver import needs_dataset, per_row
 from bigops.spark.columns.sources import bind
+from bigops.spark.engines.cluster import Cluster, list_engines
 from bigops.spark.engines.worker import Job, job_for
 from bigops.spark.execute import Staged, run_stages
 from bigops.spark.plans import Planned, plan_function
@@ -30,6 +34,7 @@ from bigops.spark.reduce.dataset import resolve_dataset
 from bigops.spark.reduce.fold import fold
 from bigops.spark.reduce.operands import select_sources
 from bigops.spark.session import own_errors
+from bigops.transforms.regions import Options
 
 
 def _plan_graph(
@@ -39,22 +44,19 @@ def _plan_graph(
     return plan_function(ready.df, ready.function, ready.sources, settings), list(ready.log)
 
 
-def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> str:
-    ready, lines = _plan_graph(graph, df, inputs, settings)
-    plan = ready.plan
-    names = [name for name, output in graph.outputs.items() for _ in tree.leaves(output)]
-    lines = lines or ["No pass over the data is needed before the rows are scored"]
-    for number, stage in enumerate(plan.stages, 1):
-        made = plan.made_by(stage)
-        outputs = dict.fromkeys(n for n, i in zip(names, plan.results, strict=True) if i in made)
-        heads = [f"Output {name}" for name in outputs] or [f"Stage {number}"]
-        lines += (f"{head}: {stage.engine} engine, as {stage.reason}" for head in heads)
-        columns = list_items([feed.name for feed in plan.feeds(stage)]) or "none"
-        lines.append(
-            f"  Columns that {'cross to Python' if stage.in_python else 'it reads'}: {columns}"
-        )
-        lines += (line for step in stage.steps(settings.threads) for line in step.lines(1))
-    return "\n".join(lines)
+def explain(graph: Signature, df: DataFrame, inputs: Any, settings: Settings, verbose: bool) -> str:
+    ready, passes = _plan_graph(graph, df, inputs, settings)
+    return summarise_plan(graph, ready.plan, passes, settings.threads, verbose)
+
+
+def outline(graph: Signature) -> Step:
+    """The steps of a graph on columns of its inputs' own types, before any pass has run."""
+    function = per_row(graph)
+    if needs_dataset(graph):
+        return Step("graph", steps=steps(accelerate(function, Options())))
+    feeds = [replace(Feed.exactly(v.name, v.type), trusted=False) for v in graph.inputs]
+    stages = choose(function, feeds, "array", list_engines(Cluster(), Settings())).stages
+    return Step("graph", steps=tuple(step for s in stages for step in steps(*prepare_stage(s))))
 
 
 def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) -> Picture:
@@ -70,7 +72,7 @@ def profile(graph: Signature, df: DataFrame, inputs: Any, settings: Settings) ->
     found: list[Step] = []
     for i, (stage, whole) in enumerate(zip(ready.plan.stages, measured, strict=True)):
         body = Step("its steps", steps=whole.steps)
-        found.append(Step(f"stage {i + 1}", stage.engine, stage.reason, (body,), gains[i]))
+        found.append(Step(f"stage {i + 1}", stage.engine.name, stage.reason, (body,), gains[i]))
     read = Step("reading the columns", "spark", seconds=totals[0])
     whole = Step(
         "graph", steps=(read, *found), seconds=totals[0] + sum(gains), rows=measured[0].rows
@@ -91,9 +93,9 @@ def _count_rows(stage: Stage, state: Staged, settings: Settings) -> Step:
     sources = [state.columns[i] for i in stage.operands]
     job = job_for(state.df.sparkSession, stage.function, [s.reader for s in sources], settings)
     job = job if stage.in_python else replace(job, accelerated=False)
-    read = functools.partial(_measure, job, "numpy" if stage.in_python else stage.engine)
+    read = functools.partial(_measure, job, "numpy" if stage.in_python else stage.engine.name)
     whole = fold(select_sources(state.df, sources), Merging(operator.add), read)
-    whole = whole or Step("graph", steps=stage.steps(settings.threads), rows=0)
+    whole = whole or Step("graph", steps=steps(*prepare_stage(stage, settings.threads)), rows=0)
     return whole if stage.in_python else _drop_times(whole)
 
 
