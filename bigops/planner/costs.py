@@ -48,9 +48,9 @@ JVM: Final = Rates(
 )
 _JVM_WEIGHTS: Final = ((1 << 19, 0.085), (1 << 24, 0.1), (math.inf, 0.4))
 _WITHOUT_VECTOR_API: Final = 2
-_BATCH_STAGE: Final = 250
+_BATCH_STAGE: Final = 150
 _BATCH_PRODUCT: Final = 0.05
-_BATCH_TREE: Final = 5
+_BATCH_TREE: Final = 4
 _CACHED_TREE_NODES: Final = 50_000
 _MOST_SPILL: Final = 40  # By then every step misses the cache.
 _SQL_NODE: Final = 5

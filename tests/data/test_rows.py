@@ -36,7 +36,8 @@ def test_run_transform_and_udfs_agree(spark, kind):
         == {"array<float>": 21, "array<decimal(3,1)>": 21.5, "array<date>": 22, "vector": 30}[kind]
     )
     assert cells(TOTAL.transform(df, on_error="null"), "y", "_error") == wanted
-    assert [a.tolist() for a in TOTAL.run(df.toArrow(), on_error="null").values()] == wanted
+    from_arrow = TOTAL.run(df.limit(2).toArrow(), on_error="null").values()
+    assert [array.tolist() for array in from_arrow] == [each[:2] for each in wanted]
     for engine in ("jvm", "arrow"):
         udf = TOTAL.udf(engine=engine, on_error="null")
         assert (

@@ -51,8 +51,11 @@ def test_a_random_graph_gives_what_run_gives_and_compiles_nothing_later(seed, mo
     )
     forbid(monkeypatch, (Session, "__init__"), (Kernel, "pay"))
     for rows, right in zip(batches, wanted, strict=True):
-        for name, found in run(rows).items():
-            assert_same(as_cells(found), as_cells(right[name]), name)
+        found = run(rows)
+        # Of two faults in one row, either may be named.
+        assert list(map(bool, found.pop("_error"))) == list(map(bool, right["_error"]))
+        for name, column in found.items():
+            assert_same(as_cells(column), as_cells(right[name]), name)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -21,7 +21,7 @@ from bigops.primitives.trees.ensemble import Forest, shortage
 
 _FEWEST_BATCH_TREES: Final = 8
 _TESTED_ROWS: Final = 512
-_WALKED_ROWS: Final = 2048  # Each batch reads all the trees again.
+_WALKED_ROWS: Final = 4096  # Each batch reads all the trees again.
 
 
 def takes(node: Node) -> bool:

@@ -76,13 +76,19 @@ def tables(forest: Forest, for_batches: bool) -> tuple[list[object], bool]:
     cuts, inner = find_cuts(forest), forest.feature >= 0
     (words, fails), values = _words(forest, cuts), forest.values[forest.children[~inner, 0]]
     sizes = values.shape[1], forest.width, list(COMBINE).index(forest.combine), 2 * inner.sum()
+    is_ordered = not (
+        forest.equality[inner].any() or _is_tabled(forest, np.flatnonzero(inner)).any()
+    )
+    step = len(fails) // 4 * is_ordered
+    bounds = np.append(forest.roots, len(inner))
     in_blocks = leaf_tables(forest, cuts) if for_batches else []
     return [
         words[forest.roots],
+        *(np.append(0, np.cumsum(kind))[bounds].astype(np.int32) for kind in (inner, ~inner)),
         forest.column,
         np.array([len(own) - 1 for own in cuts.values()], np.int32),
         values,
-        np.array(sizes, np.int32),
+        np.array([*sizes, step], np.int32),
         np.append(words[forest.children[inner]], words[~inner]),
         fails,
         bin_tables(cuts, values.dtype),

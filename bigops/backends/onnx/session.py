@@ -134,7 +134,7 @@ class Session:
     def _run_tile(self, feeds: dict[str, Array]) -> list[Array] | None:
         try:
             found: list[Array] = self._session.run(None, feeds)
-        except RUNTIME_ERRORS as error:
+        except (*RUNTIME_ERRORS, UnicodeError) as error:
             if self._on_gpu and "cuda" in str(error).lower():
                 raise BigOpsError(f"The GPU failed: {error}") from error
             return None

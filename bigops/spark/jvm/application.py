@@ -41,6 +41,7 @@ class _Application:
     """What one Spark application already has. `refusal` is why it can have nothing.
 
     functions: each one's name and Java object, which this keeps alive as long as its graph.
+    sessions: the jars that each has been given.
     """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -48,6 +49,9 @@ class _Application:
     registry: Any = None
     jars: set[str] = field(default_factory=set)
     functions: weakref.WeakKeyDictionary[JavaClass, tuple[str, Any]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
+    sessions: weakref.WeakKeyDictionary[SparkSession, set[str]] = field(
         default_factory=weakref.WeakKeyDictionary
     )
     lasting: dict[str, Any] = field(default_factory=dict)
@@ -113,13 +117,15 @@ def install(
     application ends, as a Column that is not yet in any plan needs.
     """
     with (application := _application(spark)).lock:
-        jars = [_install_library(spark)]
+        jars, added = [_install_library(spark)], application.sessions.setdefault(spark, set())
         if generated.batch_rows > 1:
-            jars += _install_batches(spark)
+            jars += _install_batches(spark, added)
         with _catch_refusal("compiling the graph"):
             jars.append(_add_jar(spark, generated.name, generated.source))
             # From Spark 4, the tasks of a session that has jars of its own get only those.
-            spark.sql("ADD JAR " + " ".join(f"'{jar}'" for jar in jars))
+            if new := [jar for jar in jars if jar not in added]:
+                spark.sql("ADD JAR " + " ".join(f"'{jar}'" for jar in new))
+                added.update(new)
             if generated not in application.functions:
                 application.functions[generated] = _define_function(spark, generated, result.json())
         name, function = application.functions[generated]
@@ -162,14 +168,15 @@ def _install_library(spark: SparkSession) -> str:
     return jar
 
 
-def _install_batches(spark: SparkSession) -> list[str]:
+def _install_batches(spark: SparkSession, added: set[str]) -> list[str]:
     """The strategy's jar. Without it, the same classes run row by row."""
     if not (application := _application(spark)).batches:
         return []
     try:
         with _catch_refusal("setting up batches"):
             jar = _add_jar(spark, f"{_package()}_batches", library_source(_FOLDERS[2]))
-            application.registry.addBatchStrategy(spark._jsparkSession.experimental())
+            if jar not in added:
+                application.registry.addBatchStrategy(spark._jsparkSession.experimental())
     except JavaUnavailable:
         application.batches = False
         return []

@@ -3,12 +3,13 @@ import random
 from decimal import Decimal
 
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import bigops as bo
 from bigops.core.types import DTYPES
 from bigops.spark.columns.schema import spark_type
+from tests.planner.helpers import plan_of
 from tests.random_graphs import NATIVE, assert_same, random_case, reference
 from tests.spark.helpers import cells, configured, frame
 from tests.spark.relational import FILTERS, REMOVALS, stored

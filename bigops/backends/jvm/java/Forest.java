@@ -17,62 +17,77 @@ public class Walker {
   private static final long BYTES = Platform.BYTE_ARRAY_OFFSET, INTS = Platform.INT_ARRAY_OFFSET,
       LONGS = Platform.LONG_ARRAY_OFFSET;
 
-  public final long[] at;
-  private final long[] nodes;
-  private final byte[] fails;
-  private final int[] walking;
-  private final int firstLeaf;
+  static final int BLOCK = 128;  // Paths whose slots stay in the nearest cache.
 
-  public Walker(long[] nodes, byte[] fails, int firstLeaf, int paths) {
+  private final long[] nodes, at = new long[BLOCK];
+  private final byte[] fails;
+  private final int[] walking = new int[BLOCK];
+  final int firstLeaf, step;
+
+  /** If `step` is not 0, all tests are ordered, and fail past that place in `fails`. */
+  public Walker(long[] nodes, byte[] fails, int firstLeaf, int step) {
     this.nodes = nodes;
     this.fails = fails;
     this.firstLeaf = firstLeaf;
-    at = new long[paths];
-    walking = new int[paths];
+    this.step = step;
   }
 
-  /** From the nodes in `at` to their rows of values. The slots of path i start at i * stride. */
-  public void walk(int paths, int[] slots, int stride, int[] leaves) {
-    for (int i = 0; i < paths; i++) walking[i] = i;
-    for (int count = paths; count > 0; count = dropFinished(at, walking, count, firstLeaf)) {
-      descend(nodes, fails, slots, stride, at, walking, count);
+  /** Each path's row of values. Path i starts at `roots[tree + i * trees]`, with the slots from `i * stride`. */
+  public void walk(long[] roots, int tree, int trees, int paths, int[] slots, int stride, int[] leaves) {
+    for (int first = 0; first < paths; first += BLOCK) {
+      int count = Math.min(BLOCK, paths - first);
+      for (int i = 0; i < count; i++) at[i] = roots[tree + (walking[i] = first + i) * trees];
+      for (int levels = 6; count > 0; levels = 4) {
+        for (int level = 0; level < levels; level++) {
+          if (step == 0) descendByTable(nodes, fails, step, slots, stride, at, walking, count);
+          else descendByOrder(nodes, fails, step, slots, stride, at, walking, count);
+        }
+        count = dropFinished(at, walking, count, firstLeaf, leaves);
+      }
     }
-    for (int i = 0; i < paths; i++) leaves[i] = (int) (at[i] >>> 40) - firstLeaf;
   }
 
-  // Nothing here branches on the data, so the processor follows many paths side by side.
-  private static void descend(long[] nodes, byte[] fails, int[] slots, int stride, long[] at, int[] walking, int count) {
+  long fetch(int first, int end) {
+    long seen = 0;
+    for (int i = first; i < end; i += 8) seen += nodes[i];
+    return seen;
+  }
+
+  // No turn waits for the one before, and nothing branches on the data.
+  //each $By $failed: Table Platform.getByte(fails,BYTES+place), Order step-place>>>63
+  private static void descendBy$By(long[] nodes, byte[] fails, long step, int[] slots, long stride, long[] at, int[] walking, int count) {
     for (int i = 0; i < count; i++) {
-      int path = walking[i];
-      long node = at[path], row = INTS + 4L * path * stride;
-      //each $level: 1, 2, 3
-      node = child(nodes, fails, node, Platform.getInt(slots, row + 4 * (node & 0xFFFF)));
-      //end
-      at[path] = node;
+      long node = at[i];
+      long place = (node >>> 16 & 0xFFFFFF) + Platform.getInt(slots, INTS + 4 * (walking[i] * stride + (node & 0xFFFF)));
+      at[i] = Platform.getLong(nodes, LONGS + 8 * ((node >>> 40) + ($failed)));
     }
   }
+  //end
 
-  private static long child(long[] nodes, byte[] fails, long node, int bin) {
-    long child = (node >>> 40) + Platform.getByte(fails, BYTES + (node >>> 16 & 0xFFFFFF) + bin);
-    return Platform.getLong(nodes, LONGS + 8 * child);
-  }
-
-  private static int dropFinished(long[] at, int[] walking, int count, int firstLeaf) {
+  private static int dropFinished(long[] at, int[] walking, int count, int firstLeaf, int[] leaves) {
     int left = 0;
-    for (int i = 0; i < count; i++) left += (int) (at[walking[left] = walking[i]] >>> 40) - firstLeaf >>> 31;
+    for (int i = 0; i < count; i++) {
+      long node = at[i];
+      int path = walking[i], leaf = (int) (node >>> 40) - firstLeaf;
+      Platform.putInt(leaves, INTS + 4L * path, leaf);
+      Platform.putLong(at, LONGS + 8L * left, node);
+      Platform.putInt(walking, INTS + 4L * left, path);
+      left += leaf >>> 31;
+    }
     return left;
   }
 }
 
-//each $T $Name $UPPER: float Float FLOAT, double Double DOUBLE
+//each $T $Name $UPPER $bits: float Float FLOAT floatToRawIntBits, double Double DOUBLE doubleToRawLongBits
 public class $NameForest {
   private final $NameBins binner;
   private final Walker walker;
   private final long[] roots;
-  private final int[] column, nanBins, bins, leaves, slots;
+  private final int[] innerBefore, leavesBefore, column, nanBins, bins, leaves, slots;
   private final $T[] values, sums;
   private final int leafWidth, width, combine, stride;
   private final boolean isOneSum;
+  public long fetched;  // So that the compiler keeps the reads of `fetch`.
 
   // For small trees in a batch, or else null.
   private LeafFinder finder;
@@ -82,7 +97,7 @@ public class $NameForest {
 
   public $NameForest(Object[] items, int rows) {
     int n = 0;
-    //each $field $Kind: roots long, column int, nanBins int, values $T
+    //each $field $Kind: roots long, innerBefore int, leavesBefore int, column int, nanBins int, values $T
     $field = ($Kind[]) items[n++];
     //end
     int[] sizes = (int[]) items[n++];
@@ -92,7 +107,7 @@ public class $NameForest {
     isOneSum = width == 1 && combine == 0;
     stride = 2 * Math.max(nanBins.length, 1);
     int paths = Math.max(rows, roots.length);
-    walker = new Walker((long[]) items[n++], (byte[]) items[n++], sizes[3], paths);
+    walker = new Walker((long[]) items[n++], (byte[]) items[n++], sizes[3], sizes[4]);
     binner = new $NameBins((Object[]) items[n++], rows);
     if (rows > 1 && n < items.length) finder = (LeafFinder) Data.createIfCompiled("LeafFinderVector", new Object[0]);
     if (finder != null) {
@@ -110,8 +125,7 @@ public class $NameForest {
 
   public void score($T[] x, int first, $T[] y, int to) {
     for (int f = 0; f < nanBins.length; f++) putBin(2 * f, binner.find(f, x[first + binner.used[f]]), nanBins[f]);
-    System.arraycopy(roots, 0, walker.at, 0, roots.length);
-    walker.walk(roots.length, slots, 0, leaves);
+    walker.walk(roots, 0, 1, roots.length, slots, 0, leaves);
     if (isOneSum) {
       $T sum = 0;
       for (int tree = 0; tree < roots.length; tree++) sum += values[leaves[tree]];
@@ -150,10 +164,18 @@ public class $NameForest {
       putBins(f, rows);
     }
     for (int tree = 0; tree < roots.length; tree++) {
-      Arrays.fill(walker.at, 0, rows, roots[tree]);
-      walker.walk(rows, slots, stride, leaves);
+      if (rows > Walker.BLOCK) fetch(tree);
+      walker.walk(roots, tree, 0, rows, slots, stride, leaves);
       addLeaves(values, ys, to + column[tree], 0, rows);
     }
+  }
+
+  // Read in order, a tree reaches the cache several times as fast as by the walks' own misses.
+  private void fetch(int tree) {
+    int first = leavesBefore[tree], end = leavesBefore[tree + 1];
+    long seen = walker.fetch(2 * innerBefore[tree], 2 * innerBefore[tree + 1]) + walker.fetch(walker.firstLeaf + first, walker.firstLeaf + end);
+    for (int i = first * leafWidth; i < end * leafWidth; i += 8) seen += $Name.$bits(values[i]);
+    fetched = seen;
   }
 
   private void putBins(int f, int rows) {

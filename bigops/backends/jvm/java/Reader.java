@@ -4,6 +4,7 @@ import java.math.BigDecimal;
 import java.util.Arrays;
 import org.apache.spark.sql.catalyst.InternalRow;
 import org.apache.spark.sql.catalyst.expressions.SpecializedGetters;
+import org.apache.spark.sql.catalyst.expressions.UnsafeArrayData;
 import org.apache.spark.sql.catalyst.util.ArrayData;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.unsafe.Platform;
@@ -96,6 +97,15 @@ public class Reader {
     if (depth == 1 && kind == wanted && kind < STRING && !Nulls.in(array)) {
       found[0] = array.numElements();
       fit(found);
+      //each $T $UPPER $kind: float FLOAT FLOAT32, double DOUBLE FLOAT64
+      if (kind == $kind && array instanceof UnsafeArrayData) {  // Without a new array for each row.
+        UnsafeArrayData unsafe = (UnsafeArrayData) array;
+        long first = unsafe.getBaseOffset() + UnsafeArrayData.calculateHeaderPortionInBytes(found[0]);
+        $Ts = S.sized($Ts, (double) found[0]);
+        Platform.copyMemory(unsafe.getBaseObject(), first, $Ts, Platform.$UPPER_ARRAY_OFFSET, (long) found[0] * WIDTHS[kind]);
+        return;
+      }
+      //end
       //each $T $Name $kind: boolean Boolean BOOL, byte Byte INT8, short Short INT16, int Int INT32, long Long INT64, float Float FLOAT32, double Double FLOAT64
       if (kind == $kind) $Ts = array.to$NameArray();
       //end
