@@ -16,7 +16,7 @@ from bigops.analysis.sizes import RealShapes, coarse
 from bigops.backends.onnx.builder import Builder, Unsupported
 from bigops.backends.onnx.composite import OPERATORS
 from bigops.backends.onnx.quantised import LAYER, has_long_rows
-from bigops.backends.onnx.table import RULES, Site, lower_node
+from bigops.backends.onnx.table import Site, find_rule, lower_node
 from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function, ancestors, bodies
@@ -82,7 +82,7 @@ def _accepts(node: Node, options: Options) -> bool:
 
 def _suits(node: Node, even: Sequence[str] = ()) -> bool:
     name, values = node.primitive.name, (*node.inputs, *node.outputs)
-    if name not in RULES or (name in _LEFT_ALONE and name not in even):
+    if not find_rule(node.primitive) or (name in _LEFT_ALONE and name not in even):
         return False
     return not any(value.dtype in (*TEXT, "bfloat16") or 0 in value.shape for value in values)
 

@@ -9,12 +9,10 @@ from typing import Any, Final
 
 import numpy as np
 
-import bigops.primitives  # noqa: F401 (They register themselves by name.)
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.special import apply, erfc, expm1, log1p
-from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
+from bigops.backends.onnx.table import DECLARED, RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, align_wires
-from bigops.core.ir import PRIMITIVES
 from bigops.core.types import FLOAT, INTEGER
 
 Formula = Callable[..., Wire]
@@ -199,16 +197,16 @@ def _broadcast_rule(formula: Formula) -> NodeLowering:
     return rule
 
 
-def _own_formula(given: str | Formula) -> Formula:
-    if not isinstance(given, str):
-        return given
-    return partial(apply, given) if given in _SINGLE_ONLY else _operator_formula(given)
+RULES.update({name: _broadcast_rule(formula) for name, formula in _FORMULAS.items()})
 
 
-_DECLARED: Final = {
-    n: _own_formula(p.formulas.onnx) for n, p in PRIMITIVES.items() if p.formulas.onnx
-}
-RULES.update({name: _broadcast_rule(formula) for name, formula in (_FORMULAS | _DECLARED).items()})
+@lowers(DECLARED)
+def _declared_formula(site: Site, *operands: Tensor, **_: Any) -> Tensor:
+    given: Any = site.node.primitive.formulas.onnx
+    if isinstance(given, str):
+        given = partial(apply, given) if given in _SINGLE_ONLY else _operator_formula(given)
+    wires, layout = align_wires(*operands)
+    return layout.holding(given(*wires))
 
 
 @lowers("sigmoid")

@@ -9,7 +9,7 @@ from typing import Any, Final, TypeVar
 from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported
 from bigops.backends.onnx.tensors import Tensor
 from bigops.core.function import Function
-from bigops.core.ir import Node, Value
+from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import placeholder
 from bigops.core.types import FLOAT, TEXT, Array, Shape, TensorType
 
@@ -49,12 +49,19 @@ class Site:
         return self.node.outputs[0].shape
 
 
+DECLARED: Final = "a formula"  # The rule of each primitive that has its own.
+
+
 def lowers(*names: str) -> Callable[[_Rule], _Rule]:
     def register(rule: _Rule) -> _Rule:
         RULES.update(dict.fromkeys(names, rule))
         return rule
 
     return register
+
+
+def find_rule(primitive: Primitive) -> NodeLowering | None:
+    return RULES.get(DECLARED if primitive.formulas.onnx else primitive.name)
 
 
 def lower(builder: Builder, function: Function, args: Sequence[Tensor]) -> list[Tensor]:
@@ -72,14 +79,14 @@ def lower(builder: Builder, function: Function, args: Sequence[Tensor]) -> list[
 def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
     node = site.node
     try:
-        if node.primitive.name not in RULES:
+        if (rule := find_rule(node.primitive)) is None:
             raise Unsupported(_REASONS.get(node.primitive.name, _NO_OPERATOR))
         dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
         if "bytes" in dtypes:
             raise Unsupported("ONNX has no dtype for bytes. Use strings or uint8.")
         if "uint64" in dtypes and not _is_exact_on_uint64(node):
             raise Unsupported("ONNX Runtime has no exact arithmetic on uint64. Cast to int64.")
-        found = RULES[node.primitive.name](site, *operands, **node.attrs)
+        found = rule(site, *operands, **node.attrs)
     except RowByRow:
         raise
     except Unsupported as error:

@@ -1,7 +1,7 @@
 """What the back end does with each primitive. A new one must be added to one of these lists."""
 
 from bigops.backends.onnx.backend import _LEFT_ALONE
-from bigops.backends.onnx.table import RULES
+from bigops.backends.onnx.table import find_rule
 from bigops.core.ir import PRIMITIVES
 
 IN_REGIONS = """
@@ -28,7 +28,7 @@ NEVER = """
 
 
 def test_every_primitive_is_in_its_list():
-    lowered = set(RULES)
+    lowered = {name for name, primitive in PRIMITIVES.items() if find_rule(primitive)}
     branching = {name for name in lowered - {"composite", "selection"} if PRIMITIVES[name].evaluate}
     assert lowered - _LEFT_ALONE - branching == set(IN_REGIONS.split())
     assert lowered & (_LEFT_ALONE | branching) == set(IN_EXPORTS_ONLY.split())
