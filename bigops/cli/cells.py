@@ -59,10 +59,11 @@ def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
     return f"IF({_trim_cell(cell)} RLIKE {sql_text(notation.pattern)}, {value}, {other})"
 
 
-def match_category(cell: str, keys: Sequence[str]) -> str:
+def match_category(cell: str, keys: Sequence[str], marks: str) -> str:
     """SQL for `cell`, or for the one of `keys` that it spells in another way.
 
-    That is with other spaces around it, or with its accents as separate characters.
+    That is with other spaces around it, or with its accents as separate characters. Any other
+    cell that matches the pattern `marks` is null.
     """
     spellings = defaultdict(set)
     for key in keys:
@@ -79,7 +80,9 @@ def match_category(cell: str, keys: Sequence[str]) -> str:
     is_odd += f" OR array_contains({literal(unpadded)}, {cell})" * bool(unpadded)
     twin = f"try_element_at({literal(twins, 'map<string, string>')}, {_trim_cell(cell)})"
     is_known = f"array_contains({literal(list(keys))}, {cell})"
-    return f"IF(({is_odd}) AND NOT {is_known}, coalesce({twin}, {cell}), {cell})"
+    is_mark = f"{_trim_cell(cell)} RLIKE {sql_text(marks)}"
+    other = f"coalesce({twin}, IF({is_mark}, NULL, {cell}))"
+    return f"IF(({is_odd} OR {is_mark}) AND NOT {is_known}, {other}, {cell})"
 
 
 def _since_1970(cell: str, whole: bool) -> str:
@@ -118,7 +121,7 @@ def _message(name: Column, cell: Column, what: str, marks: bool) -> Column:
         advice = F.when(
             cell.rlike(r"^\s*[+-]?\d[\d.,'\h]*[.,'\h]\d+\s*$"),
             "Say how numbers are written: for 1.234,5 pass --decimal , --thousands . "
-            "and for 1,234.5 pass --decimal . --thousands ,",
+            "and for 1,234.5 pass --decimal . --thousands , instead.",
         ).otherwise(advice)
     shown = F.regexp_replace(F.substring(cell, 1, 60), r"\p{Cntrl}", " ")
     between = F.lit(f"': expected {what}, found '")

@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.cells import Cells, match_category, parse_columns
+from bigops.cli.cells import MISSING_MARKS, Cells, match_category, parse_columns
 from bigops.cli.columns import find_column, finds_all, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.notation import Notation, infer_notation
@@ -92,10 +92,13 @@ def prepare_inputs(
         strings = {field.name for field in df.schema if field.dataType == st.StringType()}
         numbers = {cells: number for number, cells in enumerate(columns)}
         elements = number_elements({x: [numbers[c] for c in some] for x, some in wanted.items()})
+        # pandas reads such marks as missing, so that is what a model with missing values learnt.
+        takes_missing = rows.format == "csv" and graph._signature.missing == "nan"
+        marks = MISSING_MARKS if takes_missing else "(?!)"
         for number, keys in find_known_strings(graph._function, elements).items():
             cells = columns[number]
             if cells.wanted == TensorType("string") and cells.column in strings:
-                values[cells] = match_category(values[cells], keys)
+                values[cells] = match_category(values[cells], keys, marks)
     problem = f"{prefix}problem" if problems or flaws else None
     if problem:
         message = F.coalesce(*problems, *flaws)

@@ -1,6 +1,13 @@
 """The errors that bigops raises on purpose."""
 
 from collections.abc import Sequence
+from typing import Final
+
+# Follows each advice to freeze a graph.
+GATE_ADVICE: Final = (
+    " If it is frozen already, a gate such as bo.rows.drift is still live. Give that an output of "
+    "its own, and select the others."
+)
 
 
 class BigOpsError(Exception):

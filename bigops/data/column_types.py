@@ -20,7 +20,6 @@ _ITEMS: Final[Mapping[Any, str]] = {
     bytes: "bytes",
     datetime.datetime: "datetime64[us]",
     datetime.date: "date",
-    Decimal: "decimal",
     bool: "bool",
     int: "int64",
     float: "float64",
@@ -94,6 +93,8 @@ def _find_item_type(item: Any) -> str | None:
         return f"array<{inner if isinstance(item, np.ndarray) and item.ndim == 1 else 'float64'}>"
     if isinstance(item, Mapping):
         return "json<int>" if isinstance(next(iter(item), ""), int) else "json"
+    if isinstance(item, Decimal):
+        return f"decimal({len(format(item, 'f').partition('.')[2])})"
     if isinstance(item, np.number | np.bool_):
         return str(item.dtype.name)
     return next((name for kind, name in _ITEMS.items() if isinstance(item, kind)), None)

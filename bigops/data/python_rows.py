@@ -15,7 +15,7 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 
-from bigops.core.types import FLOAT, INTEGER, Array, as_array
+from bigops.core.types import FLOAT, INTEGER, TEXT, Array, as_array
 
 _NULLS: Final = ("NoneType", "NAType", "NaTType", "MaskedConstant")  # pandas is slow to import.
 _NOT_NESTED: Final = (str, bytes, bytearray, Mapping)
@@ -67,6 +67,9 @@ def _from_items(items: list[Any], dtype: str) -> pa.Array:
     kinds = set(map(type, items))
     if any(issubclass(kind, Sized) and not issubclass(kind, _NOT_NESTED) for kind in kinds):
         items = list(map(_unwrap, items))
+        kinds = set(map(type, items))
+    if dtype in TEXT and float in kinds:  # That is how pandas' records mark a missing text.
+        items = [None if type(item) is float and item != item else item for item in items]
         kinds = set(map(type, items))
     nulls = np.zeros(len(items), bool)
     if absent := {kind for kind in kinds if kind.__name__ in _NULLS}:

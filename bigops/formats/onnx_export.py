@@ -14,7 +14,7 @@ from onnx import numpy_helper
 from bigops import storage
 from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported, Wire
 from bigops.backends.onnx.model import Model
-from bigops.backends.onnx.table import NULL_MESSAGE, lower
+from bigops.backends.onnx.table import NULL_MESSAGE, REASONS, lower
 from bigops.backends.onnx.tensors import Tensor, row_by_row, stack_rows
 from bigops.core.errors import ModelError
 from bigops.core.function import Function
@@ -23,6 +23,7 @@ from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT
 from bigops.formats.onnx_nulls import hides_own_nulls, replace_nulls
+from bigops.primitives.dataset.over_rows import reduces_rows
 from bigops.storage.files import own_path
 from bigops.transforms.simplify import simplify
 
@@ -45,6 +46,8 @@ def export_onnx(
             'input and output. Rename it with graph.select({"old name": "new name"}).'
         )
     function = simplify(Function(graph.inputs, tuple(value for _, value in outputs)))
+    if any(map(reduces_rows, function.walk())):  # Or its tests of nulls would be blamed first.
+        raise ModelError(f"Cannot export over_rows: {REASONS['over_rows']}")
     function, notes = replace_nulls(function, _nullable(graph, never_null))
     function = simplify(function)
     # Some input must tell the number of rows.

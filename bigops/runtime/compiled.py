@@ -10,7 +10,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.backends import accelerate
-from bigops.core.errors import GraphError, check_choice
+from bigops.core.errors import GATE_ADVICE, GraphError, check_choice
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
 from bigops.core.signature import ERROR_COLUMN, Signature
@@ -39,12 +39,14 @@ class CompiledGraph:
         if needs_dataset(graph):
             raise GraphError(
                 "A service has no dataset for bo.rows. Use graph.freeze(df).compile()."
+                + GATE_ADVICE
             )
         self._settings, self._graph = (on_error, options, missing), graph
         self._specialise = graph.specialiser and (graph.specialiser.tabulate() or graph.specialiser)
         self._forms: dict[Hashable, _Form] = {}
         self._known: dict[Hashable, _Form] = {}
-        tables = [] if example is None else [find_types(to_columns(example), graph.inputs)]
+        self._usual = {} if example is None else find_types(to_columns(example), graph.inputs)
+        tables = [] if example is None else [self._usual]
         for dtype in ("float64", "float32") if example is None else ():
             tables.append({x.name: _name_type(x.type, dtype) for x in graph.inputs})
         for types in tables:
@@ -62,11 +64,19 @@ class CompiledGraph:
             self._forms[key] = _Form(graph, compiles, *self._settings)
         return self._forms[key]
 
+    def _find_types(self, columns: Any) -> dict[str, str]:
+        """Python's own numbers and nulls have no dtype, so they take the example's."""
+        found = find_types(columns, self._graph.inputs)
+        for name, usual in self._usual.items():
+            if type(columns.get(name)) is list and usual.startswith(("float", "array<float")):
+                found[name] = usual
+        return self._usual | found
+
     def __call__(self, inputs: Any) -> dict[str, Any]:
         columns = inputs if type(inputs) is dict else to_columns(inputs)
         key = _describe_columns(columns) if self._specialise else ()
         if (form := self._known.get(key)) is None:
-            form = self._find_form(find_types(columns, self._graph.inputs), compiles=False)
+            form = self._find_form(self._find_types(columns), compiles=False)
             if key is not None and len(self._known) < _MOST_KNOWN:
                 self._known[key] = form
         return form.run_whole(columns) or form.run(columns)

@@ -9,10 +9,10 @@ from typing import Any, Protocol
 
 from bigops.analysis.constants import as_constant
 from bigops.core.aggregator import Aggregator, Rows, Together
-from bigops.core.errors import GraphError
-from bigops.core.function import Function, inline
+from bigops.core.errors import GraphError, list_items
+from bigops.core.function import Function, ancestors, inline
 from bigops.core.ir import Node, Value
-from bigops.core.leaves import constant_value
+from bigops.core.leaves import Input, constant_value
 from bigops.core.types import TensorType
 from bigops.primitives.dataset.keyed import ByKey, KeyTable
 from bigops.primitives.dataset.over_rows import keys_of, over_rows, reduction_of
@@ -86,9 +86,10 @@ def run_pass(dataset: Dataset, function: Function, nodes: Sequence[Node]) -> tup
     joined = [param for result in results if isinstance(result, Joined) for param in result.params]
     outputs = inline(function, function.params, lambda: rule)
     words = (
-        f"rows.{node.attrs['kind']} {_describe_result(node, found[node][0])}" for node in nodes
+        f"rows.{node.attrs['kind']}({_list_inputs(node)}) {_describe_result(node, found[node][0])}"
+        for node in nodes
     )
-    return Function((*function.params, *joined), tuple(outputs)), ", ".join(words)
+    return Function((*function.params, *joined), tuple(outputs)), list_items(list(words), 12)
 
 
 def _by_keys(nodes: Sequence[Node]) -> list[list[Node]]:
@@ -97,6 +98,11 @@ def _by_keys(nodes: Sequence[Node]) -> list[list[Node]]:
     for node in nodes:
         groups[tuple(map(id, keys_of(node))) or node].append(node)
     return list(groups.values())
+
+
+def _list_inputs(node: Node) -> str:
+    values = (value for each in ancestors(node.inputs[:1]) for value in each.outputs)
+    return list_items([value.name for value in values if isinstance(value, Input)], 3)
 
 
 def _describe_result(node: Node, result: Any) -> str:

@@ -24,7 +24,7 @@ def test_the_demo_reports_the_plan_the_accuracy_the_branches_and_the_race(
     assert accuracy >= 0.97
     assert f"Accuracy, cascade: {accuracy:.1%}" in output
     assert f"Accuracy, cascade, pixels from 0 to 255: {accuracy:.1%}" in output
-    assert "Pass 1 over the data: rows.max = 16\nThe driver takes the else branch" in output
+    assert "Pass 1 over the data: rows.max(pixels) = 16\nThe driver takes the else branch" in output
     linear, kernel = map(float, re.search(r"linear (\S+)%, kernel (\S+)%", output).groups())
     assert 0 < kernel < linear and round(linear + kernel) == 100
     assert re.search(r"under when: .* s\n(bigops .* as fast\)\n){2}All gave the same digit", output)

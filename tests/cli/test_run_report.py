@@ -50,6 +50,16 @@ def test_spaces_round_a_known_category_do_not_hide_it_and_stay_in_the_kept_cell(
     assert Path("out.csv").read_text("utf-8").splitlines()[1:] == rows
 
 
+def test_a_mark_is_a_missing_category_unless_the_model_knows_it(bigops):
+    country = bo.Input("country", "string")
+    y = bo.lookup(bo.fill_null(country, "unknown"), ["NA", "unknown"], [1, 2], 0)
+    bo.Graph([country], {"y": y}, missing="nan").save("model.bigops")
+    rows = ["NA,1", " NA,1", "n/a,2", " ,2", "NO,0"]
+    Path("in.csv").write_text("\n".join(["country,id", *rows]))
+    bigops("run model.bigops in.csv out.csv --keep country")
+    assert Path("out.csv").read_text().splitlines()[1:] == rows
+
+
 def test_there_is_nothing_to_say_of_clean_rows(bigops):
     Path("in.csv").write_text("shop,unit_price\nTotal,1\nShell,2\n")
     assert len(bigops("run double.bigops in.csv out.csv").splitlines()) == 1

@@ -33,6 +33,10 @@ def test_rows_come_in_any_holder(holder):
     assert found["y"].tolist() == [2, 6, 0]
 
 
+def test_a_record_may_mark_a_missing_text_as_pandas_does():
+    assert PRICED.compile()([{"x": 1.0, "word": float("nan")}])["y"].tolist() == [3]
+
+
 def test_plain_rows_take_one_call_and_text_is_compared_whole(monkeypatch):
     run = PRICED.compile()
     assert run([{"x": 1, "word": "a\ud800"}])["y"].tolist() == [0]
@@ -81,6 +85,14 @@ def test_an_imported_model_follows_its_columns_types_in_every_thread():
         found = pool.map(lambda t: run({n: t[n].to_numpy() for n in t})["transformed"], tables)
     for got, rows in zip(found, tables, strict=True):
         np.testing.assert_array_equal(got, model.transform(rows))
+
+
+def test_records_take_the_examples_types():
+    scaling = pytest.importorskip("sklearn.preprocessing")
+    table = pd.DataFrame({"a": [0.1, 0.7, 3.3]}, dtype="float32")
+    model = scaling.StandardScaler().fit(table)
+    found = bo.import_model(model).compile(table)(table.to_dict("records"))["transformed"]
+    np.testing.assert_array_equal(found, model.transform(table))
 
 
 def test_mistakes_are_named_as_by_run():

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Final
 
 import bigops.primitives  # noqa: F401 (They register themselves by name.)
+from bigops.analysis.names import name_node
 from bigops.backends.jvm import control, elementwise, forest, reductions, shapes, text
 from bigops.backends.jvm.code import Code
 from bigops.backends.jvm.products import matmul
@@ -94,9 +95,14 @@ def obstacle(function: Function) -> str | None:
     if len(nodes) > _MOST_NODES:
         return f"a graph of more than {_MOST_NODES:,} nodes"
     ends = (v for v in (*function.results, *function.params) if v in function.used)
-    return next((repr(node) for node in nodes if not supports(node)), None) or next(
+    return next((_describe(node) for node in nodes if not supports(node)), None) or next(
         (f"the dtype {value.dtype}" for value in ends if value.dtype not in JAVA_TYPES), None
     )
+
+
+def _describe(node: Node) -> str:
+    """The types are shown where they are the obstacle."""
+    return repr(node) if has_lowering(node.primitive) else name_node(node)
 
 
 def lower(code: Code, function: Function, args: Sequence[RowTensor]) -> list[RowTensor]:

@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 
 from bigops.backends.onnx.builder import Builder, RowByRow, Unsupported
 from bigops.backends.onnx.tensors import Tensor
+from bigops.core.errors import GATE_ADVICE
 from bigops.core.function import Function
 from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import placeholder
@@ -20,8 +21,9 @@ _Rule = TypeVar("_Rule", bound=NodeLowering)
 # and layouts right, and their shapes are then taken from the node.
 RULES: Final[dict[str, NodeLowering]] = {}
 _NO_OPERATOR: Final = "ONNX has no operator for it. Compute it before or after the model."
-_REASONS: Final = {
-    "over_rows": "bo.rows looks across a whole dataset. Export graph.freeze(df) instead.",
+REASONS: Final = {
+    "over_rows": "bo.rows looks across a whole dataset. Export graph.freeze(df) instead."
+    + GATE_ADVICE,
     "library_step": "that step of the model runs in its own library. Export one without it.",
     "numpy_function": "it runs Python code. Write it with bo functions instead.",
 }
@@ -80,7 +82,7 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
     node = site.node
     try:
         if (rule := find_rule(node.primitive)) is None:
-            raise Unsupported(_REASONS.get(node.primitive.name, _NO_OPERATOR))
+            raise Unsupported(REASONS.get(node.primitive.name, _NO_OPERATOR))
         dtypes = {value.dtype for value in (*node.inputs, *node.outputs)}
         if "bytes" in dtypes:
             raise Unsupported("ONNX has no dtype for bytes. Use strings or uint8.")

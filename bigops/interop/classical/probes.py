@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import json
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, Final
 
 import numpy as np
@@ -77,7 +78,7 @@ def _draw(
         values = hours.astype("datetime64[D]" if kind == "date" else kind).view(np.int64)
     elif kind == "bool":
         values = rng.integers(0, 2, count)
-    elif numbers := [item for item in known if isinstance(item, int | float | np.number)]:
+    elif numbers := [item for item in known if isinstance(item, int | float | np.number | Decimal)]:
         values = _cycle(numbers, count, rng)
     else:
         values = _draw_numbers(hints, count, rng, "float32" if kind == "float32" else "float64")

@@ -19,6 +19,7 @@ from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows,
 from bigops.transforms.specialise import NAT, element_type, is_timestamp
 
 _MOST_CHECKED: Final = 256
+_FEWEST_TELLING: Final = 32
 
 
 @dataclass
@@ -34,6 +35,7 @@ class LibraryCall:
     method: str
     layout: Layout
     usual: Cells | None = None
+    _keeps_answers: set[str] = field(default_factory=set)
     _required: dict[tuple[str, int], bool] = field(default_factory=dict)
 
     def __call__(self, batch: Batch, columns: Sequence[Column]) -> list[Column]:
@@ -49,12 +51,37 @@ class LibraryCall:
         for own, _ in pairs:
             if own.changes_dtype and not own.width:
                 floated |= np.ma.getmaskarray(cells[own.name])
+                self._check_beside_null(own.name, cells)
         parts: list[list[Piece]] = [[] for _ in self.layout.results]
         for group in split(floated[rows]):
             for done, results in self._answer_rows(batch, cells, rows[group]):
                 for part, result in zip(parts, results, strict=True):
                     part += place_pieces(result, done)
         return [merge(part, batch.size) for part in parts]
+
+    def _check_beside_null(self, name: str, cells: Cells) -> None:
+        """Raise if the dtype that one null gives a whole column changes the other rows' answers."""
+        nulls = np.ma.getmaskarray(cells[name])
+        if name in self._keeps_answers or not nulls.any():
+            return
+        known = np.flatnonzero(~nulls & (np.abs(cells[name].data) < 2**53))[:_MOST_CHECKED]
+        sample = take_rows(cells, known) if len(known) else self.usual
+        if not sample or not (count := count_rows(sample)):
+            return
+        joined = take_rows(sample, np.arange(count + 1) % count)
+        joined[name][count] = np.ma.masked
+        alone, beside = self._attempt(sample), self._attempt(joined)
+        if isinstance(alone, Exception) or isinstance(beside, Exception):
+            return
+        for a, b in zip(alone, beside, strict=True):
+            if find_differences(_to_rows(a, count), _to_rows(b, count + 1)[:count]).any():
+                raise ModelError(
+                    f"{self.title} answers otherwise when a null in {name!r} makes pandas hold the "
+                    "whole column in another dtype, as 20.0 for 20. If the training rows had such "
+                    "nulls, cast the column to double. Otherwise fill or drop the nulls."
+                )
+        if count >= _FEWEST_TELLING:
+            self._keeps_answers.add(name)
 
     def _answer_rows(
         self, batch: Batch, cells: Cells, rows: Array

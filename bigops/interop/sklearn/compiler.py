@@ -128,11 +128,12 @@ class Compiler:
         behind = (
             not all(isinstance(made, Answers) for _, _, made in survey.steps) or survey.problems
         )
-        routes = (bare, plain) if behind else (plain, bare)
+        routes: tuple[Route, ...] = (bare, plain) if behind else (plain, bare)
         coded = tables.with_example_categories(plain, self.example)
         # A boolean beside numbers makes an array of objects, which a later encoder may insist on.
         guesses = (replace(c, as_objects=c.name not in types) for c in plain.columns)
-        for route in dict.fromkeys((*routes, coded, replace(plain, columns=tuple(guesses)))):
+        routes = (*routes, coded, replace(plain, columns=tuple(guesses)))
+        for route in dict.fromkeys((*routes, *map(tables.with_floats_for_decimals, routes))):
             if probes := keep_answered(self.model, self._method, route, batches):
                 return route, probes
         if example and types == given:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,7 +10,6 @@ from typing import Any, Final, NoReturn
 import numpy as np
 import pandas as pd
 
-from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Node, Value
 from bigops.core.table import Table
@@ -22,7 +20,13 @@ from bigops.interop.classical.probes import storage_dtype
 from bigops.interop.sklearn import layouts
 from bigops.interop.sklearn.calls import LibraryCall
 from bigops.interop.sklearn.frames import Frame
-from bigops.interop.sklearn.layouts import Layout, SparseLayout, TableLayout, TensorLayout
+from bigops.interop.sklearn.layouts import (
+    Layout,
+    RecordLayout,
+    SparseLayout,
+    TableLayout,
+    TensorLayout,
+)
 from bigops.interop.sklearn.routes import Cells, Route, TableColumn, count_rows, take_rows
 from bigops.primitives.control.library import library_step
 from bigops.storage.pickles import pickle_code
@@ -77,8 +81,9 @@ class Fallback:
             sample = call_library(step, "predict", route, self.probes)
         elif (sample := getattr(step, "bigops_sample", None)) is None:  # An adapter may know one.
             return _guess_answers(add, step, labels)
-        if isinstance(sample, pd.DataFrame) and (record := TableLayout.of(sample)).texts:
-            prediction = _to_record(sample, record, add("predict", layout=record))
+        if _is_record(sample):
+            fields = add("predict", layout=RecordLayout.of(sample))
+            prediction: Any = Table(dict(zip(map(str, sample.columns), fields, strict=True)))
         else:
             (prediction,) = add("predict", layout=TensorLayout.of(sample))
         probability, score = (
@@ -138,16 +143,12 @@ def _unreadable(label: Any) -> ft.Raw:
     return ft.Raw(str(label), refuse)
 
 
-def _to_record(sample: pd.DataFrame, layout: TableLayout, results: Sequence[Value]) -> Any:
-    if len(layout.numbers) + len(layout.texts) < len(layout.labels):
-        raise ModelError("its predict gives a column that holds neither numbers nor texts")
-    fields = dict(zip(layout.texts, results[1:], strict=True))
-    for place, i in enumerate(layout.numbers):
-        dtype = plain_dtype(sample.dtypes.iloc[i])
-        fields[i] = fn.cast(results[0][place], "float64" if dtype.kind == "O" else dtype.name)
-    if len(fields) == 1:
-        return fields[0]
-    return Table({str(label): fields[i] for i, label in enumerate(layout.labels)})
+def _is_record(sample: Any) -> bool:
+    """Whether it has several columns that no vector holds exactly."""
+    if not isinstance(sample, pd.DataFrame) or sample.shape[1] < 2:
+        return False
+    mixed = len(set(sample.dtypes)) > 1 and layouts.has_long_integers(sample)
+    return mixed or bool(TableLayout.of(sample).texts)
 
 
 def _guess_answers(add: Any, step: Any, labels: Any) -> Answers:

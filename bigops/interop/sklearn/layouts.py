@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Protocol
 
@@ -137,7 +137,7 @@ class TensorLayout:
             loose = isinstance(sample, list) and array.dtype.kind == "i"
             return TensorLayout("float64" if loose else array.dtype.name, array.shape[1:])
         if kind := find_kind(pd.Series(array.ravel(), dtype=object)):
-            numbers = np.array(array.ravel().tolist()).dtype
+            numbers = np.array(array[~pd.isna(array)].tolist()).dtype
             dtype = numbers.name if numbers.kind in "bi" else "float64"
             return TensorLayout("string" if kind == "text" else dtype, array.shape[1:])
         raise ModelError(f"it gives {array.ravel()[:1].tolist()}, which are not numbers or texts")
@@ -155,14 +155,51 @@ class TensorLayout:
         given = ~pd.isna(array) if array.dtype == object else np.ones(array.shape, bool)
         rows = np.flatnonzero(given.reshape(count, -1).all(1))
         converted = array[rows].astype(self.dtype)
+        if self.dtype == "float64" and has_long_integers(data) and np.ndim(data) > 1:
+            raise ValueError("its integers would be rounded in a vector with its floats")
         if converted.dtype.kind != "f" and (converted != array[rows]).any():
             raise ValueError(f"its result does not fit the {self.dtype} of the probe rows")
         return [merge([(rows, converted)], count)]
 
 
+def has_long_integers(data: Any) -> bool:
+    """Whether it is a DataFrame with integers that a double would round."""
+    if not isinstance(data, pd.DataFrame):
+        return False
+    return bool((data.select_dtypes("integer").astype(np.float64).abs() >= 2**53).any(axis=None))
+
+
+@dataclass(frozen=True)
+class RecordLayout:
+    """A result for each column of a predictor's DataFrame."""
+
+    fields: Mapping[Any, TensorLayout]
+
+    @staticmethod
+    def of(table: pd.DataFrame) -> RecordLayout:
+        for label, column in table.items():
+            if not find_kind(column):
+                raise ModelError(
+                    f"its predict gives the column {label!r}, which holds neither numbers nor "
+                    "texts. Have it return one of those"
+                )
+        return RecordLayout({label: TensorLayout.of(column) for label, column in table.items()})
+
+    @property
+    def results(self) -> tuple[tuple[str, Shape], ...]:
+        return tuple(result for field in self.fields.values() for result in field.results)
+
+    def read(self, data: Any, count: int) -> Sequence[Column]:
+        if (labels := list(to_table(data).columns)) != list(self.fields):
+            raise ValueError(f"it gave the columns {labels}, not {list(self.fields)}")
+        return [field.read(data[label], count)[0] for label, field in self.fields.items()]
+
+
 def _to_array(data: Any) -> Array:
     if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
         data = data.iloc[:, 0]
+    if isinstance(data, pd.Series) and not isinstance(data.dtype, np.dtype):
+        data = data.astype(object)  # pandas would round integers beside a null.
     array = np.asarray(data.toarray() if is_sparse(data) else data)
     if array.dtype == object and array.ndim == 1 and isinstance(array[0], list | np.ndarray):
         return np.array(array.tolist())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class TableColumn:
     null: what stands for a missing text. codes: the categories of its pandas dtype, if it has one.
     label: the model's own name for it, if that is another.
     as_objects: its numbers are held as Python's own.
+    as_floats: its decimals are, for a model that refuses them.
     """
 
     name: str
@@ -33,6 +35,7 @@ class TableColumn:
     codes: tuple[Any, ...] = ()
     label: str | None = None
     as_objects: bool = False
+    as_floats: bool = False
 
     @property
     def changes_dtype(self) -> bool:
@@ -59,6 +62,8 @@ class TableColumn:
             # pandas 3 has a dtype for texts, in which a null is NaN.
             usual = kind == "string" and isinstance(self.null, float)
             return pd.Series(values, dtype=pd.Series([""]).dtype if usual else object)
+        if kind.startswith("decimal") and not (self.as_floats or self.width):
+            return _to_decimals(values, nulls, kind)
         if self.as_objects and not self.width:
             return np.where(nulls, np.nan, values).astype(object)
         if not nulls.any():
@@ -66,6 +71,18 @@ class TableColumn:
         if kind == "bool":
             return np.where(nulls, np.array(None), values.astype(bool))
         return np.where(nulls, np.nan, values)
+
+
+def _to_decimals(values: Array, nulls: Array, kind: str) -> Array:
+    """Exact for up to 15 digits, which a double holds."""
+    distinct, places = np.unique(np.where(nulls, 0, values), return_inverse=True)
+    scale = kind[8:-1]
+    form = f".{scale}f" if scale else "f"
+    found = _to_objects([Decimal(format(Decimal(repr(x)), form)) for x in distinct.tolist()])[
+        places
+    ]
+    found[nulls] = None
+    return found
 
 
 def _read_json(text: str, kind: str) -> Any:

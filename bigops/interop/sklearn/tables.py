@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Final
 
 import numpy as np
@@ -112,8 +113,9 @@ def find_table(model: Any, example: Any, names: Any) -> Table:
 
 def guess_tables(types: ColumnTypes, later: Sequence[str]) -> list[Table]:
     """For a model that does not record its columns. `later` are those that its other steps name."""
-    named = [name for name in types if name in later]
-    found = [Table(list(types)), *[Table(named)] * (0 < len(named) < len(types))]
+    named = tuple(name for name in dict.fromkeys(later) if name in types)
+    orders = (tuple(types), tuple(name for name in types if name in named), named)
+    found = [Table(list(names)) for names in dict.fromkeys(orders) if names]
     if UNNAMED in types:
         found.insert(0, Table([UNNAMED], container="stack" if "<" in types[UNNAMED] else "list"))
     return found
@@ -156,6 +158,7 @@ def _plan_column(
         whole = known and len(known) == len(hints.categories) and np.array(known).dtype.kind == "i"
         text = hints.is_text or inputs.is_read_as(name, "string")
         kind = "string" if text else "int64" if whole else "float64"
+        kind = find_types({name: known})[name] if known and isinstance(known[0], Decimal) else kind
     marks = [item for item in hints.categories if is_missing(item)]
     null = None if any(mark is None for mark in marks) else marks[0] if marks else np.nan
     return TableColumn(name, kind, None, null, tuple(hints.codes), label)
@@ -207,6 +210,11 @@ def with_example_categories(route: Route, columns: Mapping[str, Any]) -> Route:
         return column if found is None else replace(column, codes=tuple(found))
 
     return replace(route, columns=tuple(map(code, route.columns)))
+
+
+def with_floats_for_decimals(route: Route) -> Route:
+    columns = (replace(c, as_floats=c.type.startswith("decimal")) for c in route.columns)
+    return replace(route, columns=tuple(columns))
 
 
 def find_example_types(columns: Mapping[str, Any]) -> dict[str, str]:

@@ -13,7 +13,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from bigops.core.aggregator import Aggregator, Bounded, Rows, Together
-from bigops.core.errors import GraphError
+from bigops.core.errors import GATE_ADVICE, GraphError
 from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
@@ -91,6 +91,7 @@ class SparkDataset:
             raise GraphError(
                 "A stream has no whole dataset for bo.rows to reduce. "
                 "Call graph.freeze(df) on a static DataFrame, and transform the stream with that."
+                + GATE_ADVICE
             )
         parts, before = aggregator.parts, replace(self)
         reads = [function.returning(function.results[i] for i in p) for p in aggregator.positions]

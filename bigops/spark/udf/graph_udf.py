@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.backends.jvm import JavaClass, can_read, generate
-from bigops.core.errors import GraphError
+from bigops.core.errors import GATE_ADVICE, GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
 from bigops.core.table import Table
@@ -40,9 +40,15 @@ _MIGHT_RAISE: Final = "transform(array(0), z -> IF(z = 0, NULL, raise_error(''))
 
 def graph_udf(session: SparkSession | None, graph: Signature, settings: Settings) -> GraphUdf:
     spark = session or SparkSession.active()
+    if graph.specialiser and not graph.inputs:
+        raise GraphError(
+            "This model does not record its columns, so a UDF cannot tell which it is given. "
+            "Make the UDF of graph.specialise(df)."
+        )
     if needs_dataset(graph):
         raise GraphError(
             "A UDF sees one row at a time, so bo.rows cannot be in it. Use graph.freeze(df).udf()."
+            + GATE_ADVICE
         )
     if settings.engine == "catalyst" or settings.layout in ("vector", "map"):
         raise GraphError(
@@ -109,7 +115,9 @@ class _JavaCall:
     def apply(self, spark: SparkSession, given: Sequence[Column]) -> Column:
         encodings, columns = self.form.graph.encodings, list(given)
         for i, value in enumerate(self.form.graph.inputs):
-            if value.name in encodings:
+            if value not in self.form.graph.function.used:
+                columns[i] = F.lit(None)
+            elif value.name in encodings:
                 field = st.StructField(value.name, st.NullType())
                 columns[i], _ = encode_column(columns[i], field, encodings[value.name])
         parts = (part for i, column in enumerate(columns) for part in (F.lit(f"c{i}"), column))

@@ -131,7 +131,9 @@ class _Task:
             )
         readers, arrays = [], []
         for x in graph.inputs:
-            array = to_arrow_rows(adapt_rows(graph, x, columns[x.name]), x.dtype)
+            array = pa.nulls(len(columns[x.name]))
+            if x in graph.function.used:
+                array = to_arrow_rows(adapt_rows(graph, x, columns[x.name]), x.dtype)
             readers.append(reader_for(x.name, array.type, x.type, self.nan))
             arrays.append(array)
         return replace(job, readers=tuple(readers)).outputs([arrays], self.fields)

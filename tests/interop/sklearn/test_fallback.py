@@ -3,6 +3,7 @@
 import importlib
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, VotingClassifier
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import HashingVectorizer
 from sklearn.impute import KNNImputer
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
@@ -236,3 +237,66 @@ def test_the_rows_of_an_example_are_not_saved(tmp_path):
     bo.import_model(model, X).save(path := tmp_path / "model.bigops")
     assert b"Secret" not in path.read_bytes()
     assert_same(bo.load(path, trust=True).run(X), own_answers(model, X))
+
+
+PRICES = pd.DataFrame({"price": [Decimal("100.10"), Decimal("2.50"), None] * 4})
+
+
+@pytest.mark.parametrize("first", ["passthrough", FunctionTransformer(lambda X: X.astype(str))])
+def test_decimals_reach_the_library_as_decimals(spark, first):
+    encoder = OneHotEncoder(handle_unknown="ignore")
+    model = make_pipeline(first, encoder, LinearRegression()).fit(PRICES, [1, 2, 3] * 4)
+    df = spark.createDataFrame([(price,) for price in PRICES["price"]], "price decimal(9,2)")
+    graph = bo.import_model(model, fallback=first != "passthrough")
+    np.testing.assert_allclose(
+        [row.prediction for row in graph.transform(df).collect()], [1, 2, 3] * 4
+    )
+    np.testing.assert_allclose(graph.run(PRICES)["prediction"], [1, 2, 3] * 4)
+
+
+def test_a_model_that_refuses_decimals_gets_floats():
+    model = FunctionTransformer(lambda X: np.log(X)).fit(PRICES.astype(float))
+    found = bo.import_model(model).run(PRICES[:2])["transformed"]
+    np.testing.assert_allclose(found, np.log([[100.1], [2.5]]))
+
+
+def test_a_null_that_changes_how_integers_are_written_is_an_error():
+    table = pd.DataFrame({"age": [20, 30, None] * 4})
+    as_text, encoder = (
+        FunctionTransformer(lambda X: X.astype(str)),
+        OneHotEncoder(handle_unknown="ignore"),
+    )
+    graph = bo.import_model(
+        make_pipeline(as_text, encoder, LinearRegression()).fit(table, [1, 2, 3] * 4)
+    )
+    np.testing.assert_allclose(graph.run(table)["prediction"], [1, 2, 3] * 4)
+    with pytest.raises(bo.ModelError, match=r"null in 'age'.*cast the column to double"):
+        graph.run({"age": [20, 30, None]}, on_error="null")
+
+
+@pytest.mark.parametrize("more", [{}, {"band": "low"}])
+def test_long_integers_come_back_whole(more):
+    class Echo:
+        feature_names_in_ = np.array(["id"])
+
+        def predict(self, X):
+            return pd.DataFrame({"id": X["id"], "half": 0.5, **more})
+
+    found = bo.import_model(Echo()).run({"id": np.array([2**53 + 1, 3])})["prediction"]
+    assert found["id"].tolist() == [2**53 + 1, 3]
+
+
+def test_a_model_without_names_gets_its_columns_in_its_own_order(spark):
+    class Same:
+        def fit(self, X, y):
+            return self
+
+        def transform(self, X):
+            return X
+
+    table = pd.DataFrame({"b": [1.0, 2, 4], "a": [1.0, 0, 1]})
+    model = make_pipeline(Same(), LinearRegression()).fit(table, 2 * table["b"])
+    graph, rows = bo.import_model(model), table.assign(note="text")[["a", "note", "b"]]
+    np.testing.assert_allclose(graph.run(rows)["prediction"], [2, 4, 8])
+    with pytest.raises(bo.GraphError, match=r"graph.specialise\(df\)"):
+        graph.udf()

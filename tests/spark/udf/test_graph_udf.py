@@ -162,3 +162,10 @@ def test_only_register_keeps_a_graph_in_java(spark):
         found = spark.range(2).selectExpr(f"{name}(id)")
         assert ("Python" in physical_plan(found)) == (name == "in_python")
         assert found.collect() == [(0,), (0.5,)]
+
+
+@pytest.mark.parametrize("engine", UDF_ENGINES)
+def test_a_column_that_no_output_reads_may_hold_anything(spark, engine):
+    x, note = bo.Input("x", "float64"), bo.Input("note", "float64")
+    udf = bo.Graph([x, note], {"y": x + 1}).udf(engine=engine)
+    assert spark.range(1).select(udf("id", F.lit("text"))).first()[0] == 1
