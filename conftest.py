@@ -1,5 +1,6 @@
 """For the tests, and for the examples in the package's docstrings."""
 
+import importlib.util
 import os
 import re
 import sys
@@ -17,6 +18,8 @@ _kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
 os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 
 collect_ignore = ["bigops/interop/huggingface/export.py"]  # It imports PyTorch.
+if importlib.util.find_spec("catboost") is None:  # As in the oldest environment.
+    collect_ignore.append("tests/interop/sklearn/random_models.py")
 
 settings.register_profile(
     "seeded",

@@ -39,6 +39,7 @@ def train(
     features: tuple[str, ...],
     learning_rate: float,
     validation: str | None,
+    train_constants: bool,
     verbose: bool,
     **options: Any,
 ) -> None:
@@ -50,6 +51,7 @@ def train(
             optimizer=bo.optim.Adam(learning_rate),
             inputs=features or None,
             validation=spark.read.parquet(validation) if validation else None,
+            trainable=train_constants or None,
             **options,
         )
         trained.save(target)

@@ -16,5 +16,7 @@ def name_node(node: Node) -> str:
         return str(node.attrs["op"]).rpartition(".")[2]
     if node.primitive is library_step:
         return str(node.attrs["step"])
+    if node.primitive.name == "selection":
+        return "work on selected items"
     detail = node.attrs.get("op") or node.attrs.get("kind")
     return f"{node.primitive} {detail}" if isinstance(detail, str) else node.primitive.name

@@ -78,8 +78,10 @@ def _shorten(lines: Sequence[str]) -> list[str]:
 def _list_columns(plan: Plan, stage: Stage, most: int) -> str:
     """The user's own by name, and how many each earlier stage made."""
     ranges = [plan.made_by(each) for each in plan.stages]
-    names = [plan.columns[i].name for i in stage.operands if i < ranges[0].start]
-    counts = Counter(n for n, made in enumerate(ranges, 1) for i in stage.operands if i in made)
+    own = {feed.name for feed in plan.columns[: ranges[0].start]}  # A stage may only pack one.
+    names = [feed.name for feed in plan.feeds(stage) if feed.name in own]
+    others = [i for i in stage.operands if plan.columns[i].name not in own]
+    counts = Counter(n for n, made in enumerate(ranges, 1) for i in others if i in made)
     earlier = (f"{_count(count, 'value')} from stage {n}" for n, count in counts.items())
     return ", ".join(filter(None, [list_items(names, most), *earlier])) or "none"
 

@@ -27,4 +27,4 @@ def test_the_demo_reports_the_plan_the_accuracy_the_branches_and_the_race(
     assert "Pass 1 over the data: rows.max(pixels) = 16\nThe driver takes the else branch" in output
     linear, kernel = map(float, re.search(r"linear (\S+)%, kernel (\S+)%", output).groups())
     assert 0 < kernel < linear and round(linear + kernel) == 100
-    assert re.search(r"under when: .* s\n(bigops .* as fast\)\n){2}All gave the same digit", output)
+    assert re.search(r"under when: .* s\nbigops .* as fast\)\nAll gave the same digit", output)

@@ -27,7 +27,7 @@ def test_names_and_types_are_kept():
         ("_0", "tensor(float)", ["rows", "_0_0", 2]),
     ]
     assert [v.name for v in session.get_outputs()] == ["_1", "t.1", "t.k"]
-    found = session.run(None, {"_0": np.eye(2, dtype="f")[:, None], "a b.c": np.array(["", ""])})
+    found = session.run(None, {"_0": np.eye(2, dtype="f")[:, None]})
     assert [y.tolist() for y in found[1:]] == [[0, 1], [7, 7]]
 
 

@@ -18,7 +18,7 @@ ROW = bo.Input("row", "int64")
 
 
 def learner_of(inputs, loss, trainable=None, **options):
-    graph = Trainable.of(bo.Graph([*inputs, ROW], {"loss": loss})._signature, trainable, False)
+    graph = Trainable.of(bo.Graph([*inputs, ROW], {"loss": loss})._signature, trainable)
     *_, row = fed = graph.signature.inputs
     goal = Goal(fed, row, row, graph.signature.outputs["loss"], constant(1.0))
     return Learner(graph, goal, seed=0, freeze=None, **options)

@@ -292,18 +292,18 @@ DISTURBED = """
 import os, signal, sys
 from pathlib import Path
 from pyspark.sql import SparkSession
-from bigops.training import fitting
+from bigops.training import api
 from tests.training.test_api import noisy_fit
 
 folder = Path(sys.argv[1])
 
-class Doomed(fitting.CheckpointFile):
+class Doomed(api.CheckpointFile):
     def save(self, progress):
         if progress.history.epochs == 3:
             os.kill(os.getpid(), signal.SIGKILL)
         super().save(progress)
 
-fitting.CheckpointFile = Doomed
+api.CheckpointFile = Doomed
 builder = SparkSession.builder.master("local[2, 4]").config("spark.ui.enabled", "false")
 spark = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
 noisy_fit(spark, folder, checkpoint=folder)

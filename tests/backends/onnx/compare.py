@@ -76,7 +76,8 @@ def session_of(graph):
 
 def exported(graph, arrays):
     feeds = {value.name: array for value, array in zip(graph.inputs, arrays, strict=True)}
-    return session_of(graph).run(None, feeds)
+    session = session_of(graph)
+    return session.run(None, {each.name: feeds[each.name] for each in session.get_inputs()})
 
 
 def assert_same(found, expected, least_tolerance=0.0):

@@ -129,6 +129,7 @@ def test_an_imported_model_saves_and_exports(tmp_path):
     graph.export_onnx(tmp_path / "model.onnx")
     given = tables.columns(graph, rows)
     feed = {v.name: np.array(given[v.name], v.dtype.replace("string", "O")) for v in graph.inputs}
+    del feed["unused"]
     (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
     np.testing.assert_allclose(found, model.predict(rows))
 

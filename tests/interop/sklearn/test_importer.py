@@ -99,7 +99,7 @@ def test_it_saves_exports_and_is_a_branch(model, tmp_path):
     rows = ROWS.dropna(subset="city")
     kinds = {v.name: object if v.dtype == "string" else v.dtype for v in graph.inputs}
     found = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(
-        None, {name: rows[name].to_numpy(kind) for name, kind in kinds.items()}
+        None, {name: rows[name].to_numpy(kind) for name, kind in kinds.items() if name != "member"}
     )
     assert_same(dict(zip(graph.outputs, found, strict=True)), own_answers(model, rows), 1e-6)
 
@@ -203,7 +203,8 @@ def test_steps_of_ones_own():
     agree(model, ROWS, example=TRAIN)
 
     def rule(step, X):
-        return {"prediction": bo.where(X["city"].text() == "Oslo", bo.tanh(X.visits.number()), 0)}
+        city = bo.fill_null(X["city"].text(), "")
+        return {"prediction": bo.where(city == "Oslo", bo.tanh(X.visits.number()), 0)}
 
     register(Rule, rule)
     agree(Rule().fit(WHOLE, None), WHOLE, feature_names=list(WHOLE))
