@@ -3,7 +3,6 @@
 import numpy as np
 import onnxruntime
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 import bigops as bo
 from bigops.backends.onnx.session import RUNTIME_ERRORS
@@ -92,7 +91,8 @@ def test_never_null_lists_inputs(names, tmp_path):
 
 
 def test_a_row_that_a_classifier_cannot_score_gets_no_label():
-    model = LogisticRegression().fit([[0.0], [1.0]], [0, 1])
+    linear = pytest.importorskip("sklearn.linear_model")
+    model = linear.LogisticRegression().fit([[0.0], [1.0]], [0, 1])
     with pytest.warns(UserWarning, match="would be null"):
         session = session_of(bo.import_model(model))
     rows = np.array([[3.0], [-3.0]])
