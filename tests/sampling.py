@@ -17,6 +17,8 @@ NEWER = (
     "test_linear_classifiers",
     "does_not_import",
     "without_an_adapter",
+    "deepest_nesting",
+    "an_opaque_node_still",
 )
 
 

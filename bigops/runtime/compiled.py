@@ -141,6 +141,8 @@ class _Form:
                 rows = as_tensor(rows, value.type, self._nan)
             if rows is None or not rows.size or not rows.ndim:
                 return None
+            if rows.dtype != dtype and rows.dtype.kind == dtype.kind and rows.dtype < dtype:
+                rows = rows.astype(dtype)  # Widening changes no value, so it needs no check.
             if rows.dtype != dtype or rows.shape[1:] != shape:
                 rows = conform(rows, value.type, name, Batch(len(rows), {}))
             if type(rows) is not np.ndarray or (arrays and len(rows) != len(arrays[0])):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Final
 
-from pyspark.errors import UnsupportedOperationException
+from pyspark.errors import AnalysisException, UnsupportedOperationException
 from pyspark.sql import SparkSession, functions
 
 from bigops.core import errors
@@ -58,7 +58,10 @@ def compiles_lambdas(spark: SparkSession) -> bool:
 
 
 def case_sensitive(spark: SparkSession) -> bool:
-    return str(spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
+    try:
+        return str(spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
+    except AnalysisException:  # A platform that hides the setting keeps it at its default.
+        return False
 
 
 @contextmanager

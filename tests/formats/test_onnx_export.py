@@ -113,9 +113,10 @@ def test_weights_past_the_limit_of_protobuf_go_beside_the_model(tmp_path, monkey
     np.testing.assert_allclose(y, x @ first @ second, atol=1e-3)
 
 
-@pytest.mark.parametrize("name", "acos acosh asin asinh atan atanh cosh erf sinh tan".split())
+@pytest.mark.parametrize("name", "acos acosh asin asinh atan atanh cos cosh erf sinh tan".split())
 def test_float64_keeps_its_digits_and_range_where_the_runtime_has_no_kernel(name):
     sizes = [0, 1e-300, 1e-9, 0.3, 1 - 1e-12, 1, 1 + 1e-12, 1.5, 4, 100, 710, 1e9, 1e200, np.inf]
+    sizes += [1.57, 3.14]
     x = np.array([*sizes, *np.negative(sizes), np.nan])
     with np.errstate(all="ignore"):
         expected = (

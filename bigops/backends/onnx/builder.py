@@ -21,9 +21,9 @@ _WIDE: Final = ("int32", "int64", *_FLOATS)
 _KERNELS: Final = {
     name: dtypes
     for names, dtypes in {
-        "Acos Acosh Asin Asinh Atan Atanh Cosh Erf Sinh Tan": _SINGLE,
+        "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Erf Sinh Tan": _SINGLE,
         "AveragePool Conv ConvTranspose GlobalAveragePool GRU LSTM RNN": _SINGLE,
-        "Ceil Clip Cos Exp Floor Log MaxPool Pow Relu Round": _FLOATS,
+        "Ceil Clip Exp Floor Log MaxPool Pow Relu Round": _FLOATS,
         "DFT Sigmoid Sin Softmax Sqrt Tanh LayerNormalization ReduceMean": _FLOATS,
         "Abs Add Div Max Min Mod Mul Neg Sign Sub Equal Less LessOrEqual Where": _WIDE,
         "ArgMax ArgMin CumSum MatMul ReduceMax ReduceMin ReduceProd ReduceSum": _WIDE,

@@ -157,7 +157,7 @@ def _comparison_formula(kind: str) -> Formula:
 
 isnan: Final = _float_test("IsNaN")
 _SAME_NAME: Final = "Abs Add Ceil Equal Floor Round Sign Where".split()
-_SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split()
+_SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sinh Tan".split()
 _FORMULAS: Final[dict[str, Formula]] = {
     **{kind.lower(): _operator_formula(kind) for kind in _SAME_NAME},
     **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},

@@ -62,8 +62,16 @@ def _atan(x: Wire) -> Wire:
     # The angle in float32, and then the tangent of what is left, which is that angle itself.
     x = (abs(x) > _HUGE).where(x.op("Sign") * _HUGE, x)
     angle = x.cast("float32").op("Atan").cast("float64")
-    sine, cosine = angle.op("Sin"), angle.op("Cos")
+    sine, cosine = angle.op("Sin"), _cos(angle)
     return angle + (x * cosine - sine) / (cosine + x * sine)
+
+
+def _cos(x: Wire) -> Wire:
+    # The difference cancels near a zero of the cosine, and the quotient does not.
+    half = (x / 2).op("Sin")
+    difference = 1 - 2 * half * half
+    quotient = (2 * x).op("Sin") / (2 * x.op("Sin"))
+    return (abs(difference) < 0.5).where((abs(x) < _HUGE).where(quotient, difference), difference)
 
 
 def _cosh(x: Wire) -> Wire:
@@ -89,8 +97,9 @@ _IN_FLOAT64: Final[dict[str, Callable[[Wire], Wire]]] = {
     "Asinh": _asinh,
     "Atan": _atan,
     "Atanh": lambda x: (log1p(x) - log1p(-x)) / 2,
+    "Cos": _cos,
     "Cosh": _cosh,
     "Erf": _erf,
     "Sinh": lambda x: (expm1(x / 2) - expm1(-x / 2)) * _cosh(x / 2),
-    "Tan": lambda x: x.op("Sin") / x.op("Cos"),
+    "Tan": lambda x: x.op("Sin") / _cos(x),
 }
