@@ -129,8 +129,10 @@ def test_an_imported_model_saves_and_exports(tmp_path):
     graph.export_onnx(tmp_path / "model.onnx")
     given = tables.columns(graph, rows)
     feed = {v.name: np.array(given[v.name], v.dtype.replace("string", "O")) for v in graph.inputs}
-    del feed["unused"]
-    (found,) = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, feed)
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    names = [each.name for each in session.get_inputs()]
+    assert "unused" not in names
+    (found,) = session.run(None, {name: feed[name] for name in names})
     np.testing.assert_allclose(found, model.predict(rows))
 
 
