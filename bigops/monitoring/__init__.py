@@ -1,0 +1,1 @@
+"""What follows scoring: metrics by key, and drift."""
