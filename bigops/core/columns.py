@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Final
 
 import numpy as np
@@ -189,7 +189,7 @@ def groups(columns: Sequence[Column], size: int) -> Iterator[tuple[Array, list[A
     """The rows where no column is null, in groups within which each column has one shape."""
     broken = [column.parts for column in columns if isinstance(column, Pieces)]
     if not broken:
-        yield np.arange(size), list(columns)  # type: ignore[arg-type]
+        yield _number_rows(size), list(columns)  # type: ignore[arg-type]
     elif len({tuple(id(rows) for rows, _ in parts) for parts in broken}) == 1:
         # Values that stem from one input share its row numbers, and need no gathering.
         for i, (rows, _) in enumerate(broken[0]):
@@ -208,6 +208,14 @@ def groups(columns: Sequence[Column], size: int) -> Iterator[tuple[Array, list[A
                 for c in columns
             ]
             yield rows, arrays
+
+
+@lru_cache(2)
+def _number_rows(size: int) -> Array:
+    """Kept, since a batch of ragged rows' items is long, and each region asks again."""
+    rows = np.arange(size)
+    rows.flags.writeable = False
+    return rows
 
 
 def _within(piece: Piece, rows: Array) -> Array:

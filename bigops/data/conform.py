@@ -74,8 +74,9 @@ def find_changed(before: Array, after: Array) -> Array:
 def conform(column: Column, wanted: TensorType, name: str, batch: Batch) -> Column:
     """`column` with the dtype and shape `wanted`. Rows that do not fit are bad."""
     dtype = numpy_dtype(wanted.dtype)
-    if not isinstance(column, Pieces) and (column.dtype, column.shape[1:]) == (dtype, wanted.shape):
-        return column
+    if not isinstance(column, Pieces) and column.dtype.kind == dtype.kind:  # noqa: SIM102
+        if column.shape[1:] == wanted.shape and column.dtype <= dtype:
+            return column.astype(dtype, copy=False)  # Widening changes no value.
     with np.errstate(all="ignore"):
         if isinstance(column, Ragged) and (None, *column.values.shape[1:]) == wanted.shape:
             before = column.values

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 import importlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -26,6 +26,7 @@ from bigops.transforms.regions import Options
 _FEW_ROWS: Final = 256  # More are run in tiles.
 _MOST_KNOWN: Final = 4096
 _SCALARS: Final = frozenset([bool, int, float, str, type(None)])
+_SEQUENCES: Final = frozenset([list, np.ndarray])
 _LOADED_LATE: Final = ("pandas", "scipy.sparse", "scipy.special")  # By some kernels.
 
 
@@ -93,12 +94,12 @@ def _name_type(declared: TensorType, floats: str) -> str:
 
 def _describe_columns(columns: Any) -> Hashable:
     """Something quick that tells the columns' types, or None."""
-    found: list[Any] = []
-    for name, rows in columns.items():
-        if type(rows) is np.ndarray and not rows.dtype.hasobject:
-            found.append((name, rows.dtype, rows.ndim))
-        elif type(rows) in (list, np.ndarray) and (kinds := frozenset(map(type, rows))) <= _SCALARS:
-            found.append((name, type(rows), kinds))
+    found: list[Any] = [*columns.keys()]
+    for _, rows in columns.items():
+        if type(rows) is np.ndarray and not (dtype := rows.dtype).hasobject:
+            found += (dtype, rows.ndim)
+        elif type(rows) in _SEQUENCES and (kinds := frozenset(map(type, rows))) <= _SCALARS:
+            found += (type(rows), kinds)
         else:
             return None
     return tuple(found)
@@ -117,12 +118,10 @@ class _Form:
         self._program = accelerate(function, options) if compiles else function
         for node in self._program.walk():
             node.arguments  # noqa: B018 (This builds hash tables and parses tokenizers.)
-        used = [x for x in graph.inputs if x in graph.function.used]
-        self._whole = (
-            start_whole(Function(tuple(used), function.results), options) if compiles else None
-        )
-        adapted = {*graph.encodings, *graph.keys}
-        self._inputs = [(x, x.name, numpy_dtype(x.dtype), x.shape, x.name in adapted) for x in used]
+        used = tuple(x for x in graph.inputs if x in graph.function.used)
+        started = start_whole(Function(used, function.results), options) if compiles else None
+        self._whole, groups = started or (None, [])
+        self._readers = [_make_reader(graph, group, self._nan) for group in groups]
 
     def run(self, columns: Any) -> dict[str, Any]:
         dataset = MemoryDataset.of(self._graph, columns, *self._settings)
@@ -133,19 +132,8 @@ class _Form:
         if self._whole is None:
             return None
         arrays: list[Array] = []
-        for value, name, dtype, shape, is_adapted in self._inputs:
-            if (rows := columns.get(name)) is None:
-                return None
-            rows = adapt_rows(self._graph, value, rows) if is_adapted else rows
-            if type(rows) is not np.ndarray or rows.dtype != dtype or dtype.hasobject:
-                rows = as_tensor(rows, value.type, self._nan)
-            if rows is None or not rows.size or not rows.ndim:
-                return None
-            if rows.dtype != dtype and rows.dtype.kind == dtype.kind and rows.dtype < dtype:
-                rows = rows.astype(dtype)  # Widening changes no value, so it needs no check.
-            if rows.dtype != dtype or rows.shape[1:] != shape:
-                rows = conform(rows, value.type, name, Batch(len(rows), {}))
-            if type(rows) is not np.ndarray or (arrays and len(rows) != len(arrays[0])):
+        for read in self._readers:
+            if (rows := read(columns)) is None or (arrays and len(rows) != len(arrays[0])):
                 return None
             arrays.append(rows)
         if len(arrays[0]) > _FEW_ROWS or not (results := self._whole.run_rows(arrays)):
@@ -154,3 +142,44 @@ class _Form:
         if self._settings[0] == "null":
             found[ERROR_COLUMN] = np.full(len(arrays[0]), None, object)
         return found
+
+
+def _make_reader(
+    graph: Signature, group: Sequence[Any], nan: bool
+) -> Callable[[Any], Array | None]:
+    """What reads one input's plain rows from the columns, or several scalars side by side."""
+    value, names = group[0], [x.name for x in group]
+    name, wanted, dtype, shape = value.name, value.type, numpy_dtype(value.dtype), value.shape
+    texts, rank = {"string": {str}, "bytes": {bytes}}.get(value.dtype), len(shape) + 1
+    is_adapted = not {*graph.encodings, *graph.keys}.isdisjoint(names)
+
+    def read_one(columns: Any) -> Array | None:
+        if (rows := columns.get(name)) is None:
+            return None
+        rows = adapt_rows(graph, value, rows) if is_adapted else rows
+        is_typed = type(rows) is np.ndarray and rows.dtype == dtype and rows.ndim == rank
+        if is_typed and not shape and rows.size and (not texts or set(map(type, rows)) == texts):
+            return rows  # type: ignore[no-any-return]
+        if not is_typed or texts:
+            rows = as_tensor(rows, wanted, nan)
+        if rows is None or not rows.size or not rows.ndim:
+            return None
+        if rows.dtype != dtype or rows.shape[1:] != shape:
+            rows = conform(rows, wanted, name, Batch(len(rows), {}))
+        return rows if type(rows) is np.ndarray else None
+
+    if len(group) == 1:
+        return read_one
+    each = [_make_reader(graph, [x], nan) for x in group]
+
+    def read_several(columns: Any) -> Array | None:
+        parts = list(map(columns.get, names))
+        if not is_adapted and _SEQUENCES.issuperset(map(type, parts)):
+            rows = as_tensor(parts, wanted, False)
+            if rows is not None and rows.ndim == 2 and rows.size and rows.dtype == dtype:
+                return rows.T
+        parts = [read(columns) for read in each]
+        is_plain = all(part is not None and len(part) == len(parts[0]) for part in parts)
+        return np.array(parts).T if is_plain else None
+
+    return read_several

@@ -102,3 +102,32 @@ def test_mistakes_are_named_as_by_run():
         PRICED.compile()([{"x": 1.0}])
     with pytest.raises(bo.GraphError, match="'x' holds string"):
         PRICED.compile()([{"x": "1", "word": "a"}])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("holder", [np.array, np.ndarray.tolist, pd.Series])
+def test_like_work_on_many_columns_keeps_each_rounding(dtype, holder, monkeypatch):
+    rng, columns = np.random.default_rng(0), [bo.Input(f"x{i}", dtype) for i in range(70)]
+    rows = (rng.normal(size=(70, 3)) * 10.0 ** rng.integers(0, 12, (70, 1))).astype(dtype)
+    weights = rng.normal(0, 9, 70).astype(dtype)
+
+    def weigh(values):
+        terms = [(value - weight) * weight for value, weight in zip(values, weights, strict=True)]
+        return {"all": sum(terms), "some": sum(terms[:5]), "one": terms[7] + terms[2] * values[4]}
+
+    run = bo.Graph(columns, weigh(columns)).compile()
+    given = {column.name: holder(row) for column, row in zip(columns, rows, strict=True)}
+    assert run(given | {"x69": [None, 1, 1]})["all"].tolist()[0] is None
+    with pytest.raises(bo.GraphError, match="same number of rows"):
+        run(given | {"x3": holder(rows[3, :2])})
+    forbid(monkeypatch, (compiled._Form, "run"))
+    for name, wanted in weigh(rows).items():
+        np.testing.assert_array_equal(run(given)[name], wanted, strict=True)
+
+
+def test_a_row_that_a_guard_makes_null_is_null():
+    from bigops.interop.classical.features import complete
+
+    run = bo.Graph([x], {"y": complete(x) + 1}).compile()
+    assert run({"x": [1.0, np.nan]})["y"].tolist() == [2, None]
+    assert run({"x": [1.0]})["y"].tolist() == [2]

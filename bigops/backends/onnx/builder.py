@@ -68,8 +68,11 @@ class Wire:
     __lt__, __gt__ = _operator("Less"), _operator("Less", True)
     __le__, __ge__ = _operator("LessOrEqual"), _operator("LessOrEqual", True)
     __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
-    __neg__, __abs__, __invert__ = _operator("Neg"), _operator("Abs"), _operator("Not")
-    equals = _operator("Equal")
+    __neg__, __abs__, equals = _operator("Neg"), _operator("Abs"), _operator("Equal")
+
+    def __invert__(self) -> Wire:
+        before = self.source.inputs[0] if self.source and self.source.kind == "Not" else None
+        return before or self.op("Not")
 
     def op(self, kind: str, *others: Any, **attrs: Any) -> Wire:
         return self.builder.op(kind, self, *others, **attrs)
@@ -258,9 +261,9 @@ class Builder:
                 return wider
         raise Unsupported(f"ONNX Runtime has no {kind} for {dtype}. Cast to {known[0]} first.")
 
-    def fail_if(self, bad: Wire, message: str) -> None:
+    def fail_if(self, bad: Wire, message: str, is_small: bool = False) -> None:
         """Make the run fail if any of `bad` is true. ONNX has no Assert, so index out of range."""
-        index = bad.any().cast("int64")
+        index = (bad if is_small else bad.any()).cast("int64")
         self.add("Gather", [self.constant([0], "int64"), index], ["int64"])
         self.scope.operators[-1].failure = message
 

@@ -246,5 +246,5 @@ def _cast(site: Site, x: Tensor, *, dtype: str, wrap: bool = False) -> Tensor:
 
 @lowers("check")
 def _check(site: Site, x: Tensor, ok: Tensor, *, message: str) -> Tensor:
-    site.builder.fail_if(~ok.wire, message)
+    site.builder.fail_if(~ok.wire, message, is_small=not ok.shape)
     return x
