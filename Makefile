@@ -11,7 +11,7 @@ INSTALL := $(VENV)/bin/python -m pip install --quiet --no-deps --no-compile
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate
 
-.PHONY: help setup demo test test-models test-newest test-oldest lint bench jupyter lock
+.PHONY: help setup demo test test-models test-platforms test-newest test-oldest lint bench jupyter lock
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -27,6 +27,10 @@ test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
 
 test-models: setup $(VENV)/.extra-models ## Run the tests that need PyTorch or download a model.
 	$(RUN) pytest -q tests/models $(ARGS)
+
+test-platforms: .venv-platforms/.platforms .venv-client/.client ## Run the tests on Delta, Iceberg, S3, Kafka, Connect and MLflow. Needs Maven and micromamba.
+	BIGOPS_CLIENT_PYTHON=$(CURDIR)/.venv-client/bin/python \
+		scripts/in-env .venv-platforms pytest -q tests/platforms $(ARGS)
 
 test-newest: ## Run the tabular importers' tests on the newest libraries. Needs Python 3.12 or later.
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 12) and "Name a later Python: PYTHON=python3.12")'
@@ -63,4 +67,15 @@ $(VENV)/.installed: $(LOCK) pyproject.toml
 
 $(VENV)/.extra-%: $(VENV)/.installed
 	$(VENV)/bin/python -m pip install --quiet -c $(LOCK) -e ".[$*]"
+	@touch $@
+
+.venv-platforms/.platforms: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile -e ".[platforms]"
+	@touch $@
+
+# A client of Spark Connect, with no Java and no Py4J.
+.venv-client/.client: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile -e . "pyspark-client==4.1.*"
 	@touch $@

@@ -150,7 +150,7 @@ def _make_reader(
     """What reads one input's plain rows from the columns, or several scalars side by side."""
     value, names = group[0], [x.name for x in group]
     name, wanted, dtype, shape = value.name, value.type, numpy_dtype(value.dtype), value.shape
-    texts, rank = {"string": {str}, "bytes": {bytes}}.get(value.dtype), len(shape) + 1
+    texts, rank = {str} if dtype.hasobject else None, len(shape) + 1
     is_adapted = not {*graph.encodings, *graph.keys}.isdisjoint(names)
 
     def read_one(columns: Any) -> Array | None:

@@ -21,7 +21,6 @@ from bigops.core.ir import Value
 from bigops.core.leaves import null
 from bigops.core.types import Array
 from bigops.interop.classical.hints import Hints
-from bigops.primitives.control.flow import switch
 from bigops.primitives.shape.indexing import scatter
 
 _MOST_CELLS: Final = 1 << 16  # Of a table of one-hot rows. Larger ones are made by comparing.
@@ -324,17 +323,6 @@ def null_where(condition: Value, x: Value) -> Value:
 def complete(x: Value) -> Value:
     """`x`, but null where any of it is NaN: the answer of a model that takes no missing value."""
     return null_where(fn.any(fn.isnan(x)) if x.ndim else fn.isnan(x), x)
-
-
-def strip_guard(x: Value) -> Value:
-    """What `null_where` or `complete` was given, or else `x`."""
-    if x.node.primitive is switch and len(x.node.inputs) == 2:
-        kept = x.node.attrs["branches"][0]
-        others = x.node.attrs["branches"][1:]
-        nulls = all(other.results[0].node.primitive.name == "null" for other in others)
-        if nulls and len(kept.results) == 1 and kept.results[0] is kept.params[0]:
-            return x.node.inputs[1]
-    return x
 
 
 def may_be_missing(feature: Feature) -> bool:
