@@ -35,7 +35,8 @@ def start_whole(function: Function, options: Options) -> tuple[Session, list[lis
     arrays = (constant_value(value) for node in nodes for value in node.outputs)
     if sum(np.asarray(array).nbytes for array in arrays) > _MOST_BYTES or not function.params:
         return None
-    if any(value.dtype in ("bfloat16", "bytes") for value in function.used):
+    values = [*function.params, *(value for node in nodes for value in node.outputs)]
+    if any(value.dtype in ("bfloat16", "bytes") for value in values):
         return None
     plain = simplify(rewrite(expand_composites(function), lambda: _assume_no_null))
     plain, groups = vectorise_scalars(plain)
