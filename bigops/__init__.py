@@ -32,15 +32,20 @@ __version__ = "0.1.0"
 # These need heavy libraries, which load on first use.
 _LAZY = {
     "cascade": "bigops.training",
+    "drift_report": "bigops.monitoring",
     "fit": "bigops.training",
     "import_onnx": "bigops.interop.onnx",
     "import_tensorflow": "bigops.interop.tensorflow",
+    "metrics": "bigops.monitoring",
     "pack": "bigops.spark.columns.packing",
+    "plot_drift": "bigops.monitoring",
     "unpack": "bigops.spark.columns.packing",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "mlflow":
+        return importlib.import_module("bigops.mlflow")
     if name not in _LAZY:
         raise AttributeError(f"module 'bigops' has no attribute {name!r}")
     return getattr(importlib.import_module(_LAZY[name]), name)
