@@ -1,7 +1,8 @@
 """The errors that bigops raises on purpose."""
 
+import json
 from collections.abc import Sequence
-from typing import Final
+from typing import Final, NamedTuple
 
 # Follows each advice to freeze a graph.
 GATE_ADVICE: Final = (
@@ -10,8 +11,21 @@ GATE_ADVICE: Final = (
 )
 
 
+class Option(NamedTuple):
+    """An option that a message names. It reads as in Python, and a front end may reword it."""
+
+    name: str
+    value: object
+
+    def __str__(self) -> str:
+        is_text = isinstance(self.value, str | dict)
+        return f"{self.name}={json.dumps(self.value) if is_text else self.value}"
+
+
 class BigOpsError(Exception):
     """Base of every error that bigops raises on purpose. Catch it to catch them all.
+
+    Its field `options` has the name and value of the options that its message names.
 
     >>> import bigops as bo
     >>> try:
@@ -20,6 +34,13 @@ class BigOpsError(Exception):
     ...     print(str(error).split(".")[0])
     Unsupported tensor type complex64
     """
+
+    options: Sequence[Option] = ()
+
+    def __init__(self, *parts: object) -> None:
+        super().__init__("".join(map(str, parts)))
+        if options := [part for part in parts if isinstance(part, Option)]:
+            self.options = options
 
 
 class GraphError(BigOpsError):
@@ -54,6 +75,8 @@ class BadRowError(BigOpsError):
     [3, None]
     """
 
+    options = (Option("on_error", "null"),)  # Of the class, as only text comes back from a task.
+
 
 class ModelError(BigOpsError):
     """A model cannot be loaded, imported, saved or exported.
@@ -65,6 +88,10 @@ class ModelError(BigOpsError):
     ...     print(error)
     Cannot open nothing.onnx: No such file or directory. Check the path.
     """
+
+
+class NoSessionError(ModelError):
+    """A model opens only while a Spark session runs."""
 
 
 def list_items(items: Sequence[str], most: int = 20) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final
 
-from bigops.core.errors import ModelError
+from bigops.core.errors import ModelError, NoSessionError
 from bigops.interop.sparkml.compiler import KINDS
 from bigops.interop.sparkml.folders import SEARCHES, SavedStage, list_parts, read_stage, stages_in
 from bigops.storage import fetch_local
@@ -120,7 +120,7 @@ def load_steps(steps: Sequence[Step], trust: bool) -> None:
                 "trust=True, or --trust on the command line."
             )
     if "pyspark" not in sys.modules:  # Then no session runs, and it is slow to import.
-        raise ModelError("Some stages run in Spark itself. Start a Spark session first.")
+        raise NoSessionError("Some stages run in Spark itself. Start a Spark session first.")
     from bigops.spark.ml_stages.stage_files import find_class, load_stage, read_files
 
     for step in steps:

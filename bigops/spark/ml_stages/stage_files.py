@@ -15,7 +15,7 @@ from pyspark.ml import PipelineModel, Transformer
 from pyspark.ml.util import MLWritable
 from pyspark.sql import SparkSession
 
-from bigops.core.errors import ModelError
+from bigops.core.errors import ModelError, NoSessionError
 
 _JVM_PACKAGE: Final = "org.apache.spark.ml."
 
@@ -24,7 +24,9 @@ def require_session() -> SparkSession:
     try:
         return SparkSession.active()
     except PySparkRuntimeError:
-        raise ModelError("Some stages run in Spark itself. Start a Spark session first.") from None
+        raise NoSessionError(
+            "Some stages run in Spark itself. Start a Spark session first."
+        ) from None
 
 
 def save_stages(stages: Sequence[Any], uri: str) -> None:
