@@ -12,7 +12,7 @@ from bigops.core.errors import GraphError, check_choice
 from bigops.core.function import Function, Made, Rewrite, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
-from bigops.core.table import Table
+from bigops.core.table import Records, Table
 
 ERROR_COLUMN: Final = "_error"
 MISSING: Final = ("null", "nan")
@@ -117,6 +117,8 @@ class Signature:
         results = iter(inline(function, inputs, rules))
 
         def fill_nesting(nesting: Any) -> Any:
+            if isinstance(nesting, Mapping):
+                return Records({name: next(results) for name in nesting["records"]})
             return (
                 next(results)
                 if nesting is None
@@ -139,6 +141,8 @@ def _from_pickle(function: Function, names: Any, specialiser: Specialiser | None
 
 
 def _describe_nesting(output: Any) -> Any:
+    if isinstance(output, Records):
+        return {"records": output.keys()}
     return (
         None
         if isinstance(output, Value)

@@ -148,7 +148,8 @@ class Table:
         """
         if any(isinstance(key, int) for key, _ in other.items()):
             raise GraphError("Table.add merges named entries only. Use insert for numbered ones.")
-        self._entries.update(other.items())
+        for key, value in other.items():
+            self[key] = value
         return self
 
     def flatten(self) -> Table:
@@ -199,6 +200,19 @@ class Table:
     def _run(self) -> int:
         """The n of the unbroken keys 1..n."""
         return next(n for n in range(len(self) + 1) if n + 1 not in self._entries)
+
+
+class Records(Table):
+    """What ``bo.records`` gives: named tensors that share their first axis."""
+
+    def __init__(self, fields: Mapping[Any, Any]) -> None:
+        self._entries = dict(fields)
+
+    def __setitem__(self, key: Key, value: Any) -> None:
+        raise GraphError("Records cannot be changed. Make new ones with bo.records.")
+
+    def __repr__(self) -> str:
+        return "records" + super().__repr__().removeprefix("T")
 
 
 def _check_key(key: Any) -> Key:

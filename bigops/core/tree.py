@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from bigops.core.ir import Value
-from bigops.core.table import Key, Table
+from bigops.core.table import Key, Records, Table
 
 
 def children(tree: Any) -> list[tuple[Key, Any]] | None:
@@ -41,4 +41,6 @@ def outline(tree: Any) -> str:
     entries = children(tree)
     if entries is None:
         return "tensor"
+    if isinstance(tree, Records):
+        return f"records({', '.join(str(key) for key, _ in entries)})"
     return "{" + ", ".join(f"{key}: {outline(item)}" for key, item in entries) + "}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -296,6 +297,18 @@ def to_arrow(column: Column, like: TensorType, size: int, arrow_type: pa.DataTyp
     order = np.full(size, -1)
     order[held] = np.arange(len(held))
     return pa.concat_arrays(arrays).take(pa.array(order, mask=order < 0))
+
+
+def zip_arrays(fields: Sequence[pa.Array], arrow_type: pa.DataType) -> pa.Array:
+    """Lists of structs, from each field's lists. A row is null where any field is."""
+    nulls = np.logical_or.reduce([_nulls(field) for field in fields])
+    kept, lengths = [field.filter(pa.array(~nulls)) for field in fields], np.zeros(len(nulls), int)
+    lengths[~nulls] = _values(pc.list_value_length(kept[0]))
+    items = pa.StructArray.from_arrays(
+        [field.flatten() for field in kept], fields=list(arrow_type.value_type)
+    )
+    bounds = pa.array(np.append(0, lengths.cumsum()), pa.int32(), mask=np.append(nulls, False))
+    return pa.ListArray.from_arrays(bounds, items, arrow_type)
 
 
 def _offsets(count: int, step: int) -> Array:

@@ -19,6 +19,7 @@ from bigops.core.types import BFLOAT16, FLOAT, INTEGER, TEXT, Array, TensorType,
 from bigops.data.column_types import encode_rows
 from bigops.data.conform import conform, shape_message
 from bigops.data.feeds import find_original_name
+from bigops.data.records import find_field
 
 _NUMBERS_OR_NONE: Final = frozenset([float, int, type(None)])
 
@@ -37,10 +38,11 @@ def given_rows(signature: Signature, inputs: Any) -> tuple[dict[str, Any], int]:
     used, data, counts = signature.function.used, {}, {}
     for value in signature.inputs:
         name = value.name if value.name in inputs else find_original_name(value.name, inputs.keys())
-        if name is None:
-            continue
         try:
-            counts[value.name] = len(rows := inputs[name])
+            rows = find_field(inputs, value.name) if name is None else inputs[name]
+            if name is None and rows is None:
+                continue
+            counts[value.name] = len(rows)
         except TypeError:
             raise GraphError(
                 "run takes rows first. Wrap one row in a list, or use forward."
@@ -143,13 +145,13 @@ def to_array(column: Column, like: TensorType, size: int, others: Sequence[Any])
         for row, (start, end) in zip(column.offsets.rows.tolist(), bounds, strict=True):
             ragged[row] = values[start:end]
         return ragged
-    if len(column.parts) > 1:
+    shape = column.parts[0][1].shape[1:] if column.parts else [s or 0 for s in like.shape]
+    if len(column.parts) > 1 or (size and 0 in shape):  # An empty row has nothing to mask.
         ragged = np.full(size, None, object)
         for rows, data in column.parts:
             for row, tensor in zip(rows, expand(data, len(rows)).copy(), strict=True):
                 ragged[row] = tensor
         return ragged
-    shape = column.parts[0][1].shape[1:] if column.parts else [s or 0 for s in like.shape]
     dense = np.zeros((size, *shape), numpy_dtype(like.dtype))
     for rows, data in column.parts:
         dense[rows] = data

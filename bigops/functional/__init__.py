@@ -26,6 +26,7 @@ from bigops.functional.linear import *  # noqa: F403
 from bigops.functional.manipulation import *  # noqa: F403
 from bigops.functional.media import *  # noqa: F403
 from bigops.functional.random import *  # noqa: F403
+from bigops.functional.records import records as records
 from bigops.functional.sets import *  # noqa: F403
 from bigops.functional.statistics import *  # noqa: F403
 from bigops.functional.text import *  # noqa: F403
@@ -46,4 +47,4 @@ if not TYPE_CHECKING:  # Type checkers cannot read a computed list, and follow t
         text,
         windows,
     )
-    __all__ = ["einsum", *(name for family in _FAMILIES for name in family.__all__)]
+    __all__ = ["einsum", "records", *(name for family in _FAMILIES for name in family.__all__)]

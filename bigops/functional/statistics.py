@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from bigops.functional.manipulation import (
 )
 from bigops.functional.public_names import publish_function
 from bigops.primitives.math import reductions as p
+from bigops.primitives.math.top_k import top_k as best_places
 from bigops.primitives.shape.indexing import positions, strided
 from bigops.primitives.shape.layout import Size
 
@@ -265,8 +266,31 @@ def sort(x: Any, axis: int = -1, *, descending: bool = False, stable: bool = Tru
     return take_along_axis(x, argsort(x, axis, descending=descending, stable=stable), axis)
 
 
+class TopK(NamedTuple):
+    values: Value
+    indices: Value
+
+
+def top_k(x: Any, k: int, axis: int = -1, *, largest: bool = True) -> TopK:
+    """The `k` largest or smallest `values` along `axis`, the best first, and their `indices`.
+
+    It is the start of `sort`, without sorting the rest. A shorter axis gives all that it has.
+
+    >>> import bigops as bo
+    >>> [part.tolist() for part in bo.evaluate(bo.top_k([30, 10, 20], 2))]
+    [[30, 20], [0, 2]]
+    """
+    check_flags(largest=largest)
+    axis = normalise_axis(axis, (value := as_value(x)).ndim)
+    count = int(k) if isinstance(k, np.integer) else k
+    places = best_places(value, k=count, axis=axis, largest=bool(largest))
+    return TopK(
+        take(value, places) if value.ndim == 1 else take_along_axis(value, places, axis), places
+    )
+
+
 __all__ = [
     "all", "any", "argmax", "argmin", "argsort", "count_nonzero", "cumulative_prod",
     "cumulative_sum", "diff", "log_softmax", "max", "mean", "min", "prod", "softmax", "sort", "std",
-    "sum", "var",
+    "sum", "top_k", "var",
 ]  # fmt: skip

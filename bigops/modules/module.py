@@ -12,7 +12,7 @@ from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import as_value
 from bigops.core.options import check_flag_fields
-from bigops.core.table import Table
+from bigops.core.table import Records, Table
 from bigops.data.rows import to_array
 from bigops.planner.settings import Settings, SettingsByName
 from bigops.runtime.driver import Driver
@@ -75,7 +75,8 @@ class Module:
             raise GraphError(f"takes {wanted}, but got {got}. Pass exactly that.") from None
         for name, given in bound.arguments.items():
             tensor = str(signature.parameters[name].annotation).startswith("Value")
-            if tensor and Table in map(type, given if isinstance(given, tuple) else [given]):
+            items = given if isinstance(given, tuple) else [given]
+            if tensor and any(isinstance(item, Table) for item in items):
                 raise GraphError(f"takes a tensor as {name}, but got a Table. Pick one entry.")
         return self.build(*entries)
 
@@ -145,7 +146,8 @@ def as_activity(data: Any) -> Any:
     entries = tree.children(data)
     if entries is None:
         return as_value(data)
-    return Table({key: as_activity(item) for key, item in entries})
+    kind = Records if isinstance(data, Records) else Table
+    return kind({key: as_activity(item) for key, item in entries})
 
 
 def evaluate(values: Any) -> Any:

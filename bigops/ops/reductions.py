@@ -16,7 +16,7 @@ from bigops.core.types import NUMBER, normalise_axis, same_dtype
 from bigops.modules import Operation
 from bigops.ops import arguments
 from bigops.ops.arguments import check_rows, fold_if_constant, integers, require, whole
-from bigops.primitives.shape.indexing import scatter, window
+from bigops.primitives.shape.indexing import scatter
 
 __all__ = ["All", "Any", "ArgMax", "InTopK", "Max", "Prod", "SegmentSum", "Sum", "TopK"]
 
@@ -114,7 +114,7 @@ class TopK(Operation):
         k, axis = whole("k", self.k), normalise_axis(self.dim, x.ndim)
         problem = f"k={k} is more than axis {axis} of {x.type} holds. Use a smaller k."
         x = require(self, x, k <= f.shape(x)[axis], problem)
-        best = window(f.argsort(x, axis, descending=not self.increase), axis, 0, k)
+        best = f.top_k(x, k, axis, largest=not self.increase).indices
         best = f.ensure_shape(best, (*x.shape[:axis], k, *x.shape[axis + 1 :]))
         return T(f.take_along_axis(x, best, axis), f.cast(best, "int32") + self.start_index)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from bigops.backends import accelerate
-from bigops.core import tree
 from bigops.core.aggregator import Together
 from bigops.core.columns import NULL, Column
 from bigops.core.function import Function
@@ -18,8 +17,10 @@ from bigops.core.interpreter import Batch, without_bad_rows
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN, Signature
+from bigops.core.table import Records, Table
 from bigops.core.types import Array
 from bigops.data.missing import null_is_nan
+from bigops.data.records import to_records
 from bigops.data.rows import given_rows, to_array, to_column
 from bigops.runtime.driver import Driver, needs_dataset, per_row
 from bigops.transforms.regions import Options
@@ -103,7 +104,11 @@ def run_program(signature: Signature, program: Function, dataset: MemoryDataset)
 
 def name_outputs(signature: Signature, arrays: Sequence[Array]) -> dict[str, Any]:
     made = iter(arrays)
-    return {
-        name: next(made) if isinstance(output, Value) else tree.refill(output, made)
-        for name, output in signature.outputs.items()
-    }
+    return {name: _fill_output(output, made) for name, output in signature.outputs.items()}
+
+
+def _fill_output(output: Any, arrays: Iterator[Array]) -> Any:
+    if isinstance(output, Value):
+        return next(arrays)
+    filled = {key: _fill_output(item, arrays) for key, item in output.items()}
+    return to_records(filled) if isinstance(output, Records) else Table(filled)

@@ -12,7 +12,7 @@ from pyspark.sql import types as st
 from bigops.core.errors import GraphError
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
-from bigops.core.table import Table
+from bigops.core.table import Records, Table
 from bigops.core.types import TensorType
 from bigops.data.arrow import check_dtype
 from bigops.planner.settings import Settings
@@ -64,15 +64,16 @@ class _Binder:
         return self._field(given, *resolve(self.df, given))
 
     def _field(self, given: Any, column: Column, field: st.StructField) -> Any:
-        if isinstance(field.dataType, st.StructType):
+        kind: Any = field.dataType
+        if (listed := schema.record_fields(kind)) or isinstance(kind, st.StructType):
             entries = {}
-            for i, inner in enumerate(field.dataType.fields, 1):
+            for i, inner in enumerate(listed or kind.fields, 1):
                 item = column[inner.name].alias(
                     f"{field.name}.{inner.name}", metadata=inner.metadata
                 )
-                key = i if inner.name == field_name(i) else inner.name
+                key = i if inner.name == field_name(i) and not listed else inner.name
                 entries[key] = self._field(item, *resolve(self.df, item))
-            return Table(entries)
+            return Records(entries) if listed else Table(entries)
         found = column_type(field)
         if self.look and not found.static:
             found = self._measure_type(source_for(column, field, found).column, found)

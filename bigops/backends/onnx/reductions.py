@@ -171,6 +171,29 @@ RULES.update(
 )
 
 
+@lowers("top_k")
+def _top_k(site: Site, x: Tensor, *, k: int, axis: int, largest: bool) -> Tensor:
+    x = x.along(axis)
+    wire, at = x.wire, axis + x.lead
+    count = site.builder.vector(x.size(axis)).op("Min", ints(k))
+
+    def best(keys: Wire, largest: bool = True) -> Wire:
+        keys = keys.cast(site.builder.working_dtype("TopK", keys.dtype))
+        dtypes = [keys.dtype, "int64"]
+        return site.builder.add("TopK", [keys, count], dtypes, axis=at, largest=int(largest))[1]
+
+    if wire.dtype not in FLOAT:
+        return x.holding(best(wire, largest))
+    # TopK is stable, but has no place for NaN. So NaN, inf and the rest each offer their best.
+    nan, inf = isnan(wire), wire.equals(np.inf)
+    rest = best(nan.where(np.inf, wire), largest)
+    offers = [(best(nan), nan), (best(inf), inf), (rest, ~(nan | inf))][:: 1 if largest else -1]
+    places = site.builder.op("Concat", *(found for found, _ in offers), axis=at)
+    flags = (kind.op("GatherElements", found, axis=at) for found, kind in offers)
+    chosen = best(site.builder.op("Concat", *flags, axis=at))
+    return x.holding(places.op("GatherElements", chosen, axis=at))
+
+
 @lowers("cumsum")
 def _cumsum(site: Site, x: Tensor, *, axis: int) -> Tensor:
     x = x.along(axis)

@@ -45,7 +45,7 @@ def quiet() -> Iterator[None]:
         transformers.logging.set_verbosity(level)
 
 
-def _open_model(folder: Path, auto_class: str) -> tuple[Any, bool]:
+def open_model(folder: Path, auto_class: str) -> tuple[Any, bool]:
     """The model, and whether the folder has the weights of its pooler."""
     safe = {"trust_remote_code": False, "local_files_only": True}
     config = transformers.AutoConfig.from_pretrained(folder, **safe)
@@ -103,7 +103,7 @@ def write_network(
     The result gives the model's own output for the tensors of one row.
     """
     with reading_weights():
-        model, has_pooler = _open_model(folder, auto_class)
+        model, has_pooler = open_model(folder, auto_class)
     example = _example(model, shapes)
     with torch.no_grad():
         found = model(**{name: torch.from_numpy(x) for name, x in example.items()})

@@ -21,7 +21,7 @@ from bigops.primitives.extras import extra
 _LATE_POSITIONS: Final = ("camembert", "longformer", "mpnet", "roberta", "xlm-roberta")
 _ROTARY: Final = ("global_rope_theta", "rope_parameters", "rope_theta")
 _UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
-_LONGEST: Final = 4096  # Attention over more tokens takes gigabytes.
+LONGEST: Final = 4096  # Attention over more tokens takes gigabytes.
 _PROBES: Final = (
     "A good film.",
     "",
@@ -30,7 +30,7 @@ _PROBES: Final = (
 )
 
 
-def _count_positions(config: Mapping[str, Any]) -> int | None:
+def count_positions(config: Mapping[str, Any]) -> int | None:
     """How many tokens the model was made for."""
     count: int | None = config.get("max_position_embeddings")
     if count is None and "t5" not in config["model_type"]:
@@ -40,10 +40,10 @@ def _count_positions(config: Mapping[str, Any]) -> int | None:
     return count if count and count > 0 else None
 
 
-def _find_limit(config: Mapping[str, Any]) -> int | None:
+def find_limit(config: Mapping[str, Any]) -> int | None:
     """The most tokens that the model can take. One without a table of positions has no limit."""
     relative = any(map(config.get, _ROTARY)) or config.get("position_biased_input") is False
-    return None if relative else _count_positions(config)
+    return None if relative else count_positions(config)
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class TextReader:
     def _cut_length(self) -> int | None:
         if self.max_length is not None:
             return self.max_length
-        limits = (_count_positions(self.model.config), self.tokenizer.model_max_length)
+        limits = (count_positions(self.model.config), self.tokenizer.model_max_length)
         return min((int(n) for n in limits if n and 0 < n < _UNLIMITED), default=None)
 
     def check_length(self, asked: Any) -> None:
-        if isinstance(asked, int) and asked > (limit := _find_limit(self.model.config) or asked):
+        if isinstance(asked, int) and asked > (limit := find_limit(self.model.config) or asked):
             raise ModelError(
                 f"max_length={asked} is past the {limit} tokens that it takes. Lower it."
             )
@@ -95,10 +95,10 @@ class TextReader:
         return Feed(inputs, values, lambda: self._probe(len(inputs)))
 
     def _read(self, texts: Sequence[Value]) -> tuple[Value, Value]:
-        limit = _find_limit(self.model.config)
+        limit = find_limit(self.model.config)
         if not self.whole or (limit and limit == self._cut_length):
             return self._tokenize(texts, self._cut_length)
-        most = limit or max(_count_positions(self.model.config) or 0, _LONGEST)
+        most = limit or max(count_positions(self.model.config) or 0, LONGEST)
         ids, kinds = self._tokenize(texts, most + 1)
         fits = fn.shape(ids)[0] <= most
         if limit:

@@ -13,15 +13,31 @@ from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
-from bigops.core.types import NUMBER
+from bigops.core.table import Records
+from bigops.core.types import NUMBER, TensorType
 from bigops.spark.columns.names import Fields, Finder, column_names, free_prefix
-from bigops.spark.columns.schema import tensor_metadata
+from bigops.spark.columns.schema import spark_type, tensor_metadata
 from bigops.spark.session import case_sensitive
 
 
 def field_name(key: int | str) -> str:
     """A Table's key as a struct field. Numbers are named as Spark names a tuple's items."""
     return key if isinstance(key, str) else f"_{key}"
+
+
+def records_type(records: Records, layout: str) -> st.ArrayType:
+    if layout == "packed":
+        raise GraphError('Records cannot be packed. Use layout="array", or select other outputs.')
+    fields = [
+        st.StructField(str(name), spark_type(TensorType(value.dtype, value.shape[1:])))
+        for name, value in records.items()
+    ]
+    return st.ArrayType(st.StructType(fields))
+
+
+def zip_fields(arrays: Sequence[Column], kind: st.DataType) -> Column:
+    """The array of structs `kind`, from an array for each field. It is null where any is."""
+    return F.arrays_zip(*arrays).cast(kind)
 
 
 def named_columns(graph: Signature, flat: Sequence[Column], layout: str) -> dict[str, Column]:
@@ -36,6 +52,9 @@ def named_columns(graph: Signature, flat: Sequence[Column], layout: str) -> dict
 def _column(
     name: str, output: Any, rest: Iterator[Column], layout: str, noted: Mapping[str, Any]
 ) -> Column:
+    if isinstance(output, Records):
+        kind = records_type(output, layout)
+        return zip_fields([next(rest) for _ in output], kind).alias(name, metadata=dict(noted))
     if not isinstance(output, Value):
         fields = [_column(field_name(key), item, rest, layout, {}) for key, item in output.items()]
         return F.struct(*fields).alias(name)

@@ -67,6 +67,13 @@ def unnest_type(data_type: st.DataType) -> tuple[st.DataType, int]:
     return element, depth + 1
 
 
+def record_fields(data_type: st.DataType) -> list[st.StructField]:
+    """The fields of an array of structs, each as an array. Empty for any other type."""
+    element = data_type.elementType if isinstance(data_type, st.ArrayType) else None
+    fields = element.fields if isinstance(element, st.StructType) else []
+    return [st.StructField(field.name, st.ArrayType(field.dataType)) for field in fields]
+
+
 def is_vector(data_type: st.DataType) -> bool:
     """Whether it is Spark ML's vector, or the struct that ORC and Avro keep of one."""
     if isinstance(data_type, st.UserDefinedType):
