@@ -1,0 +1,1 @@
+"""`bo.nearest`: an exact top-k join of two DataFrames of vectors."""
