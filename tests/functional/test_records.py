@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import bigops as bo
-from tests.spark.helpers import ENGINES, cells, frame
+from tests.spark.helpers import ENGINES, cells, frame, physical_plan
 
 X, NAMES = bo.Input("x", "float64", (None,)), bo.Input("names", "string", (None,))
 GRAPH = bo.Graph([X, NAMES], {"r": bo.records(**{"a b.`c": NAMES, "twice": 2 * X})})
@@ -74,6 +74,23 @@ def test_sql_gives_records_and_other_layouts_leave_them_alone(spark):
     assert as_dicts(found) == [[{"n": 1, "v": 2}, {"n": 2, "v": 3}], None]
     with pytest.raises(bo.GraphError, match="cannot be packed"):
         FIXED.transform(df, layout="packed")
+
+
+@pytest.mark.parametrize("engine", ["jvm", "auto", "pandas"])
+def test_a_udf_gives_them_too(df, engine):
+    udf = GRAPH.udf(engine=engine, on_error="null")
+    result = df.select("i", udf("x", "names").alias("y")).select("i", "y.*")
+    found, errors = cells(result, "r", "_error")
+    assert (as_dicts(found), errors) == (EXPECTED, ERRORS)
+    assert engine != "jvm" or "Python" not in physical_plan(result)
+
+
+def test_as_a_function_of_sql(spark, df):
+    spark.udf.register("plain_records", GRAPH.udf())
+    GRAPH.register(spark, "own_records")
+    calls = (f"{name}_records(x, names) AS {name}" for name in ("plain", "own"))
+    for found in cells(df.where("i != 4").selectExpr("i", *calls), "plain", "own"):
+        assert as_dicts(found) == EXPECTED[:4] + EXPECTED[5:]
 
 
 def test_an_array_of_structs_feeds_a_graph(spark):

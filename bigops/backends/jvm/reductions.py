@@ -18,9 +18,10 @@ from bigops.backends.jvm.tensors import (
     stretch_tensor,
 )
 from bigops.core.ir import Node, Primitive
-from bigops.core.types import FLOAT
+from bigops.core.types import FLOAT, NUMBER
 from bigops.primitives.math import reductions as r
 
+_MOST_INSERTED: Final = 128  # For a larger k, insertion may be slower than a sort.
 # For each, the start and the step for floats, for integers and for booleans.
 _SUM: Final = ("0", "{0} + {1}")
 _FOLDS: Final[dict[Primitive, tuple[tuple[str, str], ...]]] = {
@@ -92,6 +93,32 @@ def position(code: Code, node: Node, x: RowTensor) -> RowTensor:
             code.emit(f"if ({wins}) {{ {best} = {item}; {at} = {inner[0]}; }}")
         code.emit(f"{result.at(outer)} = {at};")
     return result
+
+
+def top_k(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    """Each element is inserted among the best so far."""
+    k, axis, x = node.attrs["k"], node.attrs["axis"], cheap(code, x)
+    kept, reduced = _split(x, [axis])
+    (size,) = reduced
+    size = min(k, size) if isinstance(size, int) else code.variable("int", f"Math.min({k}, {size})")
+    result = allocate(code, "int64", [*x.shape[:axis], size, *x.shape[axis + 1 :]])
+    with code.each(kept) as outer, code.each(reduced) as (i,):
+        item = code.variable(x.java_type, x.at(_merge_indices([axis], outer, [i])))
+        at, other = code.variable("int", f"Math.min({i}, {size})"), code.variable(x.java_type)
+        here, before = (result.at(_merge_indices([axis], outer, [j])) for j in (at, f"({at} - 1)"))
+        high, low = (item, other) if node.attrs["largest"] else (other, item)
+        code.emit(
+            f"for (; {at} > 0; {at}--) {{"
+            f" {other} = {x.at(_merge_indices([axis], outer, [f'((int) {before})']))};"
+            f" if (!({high} > {low} || {high} != {high} && {low} == {low})) break;"
+            f" if ({at} < {size}) {here} = {before}; }}"
+            f" if ({at} < {size}) {here} = {i};"
+        )
+    return result
+
+
+def inserts_top_k(node: Node) -> bool:
+    return bool(node.inputs[0].dtype in NUMBER and node.attrs["k"] <= _MOST_INSERTED)
 
 
 def _along(code: Code, primitive: Primitive, x: RowTensor, axis: int) -> RowTensor:

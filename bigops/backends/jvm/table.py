@@ -43,6 +43,7 @@ _BY_NAME: Final[dict[str, _Lowering]] = {
     "softmax": reductions.softmax,
     "log_softmax": reductions.softmax,
     "cumsum": reductions.cumsum,
+    "top_k": reductions.top_k,
     "matmul": matmul,
     "tree_ensemble": forest.tree_ensemble,
     "position_in": text.position_in,
@@ -69,6 +70,7 @@ _CONTROL: Final[dict[Primitive, Callable[..., list[RowTensor]]]] = {
 _ONLY_IF: Final = {
     PRIMITIVES["cast"]: elementwise.casts,
     PRIMITIVES["scatter"]: shapes.scatters,
+    PRIMITIVES["top_k"]: reductions.inserts_top_k,
     PRIMITIVES["tree_ensemble"]: forest.takes,
 }
 

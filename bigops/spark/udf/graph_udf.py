@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final
@@ -15,7 +15,7 @@ from bigops.backends.jvm import JavaClass, can_read, generate
 from bigops.core.errors import GATE_ADVICE, GraphError
 from bigops.core.ir import Value
 from bigops.core.signature import ERROR_COLUMN, Signature
-from bigops.core.table import Table
+from bigops.core.table import Records, Table
 from bigops.core.types import DTYPES, FLOAT
 from bigops.data.feeds import Feed
 from bigops.data.missing import null_is_nan
@@ -23,14 +23,14 @@ from bigops.planner.choice import choose, is_packed
 from bigops.planner.settings import Settings
 from bigops.runtime.driver import needs_dataset, per_row
 from bigops.spark.columns.column_types import encode_column
-from bigops.spark.columns.outputs import field_name
-from bigops.spark.columns.schema import spark_type
+from bigops.spark.columns.outputs import field_name, records_type
+from bigops.spark.columns.schema import record_fields, spark_type
 from bigops.spark.engines.cluster import Cluster, list_engines
 from bigops.spark.engines.jvm import JvmEngine
 from bigops.spark.jvm import application
 from bigops.spark.session import has_arrow_udf, spark_version
 from bigops.spark.udf.forms import Form, list_forms
-from bigops.spark.udf.python_udf import PythonUdf, wrong_count
+from bigops.spark.udf.python_udf import PythonUdf, nest_columns, wrong_count
 from bigops.transforms.composites import expand_composites
 
 # Always null. From Spark 4, a filter that might raise stays above a join and above other filters.
@@ -98,7 +98,7 @@ def _compile_form(spark: SparkSession, form: Form, settings: Settings) -> _JavaC
     generated = generate(function, feeds, stage.packed, settings.on_error, nesting, batched)
     call = _JavaCall(form, generated, _find_return_type(graph, settings))
     try:
-        application.install(spark, generated, call.returns)
+        application.install(spark, generated, _unzip_type(call.returns))
     except application.JavaUnavailable:
         if engines.request:
             raise
@@ -121,8 +121,30 @@ class _JavaCall:
                 field = st.StructField(value.name, st.NullType())
                 columns[i], _ = encode_column(columns[i], field, encodings[value.name])
         parts = (part for i, column in enumerate(columns) for part in (F.lit(f"c{i}"), column))
-        name = application.install(spark, self.generated, self.returns, lasting=True)
-        return F.call_function(name, F.named_struct(*parts))
+        unzipped = _unzip_type(self.returns)
+        name = application.install(spark, self.generated, unzipped, lasting=True)
+        result = F.call_function(name, F.named_struct(*parts))
+        if unzipped == self.returns:
+            return result
+        # As a lambda's argument, the call runs once for all the fields.
+        return F.transform(
+            F.array(result), lambda r: nest_columns(_list_leaves(r, unzipped), self.returns)
+        )[0]
+
+
+def _unzip_type(kind: st.DataType) -> st.DataType:
+    """What Java returns for it: a struct of arrays in place of each array of structs."""
+    if not isinstance(kind, st.StructType):
+        return st.StructType(fields) if (fields := record_fields(kind)) else kind
+    return st.StructType([st.StructField(f.name, _unzip_type(f.dataType)) for f in kind])
+
+
+def _list_leaves(column: Column, kind: st.DataType) -> Iterator[Column]:
+    if not isinstance(kind, st.StructType):
+        yield column
+        return
+    for field in kind:
+        yield from _list_leaves(column[field.name], field.dataType)
 
 
 @dataclass(frozen=True)
@@ -180,5 +202,7 @@ def _describe_nesting(output: Any) -> Any:
 def _return_type(output: Any, layout: str) -> st.DataType:
     if isinstance(output, Value):
         return spark_type(output.type, is_packed(output.type, layout))
+    if isinstance(output, Records):
+        return records_type(output, layout)
     items = output.items()
     return st.StructType([st.StructField(field_name(k), _return_type(v, layout)) for k, v in items])

@@ -18,7 +18,7 @@ from pyspark.sql.pandas.types import to_arrow_type
 from bigops.core.errors import GraphError
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TEXT
-from bigops.data.arrow import reader_for
+from bigops.data.arrow import reader_for, zip_arrays
 from bigops.data.column_types import find_types
 from bigops.data.feeds import Feed
 from bigops.data.missing import null_is_nan
@@ -26,7 +26,8 @@ from bigops.data.python_rows import to_arrow_rows
 from bigops.data.rows import adapt_rows
 from bigops.planner.choice import is_packed
 from bigops.planner.settings import Settings
-from bigops.spark.columns.schema import unnest_type
+from bigops.spark.columns.outputs import zip_fields
+from bigops.spark.columns.schema import record_fields, unnest_type
 from bigops.spark.engines.python import arrow_udf, pandas_udf, to_frame
 from bigops.spark.engines.worker import Job, job_for, result_fields
 from bigops.spark.session import has_arrow_udf
@@ -46,7 +47,7 @@ class PythonUdf:
             return result
         flat = self._with_null_flags(*columns, *map(_holds_null, columns, self._task.feeds))
         results = (_restore_nan(flat[f.name], f.dataType) for f in self._task.fields)
-        return _nest_columns(results, self.returns)
+        return nest_columns(results, self.returns)
 
     @cached_property
     def plain(self) -> Any:
@@ -200,14 +201,18 @@ def _restore_nan(column: Column, kind: st.DataType) -> Column:
     return restore(column, depth).cast(kind)
 
 
-def _nest_columns(flat: Iterator[Column], kind: st.DataType) -> Column:
+def nest_columns(flat: Iterator[Column], kind: st.DataType) -> Column:
+    if fields := record_fields(kind):
+        return zip_fields([next(flat) for _ in fields], kind)
     if not isinstance(kind, st.StructType):
         return next(flat)
-    pairs = ((F.lit(field.name), _nest_columns(flat, field.dataType)) for field in kind)
+    pairs = ((F.lit(field.name), nest_columns(flat, field.dataType)) for field in kind)
     return F.named_struct(*(part for pair in pairs for part in pair))
 
 
 def _nest_arrays(flat: Iterator[pa.Array], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_list(kind) and pa.types.is_struct(kind.value_type):
+        return zip_arrays([next(flat) for _ in kind.value_type], kind)
     if not pa.types.is_struct(kind):
         return next(flat)
     arrays = [_nest_arrays(flat, field.type) for field in kind]

@@ -22,6 +22,7 @@ EXPECTED = """
     negative not not_equal null or parse_pairs permute position_in pow prod remainder reshape
     right_shift round scatter sigmoid sign sin sinh slice softmax sqrt squeeze stop_gradient
     string_hash substring subtract sum switch tan tanh tree_ensemble trunc where while xor any all
+    top_k
 """
 FLOATS = [0.0, -0.0, 0.5, -1.0, 1.0, 2.5, -7.25, 1e-6, 3e9, math.inf, -math.inf, math.nan, None]
 RAGGED = [[1.0, -2.0, 3.0], [], None, [4.0], [math.nan, 0.5], [5.0, 5.0, -1.0, 0.0, 2.0, 1.0]]
@@ -232,3 +233,9 @@ def test_an_index_goes_unchecked_only_where_it_cannot_be_out_of_range(spark):
     data = {word: ["a", "b", "c", None], n: [127, -128, 0, None]}
     for index in (place, place + 1, bo.fill_null(place, 3), bo.cast(n, "int64"), n + n):
         check(spark, data, [bo.take(np.array([5, 6, 7]), index)])
+
+
+def test_top_k_keeps_ties_in_order_and_counts_nan_as_largest(spark):
+    v, m = bo.Input("v", "float64", (None,)), bo.Input("m", "int32", (2, 3))
+    outputs = [*bo.top_k(v, 2), *bo.top_k(-v, 4, largest=False), *bo.top_k(m, 1, axis=0)]
+    check(spark, {v: RAGGED, m: [[[1, 5, 2], [7, 5, -1]]] * 6}, [*outputs, *bo.top_k(m, 2)])
