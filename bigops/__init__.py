@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bigops.interop.tensorflow import import_tensorflow as import_tensorflow
     from bigops.spark.columns.packing import pack as pack
     from bigops.spark.columns.packing import unpack as unpack
+    from bigops.spark.search.join import nearest as nearest
     from bigops.training import cascade as cascade
     from bigops.training import fit as fit
 
@@ -37,6 +38,7 @@ _LAZY = {
     "import_onnx": "bigops.interop.onnx",
     "import_tensorflow": "bigops.interop.tensorflow",
     "metrics": "bigops.monitoring",
+    "nearest": "bigops.spark.search.join",
     "pack": "bigops.spark.columns.packing",
     "plot_drift": "bigops.monitoring",
     "unpack": "bigops.spark.columns.packing",
