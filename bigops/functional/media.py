@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Final, Literal, overload
+from typing import Any, Final
 
 import numpy as np
 
 from bigops.core.errors import GraphError, check_choice
-from bigops.core.ir import Value
+from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import as_value
 from bigops.core.options import check_flags
+from bigops.core.table import Records
 from bigops.core.types import INTEGER, Array
 from bigops.functional.arithmetic import cast
 from bigops.primitives.image import images
-from bigops.primitives.text import subwords
+from bigops.primitives.text import spans, subwords
 
-__all__ = ["center_crop", "decode_image", "detokenize", "resize_image", "tokenize"]
+__all__ = ["center_crop", "decode_image", "detokenize", "resize_image", "split_text", "tokenize"]
 
 _MAX_TOKENIZER_BYTES: Final = 256 << 20
 
@@ -52,26 +54,42 @@ def _serialise_tokenizer(tokenizer: TokenizerSource, truncation: Mapping[str, An
     return np.frombuffer(text.encode(), np.uint8)
 
 
-@overload
-def tokenize(
-    text: Any,
+def bind_tokenizer(
+    primitive: Primitive,
+    texts: Sequence[Any],
     tokenizer: TokenizerSource,
-    max_length: int | None = ...,
-    *,
-    truncate: str = ...,
-    split_special: bool = ...,
-    type_ids: Literal[False] = ...,
-) -> Value: ...
-@overload
-def tokenize(
-    text: Any,
-    tokenizer: TokenizerSource,
-    max_length: int | None = ...,
-    *,
-    truncate: str = ...,
-    split_special: bool = ...,
-    type_ids: Literal[True],
-) -> tuple[Value, Value]: ...
+    max_length: int | None,
+    truncate: str = "right",
+    split_special: bool = False,
+    strategy: str = "LongestFirst",
+) -> tuple[Value, ...]:
+    """All the results of `tokenize` or `locate_tokens`. `strategy` says how a pair is cut."""
+    check_choice("truncate", truncate, ("right", "left"))
+    truncation = None
+    if max_length is not None:
+        if not isinstance(max_length, int | np.integer) or not 0 < max_length < 2**31:
+            raise GraphError(f"max_length is an integer above 0, or None, but got {max_length!r}.")
+        rule = {"strategy": strategy, "stride": 0, "direction": truncate.title()}
+        truncation = {"max_length": int(max_length), **rule}
+    results = primitive.bind(
+        *map(as_value, texts),
+        tokenizer=_serialise_tokenizer(tokenizer, truncation),
+        split_special=bool(split_special),
+    )
+    special = _count_special(results[0], primitive is not subwords.tokenize)
+    if max_length is not None and max_length <= special:
+        raise GraphError(
+            f"max_length={max_length} leaves no room beside the {special} special tokens. Raise it."
+        )
+    return results
+
+
+def _count_special(made: Value, locates: bool) -> int:
+    """How many tokens the tokenizer of `made` adds. A faulty one is refused here, on the driver."""
+    encoder, empty = made.node.arguments["prepared"], [""] * len(made.node.inputs)
+    return len(encoder.locate(empty)[0] if locates else encoder.encode(empty))
+
+
 def tokenize(
     text: Any,
     tokenizer: TokenizerSource,
@@ -80,7 +98,8 @@ def tokenize(
     truncate: str = "right",
     split_special: bool = False,
     type_ids: bool = False,
-) -> Value | tuple[Value, Value]:
+    offsets: bool = False,
+) -> Any:
     """The ragged int64 ids of a string, or of a pair of them, with special tokens and no padding.
 
     tokenizer: the path of a ``tokenizer.json``, or its content. It is saved inside the graph.
@@ -88,6 +107,8 @@ def tokenize(
     truncate: the end that is cut, ``"right"`` or ``"left"``.
     split_special: read a special token that a text holds, such as ``[SEP]``, as ordinary text.
     type_ids: return the ids and their token types, which tell the texts of a pair apart.
+    offsets: also return, last, each token's start and end in its text, as ``[tokens, 2]``. They
+        count characters, as `slice_text` does. A token that the tokenizer adds has (0, 0).
 
     >>> import bigops as bo
     >>> words = {"type": "WordLevel", "vocab": {"?": 0, "good": 1, "film": 2}, "unk_token": "?"}
@@ -97,26 +118,40 @@ def tokenize(
     >>> graph.run({"text": ["good old film"]})["ids"][0].tolist()
     [1, 0, 2]
     """
-    check_flags(split_special=split_special, type_ids=type_ids)
-    check_choice("truncate", truncate, ("right", "left"))
-    texts = [as_value(part) for part in (text if isinstance(text, tuple | list) else [text])]
-    truncation = None
-    if max_length is not None:
-        if not isinstance(max_length, int | np.integer) or not 0 < max_length < 2**31:
-            raise GraphError(f"max_length is an integer above 0, or None, but got {max_length!r}.")
-        rule = {"strategy": "LongestFirst", "stride": 0, "direction": truncate.title()}
-        truncation = {"max_length": int(max_length), **rule}
-    ids, kinds = subwords.tokenize.bind(
-        *texts,
-        tokenizer=_serialise_tokenizer(tokenizer, truncation),
-        split_special=bool(split_special),
-    )
-    special = len(ids.node.arguments["prepared"].encode([""] * len(texts)))
-    if max_length is not None and max_length <= special:
+    check_flags(split_special=split_special, type_ids=type_ids, offsets=offsets)
+    texts = text if isinstance(text, tuple | list) else [text]
+    primitive = spans.locate_tokens if offsets else subwords.tokenize
+    ids, *others = bind_tokenizer(primitive, texts, tokenizer, max_length, truncate, split_special)
+    asked = tuple(itertools.compress(others, (type_ids, offsets)))
+    return (ids, *asked) if asked else ids
+
+
+def split_text(text: Any, tokenizer: TokenizerSource, max_length: int, overlap: int = 0) -> Records:
+    """A long text in windows: records of their `text`, and its `start` and `end` in the original.
+
+    A window has at most `max_length` tokens, special ones included, so a model reads it whole. It
+    ends between words where it can, and repeats up to `overlap` tokens of the one before. Only the
+    white space around windows is left out, so an empty text has none.
+
+    >>> import bigops as bo
+    >>> words = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
+    >>> tokenizer = {"version": "1.0", "model": words, "pre_tokenizer": {"type": "Whitespace"}}
+    >>> text = bo.Input("text", "string")
+    >>> graph = bo.Graph([text], {"parts": bo.split_text(text, tokenizer, 2)})
+    >>> graph.run({"text": ["good old film"]})["parts"][0]
+    [{'text': 'good old', 'start': 0, 'end': 8}, {'text': 'film', 'start': 9, 'end': 13}]
+    """
+    sizes = {"max_length": _size(max_length), "overlap": _size(overlap)}
+    whole, packed = as_value(text), _serialise_tokenizer(tokenizer, None)
+    found = spans.token_windows(whole, tokenizer=packed, **sizes)
+    if max_length <= overlap + (special := _count_special(found, locates=True)):
         raise GraphError(
-            f"max_length={max_length} leaves no room beside the {special} special tokens. Raise it."
+            f"max_length={max_length} leaves no room beside the {special} special tokens and an "
+            f"overlap of {overlap}. Raise it."
         )
-    return (ids, kinds) if type_ids else ids
+    start, end = found[:, 0], found[:, 1]
+    parts = spans.slice_text(whole, start, end)
+    return Records({"text": parts, "start": cast(start, "int32"), "end": cast(end, "int32")})
 
 
 def detokenize(ids: Any, tokenizer: TokenizerSource, skip_special: bool = True) -> Value:
@@ -187,10 +222,11 @@ def resize_image(image: Any, size: int | Sequence[int], method: str = "bilinear"
     return resized
 
 
-def center_crop(image: Any, size: int | Sequence[int]) -> Value:
+def center_crop(image: Any, size: int | Sequence[int], *, torchvision: bool = False) -> Value:
     """The middle ``(height, width)`` of an image, or a square. Zeros surround a smaller image.
 
-    Where the margins cannot be equal, the window lies nearer to the top and the left.
+    Where the margins cannot be equal, the window lies nearer to the top and the left, as in
+    transformers. With `torchvision` it lies as in that library and timm, which round to even.
 
     >>> import bigops as bo
     >>> bo.center_crop(bo.Input("image", "uint8", (None, None, 3)), 224).shape
@@ -198,4 +234,6 @@ def center_crop(image: Any, size: int | Sequence[int]) -> Value:
     """
     sides = _size(size)
     pair = sides if isinstance(sides, tuple) else (sides, sides)
-    return images.center_crop(as_value(image), size=pair)
+    check_flags(torchvision=torchvision)
+    rounding = {"torchvision": True} if torchvision else {}
+    return images.center_crop(as_value(image), size=pair, **rounding)

@@ -19,10 +19,13 @@ from bigops.core.types import INTEGER, as_dtype, same_dtype
 from bigops.functional.arithmetic import cast
 from bigops.functional.manipulation import ensure_shape
 from bigops.primitives.text import cells as kernels
-from bigops.primitives.text import tokens
+from bigops.primitives.text import spans, tokens
 from bigops.primitives.text.murmur import STRING_SEED
 
-__all__ = ["hash_buckets", "join_text", "lookup_tokens", "parse_pairs", "string_hash", "substring"]
+__all__ = [
+    "hash_buckets", "join_text", "lookup_tokens", "parse_pairs", "slice_text", "string_hash",
+    "substring",
+]  # fmt: skip
 
 
 def _integers(x: Any) -> Value:
@@ -115,3 +118,13 @@ def substring(x: Any, start: Any, length: Any) -> Value:
     'park'
     """
     return kernels.substring(as_value(x), _integers(start), _integers(length))
+
+
+def slice_text(x: Any, start: Any, end: Any) -> Value:
+    """Python's ``x[start:end]`` of each string. It counts characters, as `tokenize`'s offsets do.
+
+    >>> import bigops as bo
+    >>> bo.evaluate(bo.slice_text("São Paulo", [0, 4], [3, 9])).tolist()
+    ['São', 'Paulo']
+    """
+    return spans.slice_text(as_value(x), _integers(start), _integers(end))

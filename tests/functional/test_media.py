@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import sys
 import tracemalloc
 
@@ -97,6 +98,55 @@ def test_a_pair_has_token_types_and_loses_from_its_longer_text(tokenizer):
     assert listed(run(TEXT, asked, ["a", "film"])["y"]) == [[2, 8, 3, 4, 3], [2, 8, 3, 6, 3]]
 
 
+def test_offsets_count_characters_and_slice_the_original(tokenizer):
+    _, kinds, offsets = bo.tokenize((TEXT, SECOND), tokenizer, type_ids=True, offsets=True)
+    parts = bo.slice_text(bo.where(kinds == 0, TEXT, SECOND), offsets[:, 0], offsets[:, 1])
+    graph = bo.Graph([TEXT, SECOND], {"parts": parts, "offsets": offsets})
+    found = graph.run({"text": [" 🙂𠮷 é FILMS", "", None], "second": ["Bad", "a", "a"]})
+    assert listed(found["parts"]) == [
+        ["", "🙂𠮷", "é", "FILM", "S", "", "Bad", ""],
+        ["", "", "a", ""],
+        None,
+    ]
+    assert found["offsets"][0][1:5].tolist() == [[1, 3], [4, 5], [6, 10], [10, 11]]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_the_offsets_of_a_long_text_that_is_cut_are_the_whole_texts(tokenizer, side):
+    text = f"good{' ' * 30_000}bad film{' ' * 30_000}a"
+    _, offsets = bo.tokenize(TEXT, tokenizer, 5, truncate=side, offsets=True)
+    spans = [list(word.span()) for word in re.finditer(r"\w+", text)]
+    kept = spans[:3] if side == "right" else spans[1:]
+    assert listed(run(TEXT, offsets, [text])["y"]) == [[[0, 0], *kept, [0, 0]]]
+
+
+def test_split_text_cuts_between_words_and_repeats_the_overlap(tokenizer):
+    texts = [" A good\nfilms, 🙂 bad films ", "  ", None, "a" * 5_000_001]
+    found = run(TEXT, bo.split_text(TEXT, tokenizer, 6, overlap=1), texts, on_error="null")
+    parts = [part["text"] for part in found["y"][0]]
+    assert parts == ["A good\nfilms", ", 🙂 bad", "bad films"]
+    assert found["y"][1:].tolist() == [[], None, None] and "past the limit" in found["_error"][3]
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.sampled_from([*"a,🙂東\u0301\x00 \n", "films", " good ", "bad"])).map("".join),
+    st.integers(3, 9),
+    st.integers(0, 6),
+)
+def test_windows_fit_and_leave_out_only_white_space(tokenizer, text, room, overlap):
+    overlap, library = overlap % room, tokenizers.Tokenizer.from_file(str(tokenizer))
+    library.no_padding()
+    library.no_truncation()
+    (parts,) = run(TEXT, bo.split_text(TEXT, tokenizer, room + 2, overlap), [text])["y"]
+    for part in parts:
+        assert part["text"] == text[part["start"] : part["end"]] == part["text"].strip() != ""
+        assert len(library.encode(part["text"])) <= room + 2
+    uses = [sum(p["start"] <= i < p["end"] for p in parts) for i in range(len(text))]
+    assert all(used or letter.isspace() for used, letter in zip(uses, text, strict=True))
+    assert overlap or max(uses, default=0) <= 1
+
+
 def test_detokenize_undoes_tokenize_and_refuses_unknown_ids(tokenizer):
     back = bo.detokenize(bo.tokenize(TEXT, tokenizer), tokenizer)
     assert run(TEXT, back, ["Good films", ""])["y"].tolist() == ["good films", ""]
@@ -137,6 +187,10 @@ def test_bad_arguments_are_refused_when_the_graph_is_built(tokenizer, tmp_path):
         (lambda: bo.tokenize(CONTENT, tokenizer), "one string or a pair"),
         (lambda: bo.tokenize((TEXT, TEXT), tokenizer, 2), "no room"),
         (lambda: bo.tokenize(TEXT, tokenizer, 0), "above 0"),
+        (lambda: bo.split_text(TEXT, tokenizer, 4, 2), "no room"),
+        (lambda: bo.split_text(TEXT, tokenizer, 9, -1), "from 0"),
+        (lambda: bo.split_text(CONTENT, tokenizer, 9), "one string"),
+        (lambda: bo.slice_text(TEXT, 0.5, 1), "bo.cast"),
         (lambda: bo.detokenize(TEXT, tokenizer), "integer ids"),
         (lambda: bo.decode_image(TEXT), "bytes of one file"),
         (lambda: bo.decode_image(CONTENT, "BGR"), "mode='BGR' is not known"),

@@ -61,7 +61,7 @@ def test_resnet_labels():
 
 
 def test_another_task_and_a_malformed_name_are_refused():
-    with pytest.raises(bo.ModelError, match="task of BertForTokenClassification is not covered"):
-        bo.load("hf://dslim/bert-base-NER")
+    with pytest.raises(bo.ModelError, match="task of DetrForObjectDetection is not covered"):
+        bo.load("hf://facebook/detr-resnet-50")
     with pytest.raises(bo.ModelError, match="hf://owner/name"):
         bo.load("hf://too/many/parts")

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import shutil
 
 import numpy as np
@@ -204,13 +205,18 @@ def image_model(folder, model, processor):
     processor.save_pretrained(folder)
     with torch.no_grad():
         expected = model(**processor(opened(pictures()), return_tensors="pt"))
-    return bo.load(folder).run({"content": pictures()}), expected
+    graph = bo.load(folder)
+    return graph.run({"content": pictures()}, [*graph.outputs, "embedding"]), expected
 
 
-def test_vit_labels(tmp_path):
+def test_vit_labels_and_the_embedding_behind_them(tmp_path):
     config = tr.ViTConfig(image_size=32, patch_size=8, id2label=dict(enumerate("abcde")), **SMALL)
     processor = tr.ViTImageProcessorPil(size=32)
-    found, expected = image_model(tmp_path, tr.ViTForImageClassification(config), processor)
+    found, expected = image_model(
+        tmp_path, model := tr.ViTForImageClassification(config), processor
+    )
+    pixels = processor(opened(pictures()), return_tensors="pt")
+    close(found["embedding"], model.vit(**pixels).last_hidden_state[:, 0].detach())
     close(found["probability"], expected.logits.softmax(1))
     assert found["prediction"].tolist() == ["abcde"[i] for i in expected.logits.argmax(1)]
 
@@ -225,3 +231,22 @@ def test_without_a_trained_pooler_the_embedding_is_the_class_tokens(tmp_path):
     model = tr.ViTModel(tr.ViTConfig(image_size=16, patch_size=8, **SMALL), add_pooling_layer=False)
     found, expected = image_model(tmp_path, model, tr.ViTImageProcessorPil(size=16))
     close(found["embedding"], expected.last_hidden_state[:, 0])
+
+
+def test_a_timm_classifier_with_its_own_crop_and_an_export_that_says_so(tmp_path, caplog):
+    timm = pytest.importorskip("timm")
+    torch.manual_seed(0)
+    model = timm.create_model("test_resnet").eval()
+    timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
+    graph, files = bo.load(tmp_path), [*pictures(), *(picture(168, 169 + i) for i in range(4))]
+    assert "exporting the model to" in caplog.text and os.environ["BIGOPS_CACHE_DIR"] in caplog.text
+    found = graph.run({"content": files}, ["pixel_values", "embedding", *graph.outputs])
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    close(found["pixel_values"], pixels := torch.stack(list(map(prepare, opened(files)))))
+    close(found["embedding"], model.forward_head(model.forward_features(pixels), True).detach())
+    names = timm.data.ImageNetInfo().label_descriptions()
+    assert found["prediction"].tolist() == [names[i] for i in model(pixels).argmax(1)]
+    close(found["probability"], model(pixels).softmax(1).detach())
+    caplog.clear()
+    bo.load(tmp_path)
+    assert "exporting" not in caplog.text

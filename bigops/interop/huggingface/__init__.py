@@ -1,4 +1,4 @@
-"""Hugging Face models, from raw text or image files to embeddings or labels."""
+"""Hugging Face models, from raw text or image files to embeddings, labels or spans."""
 
 from bigops.interop.huggingface.importer import from_hub, from_path
 

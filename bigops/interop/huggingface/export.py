@@ -18,12 +18,12 @@ from bigops.interop.huggingface.files import reading_weights
 from bigops.interop.pytorch import write_onnx
 
 
-class _OneOutput(torch.nn.Module):
+class _Outputs(torch.nn.Module):
     """The model without its other outputs. No row is ever padded, so it needs no mask."""
 
-    def __init__(self, model: Any, output: str) -> None:
+    def __init__(self, model: Any, outputs: Sequence[str]) -> None:
         super().__init__()
-        self.model, self.output = model, output
+        self.model, self.outputs = model, outputs
 
     def forward(
         self, input_ids: Any = None, token_type_ids: Any = None, pixel_values: Any = None
@@ -31,7 +31,7 @@ class _OneOutput(torch.nn.Module):
         given = {"input_ids": input_ids, "token_type_ids": token_type_ids}
         given = {**given, "pixel_values": pixel_values}
         found = self.model(**{name: x for name, x in given.items() if x is not None})
-        return found[self.output]
+        return tuple(found[name] for name in self.outputs)
 
 
 @contextmanager
@@ -52,6 +52,8 @@ def open_model(folder: Path, auto_class: str) -> tuple[Any, bool]:
     config.use_cache, config.return_dict = False, True
     if getattr(config, "pad_token_id", 0) is None:
         config.pad_token_id = -1  # A decoder's classifier takes no batch without one.
+    if getattr(config, "model_args", None):
+        config.model_args.pop("num_classes", None)  # timm writes it, and its wrapper passes it too.
     # Beside the weights, an adapter would hide transformers' report on those that are missing.
     (adapter := folder / "adapter").mkdir()
     for file in list(folder.glob("adapter_*")):
@@ -97,10 +99,10 @@ def _example(model: Any, shapes: Mapping[str, Shape]) -> dict[str, Array]:
 
 def write_network(
     folder: Path, auto_class: str, shapes: Mapping[str, Shape], target: Path
-) -> Callable[[Mapping[str, Any]], Array]:
+) -> Callable[[Mapping[str, Any]], list[Array]]:
     """Write the model that `auto_class` opens, for those inputs of `shapes` that it needs.
 
-    The result gives the model's own output for the tensors of one row.
+    The result gives the model's own outputs for the tensors of one row.
     """
     with reading_weights():
         model, has_pooler = open_model(folder, auto_class)
@@ -108,13 +110,18 @@ def write_network(
     with torch.no_grad():
         found = model(**{name: torch.from_numpy(x) for name, x in example.items()})
     pooled = ["pooler_output"] * (has_pooler and "pixel_values" in example)
-    output = next(name for name in ("logits", *pooled, "last_hidden_state") if name in found)
+    known = ("logits", "start_logits", *pooled, "last_hidden_state")
+    first = next((name for name in known if name in found), None)
+    if first is None:
+        raise ModelError(f"it gives {', '.join(found)}, of which bigops can use none.")
+    outputs = [first, "end_logits"] if first == "start_logits" else [first]
     ragged = {name: [0] for name in example if None in shapes[name]}
-    write_onnx(_OneOutput(model, output).eval(), example, target, ragged=ragged, outputs=[output])
+    write_onnx(_Outputs(model, outputs).eval(), example, target, ragged=ragged, outputs=outputs)
 
-    def answer(tensors: Mapping[str, Any]) -> Array:
+    def answer(tensors: Mapping[str, Any]) -> list[Array]:
         taken = tensors.keys() & inspect.signature(model.forward).parameters.keys()
         with torch.no_grad():
-            return np.asarray(model(**{name: tensors[name] for name in taken})[output][0])
+            found = model(**{name: tensors[name] for name in taken})
+        return [np.asarray(found[name][0]) for name in outputs]
 
     return answer

@@ -5,6 +5,7 @@ from __future__ import annotations
 import glob
 import hashlib
 import json
+import logging
 import os
 import pickle
 import tempfile
@@ -162,11 +163,16 @@ def _download(repository: str, revision: str | None, patterns: Sequence[str]) ->
 
 @contextmanager
 def cache_file(
-    sources: Sequence[Path], name: str, recipe: str, make: Callable[[Path, Path], None]
+    sources: Sequence[Path],
+    name: str,
+    recipe: str,
+    make: Callable[[Path, Path], None],
+    announce: bool = True,
 ) -> Iterator[Path]:
     """The file that ``make(folder, target)`` writes, kept for as long as nothing changes.
 
     That folder holds the `sources` alone, so nothing else can bear on the result, or be run.
+    With `announce`, the user is told before it is made.
     """
     digest = hashlib.sha256(recipe.encode())
     for source in sources:
@@ -178,6 +184,12 @@ def cache_file(
     with tempfile.TemporaryDirectory(prefix="export-", dir=home) as scratch:
         kept = Path(home or scratch, "pretrained", digest.hexdigest()[:32])
         if not (kept / name).is_file():
+            if announce:
+                logging.getLogger("bigops").warning(
+                    "bigops is exporting the model to %s. That may take a few minutes, %s.",
+                    kept,
+                    "and later loads reuse it" if home else "and without a cache it is not kept",
+                )
             given, made = Path(scratch, "given"), Path(scratch, "made")
             for folder in (given, made, kept):
                 folder.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,7 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
+from bigops.interop.huggingface import timm
 from bigops.interop.huggingface.files import Folder
 from bigops.interop.huggingface.network import Feed
 from bigops.primitives.extras import extra
@@ -72,6 +73,9 @@ def read_processor(folder: Folder) -> dict[str, Any]:
 
 def build_feed(folder: Folder, config: Mapping[str, Any]) -> Feed:
     content, settings = Input("content", "bytes"), read_processor(folder)
+    if timm.is_timm(config):
+        pixels = timm.pixel_values(content, config)
+        return Feed([content], {"pixel_values": pixels}, lambda: _probe(folder, pixels.shape[0]))
     if not settings:
         raise ModelError("it has no preprocessor_config.json. Save its image processor there too.")
     pixels = pixel_values(content, settings, config)
@@ -80,12 +84,10 @@ def build_feed(folder: Folder, config: Mapping[str, Any]) -> Feed:
         if key not in known and item is not None:
             name = FILES["image_processor" in folder.settings(FILES[1])]
             folder.refuse_key(name, key, "is not a setting that bigops knows")
-    return Feed([content], {"pixel_values": pixels}, lambda: _probe(folder, config))
+    return Feed([content], {"pixel_values": pixels}, lambda: _probe(folder, pixels.shape[0]))
 
 
-def _probe(
-    folder: Folder, config: Mapping[str, Any]
-) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
+def _probe(folder: Folder, channels: int | None) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
     library, rng = extra("transformers"), np.random.default_rng(0)
     processor = library.AutoImageProcessor.from_pretrained(
         folder.path, trust_remote_code=False, local_files_only=True, use_fast=False
@@ -93,7 +95,7 @@ def _probe(
     probes: list[tuple[Sequence[Any], Mapping[str, Any]]] = []
     for size in ((301, 200), (37, 50)):
         image = extra("PIL.Image").fromarray(rng.integers(0, 256, (9, 9, 3), np.uint8)).resize(size)
-        image = image.convert("L") if config.get("num_channels") == 1 else image
+        image = image.convert("L") if channels == 1 else image
         image.save(file := io.BytesIO(), "PNG")
         probes.append(([file.getvalue()], processor(image, return_tensors="pt")))
     return probes

@@ -15,11 +15,17 @@ import onnx.numpy_helper
 
 from bigops.core.errors import ModelError
 from bigops.core.types import Array
+from bigops.interop.huggingface import timm
 from bigops.interop.huggingface.files import PICKLED, WEIGHTS, Folder, reading_weights
 from bigops.primitives.extras import extra
 
 _ONNX: Final = ("onnx/model.onnx", "model.onnx")
 _ADAPTER: Final = "adapter_config.json"
+_HEADS: Final = {
+    "SEQ_CLS": "SequenceClassification",
+    "TOKEN_CLS": "TokenClassification",
+    "QUESTION_ANS": "QuestionAnswering",
+}
 
 
 @dataclass(frozen=True)
@@ -63,12 +69,16 @@ class Model:
     @property
     def architecture(self) -> str:
         """The name of the model's class. An adapter may bring a head for another task."""
-        task = self.adapter.get("task_type")
-        if task == "SEQ_CLS":
-            return "AutoModelForSequenceClassification"
-        if task in ("TOKEN_CLS", "QUESTION_ANS"):
-            return f"an adapter for {task}"
+        if head := _HEADS.get(self.adapter.get("task_type", "")):
+            return f"AutoModelFor{head}"
         return str((self.config.get("architectures") or ["AutoModel"])[0])
+
+    def list_labels(self, count: int | None = None) -> list[str]:
+        """The names of a classifier's logits. `count` is their number, where it is known."""
+        named = self.config.get("id2label") or {}
+        if timm.is_timm(self.config):
+            named = timm.read_labels(self.folder_with("config.json"))
+        return [str(named.get(str(i), f"LABEL_{i}")) for i in range(count or len(named) or 2)]
 
     def find_sources(self) -> list[Path]:
         """All that an export is made from."""
@@ -77,6 +87,8 @@ class Model:
                 "it needs code of its own or of a quantising library, and bigops runs neither. "
                 'Export it to ONNX yourself, into its folder, and pass onnx="model.onnx".'
             )
+        if timm.is_timm(self.config):
+            timm.check_source(self.config)
         sources = self.folder_with("config.json").find_files("config.json")
         sources += self.base.weights(*self._weight_names())
         if self.adapter:

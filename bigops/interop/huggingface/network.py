@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
@@ -16,6 +17,7 @@ from bigops.core.table import Table
 from bigops.core.types import FLOAT
 from bigops.interop.huggingface.files import cache_file
 from bigops.interop.huggingface.model import Model
+from bigops.interop.huggingface.timm import is_timm
 from bigops.interop.onnx import import_onnx
 from bigops.interop.pytorch import agrees
 from bigops.modules import Graph
@@ -37,27 +39,34 @@ class Feed:
     probe: Callable[[], list[tuple[Sequence[Any], Mapping[str, Any]]]]
 
 
-def apply_network(model: Model, auto_class: str, feed: Feed, file: Path | None) -> dict[str, Value]:
-    """The outputs by name, in float32, of the ONNX `file` or else of an export.
+# Maps values like those of a Feed to the outputs by name, in float32.
+Network = Callable[[Mapping[str, Value]], dict[str, Value]]
+
+
+def open_network(model: Model, auto_class: str, feed: Feed, file: Path | None) -> Network:
+    """The network of the ONNX `file`, or else of an export, which is checked on `feed`.
 
     auto_class: the class of transformers that opens the model, if it has to be exported.
     """
     if file:
-        return _apply_onnx(file, feed.values)
+        return partial(_apply_graph, import_onnx(file))
     shapes = {name: value.shape for name, value in feed.values.items()}
+    opened: list[Graph] = []
 
     def export(given: Path, target: Path) -> None:
-        for module in ("torch", "onnxscript", "transformers", *["peft"] * bool(model.adapter)):
+        needed = ["peft"] * bool(model.adapter) + ["timm"] * is_timm(model.config)
+        for module in ("torch", "onnxscript", "transformers", *needed):
             extra(module)
         from bigops.interop.huggingface.export import quiet, write_network
 
         with quiet():
             answer = write_network(given, auto_class, shapes, target)
-            _check_export(Graph(feed.inputs, _apply_onnx(target, feed.values)), feed, answer)
+            opened.append(import_onnx(target))
+            _check_export(Graph(feed.inputs, _apply_graph(opened[0], feed.values)), feed, answer)
 
     recipe = f"{_EXPORT_VERSION} {auto_class} {shapes}"
     with cache_file(model.find_sources(), "model.onnx", recipe, export) as made:
-        return _apply_onnx(made, feed.values)
+        return partial(_apply_graph, opened[0] if opened else import_onnx(made))
 
 
 def _check_export(graph: Graph, feed: Feed, answer: Callable[[Mapping[str, Any]], Any]) -> None:
@@ -69,8 +78,8 @@ def _check_export(graph: Graph, feed: Feed, answer: Callable[[Mapping[str, Any]]
             continue  # Such as an empty text, for a tokenizer that adds no tokens.
         rows = {given.name: [item] for given, item in zip(feed.inputs, row, strict=True)}
         found = graph.run(rows, on_error="null")
-        (problem,), (ours,) = found.pop(ERROR_COLUMN), found.values()
-        if problem or not agrees(ours[0], expected):
+        (problem,) = found.pop(ERROR_COLUMN)
+        if problem or not all(map(agrees, (ours[0] for ours in found.values()), expected)):
             raise ModelError(
                 f"the export does not give transformers' own answer for {str(row)[:60]}. "
                 f"{problem or 'The numbers differ.'} Build the steps from bo.tokenize or "
@@ -78,8 +87,7 @@ def _check_export(graph: Graph, feed: Feed, answer: Callable[[Mapping[str, Any]]
             )
 
 
-def _apply_onnx(file: Path, offered: Mapping[str, Value]) -> dict[str, Value]:
-    network = import_onnx(file)
+def _apply_graph(network: Graph, offered: Mapping[str, Value]) -> dict[str, Value]:
     if "input_ids" in offered:  # A model takes zeros where the tokenizer gives no types.
         offered = {"token_type_ids": fn.zeros_like(offered["input_ids"]), **offered}
     if unknown := [given.name for given in network.inputs if given.name not in offered]:
@@ -96,7 +104,8 @@ def _apply_onnx(file: Path, offered: Mapping[str, Value]) -> dict[str, Value]:
 
 def output_of(outputs: Mapping[str, Value], ndim: int, *names: str) -> Value:
     """The output with one of these `names`, or else the first, which must have this rank."""
-    value = next((outputs[name] for name in (*names, *outputs) if name in outputs), None)
+    others = () if names[0].endswith("_logits") else outputs  # Those come as a pair.
+    value = next((outputs[name] for name in (*names, *others) if name in outputs), None)
     if value is None or value.ndim != ndim or (names[0] != "logits" and "logits" in outputs):
         raise ModelError(
             f"its ONNX model gives {', '.join(outputs)}, where {names[0]} is needed. "

@@ -5,17 +5,28 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Final
 
 from bigops import functional as fn
 from bigops.core.errors import ModelError
-from bigops.core.ir import Value
+from bigops.core.ir import Primitive, Value
 from bigops.core.leaves import Input, as_value
+from bigops.functional.media import bind_tokenizer
 from bigops.interop.huggingface.model import Model
 from bigops.interop.huggingface.network import Feed
-from bigops.interop.huggingface.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
+from bigops.interop.huggingface.options import Options
+from bigops.interop.huggingface.tokenizer import (
+    Tokenizer,
+    find_tokenizer,
+    open_tokenizer,
+    read_tokenizer,
+)
+from bigops.interop.huggingface.windows import Window
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
+from bigops.primitives.text.spans import locate_tokens
+from bigops.primitives.text.subwords import tokenize
 
 # These number their positions from the one after the padding token's id.
 _LATE_POSITIONS: Final = ("camembert", "longformer", "mpnet", "roberta", "xlm-roberta")
@@ -81,24 +92,61 @@ class TextReader:
                 f"max_length={asked} is past the {limit} tokens that it takes. Lower it."
             )
 
+    @property
+    def _most_tokens(self) -> int:
+        config = self.model.config
+        return find_limit(config) or max(count_positions(config) or 0, LONGEST)
+
+    @property
+    def window_length(self) -> int:
+        """The tokens of a window: as many as the pipeline reads of a text."""
+        if self.max_length is not None:
+            return self.max_length
+        return int(min(self._most_tokens, self.tokenizer.model_max_length or _UNLIMITED))
+
     def build_feed(self, inputs: Sequence[Input]) -> Feed:
+        tokens = self._read(self._add_prompt(inputs))
+        return Feed(inputs, self.name_tokens(*tokens), lambda: self._probe(len(inputs)))
+
+    def name_tokens(self, ids: Value, kinds: Value) -> dict[str, Value]:
         """Everything that a text model may ask for."""
-        first, *others = inputs
-        prompted = fn.join_text(fn.stack([as_value(self.prompt), first]), "")
-        ids, kinds = self._read([prompted if self.prompt else first, *others])
-        values = {
+        return {
             "input_ids": ids,
             **({"token_type_ids": kinds} if self.tokenizer.gives_types else {}),
             "attention_mask": fn.ones_like(ids),
             "position_ids": fn.arange(fn.shape(ids)[0]),
         }
-        return Feed(inputs, values, lambda: self._probe(len(inputs)))
 
-    def _read(self, texts: Sequence[Value]) -> tuple[Value, Value]:
-        limit = find_limit(self.model.config)
+    def list_layers(self, feed: Feed) -> dict[str, Value]:
+        """`input_ids`, and `truncated`: whether the text had more tokens than those."""
+        ids, most = feed.values["input_ids"], self._most_tokens if self.whole else self._cut_length
+        longer, _ = self._tokenize(self._add_prompt(feed.inputs), most and most + 1)
+        return {"input_ids": ids, "truncated": as_value(fn.shape(longer)[0] > fn.shape(ids)[0])}
+
+    def locate(self, texts: Sequence[Value]) -> Window:
+        """All the tokens of a text or a pair, whose last text may be long."""
+        ids, kinds, offsets, words, sources = self._bind(locate_tokens, texts, None)
+        return Window(ids, kinds, offsets, words, sources == len(texts) - 1)
+
+    def tokenize_premise(self, text: Value, hypothesis: Value) -> tuple[Value, ...]:
+        """The ids and types of a pair, of which only the first is cut."""
+        return self._bind(tokenize, [text, hypothesis], self.window_length, "OnlyFirst")
+
+    def check_room(self, hypotheses: Sequence[str]) -> None:
+        text = Input("text", "string")
+        graph = Graph([text], {"ids": self._tokenize([as_value(""), text], None)[0]})
+        if max(map(len, graph.run({"text": hypotheses})["ids"])) >= self.window_length:
+            raise ModelError(f"a label takes all of its {self.window_length} tokens. Shorten it.")
+
+    def _add_prompt(self, inputs: Sequence[Value]) -> list[Value]:
+        first, *others = inputs
+        prompted = fn.join_text(fn.stack([as_value(self.prompt), first]), "")
+        return [prompted if self.prompt else first, *others]
+
+    def _read(self, texts: Sequence[Value]) -> tuple[Value, ...]:
+        limit, most = find_limit(self.model.config), self._most_tokens
         if not self.whole or (limit and limit == self._cut_length):
             return self._tokenize(texts, self._cut_length)
-        most = limit or max(count_positions(self.model.config) or 0, LONGEST)
         ids, kinds = self._tokenize(texts, most + 1)
         fits = fn.shape(ids)[0] <= most
         if limit:
@@ -109,15 +157,18 @@ class TextReader:
         message = f"The text has over {most} tokens. Load the model with max_length= to cut it."
         return fn.check(ids, fits, message), kinds
 
-    def _tokenize(self, texts: Sequence[Value], max_length: int | None) -> tuple[Value, Value]:
-        return fn.tokenize(
-            tuple(texts),
-            self._document,
-            max_length,
-            truncate=self.tokenizer.truncation_side,
-            split_special=self.tokenizer.split_special_tokens,
-            type_ids=True,
-        )
+    def _tokenize(self, texts: Sequence[Value], max_length: int | None) -> tuple[Value, ...]:
+        return self._bind(tokenize, texts, max_length)
+
+    def _bind(
+        self,
+        primitive: Primitive,
+        texts: Sequence[Value],
+        max_length: int | None,
+        strategy: str = "LongestFirst",
+    ) -> tuple[Value, ...]:
+        side, split = self.tokenizer.truncation_side, self.tokenizer.split_special_tokens
+        return bind_tokenizer(primitive, texts, self._document, max_length, side, split, strategy)
 
     def count_prompt_tokens(self) -> int:
         """How many of a text's first tokens are the prompt's, or special ones before it."""
@@ -140,3 +191,19 @@ class TextReader:
             tensors = library(fold(self.prompt) + row[0], *row[1:], return_tensors="pt", **cut)
             probes.append((row, tensors))
         return probes
+
+
+def open_text(
+    model: Model, settings: Mapping[str, Any], options: Options, whole: bool = False
+) -> tuple[TextReader, Path | None]:
+    """How texts are read, and the ONNX file that takes them, unless there is to be an export."""
+    if not (file := model.find_onnx(options.onnx)):
+        model.find_sources()  # Without weights, the tokenizer is not worth making.
+    prompt = options.prompt
+    if prompt is None:
+        prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
+    most = settings.get("max_seq_length") if options.max_length is None else options.max_length
+    tokenizer, lower_case = read_tokenizer(model, not file), bool(settings.get("do_lower_case"))
+    reader = TextReader(model, tokenizer, prompt, lower_case, most, whole and most is None)
+    reader.check_length(options.max_length)
+    return reader, file

@@ -56,6 +56,8 @@ class Tokenizer:
     truncation_side: str
     split_special_tokens: bool
     gives_types: bool
+    padding_side: str
+    cls_id: int  # -1 if it has no class token.
 
 
 def find_tokenizer(model: Model) -> Folder:
@@ -82,7 +84,9 @@ def read_tokenizer(model: Model, exported: bool) -> Tokenizer:
     sources += folder.find_files(_SETTINGS, *_ADDED)
     sources += model.folder_with("config.json").find_files("config.json")
     release = version("transformers") if find_spec("transformers") else None
-    with cache_file(sources, "tokenizer.json", f"tokenizer {release}", _convert) as made:
+    with cache_file(
+        sources, "tokenizer.json", f"tokenizer 2 {release}", _convert, announce=False
+    ) as made:
         return Tokenizer(**json.loads(made.read_bytes()))
 
 
@@ -105,6 +109,8 @@ def _convert(folder: Path, target: Path) -> None:
         opened.truncation_side,
         opened.split_special_tokens,
         "token_type_ids" in opened.model_input_names,
+        opened.padding_side,
+        -1 if opened.cls_token_id is None else opened.cls_token_id,
     )
     target.write_text(json.dumps(vars(tokenizer)))
 
@@ -112,14 +118,14 @@ def _convert(folder: Path, target: Path) -> None:
 def _read_files(folder: Folder, document: dict[str, Any], config: Mapping[str, Any]) -> Tokenizer:
     settings = folder.settings(_SETTINGS)
     # The settings may list tokens, which transformers adds if tokenizer.json lacks them.
-    added = {token["content"] for token in document.get("added_tokens", ())}
+    added = {token["content"]: token["id"] for token in document.get("added_tokens", ())}
     lists = [key for key in settings if key.endswith(("_token", "_tokens", "_tokens_decoder"))]
     folder.check_keys(_SETTINGS, [*_USED, *_NO_EFFECT, *lists])
     listed = [(_SETTINGS, key, settings[key]) for key in lists]
     listed += [(_ADDED[0], key, key) for key in folder.settings(_ADDED[0])]
     listed += [(_ADDED[1], key, item) for key, item in folder.settings(_ADDED[1]).items()]
     for name, key, tokens in listed:
-        if not added.issuperset(_list_tokens(tokens)):
+        if not added.keys() >= set(_list_tokens(tokens)):
             folder.refuse_key(name, key, "adds a token, which needs transformers to be installed")
     named = settings.get("tokenizer_class") or config.get("tokenizer_class") or config["model_type"]
     if not named.startswith(_PLAIN_CLASSES):
@@ -130,12 +136,15 @@ def _read_files(folder: Folder, document: dict[str, Any], config: Mapping[str, A
     family = "".join(filter(str.isalnum, named.partition("Tokenizer")[0].lower()))
     given = settings.get("model_input_names", ["token_type_ids"] * (family in _TYPED))
     own_side = (document.get("truncation") or {}).get("direction", "right").lower()
+    cls = next(_list_tokens([tokens for _, key, tokens in listed if key == "cls_token"]), "[CLS]")
     return Tokenizer(
         document,
         settings.get("model_max_length", settings.get("max_len")),
         settings.get("truncation_side", own_side),
         settings.get("split_special_tokens", False),
         "token_type_ids" in given,
+        settings.get("padding_side", "right"),
+        added.get(cls, -1),
     )
 
 

@@ -244,17 +244,21 @@ resize_image: Final = Primitive(
 )
 
 
-def _crop_type(image: TensorType, *, size: tuple[int, int]) -> TensorType:
+def _crop_type(
+    image: TensorType, *, size: tuple[int, int], torchvision: bool = False
+) -> TensorType:
     _check_image(image)
     _check_size(size, may_be_one=False)
     return TensorType(same_dtype(image, among=BOOL + NUMBER), (*size, *image.shape[2:]))
 
 
-def _crop(images: Array, *, size: tuple[int, int]) -> Array:
+def _crop(images: Array, *, size: tuple[int, int], torchvision: bool = False) -> Array:
     cropped = np.zeros((len(images), *size, *images.shape[3:]), images.dtype)
     source, target = [slice(None)], [slice(None)]
     for old, new in zip(images.shape[1:3], size, strict=True):
         start = (old - new) // 2
+        if torchvision:
+            start = round((old - new) / 2) if old >= new else -((new - old) // 2)
         source.append(slice(max(start, 0), start + new))
         target.append(slice(max(-start, 0), old - start))
     cropped[tuple(target)] = images[tuple(source)]

@@ -14,7 +14,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.columns import Column, expand_all, from_lengths
-from bigops.core.errors import GraphError
+from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.interpreter import fail_where
 from bigops.core.ir import Primitive
 from bigops.core.types import Array, TensorType
@@ -69,6 +69,24 @@ class Encoder:
             )
         return self._apply(self._parsed, texts)
 
+    def locate(self, texts: Sequence[str]) -> tuple[Array, ...]:
+        """The ids, types, spans, words and texts of the tokens, as in `spans.locate_tokens`."""
+        encoding = self.encode(texts)
+        if not hasattr(encoding, "offsets"):
+            raise BigOpsError(
+                f"tokenizers {extra('tokenizers').__version__} gives no character offsets. "
+                "Run `pip install 'tokenizers<1'` on the driver and the executors."
+            )
+        sources, (offsets, words) = _number(encoding.sequence_ids), _find_places(encoding)
+        if max(map(len, texts)) > SHORT and self._untruncated:  # Those were the excerpts' places.
+            parsed, truncation = self._untruncated
+            for i, text in enumerate(texts):
+                whole = _find_places(self._apply(parsed, [text], add_special_tokens=False))
+                count = np.count_nonzero(own := sources == i)
+                skipped = len(whole[0]) - count if truncation.get("direction") == "Left" else 0
+                offsets[own], words[own] = (part[skipped : skipped + count] for part in whole)
+        return _number(encoding.ids), _number(encoding.type_ids), offsets, words, sources
+
     def _apply(self, parsed: Any, texts: Sequence[str], **options: bool) -> Any:
         # Version 1.0, which added decode_tokens, takes a pair as one argument, and the flag too.
         if hasattr(parsed, "decode_tokens"):
@@ -85,6 +103,14 @@ class Encoder:
             return None
         plain = np.frombuffer(json.dumps({**document, "truncation": None}).encode(), np.uint8)
         return parse(tokenizer=plain), truncation
+
+
+def _number(items: Sequence[int | None]) -> Array:
+    return np.array([-1 if item is None else item for item in items], np.int64)
+
+
+def _find_places(encoding: Any) -> tuple[Array, Array]:
+    return np.array(encoding.offsets, np.int64).reshape(-1, 2), _number(encoding.word_ids)
 
 
 def _tokenize(*texts: Array, prepared: Encoder, **_: Any) -> tuple[Column, Column]:

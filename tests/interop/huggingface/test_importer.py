@@ -182,6 +182,30 @@ def test_the_tokenizers_settings_are_followed(tmp_path):
     close(classify(tmp_path, "[SEP]", "a", pair=True), states(1, 0, 0, 0, 2, 3, 2).mean(0))
 
 
+def test_truncated_tells_which_texts_were_cut(encoder):
+    graph, texts = bo.load(encoder, max_length=5, prompt="query "), ["a film", "a bad film", None]
+    assert list(graph.outputs) == ["embedding"]
+    assert graph.run({"text": texts}, "truncated")["truncated"].tolist() == [False, True, None]
+
+
+def test_a_saved_tagger_finds_entities_of_a_long_text_on_spark(spark, tmp_path):
+    source = ENCODER.replace("last_hidden_state", "logits")
+    chances = np.exp(TABLE + KINDS[0]) / np.exp(TABLE + KINDS[0]).sum(1, keepdims=True)
+    labels = dict.fromkeys(range(3), "O") | {int(chances[0].argmax()): "B-ODD"}
+    model_folder(tmp_path, source, "BertForTokenClassification", id2label=labels)
+    bo.load(tmp_path, max_length=8).save(tmp_path / "saved")
+    texts = ["a good 𠮷nna, bad film é " * 9, "", None]
+    df = spark.createDataFrame([(text,) for text in texts], "text string").coalesce(1)
+    found, *others = (row.entities for row in bo.load(tmp_path / "saved").transform(df).collect())
+    ids = {m: WORDS.index(m[0]) if m[0] in WORDS else 0 for m in re.finditer(r"\w+|,", texts[0])}
+    assert others == [[], None] and len(found) >= 27
+    assert list(map(tuple, found)) == [
+        (m[0], "ODD", pytest.approx(chances[i].max()), *m.span())
+        for m, i in ids.items()
+        if chances[i].argmax() == chances[0].argmax()
+    ]
+
+
 def test_labels_that_repeat_get_keys_of_their_own(tmp_path):
     labels = dict(enumerate(["bat", "owl", "bat"]))
     graph = bo.load(
@@ -243,16 +267,29 @@ def changed(**config):
     return {"config": {"model_type": "bert", **config}}
 
 
+NLI = changed(architectures=["BertForSequenceClassification"], label2id={"entailment": 0})
+
+
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
         (changed(architectures=["GPT2LMHeadModel"]), {}, "task of GPT2LMHeadModel is not covered"),
-        (changed(architectures=["BertForTokenClassification"]), {}, "not covered"),
+        (changed(architectures=["BertForMultipleChoice"]), {}, "not covered"),
+        (changed(architectures=["BertForQuestionAnswering"]), {}, "where start_logits is needed"),
+        (changed(architectures=["BertForTokenClassification"]), {"overlap": -1}, "from 0"),
+        (changed(architectures=["BertForTokenClassification"]), {"prompt": "a"}, "not apply"),
+        (changed(architectures=["BertForSequenceClassification"]), {"labels": "a"}, "entailment"),
+        (NLI, {"labels": ["a", "a"]}, "different strings"),
+        (NLI, {"labels": []}, "different strings"),
+        (NLI, {"labels": "a", "hypothesis_template": "It is {label}"}, "needs one {}"),
+        (NLI, {"labels": "a", "max_length": 8}, "Shorten it"),
+        (NLI, {"multi_label": True}, "multi_label does not apply"),
         (changed(architectures=["CLIPModel"], vision_config={}), {}, "not covered"),
         (changed(architectures=["WhisperModel"], is_encoder_decoder=True), {}, "not covered"),
         (changed(architectures=["BertForSequenceClassification"]), {}, "where logits is needed"),
         (changed(architectures=["ViTForImageClassification"]), {}, "no preprocessor_config.json"),
-        (changed(pretrained_cfg={}), {}, "timm"),
+        (changed(pretrained_cfg={"crop_mode": "border"}), {}, "crop_mode border"),
+        (changed(pretrained_cfg={}, architecture="hf-hub:a/b"), {"onnx": False}, "timm's own"),
         (changed(auto_map={"AutoModel": "own.Model"}), {"onnx": False, "trust": True}, "code of"),
         ({"config": {}}, {}, "model_type"),
         ({"config": [1]}, {}, "model_type"),
@@ -266,7 +303,6 @@ def changed(**config):
         ({}, {"onnx": False}, "trust=True"),
         ({"modules": modules("Pooling")}, {}, "no 1_Pooling/config.json"),
         ({"adapter_config": {"r": 2}}, {"trust": True}, "no adapter_model.safetensors"),
-        ({"adapter_config": {"task_type": "TOKEN_CLS"}}, {}, "TOKEN_CLS is not covered"),
         ({}, {"onnx": "onnx/small.onnx"}, "no file onnx/small.onnx"),
         (changed(max_position_embeddings=8), {"max_length": 9}, "past the 8 tokens"),
         ({}, {"pair": True}, "pair does not apply"),
