@@ -25,10 +25,13 @@ from bigops.transforms.simplify import simplify
 from bigops.transforms.specialise import derive
 
 OUTPUT: Final = "contributions"
+REASONS: Final = "reasons"
 _BLANK: Final = {"string": "", "bytes": b"", "bool": False}
 
 
-def attributions(graph: Graph, output: str | None = None, baseline: Any = None) -> Graph:
+def attributions(
+    graph: Graph, output: str | None = None, baseline: Any = None, top: int | None = None
+) -> Graph:
     """The graph with the further output ``contributions``: what each feature added to the score.
 
     It holds one number for each element of the inputs, in order, and then the base value. They add
@@ -39,6 +42,8 @@ def attributions(graph: Graph, output: str | None = None, baseline: Any = None) 
         imported model's raw score, or else the only float output.
     baseline: the row, or some rows, to compare with, by input name or as an array. The default is
         the training data for trees, and else zeros. Trees get interventional SHAP against it.
+    top: gives the output ``reasons`` in its place: so many records of ``feature`` and
+        ``contribution``, the largest in size first. Of several scores, they explain the highest.
 
     >>> import bigops as bo
     >>> area, age = bo.Input("area", "float64"), bo.Input("age", "float64")
@@ -46,19 +51,25 @@ def attributions(graph: Graph, output: str | None = None, baseline: Any = None) 
     >>> explained = bo.attributions(graph, baseline={"area": 50, "age": 20})
     >>> explained.run({"area": [60], "age": [25]})["contributions"].tolist()
     [[30.0, -10.0, 120.0]]
+    >>> bo.attributions(graph, top=1).run({"area": [10], "age": [25]})["reasons"].tolist()
+    [[{'feature': 'age', 'contribution': -50.0}]]
     """
     if not isinstance(graph, Graph):
         raise GraphError("attributions takes a Graph. Make one of a model with bo.import_model.")
-    rows = _rows(graph._signature.inputs, baseline)
-    change = partial(_add_contributions, output=output, rows=rows, given=baseline is not None)
+    if top is not None and (
+        isinstance(top, bool) or not isinstance(top, int | np.integer) or top < 1
+    ):
+        raise GraphError(f"attributions: top is a number of reasons, such as 3, but got {top!r}.")
+    rows, given = _rows(graph._signature.inputs, baseline), baseline is not None
+    change = partial(_add_contributions, output=output, rows=rows, given=given, top=top)
     return Graph._of(derive(graph._signature, change))
 
 
 def _add_contributions(
-    signature: Signature, output: str | None, rows: Mapping[str, Any], given: bool
+    signature: Signature, output: str | None, rows: Mapping[str, Any], given: bool, top: int | None
 ) -> Signature:
-    if OUTPUT in signature.outputs:
-        raise GraphError(f"The graph already has an output {OUTPUT!r}. Rename it with select.")
+    if (added := REASONS if top else OUTPUT) in signature.outputs:
+        raise GraphError(f"The graph already has an output {added!r}. Rename it with select.")
     score = _score(signature, output)
     function = simplify(Function(signature.inputs, (_strip_null_guard(score),)))
     if any(map(reduces_rows, function.walk())):
@@ -71,8 +82,29 @@ def _add_contributions(
         found, names = fn.squeeze(found, 0), [value.name for value in signature.inputs]
         if not any(value.shape for value in signature.inputs) and "_base" not in names:
             metadata[OUTPUT] = {"labels": [*names, "_base"]}
-    outputs = {**signature.outputs, OUTPUT: found}
-    return replace(signature, outputs=outputs, metadata=metadata)
+    if not top:
+        return replace(signature, outputs={**signature.outputs, OUTPUT: found}, metadata=metadata)
+    parts = found if found.ndim == 1 else found[fn.argmax(fn.reshape(score, (-1,)))]
+    _, places = fn.top_k(abs(parts[:-1]), top)
+    features = fn.take(np.array(_name_features(signature), object), places)
+    reasons = fn.records(feature=features, contribution=fn.take(parts, places))
+    outputs, layers = {**signature.outputs, REASONS: reasons}, {**signature.layers, OUTPUT: found}
+    return replace(signature, outputs=outputs, layers=layers, metadata=metadata)
+
+
+def _name_features(signature: Signature) -> list[str]:
+    """In the order of the contributions. An element is named by its key, or by its place."""
+    names: list[str] = []
+    for x in signature.inputs:
+        if x.name in signature.keys:
+            names += (f"{x.name}[{key}]" for key in signature.keys[x.name])
+        elif x.ndim and x.type.static:
+            names += (
+                f"{x.name}{list(place)}" for place in np.ndindex(*(size or 0 for size in x.shape))
+            )
+        else:
+            names.append(x.name)
+    return names
 
 
 def _score(signature: Signature, output: str | None) -> Value:

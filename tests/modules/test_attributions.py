@@ -150,3 +150,29 @@ def test_a_step_in_its_own_library_is_named_and_refused():
 
     with pytest.raises(bo.GraphError, match=r"Own.* runs in its own library, on several"):
         bo.attributions(bo.import_model(Own().fit(ROWS, ROWS[:, 0])))
+
+
+def test_reasons_are_the_largest_contributions_to_the_highest_score():
+    reasons = bo.attributions(bo.Graph([X], {"y": X @ WEIGHTS + 100}), top=3)
+    found = reasons.run({"x": [*ROWS, None]})
+    assert list(found) == ["y", "reasons"] and found["reasons"][-1] is None
+    for row, listed in zip(ROWS, found["reasons"], strict=False):
+        parts = row * WEIGHTS[:, np.argmax(row @ WEIGHTS)]
+        order = np.argsort(-abs(parts))[:3]
+        assert [reason["feature"] for reason in listed] == [f"x[{i}]" for i in order]
+        assert [reason["contribution"] for reason in listed] == pytest.approx(parts[order])
+    with pytest.raises(bo.GraphError, match="top is a number"):
+        bo.attributions(bo.Graph([X], {"y": X[0]}), top=0)
+
+
+def test_the_reasons_of_saved_trees_on_spark_are_xgboosts_own(spark, tmp_path):
+    xgboost = pytest.importorskip("xgboost")
+    table = pd.DataFrame(ROWS, columns=["unit price", "b", "c", "d"]).mask(ROWS > 1.2)
+    model = xgboost.XGBRegressor(n_estimators=8, n_jobs=1).fit(table, ROWS.sum(1))
+    parts = model.get_booster().predict(xgboost.DMatrix(table), pred_contribs=True)[:, :-1]
+    bo.attributions(bo.import_model(model), top=9).save(tmp_path / "reasons")
+    scored = bo.load(tmp_path / "reasons").transform(spark.createDataFrame(table).coalesce(1))
+    for row, expected in zip(scored.collect(), parts, strict=True):
+        order = np.argsort(-abs(expected), kind="stable")
+        assert [reason.feature for reason in row.reasons] == list(table.columns[order])
+        assert [r.contribution for r in row.reasons] == pytest.approx(expected[order], abs=1e-5)
