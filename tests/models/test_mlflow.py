@@ -210,6 +210,35 @@ def test_a_python_model_takes_its_folder_and_its_params_to_the_workers(spark, tm
     assert [row.prediction.asDict() for row in found] == right.to_dict("records")
 
 
+def test_a_python_model_gets_its_optional_columns_only_if_the_table_has_them(spark, tmp_path):
+    import mlflow
+    from mlflow.types import ColSpec, Schema
+
+    class Price(mlflow.pyfunc.PythonModel):
+        def predict(self, context, model_input, params=None):
+            rebate = model_input.get("rebate", context.model_config["rebate"])
+            return (model_input["list"] - rebate).fillna(-1).to_numpy()
+
+    columns = [ColSpec("double", "list"), ColSpec("long", "rebate", required=False)]
+    options = {"signature": mlflow.models.ModelSignature(Schema(columns)), "pip_requirements": []}
+    mlflow.pyfunc.save_model(
+        folder := tmp_path / "m", python_model=Price(), model_config={"rebate": 1}, **options
+    )
+    rows = pd.DataFrame({"list": [10.0, 20.0], "rebate": [3, None]})
+    assert_as_mlflow(folder, rows, trust=True)
+    assert_as_mlflow(folder, rows[["list"]], trust=True)
+    bo.load(folder, trust=True, model_config={"rebate": 5}).save(tmp_path / "saved")
+    graph = bo.load(tmp_path / "saved", trust=True)
+    found = graph.transform(spark.createDataFrame(rows[["list"]]).coalesce(1)).collect()
+    assert [row.prediction for row in found] == [5, 15]
+    with pytest.raises(bo.GraphError, match="list"):
+        graph.run(rows[["rebate"]])
+    with pytest.raises(
+        bo.ModelError, match=r"model_config has \['tax'\], which MLflow would ignore"
+    ):
+        bo.load(folder, trust=True, model_config={"tax": 5})
+
+
 def test_a_python_model_may_lack_a_signature_or_take_type_hints(tmp_path):
     import mlflow
 

@@ -20,25 +20,28 @@ from bigops.core.signature import Signature
 from bigops.interop.boosters.common import SavedByMlflow
 from bigops.interop.importers import PathImporter, call
 from bigops.interop.keys import Keys
-from bigops.interop.load import import_model, load, unpickle_file
-from bigops.interop.mlflow.folder import Folder
+from bigops.interop.load import from_saved, import_model, load, unpickle_file
+from bigops.interop.mlflow import pretrained
+from bigops.interop.mlflow.folder import Folder, NotCompiledError
 from bigops.modules import Graph
 from bigops.transforms.specialise import derive
 
 _MOST_ELEMENTS: Final = 1 << 26  # Of an example that is made from the signature.
 _RAGGED_SIZE: Final = 8
-
-
-class NotCompiledError(ModelError):
-    """The folder is sound, but only MLflow itself gives its answers."""
+_DEVICE: Final = Keys(no_effect="device")
 
 
 @dataclass(frozen=True)
 class Flavour:
-    """`read` takes the folder, and the user's options for the library's importer."""
+    """`read` takes the folder, and the user's options for the library's importer.
+
+    config: the keys of its model_config. loader: the module that serves it, if not MLflow's own.
+    """
 
     read: Callable[..., Graph]
     keys: Keys
+    config: Keys = _DEVICE
+    loader: str | None = None
 
 
 def fix_types(graph: Graph, types: Mapping[str, str]) -> Graph:
@@ -53,6 +56,12 @@ def _name_prediction(graph: Graph, output: str) -> Graph:
         return replace(signature, outputs=outputs)
 
     return Graph._of(derive(graph._signature, rename))
+
+
+def _read_graph(folder: Folder, fallback: bool = True, **options: Any) -> Graph:
+    if options:
+        raise ModelError(f"it is a graph already, and takes none of the options {list(options)}")
+    return fix_types(from_saved(folder.part("data"), folder.trust), folder.types)
 
 
 def _read_booster(folder: Folder, fallback: bool = True, **options: Any) -> Graph:
@@ -173,6 +182,7 @@ def _keys(read: str, no_effect: str) -> Keys:
 
 _PICKLED: Final = "serialization_format skops_trusted_types"  # The file's suffix says the same.
 FLAVOURS: Final[Mapping[str, Flavour]] = {
+    "bigops": Flavour(_read_graph, Keys(no_effect="bigops_version"), loader="bigops.mlflow"),
     "xgboost": Flavour(_read_booster, _keys("data model_class", "xgb_version model_format")),
     "lightgbm": Flavour(_read_booster, _keys("data model_class", f"lgb_version {_PICKLED}")),
     "catboost": Flavour(_read_booster, _keys("data model_type", "catboost_version save_format")),
@@ -184,5 +194,19 @@ FLAVOURS: Final[Mapping[str, Flavour]] = {
     "onnx": Flavour(
         partial(_read_network, _read_onnx),
         _keys("data", "onnx_version providers onnx_session_options"),
+    ),
+    "transformers": Flavour(
+        pretrained.read_pipeline,
+        _keys(
+            "task model_binary pipeline_model_type torch_dtype",
+            "transformers_version instance_type framework source_model_name components "
+            "tokenizer_type",
+        ),
+        pretrained.PIPELINE_ARGUMENTS,
+    ),
+    "sentence_transformers": Flavour(
+        pretrained.read_sentence_transformer,
+        _keys("", "sentence_transformers_version source_model_name pipeline_model_type"),
+        Keys(no_effect="task"),  # It only wraps the embeddings of a whole request.
     ),
 }

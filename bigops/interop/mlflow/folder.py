@@ -6,7 +6,7 @@ import json
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Final
 
@@ -28,9 +28,9 @@ _DESCRIPTION: Final = Keys(
 _PYFUNC: Final = Keys(
     read="loader_module predict_fn",
     # The files are those that the library's own flavour names too.
-    no_effect="data model_path code env python_version pickle_module_name",
-    parts={name: Keys(no_effect="device") for name in ("config", "model_config")},
+    no_effect="data model_path code env python_version pickle_module_name streamable",
 )
+_CONFIGS: Final = ("config", "model_config")
 _COLUMN_TYPES: Final = {
     "boolean": "bool",
     "integer": "int32",
@@ -44,15 +44,20 @@ _COLUMN_TYPES: Final = {
 }
 
 
+class NotCompiledError(ModelError):
+    """The folder is sound, but only MLflow itself gives its answers."""
+
+
 @dataclass(frozen=True)
 class Folder:
-    """`flavour` names the one that is read, and `given` holds the user's params."""
+    """`flavour` names the one that is read. `given` and `given_config` hold the user's values."""
 
     path: Path
     description: Mapping[str, Any]
     flavour: str
     trust: bool
     given: Mapping[str, Any]
+    given_config: Mapping[str, Any]
     ignore_keys: Collection[str]
 
     @property
@@ -80,13 +85,23 @@ class Folder:
         defaults = {spec["name"]: spec["default"] for spec in self._read_signature("params")}
         return defaults | dict(self.given)
 
-    def check_params(self) -> None:
-        known = [spec["name"] for spec in self._read_signature("params")]
-        if unknown := [name for name in self.given if name not in known]:
-            raise ModelError(
-                f"params has {unknown}, which MLflow would ignore, as the model's signature has "
-                f"only the params {known}"
-            )
+    @property
+    def config(self) -> dict[str, Any]:
+        """The model_config that was logged, and the user's values in place of its own."""
+        logged = next(filter(None, map(self.pyfunc.get, _CONFIGS)), {})
+        return {**logged, **self.given_config}
+
+    def check_given(self) -> None:
+        logged = replace(self, given={}, given_config={})
+        for option, given, known in (
+            ("params", self.given, logged.params),
+            ("model_config", self.given_config, logged.config),
+        ):
+            if unknown := [name for name in given if name not in known]:
+                raise ModelError(
+                    f"{option} has {unknown}, which MLflow would ignore, as the model was logged "
+                    f"with only the {option} {list(known)}"
+                )
 
     @property
     def types(self) -> dict[str, str]:
@@ -102,15 +117,21 @@ class Folder:
         plain = all("name" in spec and spec["type"] in _COLUMN_TYPES for spec in self.inputs)
         return self.types if plain and "array<float64>" not in self.types.values() else {}
 
-    def find_unknown_keys(self, keys: Keys) -> Iterator[str]:
-        """Those of the whole description, given the `keys` of the flavour that is read."""
+    @property
+    def optional(self) -> list[str]:
+        """The columns that a table may lack."""
+        return [spec["name"] for spec in self.inputs if not spec.get("required", True)]
+
+    def find_unknown_keys(self, keys: Keys, config: Keys) -> Iterator[str]:
+        """Those of the whole description, given the flavour's `keys` and those of its `config`."""
+        pyfunc = replace(_PYFUNC, parts=dict.fromkeys(_CONFIGS, config))
         yield from _DESCRIPTION.find_unknown(self.description)
-        yield from _PYFUNC.find_unknown(self.pyfunc, f"flavors.{PYFUNC}.")
+        yield from pyfunc.find_unknown(self.pyfunc, f"flavors.{PYFUNC}.")
         yield from keys.find_unknown(self.entries, f"flavors.{self.flavour}.")
 
     def part(self, entry: str) -> Path:
-        """What an entry of the flavour names, which must lie inside the folder."""
-        name = Path(self.entries[entry])
+        """What an entry of the flavour, or else of pyfunc, names. It must lie inside the folder."""
+        name = Path({**self.pyfunc, **self.entries}[entry])
         if name.is_absolute() or ".." in name.parts or not (self.path / name).exists():
             raise ModelError(f"its {entry} is {str(name)!r}, which is not in the folder")
         if (self.path / name / "MLmodel").exists():
