@@ -27,6 +27,9 @@ class Options:
     labels: str | Sequence[str] | None = None
     hypothesis_template: str | None = None
     multi_label: bool | None = None
+    max_new_tokens: int | None = None
+    choices: Sequence[str] | None = None
+    system: str | None = None
 
     @staticmethod
     def of(given: Mapping[str, Any]) -> Options:

@@ -6,12 +6,12 @@ from bigops.core.ir import PRIMITIVES
 
 IN_REGIONS = """
     abs acos acosh add all and any argmax argmin argsort asin asinh atan atan2 atanh avg_pool
-    broadcast_to cast ceil check composite concat constant conv conv_transpose cos cosh cumsum
-    dim divide ensure_shape equal erf exp expand_dims expm1 floor floor_divide fmod gather iota
-    isinf isnan left_shift less less_equal log log1p log_softmax matmul max max_pool maximum
-    mean min minimum multiply negative not not_equal opaque or patches permute pow prod
-    remainder reshape right_shift round selection sigmoid sign sin sinh slice softmax sqrt squeeze
-    stop_gradient subtract sum tan tanh trunc unpatch where xor
+    broadcast_to cast ceil check composite concat constant conv conv_transpose cos cosh cumsum dim
+    divide ensure_shape equal erf exp expand_dims expm1 floor floor_divide fmod gather iota isinf
+    isnan left_shift less less_equal log log1p log_softmax matmul max max_pool maximum mean min
+    minimum multiply negative not not_equal opaque or patches permute pow prod remainder reshape
+    right_shift round selection sigmoid sign sin sinh slice softmax sqrt squeeze stop_gradient
+    subtract sum tan tanh top_k trunc unpatch where xor
 """
 IN_EXPORTS_ONLY = """
     argwhere erfc fft null parameter position_in scatter sum_to switch
@@ -20,10 +20,10 @@ IN_EXPORTS_ONLY = """
 NEVER = """
     category_hash center_crop checksum code_points column_is count_terms decode_image decode_raw
     detokenize fill_null find fingerprint_bucket format_number hash_buckets hash_text in_training
-    interventional_shap is_null join_text lgamma library_step lookup_tokens map_text numpy_function
-    over_batch over_rows parse_examples parse_pairs placeholder polygamma pooled_matmul
-    pooled_scatter pooled_sum region resize_image split_text string_hash substring tokenize
-    tree_shap
+    interventional_shap is_null join_text lgamma library_step locate_tokens lookup_tokens map_text
+    numpy_function over_batch over_rows parse_examples parse_pairs placeholder polygamma
+    pooled_matmul pooled_scatter pooled_sum region resize_image slice_text split_text string_hash
+    substring token_windows tokenize tree_shap
 """
 
 
