@@ -22,6 +22,9 @@ from bigops.transforms.grad import grad, vjp
 if TYPE_CHECKING:
     from bigops.interop.onnx import import_onnx as import_onnx
     from bigops.interop.tensorflow import import_tensorflow as import_tensorflow
+    from bigops.monitoring import drift_report as drift_report
+    from bigops.monitoring import metrics as metrics
+    from bigops.monitoring import plot_drift as plot_drift
     from bigops.spark.columns.packing import pack as pack
     from bigops.spark.columns.packing import unpack as unpack
     from bigops.spark.search.join import nearest as nearest
