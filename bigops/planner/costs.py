@@ -12,6 +12,7 @@ from typing import Final
 
 from bigops.backends.jvm import has_batch_kernel
 from bigops.backends.sql import Query
+from bigops.backends.sql.tables import MOST_FUSED_NODES
 from bigops.core.function import Function, bodies
 from bigops.core.ir import Node
 from bigops.core.leaves import constant_value
@@ -20,6 +21,7 @@ from bigops.data.feeds import Feed
 from bigops.primitives.control.flow import switch, while_loop
 from bigops.primitives.math.matmul import matmul
 from bigops.primitives.shape.indexing import gather
+from bigops.primitives.shape.lookup import position_in
 from bigops.primitives.trees.ensemble import tree_ensemble
 
 
@@ -57,6 +59,11 @@ _SQL_NODE: Final = 5
 _SQL_LEVEL: Final = 10
 _SQL_ELEMENT: Final = 8
 _SQL_CHECK: Final = 4
+_SQL_LOOKUP: Final = 100
+_SQL_CONSTANT: Final = 0.003  # This and the next are for planning and compiling.
+_SQL_TREE_NODE: Final = 0.5
+_SQL_TREE: Final = 25
+_SQL_UNFUSED: Final = 150
 # Between the JVM and Python, in either direction.
 _CROSS_COLUMN: Final = 25
 _CROSS_TEXT: Final = 100
@@ -129,11 +136,24 @@ def in_sql(function: Function, query: Query, feeds: Sequence[Feed]) -> float:
     values = (value for node in function.walk() for value in (*node.inputs, *node.outputs))
     widest = max((elements(value.type) for value in values), default=1)
     return (
-        _SQL_NODE * sum(bool(node.inputs) for node in function.walk())
+        sum(map(_node_in_sql, function.walk()))
+        + _SQL_NODE * query.repeats
+        + _SQL_CONSTANT * query.constants
         + _SQL_LEVEL * max(len(query.levels) - 1, 0)
         + _SQL_ELEMENT * query.element_operations * widest
         + _SQL_CHECK * checked
     )
+
+
+def _node_in_sql(node: Node) -> float:
+    if node.primitive is position_in:
+        return _SQL_LOOKUP * elements(node.inputs[0].type)
+    if node.primitive is not tree_ensemble:
+        return _SQL_NODE * bool(node.inputs)
+    columns, attrs = node.attrs["values"].shape[1], node.attrs
+    trees, nodes = columns * len(attrs["roots"]), columns * len(attrs["feature"])
+    unfused = attrs["width"] * (nodes > MOST_FUSED_NODES)
+    return float(_SQL_TREE * trees + _SQL_TREE_NODE * nodes + _SQL_UNFUSED * unfused)
 
 
 def read_cost(feed: Feed) -> float:

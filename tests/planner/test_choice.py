@@ -71,7 +71,7 @@ def test_an_engine_names_what_it_cannot_express(engine):
 
 
 def test_without_the_jvm_auto_falls_back_and_says_why():
-    graph = bo.Graph([x], {"y": bo.softmax(x)})
+    graph = bo.Graph([x], {"y": bo.argmin(x)})
     cluster = Cluster(no_jvm="it has no compiler", arrow_udf=False)
     (stage,) = plan_of(graph, cluster).stages
     assert stage.engine.name == "pandas" and "it has no compiler" in stage.reason
@@ -84,6 +84,23 @@ def test_without_the_jvm_sql_still_takes_the_outputs_that_it_can():
     graph = bo.Graph([a, wide], {"cheap": wide[0] + 1, "dear": in_python(a)})
     plan = plan_of(graph, Cluster(no_jvm="it has no compiler"))
     assert engines(plan) == ["catalyst", "arrow"] and crossing(plan) == (0,)
+
+
+def test_without_the_jvm_sql_takes_lookups_and_small_forests_only():
+    word, rng = bo.Input("word", "string"), np.random.default_rng(0)
+    columns = [bo.Input(f"c{i}", "float32") for i in range(10)]
+
+    def forest(trees, depth):
+        scores = tree_ensemble(bo.stack(columns), **full_forest(rng, trees, depth, 10))
+        return bo.Graph(columns, {"y": scores[0]})
+
+    def lookup(size):
+        return bo.Graph([word], {"y": bo.lookup(word, list(map(str, range(size))), range(size), 0)})
+
+    for small, large in ((forest(10, 3), forest(200, 6)), (lookup(5000), lookup(200_000))):
+        assert engines(plan_of(small)) == ["jvm"]
+        assert engines(plan_of(small, Cluster(no_jvm="it takes no jars"))) == ["catalyst"]
+        assert engines(plan_of(large, Cluster(no_jvm="it takes no jars"))) == ["arrow"]
 
 
 def test_only_what_python_needs_crosses():

@@ -6,10 +6,12 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
-from bigops.backends.sql import scalars
+from bigops.analysis.ranges import integer_range
+from bigops.backends.sql import scalars, tables, vectors
 from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, literal, sql_type
+from bigops.backends.sql.vectors import Unrolled, pack
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
 from bigops.core.types import DTYPES, FLOAT, INTEGER, numpy_dtype
@@ -17,8 +19,6 @@ from bigops.data.conform import null_element_message, shape_message, value_messa
 from bigops.data.feeds import Feed
 from bigops.primitives.control.flow import branch_message
 from bigops.primitives.shape.indexing import OUT_OF_RANGE
-
-_MOST_CONSTANTS: Final = 1024
 
 
 def lower(function: Function, feeds: Sequence[Feed], prefix: str) -> tuple[Query, list[Expr]]:
@@ -92,21 +92,33 @@ def _holds_null(q: Query, array: Expr) -> Expr:
 
 
 def _call(q: Query, function: Function, args: Sequence[Expr]) -> list[Expr]:
-    env = dict(zip(function.params, args, strict=True))
+    env: dict[Value, Expr | Unrolled] = {}
     uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
-    for param, arg in env.items():
-        env[param] = q.shared(arg) if uses[param] > 1 else arg
+
+    def bind(value: Value, x: Expr | Unrolled) -> None:
+        if uses[value] > 1:
+            x = q.shared(x) if isinstance(x, Expr) else tuple(map(q.shared, x))
+        env[value] = x
+
+    for pair in zip(function.params, args, strict=True):
+        bind(*pair)
     for node in function.nodes:
-        name = node.primitive.name
-        lowering = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
-        if lowering is None or any(value.ndim > 1 for value in node.outputs):
-            raise Inexpressible(repr(node))
-        results = lowering(q, node, *(env[value] for value in node.inputs))
-        for value, result in zip(
-            node.outputs, results if isinstance(results, list) else [results], strict=True
-        ):
-            env[value] = q.shared(result) if uses[value] > 1 else result
-    return [env[value] for value in function.results]
+        made = _lower_node(q, node, [env[value] for value in node.inputs])
+        for value, x in zip(node.outputs, made if isinstance(made, list) else [made], strict=True):
+            bind(value, x)
+    return [pack(q, env[value]) for value in function.results]
+
+
+def _lower_node(q: Query, node: Node, operands: Sequence[Expr | Unrolled]) -> Any:
+    name = node.primitive.name
+    lowering = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
+    if lowering is None or any(value.ndim > 1 for value in node.outputs):
+        raise Inexpressible(repr(node))
+    if name in ("softmax", "tree_ensemble"):
+        return lowering(q, node, *operands)
+    return vectors.lower_unrolled(q, node, *operands) or lowering(
+        q, node, *(pack(q, x) for x in operands)
+    )
 
 
 def _elementwise(q: Query, node: Node, *operands: Expr) -> Expr:
@@ -117,14 +129,14 @@ def _elementwise(q: Query, node: Node, *operands: Expr) -> Expr:
     return scalars.elementwise(q, node.primitive.name, *operands, **node.attrs)
 
 
-def _constant(q: Query, node: Node) -> Expr:
+def _constant(q: Query, node: Node) -> Expr | Unrolled:
     array, dtype = node.attrs["value"], node.attrs["dtype"]
     if not array.ndim:
         return constant(array.item(), dtype)
-    if not 0 < array.size <= _MOST_CONSTANTS:
-        raise Inexpressible(f"a constant of {array.size} elements")
-    items = Expr(f"array({', '.join(literal(item, dtype) for item in array)})", dtype)
-    return replace(q.reread(items, vector=True), nulls=frozenset())
+    if 0 < array.size <= vectors.MOST_UNROLLED:
+        return tuple(constant(item, dtype) for item in array.tolist())
+    table = q.table(array, dtype)
+    return replace(table, sql=f"<<{table}>>")
 
 
 def _null(q: Query, node: Node) -> Expr:
@@ -182,7 +194,11 @@ def _array(q: Query, x: Expr) -> Expr:
 
 
 def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
-    array, index = q.shared(_array(q, x)), q.shared(index)
+    array, size = q.shared(_array(q, x)), node.inputs[0].shape[0]
+    low, high = integer_range(node.inputs[1])
+    if size is not None and low >= 0 and high < size:
+        return q("get({0}, CAST({1} AS INT))", x.dtype, array, index)
+    index = q.shared(index)
     bad = q("{1} < -size({0}) OR {1} >= size({0})", "bool", array, index)
     item = q(
         "get({0}, CAST(IF({2}, 0L, IF({1} < 0, {1} + size({0}), {1})) AS INT))",
@@ -191,7 +207,6 @@ def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
         index,
         bad,
     )
-    size = node.inputs[0].shape[0]
     before, between, after = OUT_OF_RANGE.split("{}")
     length = size if size is not None else "size({1})"
     both = q(f"concat({{0}}, '{between}', {length})", "string", index, array)
@@ -275,6 +290,12 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
     )
 
 
+def _argmax(q: Query, node: Node, x: Expr) -> Expr:
+    if not node.inputs[0].shape[0]:
+        raise Inexpressible(repr(node))
+    return q("array_position({0}, array_max({0})) - 1L", "int64", _array(q, x))
+
+
 def _dot(q: Query, node: Node, x: Expr, y: Expr) -> Expr:
     if not all(value.type.static for value in node.inputs) or x.dtype not in FLOAT:
         raise Inexpressible(repr(node))
@@ -290,7 +311,7 @@ def _join_text(q: Query, node: Node, x: Expr) -> Expr:
     return q(f"array_join(CAST({{0}} AS ARRAY<STRING>), {delimiter})", "string", _array(q, x))
 
 
-_LOWERINGS: Final[dict[str, Callable[..., Expr | list[Expr]]]] = {
+_LOWERINGS: Final[dict[str, Callable[..., Expr | Unrolled | list[Expr]]]] = {
     "constant": _constant,
     "null": _null,
     "switch": _switch,
@@ -302,10 +323,14 @@ _LOWERINGS: Final[dict[str, Callable[..., Expr | list[Expr]]]] = {
     "gather": _gather,
     "slice": _slice,
     "squeeze": _squeeze,
-    "expand_dims": lambda q, node, x: q.reread(q.whole(q("array({0})", x.dtype, x)), vector=True),
+    "expand_dims": lambda q, node, x: (x,),
     "concat": _concat,
     "dim": lambda q, node, x: q("CAST(size({0}) AS BIGINT)", "int64", _array(q, x)),
     "matmul": _dot,
     "join_text": _join_text,
+    "argmax": _argmax,
+    "softmax": vectors.softmax,
+    "position_in": tables.find_position,
+    "tree_ensemble": tables.walk_trees,
     **dict.fromkeys(["sum", "mean", "max", "min", "any", "all"], _reduce),
 }

@@ -14,10 +14,13 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.types import FLOAT
+from bigops.core.types import FLOAT, Array
 
 _MOST_INLINE: Final = 60  # Operations in one expression, before it gets a name of its own.
 _MOST_IN_LAMBDA: Final = 500
+_MOST_LITERALS: Final = 1024
+_MOST_IN_TEXT: Final = 100_000
+_FEW: Final = 32
 _SQL_TYPES: Final = {
     "bool": "BOOLEAN",
     "float32": "FLOAT",
@@ -47,13 +50,32 @@ def literal(value: Any, dtype: str) -> str:
         # Spark's optimiser takes the two zeros for one constant. It does not fold a lambda.
         return f"transform(array({literal(0, dtype)}), z -> -z)[0]"
     if dtype in FLOAT:
-        text = (
-            repr(float(np.dtype(dtype).type(value)))
-            .replace("inf", "Infinity")
-            .replace("nan", "NaN")
-        )
-        return f"CAST('{text}' AS {sql_type(dtype)})"
+        text = _spell_float(np.dtype(dtype).type(value))
+        plain = abs(float(text)) < 1e38  # Spark's parser takes no others for numbers.
+        return f"({text}{sql_type(dtype)[0]})" if plain else f"CAST('{text}' AS {sql_type(dtype)})"
     return str(bool(value)).upper() if dtype == "bool" else f"({int(value)}L)"
+
+
+def _spell_float(value: Any) -> str:
+    return repr(float(value)).replace("inf", "Infinity").replace("nan", "NaN")
+
+
+def _array_literal(array: Array, dtype: str) -> str:
+    """A long one is one text, which Spark cuts up once. It is slow to analyse many literals."""
+    items, has_minus_zero = array.tolist(), dtype in FLOAT and np.signbit(array[array == 0]).any()
+    if _FEW < len(items) <= _MOST_IN_TEXT and dtype != "bytes" and not has_minus_zero:
+        words = list(map(_spell_float if dtype in FLOAT else str, items))
+        whole = "".join(words)
+        if comma := next((mark for mark in ",;\x01\x02\x03" if mark not in whole), None):
+            text = (
+                literal(comma.join(words), "string")
+                if dtype == "string"
+                else f"'{','.join(words)}'"
+            )
+            return f"CAST(split({text}, {literal(comma, 'string')}) AS ARRAY<{sql_type(dtype)}>)"
+    if not 0 < len(items) <= _MOST_LITERALS:
+        raise Inexpressible(f"a constant of {len(items)} elements")
+    return f"array({', '.join(literal(item, dtype) for item in items)})"
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,10 @@ class Expr:
         return f"({' OR '.join(sorted(self.nulls))})" if self.nulls else "FALSE"
 
 
+def join_nulls(items: Iterable[Expr]) -> frozenset[str]:
+    return frozenset[str]().union(*{item.nulls for item in items})
+
+
 def constant(value: Any, dtype: str) -> Expr:
     return Expr(literal(value, dtype), dtype, constant=value)
 
@@ -96,6 +122,8 @@ class Query:
     failures: list[Expr] = field(default_factory=list)  # Each is a message, or null.
     path: Expr | None = None  # Whether a row takes the branch being lowered.
     element_operations: int = 0
+    repeats: int = 0  # Operations beyond one for each node.
+    constants: int = 0  # The elements of its tables.
     _names: dict[str, str] = field(default_factory=dict)
 
     def __call__(self, template: str, dtype: str, *operands: Expr) -> Expr:
@@ -113,7 +141,7 @@ class Query:
         )
         if in_lambda and size > _MOST_IN_LAMBDA:
             raise Inexpressible("so long a chain of operations on an array")
-        nulls = frozenset(condition for item in items for condition in item.nulls)
+        nulls = join_nulls(items)
         level = max((item.level for item in items), default=0)
         return Expr(f"({template.format(*items)})", dtype, nulls, size, level)
 
@@ -123,6 +151,11 @@ class Query:
             self._names[sql] = name = f"{self.prefix}v{len(self._names)}"
             self.levels[level][name] = sql
         return self._names[sql]
+
+    def table(self, array: Array, dtype: str) -> Expr:
+        """A constant array, as one SQL value."""
+        self.constants += array.size
+        return Expr(self.name(_array_literal(array, dtype), 0), dtype, level=1)
 
     def shared(self, expr: Expr, pinned: bool = False) -> Expr:
         """`expr` under a name, so that it is computed once. Lambdas have no names.

@@ -37,10 +37,12 @@ class Call:
         return result_fields(self.stage.function, self.settings.error_mode, self.stage.packed)
 
 
-def evaluate_once(df: DataFrame, column: Column, name: str) -> DataFrame:
+def evaluate_once(df: DataFrame, column: Column | str, name: str) -> DataFrame:
     """`df` plus `column`, which Spark then computes once for each row of `df`, and for no other.
 
     From a plain projection, it would copy the expression into a later filter, and move that below
     the joins and filters that made `df`. It would move the projection below a limit too.
     """
+    if isinstance(column, str):  # As SQL, it takes a fifth of the calls to the JVM.
+        return df.selectExpr(f"explode(array({column})) AS {name}", "*")
     return df.select(F.explode(F.array(column)).alias(name), "*")

@@ -34,7 +34,7 @@ class Cluster:
 def list_engines(cluster: Cluster, settings: Settings) -> Engines:
     # If none can run a stage, the last one says why.
     java = [JvmEngine(cluster.vector_api, b, cluster.no_jvm) for b in (cluster.batches, False)]
-    inside: tuple[Engine, ...] = (SqlEngine(), *dict.fromkeys(java))
+    inside: tuple[Engine, ...] = (SqlEngine(bool(cluster.no_jvm)), *dict.fromkeys(java))
     python = ArrowEngine() if cluster.arrow_udf else PandasEngine()
     if settings.engine != "auto":
         named = (each for each in (ArrowEngine(), PandasEngine()) if each.name == settings.engine)

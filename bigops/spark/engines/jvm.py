@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Final
 
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.backends import jvm
@@ -84,7 +83,7 @@ class JvmEngine(Engine):
         sql = _write_call(function, generated, call.feeds, [each.sql for each in call.operands])
         results = [f"{name}.{f.name}" for f in call.fields] if len(call.fields) > 1 else [name]
         if call.isolated or generated.can_fail or self.batches:
-            return evaluate_once(df, F.expr(sql), name), results
+            return evaluate_once(df, sql, name), results
         return df.selectExpr(f"{sql} AS {name}", "*"), results
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Final
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from bigops.backends.sql import Query, literal, lower, survey
 from bigops.core.interpreter import RAISE_ADVICE
+from bigops.core.ir import Node
 from bigops.planner import costs
 from bigops.planner.engine import Engine, Work
 from bigops.spark.engines.calls import Call, evaluate_once
@@ -21,12 +21,17 @@ from bigops.spark.session import compiles_lambdas, spark_version
 _MOST_OPEN_LEVELS: Final = 3
 _MOST_DEAD_NAMES: Final = 12
 _MOST_NODES: Final = 200  # Past this, Spark takes longer to plan the query than to run it.
+_MOST_NODES_ALONE: Final = 600
+_MOST_CONSTANTS: Final = 1024
 _MOST_LEVELS: Final = 24
 
 
 @dataclass(frozen=True)
 class SqlEngine(Engine):
+    """It is `alone` in a Spark without generated Java, and takes larger work there."""
+
     name = "catalyst"
+    alone: bool = False
 
     def describe(self) -> str:
         return "as SQL expressions in Spark's query"
@@ -34,8 +39,11 @@ class SqlEngine(Engine):
     def price(self, work: Work) -> float | str:
         if any(feed.packed for feed in work.made):
             return "Catalyst cannot write packed tensors"
-        if work.optional and len(list(work.function.walk())) > _MOST_NODES:
+        nodes, most = list(work.function.walk()), _MOST_NODES_ALONE if self.alone else _MOST_NODES
+        if work.optional and len(nodes) > most:
             return "Catalyst would need too long a query"
+        if work.optional and not self.alone and any(map(_has_table, nodes)):
+            return "Catalyst is slower than Java at tables"
         query = survey(work.function, list(work.feeds))
         if isinstance(query, str):
             return f"Catalyst cannot express {query}"
@@ -45,6 +53,11 @@ class SqlEngine(Engine):
 
     def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
         return _project(df, call)
+
+
+def _has_table(node: Node) -> bool:
+    is_long = not node.inputs and costs.elements(node.outputs[0].type) > _MOST_CONSTANTS
+    return is_long or node.primitive.name in ("position_in", "tree_ensemble")
 
 
 def _project(df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
@@ -79,7 +92,7 @@ def _project(df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
     df = _with_levels(df, query, inputs, sqls)
     if not (isolated or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
         return df, sqls
-    together = F.expr(f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})")
+    together = f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})"
     return evaluate_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]
 
 
