@@ -1,5 +1,6 @@
 """Graphs as stages of a Spark ML pipeline."""
 
+import bigops.spark  # noqa: F401  # It says what to install, if PySpark is missing.
 from bigops.ml.estimators import (
     GraphClassificationModel,
     GraphClassifier,

@@ -22,7 +22,7 @@ from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
 from bigops.spark.columns.names import find_field
-from bigops.spark.session import case_sensitive, spark_version
+from bigops.spark.session import case_sensitive, is_connect, spark_version
 
 OPTIMIZERS: Final = {"adam": optim.Adam, "lbfgs": optim.LBFGS, "sgd": optim.SGD}
 VERSION: Final = 1
@@ -114,6 +114,13 @@ class _Writer(DefaultParamsWriter):
         self._bytes = io.BytesIO()
         if stage.isDefined(stage.graph):
             saved.write(stage._graph()._signature, self._bytes)
+
+    def _handleOverwrite(self, path: str) -> None:
+        if not is_connect(self.sparkSession):
+            return super()._handleOverwrite(path)
+        from pyspark.ml.connect.readwrite import RemoteMLWriter
+
+        return RemoteMLWriter.handleOverwrite(path, True)  # The inherited way needs a JVM.
 
     def saveImpl(self, path: str) -> None:
         data, spark = self._bytes.getvalue(), self.sparkSession

@@ -7,7 +7,7 @@ from typing import Final
 
 from bigops.analysis.names import name_node
 from bigops.backends import jvm
-from bigops.core.errors import GraphError, list_items
+from bigops.core.errors import GraphError, Option, list_items
 from bigops.core.function import Function, ancestors, close_over
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, TensorType
@@ -42,7 +42,9 @@ def choose(function: Function, feeds: Sequence[Feed], layout: str, engines: Engi
         plan = whole([*engines.inside, *python], f"{engines.request} was asked for")
         if isinstance(plan, str):
             raise GraphError(
-                f'{engines.request} fails, as {plan}. Use engine="auto" to run that in Python.'
+                f"{engines.request} fails, as {plan}. Use ",
+                Option("engine", "auto"),
+                " to run that in Python.",
             )
         return plan
     inside = whole(engines.inside)

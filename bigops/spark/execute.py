@@ -18,7 +18,7 @@ from bigops.spark.columns.names import PREFIX, free_prefix
 from bigops.spark.columns.outputs import attach, named_columns
 from bigops.spark.columns.sources import Source, bind
 from bigops.spark.engines.calls import Call
-from bigops.spark.jvm import application
+from bigops.spark.jvm.internals import follows_bigops
 from bigops.spark.plans import Planned, plan_function
 
 # Up to this cost, computing a result again for a filter is cheaper than preventing that.
@@ -40,7 +40,7 @@ def run_stages(ready: Planned, settings: Settings) -> Iterator[Staged]:
     prefix = free_prefix(ready.df.columns)
     # Spark rewrites a filter on a result in terms of the operands. Through a chain of transforms
     # that would double the plan at each one, so all but a first and cheap one are isolated.
-    follows = functools.cache(lambda: application.follows_bigops(ready.df, PREFIX))
+    follows = functools.cache(lambda: follows_bigops(ready.df, PREFIX))
     yield state
     for number, stage in enumerate(plan.stages):
         operands = [state.columns[i] for i in stage.operands]

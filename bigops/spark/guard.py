@@ -32,6 +32,17 @@ def run_guarded(needs: Needs, task: bytes, *args: Any) -> Iterator[Any]:
         ) from None
 
 
+def import_from_bytes(package: bytes) -> None:
+    """Put a compressed zip file on the path, for workers that do not see the session's files."""
+    import tempfile
+    import zlib
+
+    if "bigops" not in sys.modules:
+        with tempfile.TemporaryFile() as file:  # It has no name, so it goes with the worker.
+            file.write(zlib.decompress(package))
+            sys.path.insert(0, f"/dev/fd/{os.dup(file.fileno())}")
+
+
 def installed_version(package: str) -> str | None:
     from importlib import metadata
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Callable, Iterable
 from pathlib import Path
+
+from pyspark.sql import SparkSession
 
 from bigops.core.errors import BigOpsError
 
@@ -18,11 +21,20 @@ def application_path(name: str) -> Path:
 def application_file(name: str, content: Callable[[], Iterable[bytes | memoryview]]) -> Path:
     """The whole file there. It is written again if it has gone, since executors read it later."""
     if not (path := application_path(name)).exists():
-        write_whole(path, content())
+        _write_whole(path, content())
     return path
 
 
-def write_whole(path: Path, parts: Iterable[bytes | memoryview]) -> None:
+def add_artifact(
+    spark: SparkSession, name: str, parts: Iterable[bytes | memoryview], **kind: bool
+) -> None:
+    """Send a file to a session of Spark Connect. `kind` is an option of ``addArtifacts``."""
+    with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
+        _write_whole(path := Path(folder, name), parts)
+        spark.addArtifacts(str(path), **kind)
+
+
+def _write_whole(path: Path, parts: Iterable[bytes | memoryview]) -> None:
     """A write that fails leaves nothing at `path`."""
     partial = path.with_name(f"{path.name}.partial")
     try:

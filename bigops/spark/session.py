@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import re
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Final
 
-from pyspark.errors import AnalysisException, UnsupportedOperationException
-from pyspark.sql import SparkSession, functions
+from pyspark.errors import PySparkException
+from pyspark.sql import DataFrame, SparkSession, functions
 
 from bigops.core import errors
 from bigops.spark import guard
 
 # How a worker's error reads in a Spark error. Catalyst's failures start the same way.
 _OURS: Final = re.compile(
-    r"(?:^|\] |\.|RuntimeException: )(BigOpsError|BadRowError|GraphError|ModelError): (.*)", re.M
+    r"(?:^|\] |\.|RuntimeException: )(BigOpsError|BadRowError|GraphError|ModelError)[:)] (.*)", re.M
 )
 _MISSING_LIBRARY: Final = re.compile(
     rf"^(?:ImportError: (?={guard.PREFIX})|[\w.]+\.MissingExtraError: )(.*)", re.M
 )
+_versions: Final[weakref.WeakKeyDictionary[SparkSession, str]] = weakref.WeakKeyDictionary()
 
 
 def is_connect(spark: SparkSession) -> bool:
@@ -28,28 +30,14 @@ def is_connect(spark: SparkSession) -> bool:
 
 def spark_version(spark: SparkSession) -> tuple[int, ...]:
     """The major and minor version of the JVM's Spark, which under Connect is the server's."""
-    return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))
+    if spark not in _versions:
+        _versions[spark] = spark.version
+    return tuple(map(int, re.findall(r"\d+", _versions[spark])[:2]))
 
 
 def has_arrow_udf(spark: SparkSession) -> bool:
     """Both ends need Spark 4.1, and a Connect client may be newer or older than its server."""
     return hasattr(functions, "arrow_udf") and spark_version(spark) >= (4, 1)
-
-
-def check_arrow(spark: SparkSession) -> None:
-    """Spark 3.5 comes with Arrow 12, which cannot send a batch to Python on Java 21 or later."""
-    if is_connect(spark) or spark_version(spark) >= (4, 0):
-        return
-    jvm: Any = spark.sparkContext._jvm
-    if (java := int(jvm.System.getProperty("java.specification.version").split(".")[0])) < 21:
-        return
-    try:  # A vendor's Spark may have a later Arrow.
-        jvm.org.apache.arrow.memory.util.MemoryUtil.directBuffer(0, 0)
-    except UnsupportedOperationException:
-        raise errors.BigOpsError(
-            f"This graph needs Python, and Spark {spark.version} cannot send rows there on Java "
-            f"{java}. Point JAVA_HOME at Java 17, or use Spark 4."
-        ) from None
 
 
 def compiles_lambdas(spark: SparkSession) -> bool:
@@ -60,8 +48,24 @@ def compiles_lambdas(spark: SparkSession) -> bool:
 def case_sensitive(spark: SparkSession) -> bool:
     try:
         return str(spark.conf.get("spark.sql.caseSensitive")).lower() == "true"
-    except AnalysisException:  # A platform that hides the setting keeps it at its default.
+    except PySparkException:  # A platform that hides the setting still shows its effect.
+        return bool(spark.range(0).drop("ID").columns)
+
+
+def try_persist(df: DataFrame) -> bool:
+    """Whether `df` is now marked for Spark's cache. Serverless platforms refuse that."""
+    try:
+        df.persist()
+    except PySparkException:
         return False
+    return True
+
+
+def describe_error(error: Exception) -> str:
+    """The first line of what Py4J, gRPC or PySpark raised."""
+    if java := getattr(error, "java_exception", None):
+        return str(java.toString()).partition("\n")[0]
+    return str(error.details() if hasattr(error, "details") else error).strip().partition("\n")[0]
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Getting bigops and a graph to the executors, once each.
 
 Both travel as Spark files, which Spark Connect has too and which pass through no JVM's heap.
+Where a server refuses those or hides them from its workers, both travel inside each task.
 """
 
 from __future__ import annotations
@@ -13,11 +14,11 @@ import io
 import marshal
 import mmap
 import pickle
-import tempfile
 import threading
 import uuid
 import weakref
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,13 +26,15 @@ from typing import Any, Final
 
 from pyspark import cloudpickle
 from pyspark.sql import SparkSession
+from pyspark.sql import functions as F
 
-from bigops.core.errors import GraphError
+from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.spark import guard
-from bigops.spark.scratch import application_file, application_path, write_whole
-from bigops.spark.session import check_arrow, is_connect
+from bigops.spark.jvm.internals import check_arrow
+from bigops.spark.scratch import add_artifact, application_file, application_path
+from bigops.spark.session import describe_error, is_connect
 
 # What a worker may import, with the oldest supported versions.
 WORKER_LIBRARIES: Final = {
@@ -45,6 +48,7 @@ WORKER_LIBRARIES: Final = {
     "threadpoolctl": "3.1",
 }
 _INLINE_BYTES: Final = 256 << 10  # Anything larger travels apart from the tasks.
+_MOST_IN_TASK: Final = 100 << 20  # A message of Spark Connect holds 128 MiB.
 _WEIGHT_BYTES: Final = 16 << 10  # An array of this size is kept out of the pickle.
 _ALIGNMENT: Final = 64
 # Spark refuses a second file of one name, and a Connect server may have many clients.
@@ -87,9 +91,13 @@ def _open_parcel(parcel: Parcel) -> memoryview:
 
 @dataclass
 class _Sent:
-    """What one application, or one session of Spark Connect, already has."""
+    """What one application, or one session of Spark Connect, already has.
+
+    no_files: why files do not reach its workers, if they do not.
+    """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
+    no_files: str | None = None
     files: set[str] = field(default_factory=set)
     functions: weakref.WeakKeyDictionary[Function | Signature, Shipment] = field(
         default_factory=weakref.WeakKeyDictionary
@@ -150,11 +158,15 @@ def _post_parcel(
     for part in parts:
         hashed.update(part)
     digest = hashed.hexdigest()
-    if sum(map(len, parts)) <= _INLINE_BYTES:
-        return digest, b"".join(parts)
-    name = f"bigops-{digest}"
-    _add_file(spark, sent, name, parts, is_package=False)
-    return digest, name
+    if (size := sum(map(len, parts))) > _INLINE_BYTES and _send_package(spark, sent):
+        _add_file(spark, sent, name := f"bigops-{digest}", parts, is_package=False)
+        return digest, name
+    if size > _MOST_IN_TASK:
+        raise GraphError(
+            f"This graph has {size >> 20} MiB of weights, and only {_MOST_IN_TASK >> 20} MiB can "
+            f"go inside its tasks, as {sent.no_files}. Use a server that takes artifacts."
+        )
+    return digest, b"".join(parts)
 
 
 def _add_file(
@@ -169,25 +181,62 @@ def _add_file(
         if name not in sent.files:
             (context.addPyFile if is_package else context.addFile)(str(path))
     elif name not in sent.files:
-        with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
-            write_whole(path := Path(folder, name), parts)
-            spark.addArtifacts(str(path), pyfile=is_package, file=not is_package)
+        add_artifact(spark, name, parts, pyfile=is_package, file=not is_package)
     sent.files.add(name)
+
+
+def _send_package(spark: SparkSession, sent: _Sent) -> bool:
+    """Whether the workers now have bigops as a file, and so can get other files too."""
+    if not is_connect(spark):
+        if _PACKAGE_NAME not in sent.files:
+            check_arrow(spark)
+        _add_file(spark, sent, _PACKAGE_NAME, [_package()], is_package=True)
+    elif _PACKAGE_NAME not in sent.files and not sent.no_files:
+        sent.no_files = _try_artifacts(spark)
+        sent.files.add(_PACKAGE_NAME)
+    return not sent.no_files
+
+
+def _try_artifacts(spark: SparkSession) -> str | None:
+    """Send the package and look for it from a worker. The result says why it is not there."""
+    name = _PACKAGE_NAME
+
+    def sees_package() -> bool:
+        import os
+        import sys
+
+        return any(path.endswith(name) and os.path.exists(path) for path in sys.path)
+
+    try:
+        add_artifact(spark, name, [_package()], pyfile=True)
+    except BigOpsError:
+        raise
+    except Exception as error:  # PySpark lets gRPC's own errors through.
+        return f"the server refused an artifact with {describe_error(error)}"
+    probe = F.udf(sees_package, "boolean", useArrow=False)
+    ((seen,),) = spark.range(1, numPartitions=1).select(probe()).collect()
+    return None if seen else "the server's workers do not see the session's artifacts"
 
 
 def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     """`task` in a form that runs on executors without bigops, and says what else they lack."""
     sent = _sent_to(spark)
     with sent.lock:
-        if _PACKAGE_NAME not in sent.files:
-            check_arrow(spark)
-        _add_file(spark, sent, _PACKAGE_NAME, [_package()], is_package=True)
-    guarded, needs, sealed = guard.run_guarded, _needs(), cloudpickle.dumps(task)
+        package = None if _send_package(spark, sent) else _compress_package()
+    unpack, guarded = guard.import_from_bytes, guard.run_guarded
+    needs, sealed = _needs(), cloudpickle.dumps(task)
 
     def bigops(*args: Any) -> Iterator[Any]:
+        if package:
+            unpack(package)
         return guarded(needs, sealed, *args)
 
     return bigops
+
+
+@functools.cache
+def _compress_package() -> bytes:
+    return zlib.compress(_package())
 
 
 @functools.cache

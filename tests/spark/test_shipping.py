@@ -7,7 +7,6 @@ import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -115,7 +114,7 @@ def test_a_task_turns_telemetry_off_unless_the_user_has_chosen(monkeypatch):
 
 @pytest.mark.parametrize("version", ["3.5.1-amzn-0", "4.0.0"])
 def test_a_client_asks_an_older_server_for_no_arrow_udf(version):
-    assert not has_arrow_udf(SimpleNamespace(version=version))
+    assert not has_arrow_udf(type("Session", (), {"version": version})())
 
 
 def test_the_executors_are_held_to_the_declared_versions():

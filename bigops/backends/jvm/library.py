@@ -13,12 +13,14 @@ from importlib import resources
 
 
 @functools.cache
-def library_source(*folders: str) -> str:
-    """One compilation unit without a package, of the files in these folders.
+def library_source(*names: str) -> str:
+    """One compilation unit without a package, of these files and of the files in these folders.
 
-    They are ``"java"``, ``"java/vector"``, which needs the Vector API, and ``"java/batches"``.
+    The folders are ``"java"``, ``"java/vector"``, which needs the Vector API, ``"java/batches"``,
+    and ``"java/driver"``, whose files are compiled one by one, where they are needed.
     """
-    files = [file for name in folders for file in (resources.files(__package__) / name).iterdir()]
+    entries = [resources.files(__package__) / name for name in names]
+    files = [file for entry in entries for file in (entry.iterdir() if entry.is_dir() else [entry])]
     texts = (f.read_text("utf-8") for f in sorted(files, key=lambda f: f.name) if f.is_file())
     lines = list(_expand_macros(iter("\n".join(texts).splitlines())))
     imports = sorted({line for line in lines if line.startswith("import ")})

@@ -6,30 +6,27 @@ a class with a graph's data, which Spark broadcasts, and a function catalog offe
 
 from __future__ import annotations
 
-import functools
+import base64
 import hashlib
-import io
-import re
 import threading
 import weakref
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Final
 
-from py4j.java_gateway import JavaPackage
-from py4j.protocol import Py4JError, Py4JJavaError
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, SparkSession
 from pyspark.sql import types as st
 
 from bigops.backends.jvm import JavaClass, library_source
-from bigops.core.errors import GraphError
-from bigops.spark.scratch import application_file
-from bigops.spark.session import is_connect, spark_version
+from bigops.core.errors import BigOpsError, GraphError
+from bigops.spark.jvm.installer import Installer, package_name, start_installer
+from bigops.spark.jvm.internals import find_expression, find_vector_api
+from bigops.spark.scratch import add_artifact, application_file, application_path
+from bigops.spark.session import describe_error, is_connect, own_errors, spark_version
 
 _INLINE_BYTES: Final = 32 << 10  # Less data than this travels inside the tasks.
-_FOLDERS: Final = ("java", "java/vector", "java/batches")
 
 
 class JavaUnavailable(GraphError):
@@ -38,16 +35,19 @@ class JavaUnavailable(GraphError):
 
 @dataclass
 class _Application:
-    """What one Spark application already has. `refusal` is why it can have nothing.
+    """What one application, or one session of Spark Connect, already has.
 
+    folder: where its jars lie, if that is on this machine.
     functions: each one's name and Java object, which this keeps alive as long as its graph.
     sessions: the jars that each has been given.
+    lacking: the optional parts of the library that it refused.
+    refusal: why it can have nothing.
     """
 
+    vector_api: bool
+    folder: Path | None
     lock: threading.Lock = field(default_factory=threading.Lock)
-    loader: Any = None
-    registry: Any = None
-    jars: set[str] = field(default_factory=set)
+    installer: Installer | None = None
     functions: weakref.WeakKeyDictionary[JavaClass, tuple[str, Any]] = field(
         default_factory=weakref.WeakKeyDictionary
     )
@@ -55,57 +55,44 @@ class _Application:
         default_factory=weakref.WeakKeyDictionary
     )
     lasting: dict[str, Any] = field(default_factory=dict)
+    lacking: set[str] = field(default_factory=set)
     refusal: str | None = None
-    vector_api: bool | None = None
-    batches: bool = True
 
 
 _applications: Final[weakref.WeakKeyDictionary[Any, _Application]] = weakref.WeakKeyDictionary()
 
 
 def _application(spark: SparkSession) -> _Application:
-    return _applications.setdefault(spark.sparkContext, _Application())
-
-
-@functools.cache
-def _package() -> str:
-    """Its name changes with the library, so that two versions of bigops can share a cluster."""
-    return f"bigops_{hashlib.sha256(library_source(*_FOLDERS).encode()).hexdigest()[:8]}"
+    if (owner := spark if is_connect(spark) else spark.sparkContext) not in _applications:
+        folder = None if is_connect(spark) else application_path("")
+        _applications.setdefault(owner, _Application(find_vector_api(spark), folder))
+    return _applications[owner]
 
 
 def refusal(spark: SparkSession) -> str | None:
     """Why this session cannot run generated Java, as far as is known before trying."""
-    if is_connect(spark):
-        return "a Spark Connect client has no JVM to compile with"
+    if is_connect(spark) and spark_version(spark) < (4, 0):
+        return "over Spark Connect, it needs a server of Spark 4"
     return _application(spark).refusal
 
 
 def takes_batches(spark: SparkSession) -> bool:
-    return not is_connect(spark) and _application(spark).batches
+    return "batches" not in _application(spark).lacking
 
 
 def has_vector_api(spark: SparkSession) -> bool:
-    if is_connect(spark):
-        return False
-    if (application := _application(spark)).vector_api is None:
-        layer = _java(spark, "java.lang.ModuleLayer")  # Java 8 has no such class.
-        application.vector_api = not isinstance(layer, JavaPackage) and (
-            layer.boot().findModule("jdk.incubator.vector").isPresent()
-        )
-    return bool(application.vector_api)
-
-
-def _java(spark: SparkSession, name: str) -> Any:
-    return getattr(spark._jvm, name)
+    return (application := _application(spark)).vector_api and "vector" not in application.lacking
 
 
 @contextmanager
 def _catch_refusal(what: str) -> Iterator[None]:
     try:
-        yield
-    except (Py4JError, TypeError) as error:  # py4j takes a class that it lacks for a package.
-        cause = error.java_exception.toString() if isinstance(error, Py4JJavaError) else str(error)
-        raise JavaUnavailable(f"{what} failed with {cause.splitlines()[0][:300]}") from error
+        with own_errors():
+            yield
+    except BigOpsError:  # Such as a full disk, which may pass.
+        raise
+    except Exception as error:  # Py4J, gRPC and PySpark each have errors of their own.
+        raise JavaUnavailable(f"{what} failed with {describe_error(error)[:300]}") from error
 
 
 def install(
@@ -114,124 +101,21 @@ def install(
     """The function's name in SQL.
 
     It is known while `generated` lives or some plan calls it. A `lasting` one is known until the
-    application ends, as a Column that is not yet in any plan needs.
+    application ends, as a Column that is not yet in any plan needs. Over Spark Connect, all are
+    known until the session ends.
     """
     with (application := _application(spark)).lock:
-        jars, added = [_install_library(spark)], application.sessions.setdefault(spark, set())
-        if generated.batch_rows > 1:
-            jars += _install_batches(spark, added)
+        _install_library(spark)
+        if generated.batch_rows > 1:  # Without the strategy, the same class runs row by row.
+            _install_optional(spark, "batches", "BatchStrategy.join")
         with _catch_refusal("compiling the graph"):
-            jars.append(_add_jar(spark, generated.name, generated.source))
-            # From Spark 4, the tasks of a session that has jars of its own get only those.
-            if new := [jar for jar in jars if jar not in added]:
-                spark.sql("ADD JAR " + " ".join(f"'{jar}'" for jar in new))
-                added.update(new)
+            _add_classes(spark, generated.name, generated.source)
             if generated not in application.functions:
                 application.functions[generated] = _define_function(spark, generated, result.json())
         name, function = application.functions[generated]
-        if lasting:
+        if lasting or is_connect(spark):
             application.lasting[name] = function
-    return f"{_package()}.{name}"
-
-
-def _define_function(spark: SparkSession, generated: JavaClass, result: str) -> tuple[str, Any]:
-    digest = hashlib.sha256(generated.data)
-    digest.update(result.encode())
-    name, registry = f"{generated.name}_{digest.hexdigest()[:20]}", _application(spark).registry
-    if (function := registry.find(name)) is not None:
-        return name, function
-    head = spark.sparkContext._jsc, name, generated.name, result, generated.batch_rows
-    if len(generated.data) < _INLINE_BYTES:
-        return name, registry.define(*head, bytearray(generated.data))
-    path = application_file(name, lambda: [generated.data])  # Py4J would send it as text.
-    try:
-        return name, registry.define(*head, str(path))
-    finally:
-        path.unlink(missing_ok=True)
-
-
-def _install_library(spark: SparkSession) -> str:
-    application = _application(spark)
-    try:
-        with _catch_refusal("setting up its library"):
-            if application.loader is None:
-                application.loader = _driver_loader(spark)
-            source = library_source(*_FOLDERS[: 1 + has_vector_api(spark)])
-            jar = _add_jar(spark, _package(), source)
-            if application.registry is None:
-                _declare_catalog(spark)
-                kind = application.loader.loadClass(f"{_package()}.Registry")
-                application.registry = kind.newInstance()
-    except JavaUnavailable as error:
-        application.refusal = str(error)
-        raise
-    return jar
-
-
-def _install_batches(spark: SparkSession, added: set[str]) -> list[str]:
-    """The strategy's jar. Without it, the same classes run row by row."""
-    if not (application := _application(spark)).batches:
-        return []
-    try:
-        with _catch_refusal("setting up batches"):
-            jar = _add_jar(spark, f"{_package()}_batches", library_source(_FOLDERS[2]))
-            if jar not in added:
-                application.registry.addBatchStrategy(spark._jsparkSession.experimental())
-    except JavaUnavailable:
-        application.batches = False
-        return []
-    return [jar]
-
-
-def _driver_loader(spark: SparkSession) -> Any:
-    """The highest loader that takes jars. Every thread sees it, and so does a later application."""
-    loader = spark._jsparkSession.sharedState().jarClassLoader()
-    mutable = _java(spark, "java.lang.Class").forName("org.apache.spark.util.MutableURLClassLoader")
-    while mutable.isInstance(above := loader.getParent()):
-        loader = above
-    return loader
-
-
-def _declare_catalog(spark: SparkSession) -> None:
-    # As a setting's default, the catalog is in every session, and so a UDF works in any.
-    key = f"spark.sql.catalog.{_package()}"
-    if not spark.conf.isModifiable(key):  # An earlier call may have declared it.
-        settings = _java(spark, "org.apache.spark.sql.internal.SQLConf")
-        settings.buildConf(key).internal().stringConf().createWithDefault(f"{_package()}.Catalog")
-
-
-def _compile_source(spark: SparkSession, loader: Any, source: str) -> dict[str, bytes]:
-    compiler = _java(spark, "org.codehaus.janino.SimpleCompiler")()
-    compiler.setParentClassLoader(loader)
-    compiler.setTargetVersion(8)
-    compiler.cook(f"package {_package()};\n{source}")
-    classes = compiler.getBytecodes().items()
-    return {f"{name.replace('.', '/')}.class": bytes(code) for name, code in classes}
-
-
-def _add_jar(spark: SparkSession, name: str, source: str) -> str:
-    """The URI of the application's jar of this name. `source` is compiled if there is none."""
-
-    def archive() -> list[memoryview]:
-        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as jar:
-            for entry, content in _compile_source(spark, application.loader, source).items():
-                jar.writestr(zipfile.ZipInfo(entry), content)
-        return [buffer.getbuffer()]
-
-    application = _application(spark)
-    path = application_file(f"{name}.jar", archive)
-    if name not in application.jars:
-        application.loader.addURL(_java(spark, "java.io.File")(str(path)).toURI().toURL())
-        spark.sparkContext._jsc.addJar(path.as_uri())
-        application.jars.add(name)
-    return path.as_uri()
-
-
-def follows_bigops(df: DataFrame, prefix: str) -> bool:
-    """Whether the plan may hold a stage or an input's expression, whose columns start so."""
-    if is_connect(df.sparkSession):
-        return True
-    return bool(re.search(rf"{prefix}x*[se]\d", df._jdf.queryExecution().analyzed().toString()))
+    return f"{package_name()}.{name}"
 
 
 def register(spark: SparkSession, name: str, body: Column, count: int, wrong_count: str) -> None:
@@ -239,10 +123,70 @@ def register(spark: SparkSession, name: str, body: Column, count: int, wrong_cou
 
     ``{}`` in the message `wrong_count` is the number of arguments that a call has instead.
     """
-    with (application := _application(spark)).lock:
+    classes = ["SqlAlias", "RemoteSqlAlias"] if is_connect(spark) else ["SqlAlias"]
+    with _application(spark).lock, _catch_refusal("registering a function"):
         _install_library(spark)
-    session = spark._jsparkSession
-    column: Any = body._jc
-    template = session.expression(column) if spark_version(spark) >= (4,) else column.expr()
-    alias = application.registry.alias(template, count, wrong_count)
-    session.sessionState().functionRegistry().createOrReplaceTempFunction(name, alias, "java_udf")
+        source = library_source(*(f"java/driver/{each}.java" for each in classes))
+        _add_classes(spark, f"{package_name()}_{classes[-1]}", source)
+        expression = find_expression(spark, body)
+        _call(spark, f"{classes[-1]}.register", name, str(count), wrong_count, expression)
+
+
+def _call(spark: SparkSession, target: str, *arguments: Any) -> Any:
+    if (application := _application(spark)).installer is None:
+        application.installer = start_installer(spark)
+    return application.installer(spark, target, *arguments)
+
+
+def _add_classes(spark: SparkSession, name: str, source: str, first_call: str = "") -> None:
+    """Give the session the jar `name`. It is written again if it was cleaned away."""
+    application = _application(spark)
+    added, folder = application.sessions.setdefault(spark, set()), application.folder
+    if name not in added or (folder and not (folder / f"{name}.jar").exists()):
+        _call(spark, "addClasses", name, source)
+        if first_call:
+            _call(spark, first_call)
+        added.add(name)
+
+
+def _install_library(spark: SparkSession) -> None:
+    if known := refusal(spark):
+        raise JavaUnavailable(known)
+    try:
+        with _catch_refusal("setting up its library"):
+            _add_classes(spark, package_name(), library_source("java"), "Registry.open")
+    except JavaUnavailable as error:
+        _application(spark).refusal = str(error)
+        raise
+    if has_vector_api(spark):
+        _install_optional(spark, "vector")
+
+
+def _install_optional(spark: SparkSession, part: str, first_call: str = "") -> None:
+    if part not in (lacking := _application(spark).lacking):
+        try:
+            with _catch_refusal(part):
+                source = library_source(f"java/{part}")
+                _add_classes(spark, f"{package_name()}_{part}", source, first_call)
+        except JavaUnavailable:
+            lacking.add(part)
+
+
+def _define_function(spark: SparkSession, generated: JavaClass, result: str) -> tuple[str, Any]:
+    digest = hashlib.sha256(generated.data)
+    digest.update(result.encode())
+    name = f"{generated.name}_{digest.hexdigest()[:20]}"
+    if name in (lasting := _application(spark).lasting):
+        return name, lasting[name]
+    target = "Registry.defineForSession" if is_connect(spark) else "Registry.define"
+    head = spark, target, name, generated.name, result, str(generated.batch_rows)
+    if len(generated.data) < _INLINE_BYTES:
+        return name, _call(*head, base64.b64encode(generated.data).decode())
+    if is_connect(spark):
+        add_artifact(spark, name, [generated.data], file=True)
+        return name, _call(*head, "file")
+    path = application_file(name, lambda: [generated.data])
+    try:
+        return name, _call(*head, "file")
+    finally:
+        path.unlink(missing_ok=True)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final
 
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -41,7 +42,7 @@ from bigops.spark.reduce.aggregates import (
 from bigops.spark.reduce.fold import fold
 from bigops.spark.reduce.operands import plan_operands, read_long_batches, select_sources
 from bigops.spark.reduce.row_ids import with_row_ids
-from bigops.spark.session import own_errors
+from bigops.spark.session import own_errors, try_persist
 
 Part = Aggregator[Rows, Any, Any]
 _SMALL_STATE: Final = 1 << 12  # Numbers. The driver takes such a state from every partition.
@@ -222,19 +223,24 @@ class SparkDataset:
     def cache_rows(self) -> Iterator[None]:
         df, sources, joins = self.df, self.sources, self.joins
         self.joins = False  # A loop's steps can hold tables, but not further parameters.
-        persists = not (df.isStreaming or df.storageLevel.useMemory or df.storageLevel.useDisk)
-        if persists:
-            # The constant makes the plan differ from any that the user has cached.
-            fed = select_sources(df, [source for source in sources if source])
-            self.df = fed.withColumn("cached", F.lit(id(self))).persist()
+        # The constant makes the plan differ from any that the user has cached.
+        fed = select_sources(df, [source for source in sources if source])
+        cached = fed.withColumn("cached", F.lit(id(self)))
+        if persists := not (df.isStreaming or _is_cached(df)) and try_persist(cached):
             names = iter(fed.columns)
-            self.sources = [s and s.move_to(next(names)) for s in sources]
+            self.df, self.sources = cached, [s and s.move_to(next(names)) for s in sources]
         try:
             yield
         finally:
             if persists:
-                self.df.unpersist(blocking=True)
+                cached.unpersist(blocking=True)
             self.df, self.sources, self.joins = df, sources, joins
+
+
+def _is_cached(df: DataFrame) -> bool:
+    with suppress(PySparkException):  # A platform that has no cache refuses the question too.
+        return (level := df.storageLevel).useMemory or level.useDisk
+    return False
 
 
 def _is_small(part: Part) -> bool:

@@ -2,12 +2,15 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import bigops as bo
+from bigops.backends import jvm
 from bigops.spark.jvm import application
+from bigops.spark.udf import graph_udf
 from tests.spark.helpers import configured, physical_plan
 
 x = bo.Input("id", "int64")
@@ -78,10 +81,11 @@ def test_a_cache_of_a_result_is_found_by_the_same_transform(spark):
 
 def test_a_graph_that_does_not_compile_falls_back_to_python(spark, monkeypatch):
     scored(spark, picking(0))
-    compiled = application._compile_source
+    generate = jvm.generate
     monkeypatch.setattr(
-        application, "_compile_source", lambda *args: compiled(*args[:-1], "not Java")
+        jvm, "generate", lambda *args: replace(generate(*args), name="g0", source="not Java")
     )
+    monkeypatch.setattr(graph_udf, "generate", jvm.generate)
     graph, df = bo.Graph([x], {"y": bo.take(np.arange(70, 1234), x)}), spark.range(2)
     assert "compiling the graph failed" in graph.explain(df)
     both = graph.transform(df).select("y", graph.udf()("id"))

@@ -3,17 +3,20 @@
 import java.lang.ref.WeakReference;
 import java.util.HashMap;
 import java.util.WeakHashMap;
+import org.apache.spark.JobArtifactSet;
+import org.apache.spark.JobArtifactState;
+import org.apache.spark.SparkContext;
 import org.apache.spark.api.java.JavaSparkContext;
-import org.apache.spark.sql.catalyst.analysis.UnresolvedAttribute;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.Expression;
 import org.apache.spark.sql.connector.catalog.FunctionCatalog;
 import org.apache.spark.sql.connector.catalog.Identifier;
 import org.apache.spark.sql.connector.catalog.functions.BoundFunction;
 import org.apache.spark.sql.connector.catalog.functions.ScalarFunction;
 import org.apache.spark.sql.connector.catalog.functions.UnboundFunction;
+import org.apache.spark.sql.internal.SQLConf;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.sql.util.CaseInsensitiveStringMap;
-import scala.collection.JavaConverters;
 
 public class Catalog implements FunctionCatalog {
   private String name;
@@ -23,46 +26,61 @@ public class Catalog implements FunctionCatalog {
   public Identifier[] listFunctions(String[] namespace) { return new Identifier[0]; }
 
   public UnboundFunction loadFunction(Identifier function) {
-    RowFunction found = Registry.current.find(function.name().toLowerCase(java.util.Locale.ROOT));
+    RowFunction found = Registry.find(function.name().toLowerCase(java.util.Locale.ROOT));
     if (found == null) throw new GraphError("This column is of an earlier Spark application. Make it again.");
     return found;
   }
 }
 
-/** The functions of the running application. Each lasts while Python or some plan refers to it. */
+/** The functions of the running application. Each lasts while Python, a session or some plan refers to it. */
 public class Registry {
-  static volatile Registry current;
-  private final HashMap functions = new HashMap();
+  private static final HashMap FUNCTIONS = new HashMap();
+  private static final WeakHashMap KEPT = new WeakHashMap();
+  private static SparkContext application;
 
-  public Registry() { current = this; }
+  public static synchronized void open(SparkSession session) {
+    if (application != session.sparkContext()) FUNCTIONS.clear();
+    application = session.sparkContext();
+    // As a setting's default, the catalog is in every session, and so a UDF works in any.
+    String catalog = Catalog.class.getName(), key = "spark.sql.catalog." + catalog.replace(".Catalog", "");
+    if (!session.sessionState().conf().isModifiable(key)) SQLConf.buildConf(key).internal().stringConf().createWithDefault(catalog);
+  }
 
-  public synchronized RowFunction find(String name) {
-    WeakReference held = (WeakReference) functions.get(name);
+  public static synchronized RowFunction find(String name) {
+    WeakReference held = (WeakReference) FUNCTIONS.get(name);
     return held == null ? null : (RowFunction) held.get();
   }
 
-  /** `content` is the data, or the path of a file that holds it. Spark cleans up the broadcast. */
-  public RowFunction define(JavaSparkContext context, String name, String kind, String result, int batchRows, Object content)
+  /** `data` is in Base64, or else "file" for the Spark file of that `name`. Spark cleans up the broadcast. */
+  public static synchronized RowFunction define(SparkSession session, String name, String kind, String result, String batchRows, String data)
       throws Exception {
-    RowFunction made = (RowFunction) Data.classNamed(kind).newInstance();
+    RowFunction made = find(name);
+    if (made != null) return made;
+    made = (RowFunction) Data.classNamed(kind).newInstance();
     made.name = name;
     made.result = result;
-    made.batchRows = batchRows;
-    made.content = content instanceof byte[] ? content
-        : (Object) context.broadcast(java.nio.file.Files.readAllBytes(new java.io.File((String) content).toPath()));
-    synchronized (this) {
-      for (java.util.Iterator each = functions.values().iterator(); each.hasNext(); ) {
-        if (((WeakReference) each.next()).get() == null) each.remove();
-      }
-      functions.put(name, new WeakReference(made));
+    made.batchRows = Integer.parseInt(batchRows);
+    made.content = data.equals("file") ? (Object) new JavaSparkContext(application).broadcast(readFile(name))
+        : (Object) java.util.Base64.getDecoder().decode(data);
+    for (java.util.Iterator each = FUNCTIONS.values().iterator(); each.hasNext(); ) {
+      if (((WeakReference) each.next()).get() == null) each.remove();
     }
+    FUNCTIONS.put(name, new WeakReference(made));
     return made;
   }
 
-  public Object alias(Expression body, int count, String wrongCount) { return new SqlAlias(body, count, wrongCount); }
+  /** A Spark Connect client's plans hold only the function's name, so its session must hold the function. */
+  public static synchronized void defineForSession(SparkSession session, String name, String kind, String result, String batchRows, String data)
+      throws Exception {
+    if (!KEPT.containsKey(session)) KEPT.put(session, new java.util.HashSet());
+    ((java.util.Set) KEPT.get(session)).add(define(session, name, kind, result, batchRows, data));
+  }
 
-  public void addBatchStrategy(Object experimental) throws Exception {
-    Data.classNamed("BatchStrategy").getConstructors()[0].newInstance(new Object[] {experimental});
+  /** The files of a session with artifacts of its own lie in its folder. */
+  private static byte[] readFile(String name) throws Exception {
+    scala.Option state = JobArtifactSet.getCurrentJobArtifactState();
+    String folder = state.isDefined() ? ((JobArtifactState) state.get()).uuid() + "/" : "";
+    return java.nio.file.Files.readAllBytes(new java.io.File(org.apache.spark.SparkFiles.getRootDirectory(), folder + name).toPath());
   }
 }
 
@@ -134,30 +152,6 @@ public abstract class Substitution extends scala.runtime.AbstractFunction1 {
   public Object apply(Object node) {
     Object found = replace((Expression) node);
     return found != null ? found : (Object) ((org.apache.spark.sql.catalyst.trees.TreeNode) node).mapChildren(this);
-  }
-}
-
-/** Makes `name(a, b)` in SQL stand for `body`, with `a` and `b` in place of its columns c0 and c1. */
-public class SqlAlias extends scala.runtime.AbstractFunction1 {
-  private final Expression body;
-  private final int count;
-  private final String wrongCount;
-
-  public SqlAlias(Expression body, int count, String wrongCount) {
-    this.body = body;
-    this.count = count;
-    this.wrongCount = wrongCount;
-  }
-
-  public Object apply(Object given) {
-    final java.util.List arguments = JavaConverters.seqAsJavaList((scala.collection.Seq) given);
-    if (arguments.size() != count) throw new GraphError(wrongCount.replace("{}", "" + arguments.size()));
-    return new Substitution() {
-      protected Object replace(Expression node) {
-        if (!(node instanceof UnresolvedAttribute)) return null;
-        return arguments.get(Integer.parseInt(((UnresolvedAttribute) node).name().substring(1)));
-      }
-    }.apply(body);
   }
 }
 

@@ -8,6 +8,7 @@
 import java.util.ArrayList;
 import java.util.List;
 import org.apache.spark.sql.ExperimentalMethods;
+import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.*;
 import org.apache.spark.sql.catalyst.expressions.objects.Invoke;
 import org.apache.spark.sql.catalyst.plans.logical.Generate;
@@ -23,12 +24,13 @@ import scala.collection.JavaConverters;
 
 public class BatchStrategy extends SparkStrategy {
   /** It joins the session's strategies, unless one like it is there. */
-  public BatchStrategy(ExperimentalMethods session) {
-    synchronized (session) {
-      List all = list(session.extraStrategies());
+  public static void join(SparkSession session) {
+    ExperimentalMethods methods = session.experimental();
+    synchronized (methods) {
+      List all = list(methods.extraStrategies());
       for (Object strategy : all) if (strategy instanceof BatchStrategy) return;
-      all.add(this);
-      session.extraStrategies_$eq(seq(all));
+      all.add(new BatchStrategy());
+      methods.extraStrategies_$eq(seq(all));
     }
   }
 
