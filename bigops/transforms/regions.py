@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from itertools import starmap
 from typing import Any, Final
 
 import numpy as np
@@ -44,7 +45,8 @@ class Rejected:
 
 
 # Maps a region's arrays to its results, like a kernel. It returns None to have the interpreter
-# run these rows: when one of them is bad, or the job is too small to be worth compiling.
+# run these rows: when one of them is bad, or the job is too small to be worth compiling. One that
+# gains by seeing rows of many shapes together has `run_groups`, from such arrays to such answers.
 Runner = Callable[..., Sequence[Array] | Rejected | None]
 
 
@@ -93,18 +95,19 @@ def _run_region(
     parts: list[list[Piece]] = [[] for _ in body.results]
     left = np.ones(batch.size, bool)
     tries = list(groups(args, batch.size))
+    run_groups = getattr(run, "run_groups", partial(starmap, run))
     while tries:
-        rows, arrays = tries.pop()
-        results = run(*arrays)
-        if isinstance(results, Rejected):
-            slices = _slices(len(rows), results.rows)
-            tries += [(rows[some], [pick(array, some) for array in arrays]) for some in slices]
-        elif results and len(rows) == batch.size:
-            return results
-        elif results:
-            left[rows] = False
-            for part, result in zip(parts, results, strict=True):
-                part += place_pieces(result, rows)
+        tried, tries = tries, []
+        for (rows, arrays), results in zip(tried, run_groups([a for _, a in tried]), strict=True):
+            if isinstance(results, Rejected):
+                slices = _slices(len(rows), results.rows)
+                tries += [(rows[some], [pick(array, some) for array in arrays]) for some in slices]
+            elif results and len(rows) == batch.size:
+                return results
+            elif results:
+                left[rows] = False
+                for part, result in zip(parts, results, strict=True):
+                    part += place_pieces(result, rows)
     # The interpreter gets the rest, and the rows with a null, which may have some of the results.
     rest = np.flatnonzero(left)
     most = _most_rows(body, args, prepared) if len(rest) > 1 else 1

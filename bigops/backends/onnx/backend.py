@@ -8,13 +8,14 @@ import operator
 import sys
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Final
 
 from bigops.analysis.sizes import RealShapes, coarse
 from bigops.backends.onnx.builder import Builder, Unsupported
 from bigops.backends.onnx.composite import OPERATORS
+from bigops.backends.onnx.packing import Group, Stages, cut_stages
 from bigops.backends.onnx.quantised import LAYER, has_long_rows
 from bigops.backends.onnx.table import Site, find_rule, lower_node
 from bigops.backends.onnx.tensors import Tensor, stack_rows
@@ -23,6 +24,7 @@ from bigops.core.function import Function, ancestors, bodies
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, Array, Shape
 from bigops.primitives.control.composite import composite
+from bigops.transforms.quantize import INT8_PRODUCT
 from bigops.transforms.regions import Backend, Options, Rejected
 from bigops.transforms.selections import selection
 
@@ -89,7 +91,7 @@ def _suits(node: Node, even: Sequence[str] = ()) -> bool:
 
 def _uniform_operands(node: Node) -> Sequence[Value] | None:
     """The operands that rows must agree on to run together, or None if they never can."""
-    if node.primitive is composite and node.attrs["op"] in (*OPERATORS, LAYER):
+    if node.primitive is composite and node.attrs["op"] in (*OPERATORS, LAYER, INT8_PRODUCT):
         axes = [axis for _, axis in node.attrs["inputs"]]
     elif node.primitive.name == "opaque" and node.attrs.get("axes"):
         axes = node.attrs["axes"][0]
@@ -190,6 +192,26 @@ class Region:
             return False
         real = RealShapes(self._function, [param.shape for param in self._function.params])
         return all(map(real.is_exact, images))
+
+    @functools.cached_property
+    def _stages(self) -> Stages | None:
+        """Those of a transformer. A service has too few rows to gain, and threads would wait."""
+        options = self._options
+        if options.eager or options.device != "cpu" or options.threads != 1:
+            return None
+        if (staged := cut_stages(self._function, options)) is None:
+            return None
+        from bigops.backends.onnx.session import RUNTIME_ERRORS
+
+        try:
+            return Stages(staged, options)
+        except (*RUNTIME_ERRORS, Unsupported):  # The whole region then says why, if it fails too.
+            return None
+
+    def run_groups(self, groups: Sequence[Group]) -> Iterable[Group | Rejected | None]:
+        if self._stages:
+            return self._stages.run(groups)
+        return (self(*arrays) for arrays in groups)
 
     def __call__(self, *arrays: Array) -> Sequence[Array] | Rejected | None:
         if self._failed or not all(array.size for array in arrays):

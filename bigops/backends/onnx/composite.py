@@ -7,13 +7,19 @@ from typing import Any, Final
 
 from bigops.backends.onnx.builder import Wire
 from bigops.backends.onnx.elementwise import isnan
-from bigops.backends.onnx.quantised import layer_by_row, quantised_by_row, without_saturation
+from bigops.backends.onnx.quantised import (
+    layer_by_row,
+    multiply_in_int8,
+    quantised_by_row,
+    without_saturation,
+)
 from bigops.backends.onnx.table import Site, lower, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
 from bigops.core.types import FLOAT
 from bigops.primitives.control.composite import NEW_AXIS, BatchAxis
 from bigops.primitives.math.integer_products import WEIGHTS
+from bigops.transforms.quantize import INT8_PRODUCT
 
 # A saved graph may name any operator. For one that is not here, the definition is lowered.
 OPERATORS: Final = frozenset(
@@ -75,6 +81,8 @@ def _composite(
     builder, given, axes = site.builder, operands[: len(inputs)], [axis for _, axis in inputs]
     if site.node in builder.long_layers and given[0].varies and not builder.quirks.fuses_inexactly:
         return [layer_by_row(site, *given)]
+    if op == INT8_PRODUCT and not builder.portable:
+        return on_batch(site, given, axes, outputs, lambda wires: [multiply_in_int8(*wires)])
     mixed = any(x.varies for x, axis in zip(given, axes, strict=True) if axis is None)
     # An exported model has no interpreter to hand rows to. The loop of an LSTM is too slow for it.
     inexact = op in _LOSE_NAN and not body.depth

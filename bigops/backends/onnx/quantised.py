@@ -16,6 +16,7 @@ from bigops.backends.onnx.table import Site
 from bigops.backends.onnx.tensors import Tensor
 from bigops.core.ir import Node
 from bigops.primitives.control.composite import composite
+from bigops.transforms.quantize import LEVELS, SMALLEST_SCALE
 
 LAYER: Final = "com.microsoft.DynamicQuantizeMatMul"
 FEWEST_VECTORS: Final = 12  # In a row that is worth a call of its own.
@@ -41,6 +42,22 @@ def layer_by_row(site: Site, x: Tensor, *weights: Tensor) -> Tensor:
     )
     step.inputs[0].dims, step.outputs[0].dims = x.shape[1 - x.lead :], site.shape[1 - x.lead :]
     return x.holding(builder.add("Scan", [x.wire], ["float32"], body=step, num_scan_inputs=1)[0])
+
+
+def multiply_in_int8(x: Wire, weights: Wire, scales: Wire) -> Wire:
+    """A layer of `bo.quantize`. Layers with one input share its rounding, as ONNX Runtime sees."""
+    builder, flat = x.builder, x.op("Flatten", axis=-1)
+    high, low, total = (flat.op(f"Reduce{kind}", ints(1)) for kind in ("Max", "Min", "Sum"))
+    # The extremes skip NaN, which the sum brings back.
+    scale = (high.op("Max", -low) / LEVELS).op("Max", SMALLEST_SCALE) + total * 0
+    middle = builder.constant(128, "uint8")
+    rounding = [flat, scale.squeeze(1), middle.op("Expand", flat.size(0))]
+    (codes,) = builder.add("QuantizeLinear", rounding, ["uint8"], axis=0)
+    placed = {1: weights, 2: builder.constant(1, "float32"), 3: scales, 4: middle}
+    if builder.quirks.saturates:
+        without_saturation(placed, 1, 5)
+    (y,) = builder.add("com.microsoft.MatMulIntegerToFloat", [codes, *placed.values()], ["float32"])
+    return (y * scale).reshape(x.op("Shape", end=-1), scales.size(0))
 
 
 def quantised_by_row(x: Wire, rank: int) -> list[Wire]:

@@ -40,7 +40,7 @@ def _per_row(x: Operand) -> Tensor:
     return x
 
 
-def _is_itemwise(node: Node) -> bool:
+def is_itemwise(node: Node) -> bool:
     """Whether each item of the results comes from the same item of the operands, and no other."""
     name, attrs, shapes = node.primitive.name, node.attrs, [value.shape for value in node.inputs]
     axes = [shape.index(None) for shape in shapes if None in shape]
@@ -49,7 +49,7 @@ def _is_itemwise(node: Node) -> bool:
     if node.primitive is composite:
         inner = attrs["body"].nodes
         ragged = [n for n in inner if not all(v.type.static for v in (*n.inputs, *n.outputs))]
-        return len(axes) == 1 and all(map(_is_itemwise, ragged))
+        return len(axes) == 1 and all(map(is_itemwise, ragged))
     if node.primitive.elementwise:
         return len({_back(s) for s in (*shapes, node.outputs[0].shape) if None in s}) == 1
     if name == "matmul":
@@ -108,7 +108,7 @@ class _Lowering:
         pairs = zip(operands, node.inputs, strict=True)
         if (
             runs
-            and _is_itemwise(node)
+            and is_itemwise(node)
             and all(isinstance(x, Items) or _is_fixed(v) for x, v in pairs)
         ):
             joined = [_join_items(x, runs) if isinstance(x, Items) else x for x in operands]

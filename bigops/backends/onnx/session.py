@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from typing import Any, Final
@@ -38,6 +40,7 @@ class Session:
 
     varies: for each parameter, whether rows may differ in it.
     long_layers: the quantised layers to run row by row. An If would make that choice too slow.
+    is_stage: it takes turns with others, so they share their memory, which also stays in the cache.
     """
 
     def __init__(
@@ -45,8 +48,9 @@ class Session:
         function: Function,
         options: Options,
         varies: Sequence[bool],
-        windows_fit: bool,
-        long_layers: frozenset[Node],
+        windows_fit: bool = False,
+        long_layers: frozenset[Node] = frozenset(),
+        is_stage: bool = False,
     ) -> None:
         self.threads, self._on_gpu = options.threads or _cores(), options.device != "cpu"
         one_thread = self.threads == 1 and not self._on_gpu
@@ -69,10 +73,11 @@ class Session:
         for wire in (x.wire for x in self._results):  # An output is a node's, and is named once.
             outputs.append(wire if wire.source and wire not in outputs else wire.op("Identity"))
         self._names = [arg.wire.name for arg in self._args]
+        self.results_vary = [x.varies for x in self._results]
         self._shared = [i for i, x in enumerate(self._results) if not x.varies]
-        self._session = self._start(Model(builder), options.device)
+        self._session = self._start(Model(builder), options.device, is_stage)
 
-    def _start(self, model: Model, device: str) -> Any:
+    def _start(self, model: Model, device: str, is_stage: bool) -> Any:
         settings = ort.SessionOptions()
         settings.intra_op_num_threads, settings.inter_op_num_threads = self.threads, 1
         settings.log_severity_level = _SILENT
@@ -80,6 +85,10 @@ class Session:
         settings.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         # Idle threads that spin would take the cores from Spark's other tasks.
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if is_stage:
+            _register_arena()
+            settings.add_session_config_entry("session.use_env_allocators", "1")
+            settings.enable_mem_pattern = False  # It would plan anew for nearly every call.
         # The weights are lent, which copies nothing and avoids protobuf's limit of 2 GB.
         self._arrays = [np.ascontiguousarray(array) for array in model.weights.values()]
         self._weights = [ort.OrtValue.ortvalue_from_numpy(array) for array in self._arrays]
@@ -139,6 +148,14 @@ class Session:
                 raise BigOpsError(f"The GPU failed: {error}") from error
             return None
         return found
+
+
+@functools.cache
+def _register_arena() -> None:
+    kind = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR
+    memory = ort.OrtMemoryInfo("Cpu", kind, 0, ort.OrtMemType.DEFAULT)
+    with contextlib.suppress(RuntimeError):  # The user's program has one.
+        ort.create_and_register_allocator(memory, None)
 
 
 def _cores() -> int:
