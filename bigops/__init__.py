@@ -17,6 +17,7 @@ from bigops.interop.load import import_model, load
 from bigops.modules import Graph, Module, Operation
 from bigops.modules.attributions import attributions
 from bigops.modules.module import evaluate
+from bigops.modules.quantize import quantize
 from bigops.transforms.grad import grad, vjp
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ __all__ = [
     "nn",
     "ops",
     "optim",
+    "quantize",
     "rows",
     "vjp",
 ]
