@@ -56,7 +56,9 @@ def test_distilbert_sentiment():
 
 
 def test_resnet_labels():
-    ranked = transformers.pipeline("image-classification", RESNET)(opened(pictures()), top_k=2)
+    pillow = transformers.ConvNextImageProcessorPil.from_pretrained(RESNET)
+    classify = transformers.pipeline("image-classification", RESNET, image_processor=pillow)
+    ranked = classify(opened(pictures()), top_k=2)
     check_labels(bo.load(f"hf://{RESNET}"), {"content": pictures()}, ranked)
 
 

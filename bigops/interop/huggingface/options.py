@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Final
 
 from bigops.core.errors import ModelError
@@ -38,6 +39,10 @@ class Options:
             raise ModelError(f"there is no option {unknown[0]}. Use: {', '.join(known)}.")
         flags = {key: given.get(key) for key in ("pair", "normalize", "multi_label")}
         check_flags(**{key: flag for key, flag in flags.items() if flag is not None})
+        sizes = {key: given[key] for key in ("max_length", "overlap") if given.get(key) is not None}
+        for key, size in sizes.items():
+            if isinstance(size, bool) or not isinstance(size, Integral):
+                raise ModelError(f"{key} is a number of tokens, but got {size!r}.")
         return Options(**given)
 
     def allow(self, task: str, *names: str) -> None:

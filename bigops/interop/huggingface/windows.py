@@ -47,10 +47,10 @@ class Windows:
     overlap: int
 
     def __post_init__(self) -> None:
-        if {type(self.length), type(self.overlap)} != {int} or not 0 <= self.overlap < self.length:
+        if not 0 <= self.overlap < self.length:
             raise ModelError(
-                "max_length and overlap are integers, and overlap is from 0 and the smaller, but "
-                f"they are {self.length!r} and {self.overlap!r}."
+                f"overlap is from 0 to less than a window's {self.length} tokens, "
+                f"but got {self.overlap}."
             )
 
     def map(
