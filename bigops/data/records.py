@@ -24,7 +24,7 @@ def to_records(fields: Mapping[str, Array]) -> Array:
 def _list_rows(field: Array) -> list[Any]:
     if field.ndim == 1:  # Ragged rows.
         return [None if row is None else widen_bfloat16(row).tolist() for row in field]
-    nulls = np.ma.getmaskarray(field).any(tuple(range(1, field.ndim)))
+    nulls: Any = np.ma.getmaskarray(field).any(tuple(range(1, field.ndim)))
     rows = widen_bfloat16(np.ma.getdata(field)).tolist()
     return [None if null else row for null, row in zip(nulls, rows, strict=True)]
 

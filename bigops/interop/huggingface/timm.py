@@ -18,7 +18,7 @@ from bigops.interop.huggingface.files import Folder, cache_file
 from bigops.primitives.extras import extra
 
 # All that timm's transform for evaluation reads, with its defaults.
-_USUAL: Final = {
+_USUAL: Final[Mapping[str, Any]] = {
     "input_size": (3, 224, 224),
     "interpolation": "bicubic",
     "crop_pct": 0.875,

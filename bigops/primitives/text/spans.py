@@ -70,7 +70,7 @@ locate_tokens: Final = Primitive(
     flat,
     can_fail=lambda *_, **__: True,
     prepare=Encoder,
-    row_bytes=lambda *texts, **_: 16 * sum(map(_count_characters, texts)),
+    row_bytes=lambda *texts, **_: 16 * np.sum(list(map(_count_characters, expand_all(*texts))), 0),
 )
 
 
@@ -92,7 +92,7 @@ def _cut_windows(text: str, encoder: Encoder, max_length: int, overlap: int) -> 
     words = numbers[sources == 0].tolist()
     # A window reaches up to the next token, and so keeps what the tokenizer drops, such as accents.
     cuts = [0, *offsets[sources == 0, 0].tolist()[1:], len(text)]
-    count, room = len(cuts) - 1, max_length - np.count_nonzero(sources)
+    count, room = len(cuts) - 1, max_length - int(np.count_nonzero(sources))
 
     def find_gap(tokens: range) -> int:
         """The first of these that follows white space, or else starts a word, or else the first."""
