@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Final
 
 import numpy as np
 
@@ -25,6 +26,7 @@ __all__ = [
 
 # A number, or a function of the epochs done so far, which are a fraction within an epoch.
 Rate = float | Callable[[float], float]
+_CACHED_ELEMENTS: Final = 1 << 15
 
 
 def _require(owner: object, name: str, low: float, high: float = math.inf) -> None:
@@ -35,11 +37,17 @@ def _require(owner: object, name: str, low: float, high: float = math.inf) -> No
         raise GraphError(f"{type(owner).__name__}: {name} is {limits}, not {value!r}.")
 
 
+def _cut_to_cache(*arrays: Array) -> Iterator[list[Array]]:
+    """Views so small that many passes over them read the memory only once."""
+    rows = max(1, _CACHED_ELEMENTS * len(arrays[0]) // max(1, arrays[0].size))
+    return ([a[start : start + rows] for a in arrays] for start in range(0, len(arrays[0]), rows))
+
+
 @dataclass(frozen=True)
 class Optimizer:
     """The base of rules that move the weights by their gradient. A subclass gets them as a vector.
 
-    Its state is a list of float arrays, which replicas average along with the weights.
+    Its state is a list of float arrays.
 
     >>> import bigops as bo
     >>> class SignDescent(bo.optim.Optimizer):
@@ -159,10 +167,21 @@ class Adam(Elementwise):
     def step(self, weights: Array, gradient: Array, state: list[Array]) -> None:
         mean, square, steps = state
         steps += 1
-        mean += (1 - self.beta1) * (gradient - mean)
-        square += (1 - self.beta2) * (gradient * gradient - square)
         first, second = (1 - beta ** steps.item() for beta in (self.beta1, self.beta2))
-        weights -= self._rate() / first * mean / (np.sqrt(square / second) + self.eps)
+        rate, eps = float(self._rate() * second**0.5 / first), float(self.eps * second**0.5)
+        for w, g, m, s in _cut_to_cache(weights, gradient, mean, square):
+            change = g - m
+            change *= 1 - self.beta1
+            m += change
+            np.multiply(g, g, out=change)
+            change -= s
+            change *= 1 - self.beta2
+            s += change
+            np.sqrt(s, out=change)
+            change += eps
+            np.divide(m, change, out=change)
+            change *= rate
+            w -= change
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,8 @@ from typing import Final
 from bigops.core.function import Function
 from bigops.core.ir import Node
 from bigops.core.leaves import PARAMETER, weight_name
-from bigops.core.types import Array
 
 _UNNAMED: Final = "parameter"
-
-
-def parameters(function: Function) -> dict[str, Array]:
-    """Each weight's array, which is read-only."""
-    return {name: node.attrs["value"] for node, name in weight_names(function).items()}
 
 
 def weight_names(function: Function) -> dict[Node, str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bigops.core import tree, weights
+from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.function import Function, inline
 from bigops.core.ir import Value
@@ -24,6 +24,7 @@ from bigops.data.rows import to_columns
 from bigops.explain.trace import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
+from bigops.modules.state import StateArray, list_weights
 from bigops.planner.settings import Settings, SettingsByName
 from bigops.runtime.compiled import CompiledGraph
 from bigops.runtime.memory import run_graph
@@ -112,7 +113,17 @@ class Graph(Module):
         >>> {name: array.shape for name, array in graph.parameters.items()}
         {'head.weight': (3, 2), 'head.bias': (2,)}
         """
-        return weights.parameters(self._signature.to_parts()[0])
+        return list_weights(self._signature.to_parts()[0])
+
+    def state_dict(self) -> dict[str, Any]:
+        """Copies of `parameters`, which an imported PyTorch module's ``load_state_dict`` takes.
+
+        >>> import bigops as bo
+        >>> x = bo.Input("x", "float64")
+        >>> float(bo.Graph([x], {"y": bo.Parameter(2.0, name="slope") * x}).state_dict()["slope"])
+        2.0
+        """
+        return {name: array.copy().view(StateArray) for name, array in self.parameters.items()}
 
     @property
     def _function(self) -> Function:

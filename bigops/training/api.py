@@ -8,7 +8,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Final, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -22,26 +22,21 @@ from bigops.optim import LBFGS, Adam, Elementwise, Optimizer, Schedule
 from bigops.planner.settings import Settings
 from bigops.runtime.freeze import is_marked
 from bigops.spark.columns.sources import bind
-from bigops.training import rounds
+from bigops.training.by_key.job import train_keys
+from bigops.training.by_key.keys import add_keys, check_by
 from bigops.training.checkpoints import CheckpointFile, TrainingState
 from bigops.training.dataset_values import DatasetValues, input_columns
 from bigops.training.digests import run_digests
 from bigops.training.history import History
-from bigops.training.labels import Labels, survey_labels
+from bigops.training.labels import survey_labels
 from bigops.training.losses import Measure, prediction_name
-from bigops.training.model import Learner, Preparation
-from bigops.training.results import TrainedGraph
+from bigops.training.model import Learner
+from bigops.training.planning import plan_epochs, table_row_bytes
+from bigops.training.results import TrainedGraph, mark_trained
 from bigops.training.row_losses import TrainingColumns
 from bigops.training.rows import PackedRows
 from bigops.training.trainable import Trainable
-from bigops.training.trainer import Trainer, Validation
-
-_BLOCK_ROWS: Final = 10_000
-_BLOCK_BATCHES: Final = 16  # Blocks are what replicas and rounds share out, so they are small.
-_FEWEST_BLOCK_ROWS: Final = 256
-_PASSES_IN_A_STEP: Final = 3  # Backward takes about twice as long as forward.
-# A shorter epoch stays on the interpreter, which gives the same bits in every worker.
-_SECONDS_TO_ACCELERATE: Final = 1.0
+from bigops.training.trainer import Course, Trainer, Validation, start_state
 
 
 def fit(
@@ -64,6 +59,7 @@ def fit(
     weight: Any = None,
     class_weight: Mapping[Any, float] | str | None = None,
     classes: Sequence[Any] | None = None,
+    by: str | Sequence[str] | None = None,
     replicas: int | None = None,
     seed: int = 0,
     on_error: str = "raise",
@@ -74,7 +70,8 @@ def fit(
 ) -> TrainedGraph:
     """A copy of `graph` whose parameters lower the mean of `loss` over the rows of `df`.
 
-    It keeps the ``bo.rows`` values of those rows, except that gates stay live.
+    It keeps the ``bo.rows`` values of those rows, except that gates stay live. After a
+    cross-entropy, it also has the outputs ``prediction`` and ``probability``.
 
     loss: ``"mse"``, ``"cross_entropy"``, ``"binary_cross_entropy"``, ``"huber"``, ``"mae"``, or a
         function of the prediction and the label. With ``label=None`` it gets the prediction alone.
@@ -89,12 +86,15 @@ def fit(
     checkpoint: a path or URI to write after each epoch, and to resume from if it exists.
         One of another graph, other rows or other options is refused.
     trainable: train only the weights of ``graph.parameters`` that match one of these patterns.
-        ``True`` also trains the float constants, which is what an imported model's weights are.
+        The default is the Parameters, and of a PyTorch module those with ``requires_grad``.
+        ``True`` trains all, and the float constants that are an ONNX or TensorFlow model's weights.
     weight: a column that says how much each row counts.
     class_weight: how much each class counts, by label, or ``"balanced"`` for all alike.
     classes: the label of each class, in the order of the logits. Strings are sorted by default.
-    replicas: how many copies of the model take minibatch steps side by side. By default, as many
-        as the data can keep busy without a worse result, and at most one for each partition.
+    by: key columns. Each key gets the model that its rows alone would give, and the result picks
+        by key. An unseen key is a bad row.
+    replicas: how many tasks share each minibatch, at most. It changes only the time and the
+        rounding. The default is the quickest number, and ``history.replicas`` says what it was.
     seed: of the minibatches' order and of dropout.
     on_error: ``"null"`` skips bad rows. Rows whose loss is null are skipped, with a warning.
     missing: ``"nan"`` reads a null in a float input as NaN, and so does the trained graph.
@@ -113,9 +113,14 @@ def fit(
     optimizer = Adam() if optimizer is None else optimizer
     counts = {"batch_size": batch_size, "patience": patience, "replicas": replicas}
     _check_options(graph, optimizer, l2, seed, epochs=epochs, **counts)
+    course = Course(optimizer, epochs, batch_size and int(batch_size), l2, patience, int(seed))
     named = _name_metrics(metrics, validation)
     settings = Settings(on_error=on_error, threads=threads, missing=missing)
     graph = graph.specialise(df, inputs)
+    keys = [] if by is None else check_by(by, checkpoint=checkpoint, replicas=replicas)
+    if keys:
+        inputs = input_columns(graph._signature, inputs) | {key: key for key in keys}
+        graph = Graph._of(add_keys(graph._signature, df, keys))
     chosen = Trainable.of(graph._signature, trainable)
     name = prediction_name(graph, output)
     selected = Graph._of(chosen.signature).select(name)
@@ -147,34 +152,36 @@ def fit(
         "training": values.df
     }
     feed = TrainingColumns(signature, values.df, values.columns, settings)
-    goal, judge = feed.goal(prediction, loss, judged, labels, shuffled=bool(batch_size))
+    goal, judge = feed.goal(prediction, loss, judged, labels, bool(batch_size), keys)
     sparse = isinstance(optimizer, Elementwise | LBFGS)
     learner = Learner(chosen, goal, seed, feed.freeze, sparse)
-    prepared = {"training": learner.training, "validation": learner.held_out}
+    prepared = {"training": learner.training}
+    if validation is not None:
+        prepared["validation"] = learner.held_out
+        if any(map(is_marked, learner.live.validation.nodes)):
+            frames["reference"], prepared["reference"] = frames["training"], learner.held_out
+    measures = [f"validation_{metric}" for metric in ("loss", *named)] * (validation is not None)
+
+    def finish(graph: Signature, history: History, each: Any = None) -> TrainedGraph:
+        graph = mark_trained(values.for_scoring(graph), name, loss, labels.classes, missing)
+        return TrainedGraph(Graph._of(graph), history, labels.classes, each)
+
     with ExitStack() as stack:
-
-        def cache_rows(what: str, preparation: Preparation, block_rows: int) -> PackedRows:
+        cached = {}
+        for what, preparation in prepared.items():
             sources = feed.sources(frames[what], preparation.frozen)
-            rows = PackedRows(frames[what], sources, preparation, settings, block_rows)
-            stack.enter_context(closing(rows)).survey()
-            if not rows.count:
+            cached[what] = PackedRows(frames[what], sources, preparation, settings)
+            stack.enter_context(closing(cached[what])).survey()
+            if not cached[what].count:
                 raise BigOpsError(f"The {what} DataFrame is empty. Check its source and filters.")
-            return rows
-
-        def to_judge(what: str) -> PackedRows:
-            rows = cache_rows(what, learner.held_out, _BLOCK_ROWS)
-            rows.plan(_row_bytes(learner))
-            return rows
-
-        rows = cache_rows("training", learner.training, _block_rows(batch_size))
-        work = _plan(rows, learner, optimizer, batch_size, replicas, int(seed))
-        held_out = None
+        if keys:
+            return finish(*train_keys(learner, signature, keys, cached, course, judge, measures))
+        rows, held_out = cached.pop("training"), None
+        schedule = plan_epochs(rows, learner, course, replicas and int(replicas))
+        for other in cached.values():
+            other.plan(table_row_bytes(learner))
         if validation is not None:
-            names = [f"validation_{metric}" for metric in ("loss", *named)]
-            reference = (
-                to_judge("training") if any(map(is_marked, learner.validation.nodes)) else None
-            )
-            held_out = Validation(to_judge("validation"), judge, names, reference)
+            held_out = Validation(cached["validation"], judge, measures, cached.get("reference"))
         file = None
         if checkpoint is not None:
             run = {
@@ -185,13 +192,13 @@ def fit(
                 "l2": float(l2),
                 "seed": int(seed),
                 "the row count": rows.count,
-                "the measures": held_out.names if held_out else [],
+                "the measures": measures,
                 "weight": weight if weight is None or isinstance(weight, str) else "a Column",
                 "the class weights": labels.factors,
                 "the classes": labels.classes,
             }
             file = CheckpointFile(checkpoint, run, digests)
-        state = _start(learner, rows, optimizer)
+        state = start_state(learner.live, rows, optimizer)
         state = file.load(learner.layout, state, epochs, patience) if file else state
         hidden = None if progress is None else not progress
         bar = tqdm(total=epochs, initial=state.history.epochs, unit="epoch", disable=hidden)
@@ -206,69 +213,12 @@ def fit(
         def not_finite(what: str) -> str | None:
             return feed.not_finite(frames[what], prepared[what].frozen)
 
-        fast = work >= _SECONDS_TO_ACCELERATE
-        trainer = Trainer(learner, rows, held_out, state, l2, patience, fast, report, not_finite)
-        if isinstance(optimizer, LBFGS):
-            trainer.minimise(optimizer, epochs, resumable=file is not None)
-        elif batch_size:
-            trainer.descend(optimizer, epochs, int(batch_size), int(seed))
-        else:
-            trainer.step_exactly(optimizer, epochs)
-        slots = state.slots if patience is None else state.best
-        trained = values.for_scoring(learner.build_trained(slots, trainer.statistics(slots)))
-    return TrainedGraph(
-        _mark_trained(trained, name, labels, missing), state.history, labels.classes
-    )
-
-
-def _block_rows(batch_size: int | None) -> int:
-    if batch_size is None:
-        return _BLOCK_ROWS
-    return int(min(_BLOCK_ROWS, max(_FEWEST_BLOCK_ROWS, _BLOCK_BATCHES * batch_size)))
-
-
-def _row_bytes(learner: Learner, optimizer: Optimizer | LBFGS | None = None) -> list[int]:
-    """What travels for one row of each table: its weights, and perhaps their state."""
-    first = np.zeros(1, np.int64)
-    rows = [
-        learner.layout.table(k, learner.initial, first) for k in range(len(learner.layout.tables))
-    ]
-    states = (optimizer.start(r.weights) if isinstance(optimizer, Optimizer) else [] for r in rows)
-    return [
-        first.nbytes + sum(array.nbytes for array in (row.weights, *state))
-        for row, state in zip(rows, states, strict=True)
-    ]
-
-
-def _plan(
-    rows: PackedRows,
-    learner: Learner,
-    optimizer: Optimizer | LBFGS,
-    batch_size: int | None,
-    replicas: int | None,
-    seed: int,
-) -> float:
-    """Share the rows out among replicas and rounds. Returns an epoch's rough time on one core."""
-    steps = rows.count / batch_size if batch_size else rows.blocks
-    work = _PASSES_IN_A_STEP * rounds.seconds(learner.forward, rows.count, steps)
-    if batch_size:
-        count = int(replicas or rounds.replica_count(steps, work, rows.partitions))
-        count = min(count, rows.blocks)
-        rows.plan_steps(
-            _row_bytes(learner, optimizer), count, rounds.round_count(steps, count), seed
+        state.history.replicas, state.history.reason = schedule.replicas, schedule.reason
+        trainer = Trainer(
+            learner.live, rows, held_out, state, course, schedule.accelerated, report, not_finite
         )
-    else:
-        rows.plan(_row_bytes(learner))
-    return work
-
-
-def _start(learner: Learner, rows: PackedRows, optimizer: Optimizer | LBFGS) -> TrainingState:
-    read = rounds.union([dict(enumerate(r.ids)) for r in rows.rounds], len(learner.layout.tables))
-    slots = learner.layout.slots(learner.initial, read)
-    best = [replace(slot, weights=slot.weights.copy()) for slot in slots]
-    if isinstance(optimizer, Optimizer):
-        slots = [replace(slot, state=optimizer.start(slot.weights)) for slot in slots]
-    return TrainingState(slots, best, History(loss=[]))
+        trained = trainer.train(resumable=file is not None)
+    return finish(learner.build_trained(trained), state.history)
 
 
 def _describe_optimizer(optimizer: Optimizer | LBFGS) -> str:
@@ -277,18 +227,6 @@ def _describe_optimizer(optimizer: Optimizer | LBFGS) -> str:
     if callable(rate) and not isinstance(rate, Schedule):
         return repr(optimizer).replace(repr(rate), "a function")
     return repr(optimizer)
-
-
-def _mark_trained(trained: Signature, name: str, labels: Labels, missing: str | None) -> Graph:
-    """The graph, with what scoring must know of the training."""
-    metadata = dict(trained.metadata)
-    if labels.classes and name in trained.outputs:
-        one_each = trained.outputs[name].shape == (len(labels.classes),)
-        metadata[name] = {
-            **metadata.get(name, {}),
-            "labels" if one_each else "classes": labels.classes,
-        }
-    return Graph._of(replace(trained, metadata=metadata, missing=missing or trained.missing))
 
 
 def _name_metrics(metrics: Any, validation: DataFrame | None) -> dict[str, Measure]:

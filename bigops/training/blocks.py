@@ -36,14 +36,23 @@ class Block:
     def nbytes(self) -> int:
         return sum(data.nbytes for c in self.columns for _, data in pieces(c, self.size))
 
+    def slice_rows(self, start: int, stop: int) -> Block:
+        return Block(stop - start, [_slice_column(column, start, stop) for column in self.columns])
+
     def cut(self, most: int) -> Iterator[Block]:
-        """Parts of about equal size: a last minibatch of a few rows would be the noisiest step."""
-        size = -(-self.size // -(-self.size // most))
+        """Parts of about equal size."""
+        size = -(-self.size // -(-self.size // most)) if self.size else 1
         for start in range(0, self.size, size):
-            stop = min(start + size, self.size)
-            yield Block(
-                stop - start, [_slice_column(column, start, stop) for column in self.columns]
-            )
+            yield self.slice_rows(start, min(start + size, self.size))
+
+    def group_rows(self, groups: Array) -> Iterator[tuple[int, Block]]:
+        """The rows of each group that has any, given a group's number for each row."""
+        sizes = np.bincount(groups)
+        # NumPy sorts narrow integers by radix, in linear time.
+        order = np.argsort(groups.astype(np.min_scalar_type(len(sizes))), kind="stable")
+        whole, ends = self.reorder_rows(order), np.cumsum(sizes).tolist()
+        for group in np.flatnonzero(sizes).tolist():
+            yield group, whole.slice_rows(ends[group] - int(sizes[group]), ends[group])
 
     def reorder_rows(self, order: Array) -> Block:
         """The block whose row i is row ``order[i]`` of this one."""

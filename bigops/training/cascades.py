@@ -17,7 +17,7 @@ from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.table import Table
-from bigops.core.types import Array
+from bigops.core.types import FLOAT, Array
 from bigops.modules import Graph
 from bigops.planner.settings import Settings
 from bigops.spark.columns.sources import bind, resolve, source_for
@@ -84,8 +84,8 @@ def cascade(
         return [found] if len(outputs) == 1 else list(found)
 
     def careful() -> tuple[Any, ...]:
-        first, *rest = call(big, [big_scores, *names[1:]])
-        return (fn.cast(first, quick[0].dtype), *rest)
+        pairs = zip(call(big, [big_scores, *names[1:]]), quick, strict=True)
+        return tuple(fn.cast(y, like.dtype) if _is_float(like) else y for y, like in pairs)
 
     quick = call(small, names)
     confidence = _confidence(quick[0])
@@ -119,6 +119,10 @@ def cascade(
     result.threshold, result.escalated = float(threshold), float(rows[:cut].sum() / rows.sum())
     result.accuracy, result.big_accuracy = (right[[cut, -1]] / rows.sum()).tolist()
     return result
+
+
+def _is_float(output: Any) -> bool:
+    return isinstance(output, Value) and output.dtype in FLOAT
 
 
 def _inputs_of(small: Graph, big: Graph) -> dict[str, Input]:

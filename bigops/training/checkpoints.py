@@ -20,8 +20,11 @@ from bigops.core.types import Array
 from bigops.training.history import History
 from bigops.training.slots import Layout, Slot
 
-VERSION: Final = 3
+VERSION: Final = 4
 _CHECKSUM_BYTES: Final = 64
+_LISTS: Final = ("answer_", "running_", "best_running_")
+# Format 3 compared the number of replicas, on which no result depends any more.
+FORMAT_3_OPTIONS: Final = "another value of replicas, missing or on_error"
 
 
 @dataclass
@@ -30,12 +33,15 @@ class TrainingState:
 
     best: the weights of the epoch with the lowest monitored loss.
     answers: for LBFGS, the starting point and then each loss with its gradient.
+    running, best_running: the buffers of imported batch norms, now and in that epoch.
     """
 
     slots: list[Slot]
     best: list[Slot]
     history: History = field(default_factory=History)
     answers: list[Array] = field(default_factory=list)
+    running: list[Array] = field(default_factory=list)
+    best_running: list[Array] = field(default_factory=list)
 
 
 class CheckpointFile:
@@ -55,13 +61,18 @@ class CheckpointFile:
         header = {
             "version": VERSION,
             "settings": self.settings,
-            "digests": self.digests,
+            "digests": {k: v for k, v in self.digests.items() if k != FORMAT_3_OPTIONS},
             "history": progress.history,
         }
-        arrays: dict[str, Any] = {f"answer_{i}": a for i, a in enumerate(progress.answers)}
+        lists = zip(
+            _LISTS, (progress.answers, progress.running, progress.best_running), strict=True
+        )
+        arrays: dict[str, Any] = {
+            f"{name}{i}": a for name, held in lists for i, a in enumerate(held)
+        }
         for i, (slot, best) in enumerate(zip(progress.slots, progress.best, strict=True)):
             parts = {"weights": slot.weights, "best": best.weights, "ids": slot.ids}
-            parts |= {"lead": slot.lead, **{f"state_{k}": a for k, a in enumerate(slot.state)}}
+            parts |= {f"state_{k}": a for k, a in enumerate(slot.state)}
             arrays |= {f"{i}_{name}": array for name, array in parts.items() if array is not None}
         with storage.replace_file(self.path) as scratch:
             with scratch.open("wb") as file:
@@ -115,9 +126,11 @@ class CheckpointFile:
             slots, best = [], []
             for i in range(len(layout.dtypes)):
                 ids, state = archive.get(f"{i}_ids"), _read_numbered(archive, f"{i}_state_")
-                slots.append(Slot(archive[f"{i}_weights"], state, ids, archive.get(f"{i}_lead")))
+                slots.append(Slot(archive[f"{i}_weights"], state, ids))
                 best.append(Slot(archive[f"{i}_best"], ids=ids))
-            return TrainingState(slots, best, history, _read_numbered(archive, "answer_"))
+            return TrainingState(
+                slots, best, history, *(_read_numbered(archive, n) for n in _LISTS)
+            )
 
 
 def _file_at(path: str | os.PathLike[str]) -> str | os.PathLike[str]:

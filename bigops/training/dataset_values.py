@@ -15,7 +15,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import PARAMETER, Input
 from bigops.core.signature import Signature
 from bigops.planner.settings import Settings
-from bigops.primitives.control.training import in_training
+from bigops.primitives.control.training import role_of
 from bigops.primitives.dataset.over_rows import is_row_id, reduces_rows
 from bigops.runtime.driver import Driver
 from bigops.runtime.freeze import fix_marked, is_marked, mark, with_function, without_folds
@@ -53,7 +53,7 @@ class DatasetValues:
         def changes(node: Node) -> bool:
             inner = (inside for body in bodies(node) for inside in body.walk())
             trained = node.primitive is PARAMETER and node not in frozen
-            return trained or any(found.primitive is in_training for found in (node, *inner))
+            return trained or any(role_of(n) not in (None, "module") for n in (node, *inner))
 
         values, graph = values._with_row_ids(with_function(graph, mark(function)))
         return values, values._fix(graph, changes)

@@ -19,6 +19,7 @@ from bigops.core.function import Function, flatten
 from bigops.core.leaves import PARAMETER
 from bigops.spark.columns.sources import Source
 from bigops.spark.session import own_errors
+from bigops.training.checkpoints import FORMAT_3_OPTIONS
 from bigops.training.model import Goal
 from bigops.training.row_losses import TrainingColumns
 from bigops.training.trainable import Trainable
@@ -30,7 +31,7 @@ def run_digests(
     feed: TrainingColumns,
     frames: Mapping[str, DataFrame],
     optimizer: object,
-    options: object,
+    options: tuple[object, ...],
 ) -> dict[str, str]:
     """What a checkpoint must share with a run, each by the words for one that does not."""
     function = Function(goal.inputs, (goal.loss, goal.weight, *goal.judged))
@@ -41,7 +42,8 @@ def run_digests(
         **{f"other {what} rows, labels or weights": found for what, found in rows.items()},
         "another graph, other starting weights, or another loss or metric": digest(model),
         "another optimizer or learning rate": digest(optimizer),
-        "another value of replicas, missing or on_error": digest(options),
+        "another value of missing or on_error": digest(options[1:]),
+        FORMAT_3_OPTIONS: digest(options),
     }
 
 

@@ -80,9 +80,10 @@ def split_frozen(function: Function, inputs: Sequence[Value], extra: Sequence[Va
     stored = _worth_storing(function, _frontier(function, changing), dependents(function, inputs))
     frozen = simplify(Function(tuple(inputs), (*extra, *stored)))
     # Equal values have become one, and are stored once.
-    results = (*frozen.results[: len(extra)], *dict.fromkeys(frozen.results[len(extra) :]))
+    first, rest = frozen.results[: len(extra)], dict.fromkeys(frozen.results[len(extra) :])
+    results = (*first, *(value for value in rest if value not in set(first)))
     columns = [placeholder(TensorType(v.dtype, v.shape)) for v in results]
-    column_of = dict(zip(results, columns, strict=True))
+    column_of = dict(reversed(list(zip(results, columns, strict=True))))
     read = {v: column_of[r] for v, r in zip(stored, frozen.results[len(extra) :], strict=True)}
 
     def rule(node: Node, operands: Sequence[Value]) -> Sequence[Value] | None:

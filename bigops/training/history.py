@@ -8,7 +8,13 @@ from bigops.core.errors import BigOpsError
 
 
 class History(dict[str, list[float]]):
-    """A value for each epoch, under ``"loss"``, ``"validation_loss"`` and each metric's name."""
+    """A value for each epoch, under ``"loss"``, ``"validation_loss"`` and each metric's name.
+
+    replicas, reason: how many replicas took the minibatch steps, and why so many.
+    """
+
+    replicas: int = 1
+    reason: str = "there were no minibatches to share"
 
     @property
     def epochs(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Final
 
 import numpy as np
@@ -15,6 +15,7 @@ from bigops import functional as fn
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.ir import Value
 from bigops.core.types import TensorType
+from bigops.functional import rows
 from bigops.spark.columns.sources import resolve, source_for
 from bigops.spark.modules import column_type
 from bigops.training.losses import Measure, is_binary
@@ -36,6 +37,7 @@ class Labels:
     classes: list[Any] | None = None
     factors: list[float] | None = None
     mean: float = 1.0
+    is_balanced: bool = False
 
     def raw_type(self, found: TensorType) -> TensorType | None:
         """How to read a label column of classes."""
@@ -49,11 +51,20 @@ class Labels:
         number = fn.lookup(label, self.classes, np.arange(len(self.classes)), -1)
         return fn.check(number, number >= 0, f"A label is not one of {_show_names(self.classes)}.")
 
-    def scale_weight(self, weight: Value, label: Value | None) -> Value:
-        """The weight in training. Its mean is 1, so weights don't change the size of a step."""
+    def scale_weight(self, weight: Value, label: Value | None, keys: Sequence[Value] = ()) -> Value:
+        """The weight in training. Its mean is 1, so weights don't change the size of a step.
+
+        With `keys`, that holds for each of them, and so does the balance of the classes.
+        """
         if self.factors is not None and label is not None:
             number = fn.reshape(fn.cast(self.number_label(label), "float64"), ())
-            weight = weight * fn.lookup(number, np.arange(len(self.factors)), self.factors, 1.0)
+            factor = fn.lookup(number, np.arange(len(self.factors)), self.factors, 1.0)
+            if keys and self.is_balanced:
+                factor = 1 / fn.cast(rows.count(weight, by=(*keys, number)), "float64")
+            weight = weight * factor
+        if keys and not weight.type.shared:
+            mean = rows.mean(weight, by=tuple(keys))
+            return weight / fn.where(mean > 0, mean, 1)
         return weight if self.mean == 1 else weight / self.mean
 
 
@@ -100,7 +111,8 @@ def survey_labels(
             )
     names = classes or list(range(count))
     factors = None if class_weight is None else _factors(class_weight, names, tally)
-    return _weigh_labels(label, weight, tally, classes, factors, names)
+    labels = _weigh_labels(label, weight, tally, classes, factors, names)
+    return replace(labels, is_balanced=isinstance(class_weight, str))
 
 
 def _tally(
@@ -116,7 +128,7 @@ def _tally(
     pairs = df.select((F.lit(True) if key is None else key).alias("key"), given.alias("weight"))
     valid = F.when((F.col("weight") >= 0) & (F.col("weight") < math.inf), F.col("weight"))
     found = pairs.groupBy("key").agg(F.count(valid), F.sum(valid)).limit(most).collect()
-    return {name: (rows, total or 0.0) for name, rows, total in found}
+    return {name: (count, total or 0.0) for name, count, total in found}
 
 
 def _weigh_labels(
@@ -128,12 +140,12 @@ def _weigh_labels(
     names: Sequence[Any] = (),
 ) -> Labels:
     factor = dict(zip(names, factors or (), strict=False))
-    rows = sum(count for count, _ in tally.values())
+    size = sum(count for count, _ in tally.values())
     total = math.fsum(factor.get(name, 1) * weights for name, (_, weights) in tally.items())
-    if rows and not total:
+    if size and not total:
         raise BigOpsError("Every training row has the weight 0, so there is nothing to learn from.")
     # Rounded, since the order in which Spark adds up must not change a run's result.
-    return Labels(label, weight, classes, factors, float(np.float32(total / rows)) if rows else 1.0)
+    return Labels(label, weight, classes, factors, float(np.float32(total / size)) if size else 1.0)
 
 
 def _checked_classes(given: Any, count: int) -> list[Any]:

@@ -158,6 +158,8 @@ def prediction_name(graph: Graph, output: str | None) -> str:
     if output is not None:
         return next(iter(graph.select(output).outputs))
     names = [n for n, v in graph.outputs.items() if not isinstance(v, Value) or v.dtype in FLOAT]
+    if len(names) > 1 and "prediction" not in names and "prediction" in graph.outputs:
+        names = [name for name in names if name != "probability"]  # As `fit` adds to a classifier.
     if len(names) != 1:
         raise GraphError(
             f"The graph has {len(names)} float outputs among {list(graph.outputs)}, and one is "

@@ -1,6 +1,6 @@
-"""Sharing an epoch's blocks out: among replicas that run side by side, and rounds that follow on.
+"""Cutting an epoch's blocks into rounds.
 
-A round is one Spark job. Its replicas get the table rows that it reads, and no others.
+A round is one Spark job. Its tasks get the table rows that it reads, and no others.
 """
 
 from __future__ import annotations
@@ -12,50 +12,13 @@ from typing import Final
 
 import numpy as np
 
-from bigops.core.function import Function
 from bigops.core.types import Array
 from bigops.spark.reduce.fold import BRANCHES
-from bigops.training.frozen import elements
 from bigops.training.sums import distinct
 
 # For a round's table rows, with their state: going to each task, and coming back from all.
-_SENT_BYTES: Final = 48 << 20
+SENT_BYTES: Final = 48 << 20
 _RETURNED_BYTES: Final = 96 << 20
-
-# Averaging n replicas costs no quality while an epoch has n * n times this many steps.
-_STEPS_BY_SQUARE: Final = 64
-_REPLICA_SECONDS: Final = 1.0  # Less work in an epoch does not pay for a replica's jobs.
-_FEWEST_ROUNDS: Final = 4
-_MOST_STEPS_APART: Final = 2048
-
-# Rough seconds of the NumPy interpreter.
-_PER_NODE: Final = 1e-5
-_PER_ELEMENT: Final = 1e-9
-_PER_PRODUCT: Final = 5e-11
-
-
-def seconds(function: Function, rows: int, calls: float) -> float:
-    """A rough time for `rows` rows. It is not measured, so that every run is planned alike."""
-    total = 0.0
-    for node in (node for node in function.walk() if node.inputs):
-        made = sum(map(elements, node.outputs)) * _PER_ELEMENT
-        if node.primitive.name in ("matmul", "conv"):
-            sizes = map(elements, (*node.inputs[:2], node.outputs[0]))
-            made += math.sqrt(math.prod(sizes)) * _PER_PRODUCT
-        total += calls * _PER_NODE + made * (calls if node.outputs[0].type.shared else rows)
-    return total
-
-
-def replica_count(steps: float, work: float, partitions: int) -> int:
-    """As many as keep the quality and pay for themselves, for an epoch of `work` seconds."""
-    return max(1, int(min(partitions, (steps / _STEPS_BY_SQUARE) ** 0.5, work / _REPLICA_SECONDS)))
-
-
-def round_count(steps: float, replicas: int) -> int:
-    """How often in an epoch the replicas are averaged, at least."""
-    if replicas == 1:
-        return 1
-    return max(_FEWEST_ROUNDS, math.ceil(steps / replicas / _MOST_STEPS_APART))
 
 
 def stride(count: int) -> int:
@@ -84,7 +47,6 @@ def plan_rounds(
     read: Sequence[Mapping[int, Array]],
     row_bytes: Sequence[int],
     tasks: int,
-    fewest: int = 1,
 ) -> list[TrainingRound]:
     """Rounds of about equal length, from each block's row count and ids."""
 
@@ -93,17 +55,14 @@ def plan_rounds(
         sent = sum(len(rows) * size for rows, size in zip(ids, row_bytes, strict=True))
         apart = sum(len(r) * row_bytes[k] for one in read[start:stop] for k, r in one.items())
         returned = min(apart, sent * min(tasks, BRANCHES))
-        parts = max(sent / _SENT_BYTES, returned / _RETURNED_BYTES)
+        parts = max(sent / SENT_BYTES, returned / _RETURNED_BYTES)
         if parts <= 1 or stop - start == 1:
             yield TrainingRound(start, stop, sum(sizes[start:stop]), ids)
         else:
             for bounds in _spans(start, stop, math.ceil(parts), tasks):
                 yield from fit_rounds(*bounds)
 
-    fewest = min(fewest, max(1, len(sizes) // tasks))
-    return [
-        found for bounds in _spans(0, len(sizes), fewest, tasks) for found in fit_rounds(*bounds)
-    ]
+    return list(fit_rounds(0, len(sizes)))
 
 
 def _spans(start: int, stop: int, count: int, tasks: int) -> Iterator[tuple[int, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +19,7 @@ from bigops.core.leaves import Input, constant, constant_value
 from bigops.core.signature import Signature
 from bigops.core.types import FLOAT, TensorType
 from bigops.functional import rows
+from bigops.functional.random import random_uniform
 from bigops.planner.settings import Settings
 from bigops.primitives.dataset.over_rows import is_row_id
 from bigops.runtime.driver import Driver
@@ -25,6 +27,7 @@ from bigops.runtime.freeze import without_folds
 from bigops.spark.columns.sources import Source, bind, resolve, source_for
 from bigops.spark.modules import column_type
 from bigops.spark.reduce.dataset import SparkDataset
+from bigops.training.by_key.keys import read_keys
 from bigops.training.labels import Labels
 from bigops.training.losses import Measure, is_binary, label_type, measure_row, rank_classes
 from bigops.training.measures import AreaUnderCurve, WeightedMean
@@ -55,6 +58,7 @@ class TrainingColumns:
         metrics: Sequence[Measure] | None,
         labels: Labels,
         shuffled: bool,
+        by: Sequence[str] = (),
     ) -> tuple[Goal, Together]:
         """The goal, and the reduction of its judged values. With no `metrics` none is judged."""
         raw = target = None
@@ -83,15 +87,25 @@ class TrainingColumns:
                 read = [measure_row(metric, prediction, target), weight]
             positions.append(tuple(range(len(judged), len(judged) + len(read))))
             judged += read
-        weight = labels.scale_weight(weight, raw)
-        fed = self.sources(self._df, Function(tuple(self._columns), (own, weight)))
+        keys = read_keys(self._graph, by)
+        weight = labels.scale_weight(weight, raw, keys)
+        needed = Function(tuple(self._columns), (own, weight))
+        # A key is left out of the order, so that its rows meet as they would alone.
+        fed = [
+            s
+            for v, s in zip(self._columns, self.sources(self._df, needed), strict=True)
+            if v.name not in by
+        ]
         order = None
         if shuffled:
             flat = (part for source in fed if source for part in source.parts or [source])
             content = F.xxhash64(F.lit(0), *(part.column for part in flat))
             order = self._add("order", TensorType("int64"), content)
         number = self._add("row number", TensorType("int64"), F.monotonically_increasing_id())
-        goal = Goal(tuple(self._columns), number, order, own, weight, tuple(judged))
+        if by:
+            hashes = (random_uniform(key, (), 0, 1 << 32, dtype="int64") for key in keys)
+            keys.insert(0, functools.reduce(lambda a, b: 31 * a + b, hashes))
+        goal = Goal(tuple(self._columns), number, order, own, weight, tuple(judged), tuple(keys))
         return goal, Together(tuple(parts), tuple(positions))
 
     def _signature(self, values: Sequence[Value], inputs: Sequence[Input]) -> Signature:

@@ -24,19 +24,18 @@ OTHER_IDS: Final = (
 class Slot:
     """Weights that the optimiser steps on together, with its state.
 
-    ids: for a table, the rows that `weights` holds, ascending. A vector has none.
-    lead: how far ahead of the weights the replicas start their next round.
+    ids: for a table, the rows that `weights` holds, ascending. A vector has none, and nor has a
+        table that is held whole, of which every row moves in every step.
     """
 
     weights: Array
     state: list[Array] = field(default_factory=list)
     ids: Array | None = None
-    lead: Array | None = None
 
     def at(self, ids: Array | None) -> Any:
-        """The index of these ids' rows, or of the whole of a vector."""
+        """The index of these ids' rows, or without ids that of all."""
         if self.ids is None or ids is None:
-            return slice(None)
+            return slice(None) if ids is None else ids
         index, held = places(self.ids, ids)
         if not held.all():
             raise BigOpsError(OTHER_IDS)
@@ -45,59 +44,39 @@ class Slot:
     def _is_by_weight(self, array: Array) -> bool:
         return array.shape == self.weights.shape
 
-    def _rows(self, array: Array, at: Any) -> Array:
-        whole = isinstance(at, slice) or not self._is_by_weight(array)
-        return array if whole else array.take(at, axis=0)
+    def select_rows(self, ids: Array | None) -> Slot:
+        """A copy of these rows and their state, or the slot itself if it has no ids."""
+        if self.ids is None:
+            return self
+        at, arrays = self.at(ids), [self.weights, *self.state]
+        weights, *state = (a.take(at, axis=0) if self._is_by_weight(a) else a for a in arrays)
+        return Slot(weights, state, ids)
+
+    def put_rows(self, moved: Slot) -> None:
+        """The inverse of `select_rows`."""
+        if self.ids is None:
+            self.weights, self.state = moved.weights, moved.state
+            return
+        at = self.at(moved.ids)
+        for array, new in zip(
+            (self.weights, *self.state), (moved.weights, *moved.state), strict=True
+        ):
+            array[at if self._is_by_weight(array) else ...] = new
 
     def step(self, optimizer: Optimizer, gradient: Sums, divisor: float, l2: float) -> float:
-        """Move the rows that have a gradient. Returns their penalty before the step."""
-        if gradient.ids is not None and not len(gradient.ids):
+        """Move the rows that have a gradient, which is used up. Returns their penalty before."""
+        (slope,), ids = gradient.arrays, gradient.ids
+        if self.ids is not None and ids is not None and not len(ids):
             return 0.0
-        at, arrays = self.at(gradient.ids), [self.weights, *self.state]
-        weights, *state = rows = [self._rows(array, at) for array in arrays]
-        slope, penalty = add_penalty(weights, gradient.arrays[0] / divisor, l2)
-        optimizer.step(weights, slope, state)
-        if self.ids is None:
-            self.state = state
-        for array, moved in zip(arrays, rows, strict=True):
-            if moved is not array:
-                array[at] = moved
+        slope /= slope.dtype.type(divisor)
+        if self.ids is None and ids is not None:
+            read, slope = slope, np.zeros_like(self.weights)
+            slope[ids] = read
+        rows = self.select_rows(ids)
+        slope, penalty = add_penalty(rows.weights, slope, l2)
+        optimizer.step(rows.weights, slope, rows.state)
+        self.put_rows(rows)
         return penalty
-
-    def lent(self, ids: Array | None) -> Slot:
-        """What a replica that reads `ids` starts from."""
-        at = self.at(ids)
-        weights, *state = (self._rows(array, at) for array in (self.weights, *self.state))
-        return Slot(weights if self.lead is None else weights + self.lead[at], state, ids)
-
-    def collect_changes(self, ids: Array | None) -> list[Sums]:
-        """What a replica that changed `ids` sends back. Each part starts with a count of 1."""
-        at, arrays = self.at(ids), [self.weights, *self.state]
-        ones = np.ones(() if ids is None else (len(ids), 1), np.float32)
-        return [
-            Sums([ones, *(self._rows(a, at) for a in arrays if self._is_by_weight(a))], ids),
-            Sums([np.ones((), np.float32), *(a for a in arrays if not self._is_by_weight(a))]),
-        ]
-
-    def average(self, by_weight: Sums, rest: Sums) -> None:
-        """Take the mean of what replicas returned, for each row over those that changed it.
-
-        The mean of n replicas has come only as far as one, on an nth of the rows. Momentum of
-        ``1 - 1 / n`` from round to round makes that up, and is dropped where it overshot.
-        """
-        at, (count, total, *_) = self.at(by_weight.ids), by_weight.arrays
-        if self.lead is None and (count > 1).any():
-            self.lead = np.zeros_like(self.weights)
-        if self.lead is not None:
-            moved = total / count - self.weights[at]
-            onwards = (moved - self.lead[at]) * moved > 0
-            self.lead[at] = moved * onwards * (1 - 1 / count)
-        totals, others = iter(by_weight.arrays[1:]), iter(rest.arrays[1:])
-        for array in (self.weights, *self.state):
-            if self._is_by_weight(array):
-                array[at] = next(totals) / count
-            else:
-                array[...] = next(others) / rest.arrays[0]
 
 
 def add_penalty(weights: Array, gradient: Array, l2: float) -> tuple[Array, float]:
@@ -113,7 +92,14 @@ class Layout:
     Half-precision weights are trained as float32, since they would round small steps away.
     """
 
-    def __init__(self, arrays: Sequence[Array], tables: Collection[int], one_vector: bool) -> None:
+    def __init__(
+        self,
+        arrays: Sequence[Array],
+        tables: Collection[int],
+        one_vector: bool,
+        whole: Collection[int] = (),
+    ) -> None:
+        """`whole` are the tables that PyTorch would step on whole, though few rows are read."""
         self.types = [(array.shape, array.dtype) for array in arrays]
         wide = [np.dtype(np.float64 if array.itemsize == 8 else np.float32) for array in arrays]
         groups: dict[Any, list[int]] = {}
@@ -121,6 +107,7 @@ class Layout:
             if i not in tables:
                 groups.setdefault(one_vector or dtype.name, []).append(i)
         self.vectors, self.tables = list(groups.values()), sorted(tables)
+        self.whole = [i in whole for i in self.tables]
         self.dense = [i for members in self.vectors for i in members]
         slots = [*self.vectors, *([i] for i in self.tables)]
         self.dtypes = [np.result_type(*(wide[i] for i in members)) for members in slots]
@@ -152,15 +139,19 @@ class Layout:
         return vectors + [self.table(k, arrays, rows) for k, rows in enumerate(ids)]
 
     def table(self, number: int, arrays: Sequence[Array], ids: Array) -> Slot:
-        whole = arrays[self.tables[number]]
-        rows = whole[ids].reshape(len(ids), whole[0].size)
-        return Slot(rows.astype(self.dtypes[len(self.vectors) + number], copy=False), ids=ids)
+        array, dtype = arrays[self.tables[number]], self.dtypes[len(self.vectors) + number]
+        matrix = array.reshape(len(array), -1)
+        if self.whole[number]:
+            return Slot(matrix.astype(dtype))
+        return Slot(matrix[ids].astype(dtype, copy=False), ids=ids)
 
     def arrays(self, slots: Sequence[Slot], initial: Sequence[Array]) -> list[Array]:
         """All parameters. The rows of a table that no slot holds are those of `initial`."""
         found = dict(zip(self.dense, self.split(slots), strict=True))
         for i, slot in zip(self.tables, slots[len(self.vectors) :], strict=True):
             found[i] = whole = initial[i].copy()
-            whole[slot.ids] = slot.weights.reshape(-1, *whole.shape[1:])
+            whole[slice(None) if slot.ids is None else slot.ids] = slot.weights.reshape(
+                -1, *whole.shape[1:]
+            )
             whole.flags.writeable = False  # So that Parameter does not copy it again.
         return [found[i] for i in range(len(initial))]

@@ -18,20 +18,13 @@ from bigops.primitives.dataset.over_rows import reduces_rows
 from bigops.runtime.driver import Driver
 from bigops.runtime.freeze import fix_marked
 from bigops.runtime.reductions import Dataset
-from bigops.spark.engines.worker import job_for
-from bigops.training.model import Learner
-from bigops.training.rows import PackedRows
+from bigops.training.model import LiveModel
+from bigops.training.rows import TrainingRows
 from bigops.training.slots import Slot
 from bigops.training.sums import places
 from bigops.training.tasks import Evaluation, LiveCall
 
 _TILE_BYTES: Final = 4 << 20  # The most that one value of a pass should take at a time.
-
-
-def live_call(rows: PackedRows, function: Function, accelerated: bool) -> LiveCall:
-    """For a function that runs in each epoch, and so is sent to the executors once."""
-    job = job_for(rows.spark, function, (), rows.settings)
-    return LiveCall(job, rows.lookups, job.on_error, job.threads, accelerated)
 
 
 @dataclass(frozen=True)
@@ -41,8 +34,8 @@ class Snapshot(Dataset):
     reference: the training rows, which give these the model's own ``bo.rows`` values.
     """
 
-    rows: PackedRows
-    learner: Learner
+    rows: TrainingRows
+    model: LiveModel
     slots: Sequence[Slot]
     accelerated: bool
     reference: Snapshot | None = None
@@ -51,15 +44,16 @@ class Snapshot(Dataset):
         self, function: Function, aggregator: Aggregator[Rows, Any, Any], *further: Array
     ) -> Any:
         """Reduce a live function's results, after the passes that its ``bo.rows`` values need."""
-        shared = [*self.learner.layout.split(self.slots), *further]
+        shared = [*self.model.layout.split(self.slots), *further]
         if not any(map(reduces_rows, function.nodes)):
-            call = live_call(self.rows, function, self.accelerated)
+            call = self.rows.live_call(function, self.accelerated)
             return self._swept(function, call, aggregator, shared)
         return self.aggregate(self._resolve_function(function, shared), aggregator)
 
-    def dataset_values(self, function: Function) -> list[Array]:
+    def dataset_values(self, function: Function, *further: Array) -> list[Array]:
         """The results of a live function that all rows share."""
-        results = self._resolve_function(function, self.learner.layout.split(self.slots)).results
+        shared = [*self.model.layout.split(self.slots), *further]
+        results = self._resolve_function(function, shared).results
         arrays = [array for array in map(constant_value, results) if array is not None]
         if len(arrays) < len(results):
             raise BigOpsError("Batch normalisation has no statistics: its input is always null.")
@@ -100,10 +94,11 @@ class Snapshot(Dataset):
 
     def _table(self, number: int, ids: Array) -> Slot:
         """These rows of a table. Validation may read some that training never does."""
-        layout = self.learner.layout
-        table = layout.table(number, self.learner.initial, ids)
+        layout = self.model.layout
         held = self.slots[len(layout.vectors) + number]
-        assert held.ids is not None
+        if held.ids is None:
+            return Slot(held.weights[ids], ids=ids)
+        table = layout.table(number, self.model.initial, ids)
         at, trained = places(held.ids, ids)
         table.weights[trained] = held.weights[at[trained]]
         return table

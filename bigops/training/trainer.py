@@ -13,18 +13,75 @@ import numpy as np
 
 from bigops.core.aggregator import Together
 from bigops.core.errors import BigOpsError
-from bigops.core.function import rewrite
 from bigops.core.types import Array
 from bigops.optim import LBFGS, Optimizer
-from bigops.primitives.dataset.over_rows import within_batch
+from bigops.training import rounds
 from bigops.training.checkpoints import TrainingState
-from bigops.training.measures import Gradient, Slope, Total
-from bigops.training.model import Learner
-from bigops.training.rows import PackedRows
+from bigops.training.gradients import Gradient, Slope
+from bigops.training.history import History
+from bigops.training.marks import update_running
+from bigops.training.measures import Total
+from bigops.training.model import LiveModel, Trained
+from bigops.training.rows import TrainingRows
 from bigops.training.slots import Slot, add_penalty
-from bigops.training.sums import add_all
-from bigops.training.sweeps import Snapshot, live_call
-from bigops.training.tasks import Descent, pace_optimizer
+from bigops.training.steps import Descent, pace_optimizer
+from bigops.training.sweeps import Snapshot
+
+
+@dataclass(frozen=True)
+class Course:
+    """The options of ``bo.fit`` that say how the weights move."""
+
+    optimizer: Optimizer | LBFGS
+    epochs: int
+    batch_size: int | None
+    l2: float
+    patience: int | None
+    seed: int
+
+
+class NothingToLearn(BigOpsError):
+    """No training row has a loss and a weight."""
+
+
+def warn_of_skipped(what: str, counted: int, count: int) -> None:
+    if counted < count:
+        warnings.warn(
+            f"fit skips {count - counted:,} of the {count:,} {what} rows, whose loss is null: a "
+            "feature, label, weight or key is null, or the row is bad. Fill or drop them.",
+            stacklevel=2,
+        )
+
+
+def start_state(
+    model: LiveModel, rows: TrainingRows, optimizer: Optimizer | LBFGS
+) -> TrainingState:
+    read = rounds.union([dict(enumerate(r.ids)) for r in rows.rounds], len(model.layout.tables))
+    slots = model.layout.slots(model.initial, read)
+    best = [replace(slot, weights=slot.weights.copy()) for slot in slots]
+    if isinstance(optimizer, Optimizer):
+        slots = [replace(slot, state=optimizer.start(slot.weights)) for slot in slots]
+    return TrainingState(slots, best, History(loss=[]), [], [*model.running], [*model.running])
+
+
+def run_lbfgs(
+    optimizer: LBFGS,
+    epochs: int,
+    evaluate: Callable[[Array], tuple[float, Array]],
+    start: Array,
+    after_iteration: Callable[[Array, float], None],
+) -> None:
+    """`after_iteration` gets the point and its loss, and may raise StopIteration."""
+    import scipy.optimize
+
+    def callback(intermediate_result: Any) -> None:
+        after_iteration(intermediate_result.x, intermediate_result.fun)
+
+    limits = {"maxiter": epochs, "ftol": optimizer.tolerance, "gtol": optimizer.tolerance}
+    options = {"maxcor": optimizer.memory, **limits}
+    scipy.optimize.minimize(
+        evaluate, start, method="L-BFGS-B", jac=True, callback=callback, options=options
+    )
 
 
 @dataclass(frozen=True)
@@ -34,10 +91,10 @@ class Validation:
     reference: the training rows prepared alike, if the weights affect a ``bo.rows`` value.
     """
 
-    rows: PackedRows
+    rows: TrainingRows
     judge: Together
     names: Sequence[str]
-    reference: PackedRows | None = None
+    reference: TrainingRows | None = None
 
 
 @dataclass
@@ -46,71 +103,79 @@ class Trainer:
 
     accelerated: whether the work is enough to pay for the back ends.
     not_finite: finds a column of the training or the validation rows that holds NaN or infinity.
+    counted: how many of the training and of the validation rows have a loss.
     """
 
-    learner: Learner
-    rows: PackedRows
+    model: LiveModel
+    rows: TrainingRows
     validation: Validation | None
     progress: TrainingState
-    l2: float
-    patience: int | None
-    accelerated: bool
-    report: Callable[[TrainingState], None]
-    not_finite: Callable[[str], str | None]
-    _warned: set[str] = field(default_factory=set)
+    course: Course
+    accelerated: bool = False
+    report: Callable[[TrainingState], None] = lambda state: None
+    not_finite: Callable[[str], str | None] | None = None
+    counted: dict[str, int] = field(default_factory=dict)
 
     @property
     def _gradient(self) -> Gradient:
-        return Gradient(self.learner.layout, self.rows.lookups)
+        return Gradient(self.model.layout, self.rows.lookups)
 
-    def _epochs_left(self, epochs: int) -> bool:
-        patient = self.patience is None or self._epochs_since_best() < self.patience
-        return patient and self.progress.history.epochs < epochs
+    def train(self, resumable: bool = False) -> Trained:
+        """Run the epochs that are left. With `patience`, the result is that of the best one."""
+        course, optimizer, progress = self.course, self.course.optimizer, self.progress
+        if isinstance(optimizer, LBFGS):
+            self.minimise(optimizer, resumable)
+        elif course.batch_size:
+            self.descend(optimizer, course.batch_size)
+        else:
+            self.step_exactly(optimizer)
+        slots, running = progress.slots, progress.running
+        if course.patience:
+            slots, running = progress.best, progress.best_running
+        weights = self.model.layout.arrays(slots, self.model.initial)
+        return [*weights, *running, *self.statistics(slots, running)]
 
-    def step_exactly(self, optimizer: Optimizer, epochs: int) -> None:
+    def _epochs_left(self) -> bool:
+        patience, history = self.course.patience, self.progress.history
+        patient = patience is None or self._epochs_since_best() < patience
+        return patient and history.epochs < self.course.epochs
+
+    def step_exactly(self, optimizer: Optimizer) -> None:
         slots = self.progress.slots
-        while self._epochs_left(epochs):
+        while self._epochs_left():
             epoch = self.progress.history.epochs
-            loss, slope = self._slope(slots, epoch)
+            (loss, slope), paced = self._slope(slots, epoch), pace_optimizer(optimizer, epoch)
             with np.errstate(all="ignore"):
                 for slot, gradient in zip(slots, slope.gradients, strict=True):
-                    loss += slot.step(
-                        pace_optimizer(optimizer, epoch), gradient, slope.loss.weight, self.l2
-                    )
+                    loss += slot.step(paced, gradient, slope.loss.weight, self.course.l2)
             self._check_finite(loss, [slot.weights for slot in slots])
             self._end_epoch(loss)
 
-    def descend(self, optimizer: Optimizer, epochs: int, batch_size: int, seed: int) -> None:
-        rows, slots = self.rows, self.progress.slots
-        objective = rewrite(self.learner.objective, lambda: within_batch)
-        call = live_call(rows, objective, self.accelerated)
-        shares = {"replicas": rows.partitions, "pace": rows.partitions / rows.count}
+    def descend(self, optimizer: Optimizer, batch_size: int) -> None:
+        rows, progress, seed = self.rows, self.progress, self.course.seed
+        call = rows.live_call(self.model.objective, self.accelerated)
+        fixed: Any = {"updates": self.model.updates, "l2": self.course.l2, "seed": seed}
 
         def task(epoch: int, done: int, ids: Sequence[Array]) -> Descent:
-            read = [*[None] * len(self.learner.layout.vectors), *ids]
-            lent = [slot.lent(wanted) for slot, wanted in zip(slots, read, strict=True)]
-            timing: Any = {"epoch": epoch, "start": epoch + done / rows.count, **shares}
-            key = (seed % 2**64, epoch, done)
-            return Descent(
-                call, self._gradient, optimizer, lent, batch_size, self.l2, key, **timing
-            )
+            read = [*[None] * len(self.model.layout.vectors), *ids]
+            lent = [slot.select_rows(at) for slot, at in zip(progress.slots, read, strict=True)]
+            timing = {"epoch": epoch, "start": epoch + done / rows.count, "pace": 1 / rows.count}
+            state = (lent, batch_size, progress.running)
+            return Descent(call, self._gradient, optimizer, *state, **fixed, **timing)
 
-        while self._epochs_left(epochs):
-            epoch, done, totals = self.progress.history.epochs, 0, np.zeros(3)
+        while self._epochs_left():
+            epoch, done, totals = progress.history.epochs, 0, np.zeros(3)
             for i in np.random.default_rng([seed % 2**64, epoch]).permutation(len(rows.rounds)):
-                found = rows.run(rows.rounds[i], functools.partial(task, epoch, done), add_all)
-                done += rows.rounds[i].rows
-                if found:
-                    totals += found[0].arrays[0]
-                    self._check_finite(totals[0], [part.arrays[1] for part in found[1::2]])
-                    for slot, *sums in zip(slots, found[1::2], found[2::2], strict=True):
-                        slot.average(*sums)
+                found = rows.run_steps(rows.rounds[i], functools.partial(task, epoch, done))
+                done, progress.running = done + rows.rounds[i].rows, found.running
+                totals += found.loss
+                self._check_finite(totals[0], [slot.weights for slot in found.slots])
+                for slot, moved in zip(progress.slots, found.slots, strict=True):
+                    slot.put_rows(moved)
             self._end_epoch(self._mean(Total(totals[0], totals[1], int(totals[2])), "training"))
 
-    def minimise(self, optimizer: LBFGS, epochs: int, resumable: bool) -> None:
+    def minimise(self, optimizer: LBFGS, resumable: bool) -> None:
         """SciPy keeps its state to itself, so a resumed run feeds it the same answers again."""
-        import scipy.optimize
-
         progress, done = self.progress, self.progress.history.epochs
         if not progress.answers:
             progress.answers.append(np.concatenate([s.weights for s in progress.slots], axis=None))
@@ -131,24 +196,17 @@ class Trainer:
                     progress.answers.append(answer)
             return answer[0], answer[1:].copy()
 
-        def after_iteration(intermediate_result: Any) -> None:
+        def after_iteration(point: Array, loss: float) -> None:
             nonlocal iteration
             if (iteration := iteration + 1) > done:
-                progress.slots = slots_at(intermediate_result.x)
-                self._end_epoch(intermediate_result.fun)
-                if not self._epochs_left(epochs):
+                progress.slots = slots_at(point)
+                self._end_epoch(loss)
+                if not self._epochs_left():
                     raise StopIteration
 
-        if self._epochs_left(epochs):
-            limits = {"maxiter": epochs, "ftol": optimizer.tolerance, "gtol": optimizer.tolerance}
-            scipy.optimize.minimize(
-                evaluate,
-                progress.answers[0].astype(np.float64),
-                method="L-BFGS-B",
-                jac=True,
-                callback=after_iteration,
-                options={"maxcor": optimizer.memory, **limits},
-            )
+        if self._epochs_left():
+            start = progress.answers[0].astype(np.float64)
+            run_lbfgs(optimizer, self.course.epochs, evaluate, start, after_iteration)
 
     def _answer(self, slots: Sequence[Slot]) -> Array:
         """The loss, and then the gradient of all that the slots hold, as one vector."""
@@ -157,41 +215,37 @@ class Trainer:
         for slot, sums in zip(slots, slope.gradients, strict=True):
             whole = np.zeros(slot.weights.shape)
             whole[slot.at(sums.ids)] = sums.arrays[0]
-            gradient, penalty = add_penalty(slot.weights, whole / slope.loss.weight, self.l2)
+            gradient, penalty = add_penalty(slot.weights, whole / slope.loss.weight, self.course.l2)
             loss += penalty
             parts.append(gradient)
         self._check_finite(loss, parts)
         return np.concatenate([[loss], *parts], axis=None)
 
-    def _snapshot(self, rows: PackedRows, slots: Sequence[Slot]) -> Snapshot:
-        return Snapshot(rows, self.learner, slots, self.accelerated)
+    def _snapshot(self, rows: TrainingRows, slots: Sequence[Slot]) -> Snapshot:
+        return Snapshot(rows, self.model, slots, self.accelerated)
 
-    def statistics(self, slots: Sequence[Slot]) -> list[Array]:
-        """What batch normalisation stores, over all training rows."""
-        function = self.learner.statistics
-        return self._snapshot(self.rows, slots).dataset_values(function) if function.results else []
+    def statistics(self, slots: Sequence[Slot], running: Sequence[Array]) -> list[Array]:
+        """What nn.BatchNorm stores, over all training rows."""
+        function, snapshot = self.model.statistics, self._snapshot(self.rows, slots)
+        return snapshot.dataset_values(function, *running) if function.results else []
 
     def _slope(self, slots: Sequence[Slot], epoch: int) -> tuple[float, Slope]:
         """The mean loss over all rows, and the sums for its exact gradient."""
         snapshot = self._snapshot(self.rows, slots)
-        slope = snapshot.reduce(self.learner.objective, self._gradient, np.array(epoch))
+        slope = snapshot.reduce(self.model.objective, self._gradient, np.array(epoch))
+        update_running(self.progress.running, self.model.updates, slope.moments)
         return self._mean(slope.loss, "training"), slope
 
     def _mean(self, total: Total, what: str) -> float:
+        failure = NothingToLearn if what == "training" else BigOpsError
         if not total.rows:
-            raise BigOpsError(f"Every {what} row has a null loss: its features or label are null.")
+            raise failure(f"Every {what} row has a null loss: its features or label are null.")
         if not total.weight:
-            raise BigOpsError(f"Every {what} row that has a loss has the weight 0.")
-        count = (
-            self.validation.rows if self.validation and what != "training" else self.rows
-        ).count
-        if total.rows < count and what not in self._warned:
-            self._warned.add(what)
-            warnings.warn(
-                f"fit skips {count - total.rows:,} of the {count:,} {what} rows, whose loss is "
-                "null: a feature, label or weight is null, or the row is bad. Fill or drop them.",
-                stacklevel=2,
-            )
+            raise failure(f"Every {what} row that has a loss has the weight 0.")
+        if what not in self.counted:
+            self.counted[what] = total.rows
+            rows = self.validation.rows if self.validation and what != "training" else self.rows
+            warn_of_skipped(what, total.rows, rows.count)
         return total.sum / total.weight
 
     def _end_epoch(self, loss: float) -> None:
@@ -201,8 +255,8 @@ class Trainer:
             if held_out.reference:
                 reference = self._snapshot(held_out.reference, progress.slots)
                 snapshot = replace(snapshot, reference=reference)
-            statistics = self.statistics(progress.slots)
-            results = snapshot.reduce(self.learner.validation, held_out.judge, *statistics)
+            statistics = [*progress.running, *self.statistics(progress.slots, progress.running)]
+            results = snapshot.reduce(self.model.validation, held_out.judge, *statistics)
             for name, result in zip(held_out.names, results, strict=True):
                 is_mean = isinstance(result, Total)
                 found[name] = self._mean(result, "validation") if is_mean else result
@@ -212,6 +266,7 @@ class Trainer:
             progress.history.setdefault(name, []).append(float(value))
         if not self._epochs_since_best():
             progress.best = [Slot(slot.weights.copy(), ids=slot.ids) for slot in progress.slots]
+            progress.best_running = list(progress.running)
         self.report(progress)
 
     def _epochs_since_best(self) -> int:
@@ -226,6 +281,8 @@ class Trainer:
             raise BigOpsError(f"{what} in epoch {epoch}: {self._cause('training')}")
 
     def _cause(self, what: str) -> str:
+        if not self.not_finite:
+            return "the steps diverged, or a column holds NaN or infinity. Check the rate and rows."
         if name := self.not_finite(what):
             return f"the column {name!r} holds NaN or infinity. Drop or fill those rows."
         return (

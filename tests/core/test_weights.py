@@ -3,13 +3,13 @@ import pytest
 
 import bigops as bo
 from bigops import nn
-from bigops.core.weights import parameters
+from bigops.modules.state import list_weights
 
 X = bo.Input("x", "float32", 2)
 
 
 def named(graph):
-    return {name: array.tolist() for name, array in parameters(graph._function).items()}
+    return {name: array.tolist() for name, array in list_weights(graph._function).items()}
 
 
 def test_repeated_names_are_numbered_by_layer_and_survive_saving(tmp_path):

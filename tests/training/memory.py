@@ -4,14 +4,13 @@ import numpy as np
 
 import bigops as bo
 from bigops.core.columns import pieces
-from bigops.core.function import rewrite
 from bigops.core.interpreter import Batch
 from bigops.core.leaves import constant
-from bigops.primitives.dataset.over_rows import within_batch
 from bigops.training.blocks import Block
-from bigops.training.measures import Gradient
+from bigops.training.gradients import Gradient
 from bigops.training.model import Goal, Learner
-from bigops.training.tasks import Descent, LiveCall
+from bigops.training.steps import Descent
+from bigops.training.tasks import LiveCall
 from bigops.training.trainable import Trainable
 
 ROW = bo.Input("row", "int64")
@@ -35,7 +34,7 @@ def slots_of(learner, blocks, optimizer=None):
         for lookup in learner.training.lookups:
             for _, ids in pieces(block.columns[lookup.column], block.size):
                 read[lookup.number].update(ids.flat)
-    slots = learner.layout.slots(learner.initial, [np.array(sorted(ids), int) for ids in read])
+    slots = learner.layout.slots(learner.live.initial, [np.array(sorted(ids), int) for ids in read])
     for slot in slots if optimizer else ():
         slot.state = optimizer.start(slot.weights)
     return slots
@@ -43,7 +42,7 @@ def slots_of(learner, blocks, optimizer=None):
 
 def results_of(learner, block, epoch=0, slots=None):
     slots, layout = slots or slots_of(learner, [block]), learner.layout
-    call = LiveCall(learner.objective, learner.training.lookups).open_function()
+    call = LiveCall(learner.live.objective, learner.training.lookups).open_function()
     return call([*layout.split(slots), np.array(epoch)], slots[len(layout.vectors) :], block)
 
 
@@ -53,10 +52,10 @@ def gradients_of(learner, block):
     slope = Gradient(layout, learner.training.lookups).of(results_of(learner, block), block.size)
     for slot, sums in zip(slots, slope.gradients, strict=True):
         (slot.weights,), slot.ids = sums.arrays, sums.ids
-    return layout.arrays(slots, [np.zeros_like(array) for array in learner.initial])
+    return layout.arrays(slots, [np.zeros_like(array) for array in learner.live.initial])
 
 
 def descent_of(learner, optimizer, slots, batch_size, **options):
     lookups = learner.training.lookups
-    call = LiveCall(rewrite(learner.objective, lambda: within_batch), lookups)
+    call = LiveCall(learner.live.objective, lookups)
     return Descent(call, Gradient(learner.layout, lookups), optimizer, slots, batch_size, **options)

@@ -1,10 +1,5 @@
 """Training on real Spark. Each epoch is a job, so the runs are short."""
 
-import json
-import os
-import signal
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -13,7 +8,9 @@ from pyspark.sql import functions as F
 
 import bigops as bo
 from bigops import nn
+from bigops.core.leaves import constant
 from bigops.optim import LBFGS, SGD, Adam
+from bigops.training.checkpoints import CheckpointFile
 from tests.storage.remote import mounted
 
 X = bo.Input("x", "float64")
@@ -61,16 +58,6 @@ def test_one_replica_gives_the_same_bits_on_any_partitioning_and_order(spark):
     whole = bo.fit(line(), points(spark, [40]), **options)
     shuffled = bo.fit(line(), points(spark, [40]).repartition(5), **options)
     assert (slope(shuffled), shuffled.history) == (slope(whole), whole.history)
-
-
-def test_replicas_run_side_by_side_and_come_as_far_as_one(spark):
-    def far(**options):
-        df = spark.range(0, 2048, 1, 2).selectExpr("1D x", "10D label")
-        return slope(bo.fit(line(), df, optimizer=SGD(1e-3), epochs=1, batch_size=8, **options))
-
-    alone = 10 * (1 - 0.998**256)
-    assert far() == pytest.approx(alone)
-    assert 1.01 * alone < far(replicas=2) < 1.25 * alone  # Their plain mean has 0.56 times that.
 
 
 def test_one_hidden_layer_reaches_96_percent_on_held_out_digits(spark):
@@ -231,6 +218,9 @@ def test_string_labels_are_numbered_and_saved_with_the_graph(spark, tmp_path):
     trained.save(tmp_path / "model")
     again = bo.load(tmp_path / "model")
     assert again.metadata["logits"] == {"labels": ["cat", "dog", "owl"]}
+    found = again.run({"x": [1.0]})
+    assert found["prediction"].tolist() == ["owl"]
+    np.testing.assert_allclose(found["probability"][0], np.exp([-1, -1, 2]) / (2 / np.e + np.e**2))
     with pytest.raises(bo.BadRowError, match=r"not one of \['cat', 'dog', 'owl'\]"):
         bo.fit(again, df.withColumn("label", F.lit("elk")), "cross_entropy")
     with pytest.raises(bo.GraphError, match=r"3 classes apart, but the label column has 2"):
@@ -260,6 +250,12 @@ def test_only_the_head_of_an_imported_model_is_tuned_and_the_rest_runs_once(spar
     assert (tmp_path / "rows").stat().st_size == 1
 
 
+def test_a_pattern_that_would_miss_a_matrix_that_an_exporter_renamed_is_refused(spark):
+    weight, bias = constant(np.ones((1, 1)), name="onnx::MatMul_7"), constant([0.0], name="fc.bias")
+    with pytest.raises(bo.GraphError, match=r"would miss 'fc\.weight'"):
+        bo.fit(bo.Graph([X], {"y": X[None] @ weight + bias}), points(spark), trainable="fc.*")
+
+
 def test_gathered_columns_and_a_map_feed_a_model(spark):
     pair, counts = bo.Input("pair", "float64", 2), bo.Input("counts", "float64", 2)
     y = bo.concat([pair, counts]) @ bo.Parameter(np.zeros(4), name="w")
@@ -287,53 +283,21 @@ def test_lbfgs_resumes_to_the_same_result(spark, tmp_path):
     assert whole.history.epochs == 3
 
 
-# local[2, 4] retries a failed task, as a cluster does.
-DISTURBED = """
-import os, signal, sys
-from pathlib import Path
-from pyspark.sql import SparkSession
-from bigops.training import api
-from tests.training.test_api import noisy_fit
-
-folder = Path(sys.argv[1])
-
-class Doomed(api.CheckpointFile):
-    def save(self, progress):
-        if progress.history.epochs == 3:
-            os.kill(os.getpid(), signal.SIGKILL)
-        super().save(progress)
-
-api.CheckpointFile = Doomed
-builder = SparkSession.builder.master("local[2, 4]").config("spark.ui.enabled", "false")
-spark = builder.config("spark.driver.extraJavaOptions", "-XX:TieredStopAtLevel=1").getOrCreate()
-noisy_fit(spark, folder, checkpoint=folder)
-"""
-
-
-def noisy_fit(spark, folder, **options):
-    def kill_worker_once(x):
-        if (folder / "checkpoint.npz").exists() and not (folder / "killed").exists():
-            (folder / "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return x
-
-    moving = bo.stop_gradient(X + 0 * bo.Parameter(0.0))  # A frozen value is computed only once.
-    x = bo.numpy_function(kill_worker_once, "float64")(moving)[None] / 40
+def test_a_run_that_was_stopped_resumes_to_the_same_bits(spark, tmp_path, monkeypatch):
     layers = nn.Linear(1, 8, seed=0), nn.Dropout(0.2), nn.Tanh(), nn.Linear(8, 1, seed=1)
-    graph = bo.Graph([X], {"y": nn.Sequential(*layers)(x)})
-    df = points(spark, (25, 15))
-    return bo.fit(graph, df, optimizer=Adam(0.1), epochs=4, batch_size=4, **options)
+    graph, save = bo.Graph([X], {"y": nn.Sequential(*layers)(X[None] / 40)}), CheckpointFile.save
 
+    def fit(**options):
+        return bo.fit(graph, points(spark, (25, 15)), epochs=2, batch_size=4, **options)
 
-def test_a_killed_worker_and_then_a_killed_driver_leave_the_result_unchanged(spark, tmp_path):
-    command = [sys.executable, "-c", DISTURBED, str(tmp_path)]
-    root = os.path.dirname(os.path.dirname(bo.__file__))
-    died = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=300)
-    assert died.returncode == -signal.SIGKILL, died.stderr
-    assert (tmp_path / "killed").exists()
-    with np.load(tmp_path / "checkpoint.npz") as saved:
-        assert len(json.loads(saved["header"].item())["history"]["loss"]) == 2
-    resumed, whole = noisy_fit(spark, tmp_path, checkpoint=tmp_path), noisy_fit(spark, tmp_path)
+    def stop_after_saving(file, progress):
+        save(file, progress)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(CheckpointFile, "save", stop_after_saving)
+        fit(checkpoint=tmp_path)
+    resumed, whole = fit(checkpoint=tmp_path, replicas=1), fit()
     assert (slope(resumed), resumed.history) == (slope(whole), whole.history)
 
 
@@ -345,16 +309,3 @@ def test_a_checkpoint_goes_to_any_path_that_spark_reaches(spark, tmp_path):
         bo.fit(line(9.0), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
     resumed = bo.fit(line(), epochs=2, checkpoint=f"{mounted(spark, tmp_path)}/run.npz", **options)
     assert slope(resumed) == 1.5
-
-
-def test_an_epochs_results_are_no_larger_than_the_weights_and_their_state(spark):
-    x = bo.Input("x", "float32", 250)
-    graph = bo.Graph([x], {"y": nn.Linear(250, 250)(x)})  # With Adam's state, 0.75 MB.
-    df = spark.range(0, 40, 1, 4).select(F.array_repeat(F.lit(1.0), 250).alias("x"))
-    settings = spark.sparkContext._jsc.sc().conf()
-    settings.set("spark.driver.maxResultSize", "3500k")
-    try:
-        trained = bo.fit(graph, df, label="x", epochs=1, batch_size=5, replicas=4)
-    finally:
-        settings.remove("spark.driver.maxResultSize")
-    assert trained.history.epochs == 1

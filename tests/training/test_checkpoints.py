@@ -45,7 +45,7 @@ LAYOUT = Layout([np.zeros((9, 1), np.float32)], tables=[0], one_vector=False)
 
 def progress(ids=(2, 4)):
     weights, ids = np.float32([[1], [2]]), np.array(ids)
-    slot = Slot(weights, [np.ones(1)], ids, lead=weights / 2)
+    slot = Slot(weights, [np.ones(1)], ids)
     return TrainingState([slot], [Slot(-weights, ids=ids)], History(loss=[0.5]))
 
 

@@ -8,7 +8,6 @@ from bigops import nn
 from bigops.core.columns import from_rows
 from bigops.optim import SGD
 from tests.training.memory import (
-    ROW,
     block_of,
     descent_of,
     gradients_of,
@@ -33,8 +32,8 @@ def test_frozen_layers_stay_and_shared_layers_are_trained_once():
     x, shared = bo.Input("x", "float64", 2), nn.Linear(2, 2, bias=False)
     frozen = nn.Sequential(nn.Linear(2, 2, trainable=False), nn.BatchNorm(2, trainable=False))
     learner = learner_of([x], bo.sum(shared(frozen(shared(x)))))
-    np.testing.assert_array_equal(learner.initial, [shared.weight.value])
-    assert not learner.statistics.results
+    np.testing.assert_array_equal(learner.live.initial, [shared.weight.value])
+    assert not learner.live.statistics.results
 
 
 @pytest.mark.parametrize(
@@ -45,7 +44,7 @@ def test_patterns_pick_parameters_and_frozen_weights_alike(patterns, sizes):
     x = bo.Input("x", "float32", 2)
     layers = nn.Linear(2, 3), nn.Linear(3, 4), nn.Linear(4, 1, trainable=False, name="top[0]")
     learner = learner_of([x], nn.Sequential(*layers)(x)[0], trainable=patterns)
-    assert [array.size for array in learner.initial] == sizes
+    assert [array.size for array in learner.live.initial] == sizes
 
 
 def test_a_frozen_network_is_stored_as_its_result_but_a_one_hot_as_its_id():
@@ -64,18 +63,18 @@ def test_each_dtype_is_trained_as_itself_and_half_precision_as_single():
     learner = learner_of([x], x * sum(bo.cast(w, "float64") for w in weights))
     slots = slots_of(learner, [])
     assert [(s.weights.dtype, s.weights.size) for s in slots] == [("float32", 2), ("float64", 1)]
-    found = learner.layout.arrays(slots, learner.initial)
+    found = learner.layout.arrays(slots, learner.live.initial)
     assert [array.dtype for array in found] == ["float32", "float64", "float16"]
 
 
 @pytest.mark.parametrize("batch_size", [1, 3, 100])
-def test_an_epoch_visits_each_ragged_row_once_with_its_own_number(batch_size):
+def test_an_epoch_visits_each_ragged_row_once(batch_size):
     x, w = bo.Input("x", "float64", (None,)), bo.Parameter(0.0)
-    learner = learner_of([x], bo.sum(w + x) * bo.cast(ROW, "float64"))
-    rows = [np.ones(n % 4) if n % 5 else None for n in range(12)]
+    learner = learner_of([x], bo.sum(w + x))
+    rows = [np.full(n % 4, float(n)) if n % 5 else None for n in range(12)]
     blocks = [block_of(learner, [from_rows(rows[i : i + 6])], 6, i) for i in (0, 6)]
     ((totals, *_),) = descent_of(learner, SGD(0), slots_of(learner, []), batch_size)(blocks)
-    assert totals.arrays[0].tolist() == [sum(n % 4 * n for n in range(12) if n % 5), 9, 9]
+    assert list(totals) == [sum(n % 4 * n for n in range(12) if n % 5), 9, 9]
 
 
 def test_batch_norm_uses_each_minibatchs_own_statistics():
@@ -83,12 +82,26 @@ def test_batch_norm_uses_each_minibatchs_own_statistics():
     learner = learner_of([x], bo.sum(abs(nn.BatchNorm(1, eps=0)(x * bo.Parameter(1.0)))))
     block = block_of(learner, [np.array([[1.0], [2.0], [10.0], [500.0]])], 4)
     ((totals, *_),) = descent_of(learner, SGD(0), slots_of(learner, []), 2)([block])
-    assert totals.arrays[0][0] == pytest.approx(4)  # Any two rows are normalised to -1 and 1.
+    assert totals.sum == pytest.approx(4)  # Any two rows are normalised to -1 and 1.
 
 
 def test_a_schedule_moves_on_with_each_step():
     x, w = bo.Input("x", "float64"), bo.Parameter(0.0)
     learner = learner_of([x], w * x)
     descent = descent_of(learner, SGD(lambda t: t), slots_of(learner, []), 2, start=3, pace=1 / 8)
-    ((_, weights, _),) = descent([block_of(learner, [np.ones(8)], 8)])
-    assert weights.arrays[1].item() == -(3 + 3.25 + 3.5 + 3.75)
+    ((_, (slot,), _),) = descent([block_of(learner, [np.ones(8)], 8)])
+    assert slot.weights.item() == -(3 + 3.25 + 3.5 + 3.75)
+
+
+def test_dropout_is_off_only_between_frozen_layers_so_that_those_run_once():
+    x, drop = bo.Input("x", "float32", 2), nn.Dropout(0.5)
+    first, second = (nn.Linear(2, 2, trainable=False) for _ in range(2))
+
+    def count(*layers):
+        learner = learner_of([x], nn.Sequential(*layers, nn.Linear(2, 1))(x)[0])
+        names = [node.primitive.name for node in learner.forward.nodes]
+        return names.count("dropout_mask"), names.count("matmul")
+
+    assert count(first, drop, second, drop) == (1, 1)
+    assert count(drop, first) == (1, 2)
+    assert count(nn.Linear(2, 2), first, drop, second) == (1, 4)

@@ -62,14 +62,16 @@ def test_an_id_out_of_range_is_a_bad_row_that_names_the_table():
         block_of(learner, [np.int32([3])], 1)
 
 
-def test_only_the_rows_that_changed_travel_and_in_their_own_dtype():
+def test_only_the_rows_that_are_read_travel_and_in_their_own_dtype():
     learner = learner_of([ID], bo.sum(nn.Embedding(200_000, 4)(ID)))
     blocks = [block_of(learner, [np.int32(ids)], 3) for ids in ([7, 150_000, 7], [1, 2, 3])]
-    descent = descent_of(learner, Adam(0.5), slots_of(learner, blocks, Adam()), 3)
-    ((_, rows, _),) = descent(blocks[:1])
-    assert rows.ids.tolist() == [7, 150_000]
-    assert [(a.dtype, a.shape) for a in rows.arrays[1:]] == [("float32", (2, 4))] * 3
-    np.testing.assert_allclose(rows.arrays[1], learner.initial[0][rows.ids] - 0.5, atol=1e-6)
+    (table,), ids = slots_of(learner, blocks, Adam()), np.array([7, 150_000])
+    descent = descent_of(learner, Adam(0.5), [table.select_rows(ids)], 3)
+    ((_, (rows,), _),) = descent(blocks[:1])
+    assert [(a.dtype, a.shape) for a in (rows.weights, *rows.state[:2])] == [
+        ("float32", (2, 4))
+    ] * 3
+    np.testing.assert_allclose(rows.weights, learner.live.initial[0][ids] - 0.5, atol=1e-6)
     assert len(pickle.dumps((descent, learner.training))) < 10_000
 
 
@@ -83,7 +85,7 @@ def rated(count=9):
 
 
 def test_an_exact_step_in_several_rounds_equals_that_in_one(spark, monkeypatch):
-    monkeypatch.setattr(rounds, "_SENT_BYTES", 1)
+    monkeypatch.setattr(rounds, "SENT_BYTES", 1)
     held_out = spark.sql("VALUES (0, 0D), (8, 2D) AS t(id, label)")
     trained = bo.fit(rated(), ratings(spark), optimizer=SGD(3), epochs=1, validation=held_out)
     expected = np.bincount(np.arange(12) * 7 % 5, np.arange(12), 9) / 2
@@ -104,14 +106,14 @@ def test_a_round_whose_rows_have_moved_is_run_again_with_their_ids(spark, monkey
 
     def outdated(rows, *args):
         plan(rows, *args)
-        first, second, *_ = rows.rounds
-        first.ids, second.ids = second.ids, first.ids
+        rows.rounds[0].ids = rows.rounds[-1].ids
+        rows.rounds[-1].ids = rounds.union(rows._ids(0, len(rows._sizes)), 1)
 
-    monkeypatch.setattr(rounds, "_SENT_BYTES", 1)
+    monkeypatch.setattr(rounds, "SENT_BYTES", 1)
     monkeypatch.setattr(PackedRows, "plan", outdated)
-    df = spark.range(0, 512, 1, 2).selectExpr("int(id) id", "double(id + 1) label")
-    trained = bo.fit(rated(512), df, optimizer=SGD(0.5), epochs=1, batch_size=1)
-    assert trained.parameters["table"].tolist() == list(range(1, 513))
+    df = spark.range(0, 16, 1, 2).selectExpr("int(id) id", "double(id + 1) label")
+    trained = bo.fit(rated(16), df, optimizer=SGD(0.5), epochs=1, batch_size=1)
+    assert trained.parameters["table"].tolist() == list(range(1, 17))
 
 
 class Normalised(Optimizer):

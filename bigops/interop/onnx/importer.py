@@ -43,6 +43,7 @@ from bigops.interop.onnx.tensors import (
     show_type,
     unsupported_type,
 )
+from bigops.interop.onnx.training import ModuleState
 from bigops.interop.onnx.translate import Scope, Translator, opsets_of
 from bigops.interop.onnx.weight_files import weight_files
 from bigops.interop.problems import FAILED
@@ -202,6 +203,7 @@ def _build(
     model: ModelProto, translator: Translator, batch_axis: int | None, ids: tuple[Input, ...]
 ) -> Graph | None:
     check_nesting(model)
+    translator.state = ModuleState.read(model)
     batching = _Batching.of(_inputs(model), batch_axis)
     keys = map_keys(model.graph)
     rows, scope = [], Scope({}, opsets_of(model))
@@ -235,4 +237,6 @@ def _build(
     }
     missing = "nan" if translator.takes_missing else "null"
     inputs = [*rows, *ids]
-    return Graph(inputs, outputs, layers=layers, metadata=metadata, missing=missing, keys=keys)
+    graph = Graph(inputs, outputs, layers=layers, metadata=metadata, missing=missing, keys=keys)
+    state = translator.state
+    return Graph._of(state.attach(graph._signature, scope.values)) if state else graph

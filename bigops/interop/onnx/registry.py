@@ -21,6 +21,7 @@ from bigops.interop.onnx import (
     resize,
     sequences,
     shapes,
+    training,
     windows,
 )
 from bigops.interop.onnx.model import domain_of
@@ -41,6 +42,7 @@ RULES: Final = Registry(
     "ONNX",
     *(family.RULES for family in _FAMILIES),
     {qualify_name("ai.onnx.ml", op): rule for op, rule in ml.RULES.items()},
+    {qualify_name(training.DOMAIN, op): rule for op, rule in training.RULES.items()},
 )
 
 

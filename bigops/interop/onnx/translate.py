@@ -44,6 +44,7 @@ from bigops.interop.onnx.tensors import (
     as_constant,
     unsupported_type,
 )
+from bigops.interop.onnx.training import ModuleState
 from bigops.interop.onnx.whole import Form, kept_whole
 from bigops.interop.problems import FAILED, MALFORMED, Problems
 
@@ -79,6 +80,7 @@ class Translator:
         self.opaque: dict[str, str] = {}  # The operator of each node that ONNX Runtime runs.
         self.takes_missing = False  # Whether NaN is a missing value to the model.
         self.metadata: dict[Value, Mapping[str, Any]] = {}
+        self.state: ModuleState | None = None  # Of the PyTorch module that was exported.
         self._budget, self._halves, self._numbers = 2 * MAX_NODES, Halves(), itertools.count()
 
     def graph(self, graph: GraphProto, scope: Scope) -> list[Any]:
@@ -94,6 +96,9 @@ class Translator:
 
     def _weight(self, name: str, tensor: Any) -> Any:
         array = self._tensors.read(tensor)
+        if self.state:  # Only the module's own weights have names.
+            weight = self.state.weight(name, array)
+            return as_constant(array) if weight is None else weight
         return as_constant(array, name if array.ndim and is_float(array) else None)
 
     def _subgraph(self, graph: GraphProto, scope: Scope, *args: Any) -> list[Any]:
