@@ -66,14 +66,18 @@ def exported(folder: Path, name: str, opener: str, example: dict[str, np.ndarray
     """The model as PyTorch's exporter writes it, kept in `folder`."""
     path = folder / f"{name.partition('/')[2]}.onnx"
     if not path.exists():
+        import torch
         import transformers
 
-        from bigops.interop.pytorch import write_onnx
+        from bigops.interop.pytorch import by_argument, export_module
 
-        ragged = {key: [0] for key, array in example.items() if array.ndim == 2}
-        write_onnx(
-            getattr(transformers, opener).from_pretrained(name), example, path, ragged=ragged
-        )
+        model, free = getattr(transformers, opener).from_pretrained(name), torch.export.Dim.DYNAMIC
+        rows = {key: torch.tensor(a[[0, -1]]) for key, a in by_argument(model, example).items()}
+        rows = {key: x.float() if x.is_floating_point() else x for key, x in rows.items()}
+        sizes = {key: {0: free, 1: free} if x.ndim == 2 else {0: free} for key, x in rows.items()}
+        with torch.no_grad():
+            names = {"input_names": list(rows), "output_names": list(model(**rows))}
+            export_module(model, path, kwargs=rows, dynamic_shapes=sizes, **names)
     return str(path)
 
 

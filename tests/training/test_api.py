@@ -1,6 +1,5 @@
 """Training on real Spark. Each epoch is a job, so the runs are short."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
