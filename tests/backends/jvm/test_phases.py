@@ -1,5 +1,7 @@
 """Heavy nodes on whole batches, beside the interpreter and beside the same class row by row."""
 
+from multiprocessing.pool import ThreadPool
+
 import numpy as np
 import pytest
 from pyspark.sql import functions as F
@@ -98,6 +100,23 @@ def test_pruning_pushdown_order_and_caches_are_as_without_batches(spark, table):
         assert cells(both, "y", "z") == [wanted, wanted]
     cached = SHARE.transform(table).cache()
     assert "InMemory" in physical_plan(SHARE.transform(table)) and cells(cached, "y") == wanted
+    cached.unpersist()
+
+
+@pytest.mark.parametrize("source", ["whole", "filtered", "joined", "shuffled"])
+def test_a_shuffle_may_follow_batches_of_cached_rows(spark, table, source):
+    cached = table.withColumn("kept", F.lit(source)).cache()
+    rows = {
+        "whole": cached,
+        "filtered": cached.where("k > 0"),
+        "joined": cached.join(cached.select("i"), "i"),
+        "shuffled": cached.repartition(2),
+    }[source]
+    total = SHARE.transform(SHARE.transform(rows, outputs={"y": "z"})).agg(F.sum("y") + F.sum("z"))
+    assert in_batches(total)
+    with ThreadPool(1) as pool:  # It once planned again for ever.
+        ((found,),) = pool.apply_async(total.collect).get(120)
+    assert found == pytest.approx(2 * (sum(SCORES) + 12 * 60))
     cached.unpersist()
 
 

@@ -11,13 +11,17 @@ import org.apache.spark.sql.ExperimentalMethods;
 import org.apache.spark.sql.SparkSession;
 import org.apache.spark.sql.catalyst.expressions.*;
 import org.apache.spark.sql.catalyst.expressions.objects.Invoke;
+import org.apache.spark.sql.catalyst.plans.logical.Filter;
 import org.apache.spark.sql.catalyst.plans.logical.Generate;
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan;
 import org.apache.spark.sql.catalyst.plans.logical.Project;
 import org.apache.spark.sql.execution.MapPartitionsExec;
 import org.apache.spark.sql.execution.PlanLater;
 import org.apache.spark.sql.execution.ProjectExec;
+import org.apache.spark.sql.execution.SparkPlan;
+import org.apache.spark.sql.execution.SparkPlan$;
 import org.apache.spark.sql.execution.SparkStrategy;
+import org.apache.spark.sql.execution.columnar.InMemoryRelation;
 import org.apache.spark.sql.types.*;
 import org.apache.spark.unsafe.types.UTF8String;
 import scala.collection.JavaConverters;
@@ -83,8 +87,21 @@ public class BatchStrategy extends SparkStrategy {
     List flat = new ArrayList();
     for (int i = 0; i < kept.size(); i++) flat.add(alias(field(field(made, 0), i), (Attribute) kept.get(i)));
     flat.add(alias(field(made, 1), result));
-    MapPartitionsExec batches = new MapPartitionsExec(new Batching(functionOf(call), kept.size()), made, new PlanLater(below));
+    MapPartitionsExec batches = new MapPartitionsExec(new Batching(functionOf(call), kept.size()), made, planInput(below));
     return one(new ProjectExec(seq(rest), new ProjectExec(seq(flat), batches)));
+  }
+
+  /**
+   * Adaptive execution puts a cache's finished scan back at the logical node that it is linked to.
+   * `below` is in no plan, so it would scan for ever. Without that link, it takes the real node's.
+   */
+  private static SparkPlan planInput(Project below) {
+    Object source = below;
+    while (source instanceof Project || source instanceof Filter) source = children(source).get(0);
+    if (!(source instanceof InMemoryRelation)) return new PlanLater(below);
+    SparkPlan planned = (SparkPlan) SparkSession.active().sessionState().planner().plan(below).next();
+    planned.unsetTagValue(SparkPlan$.MODULE$.LOGICAL_PLAN_TAG());
+    return planned;
   }
 
   /** A call with batches that `node` makes for every row. */
