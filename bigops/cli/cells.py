@@ -129,11 +129,12 @@ def _message(name: Column, cell: Column, what: str, marks: bool) -> Column:
 
 
 def parse_columns(
-    df: DataFrame, columns: Sequence[Cells], notation: Notation, prefix: str
+    df: DataFrame, sample: DataFrame, columns: Sequence[Cells], notation: Notation, prefix: str
 ) -> tuple[DataFrame, dict[Cells, str], list[Column]]:
     """`df` with further columns, SQL for what each of `columns` gives, and messages for bad cells.
 
     All that are read alike are parsed as one array, so hundreds take no more code than one.
+    `sample` has rows to look at, as `df` may be a stream.
     """
     types = {field.name: unnest_type(field.dataType) for field in df.schema}
     values = {cells: cells.column for cells in columns}
@@ -145,7 +146,7 @@ def parse_columns(
         )
         is_text = isinstance(element, st.StringType)
         if is_text and cells.wanted.ndim and not depth:
-            groups[dtype, _written_depth(df, cells), True].append(cells)
+            groups[dtype, _written_depth(sample, cells), True].append(cells)
         elif is_text and dtype not in TEXT:
             groups[dtype, depth, False].append(cells)
         elif dtype in TEXT and (isinstance(element, st.IntegralType) or is_text):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import json
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -14,11 +15,11 @@ import click
 import bigops
 from bigops.cli.errors import brief_errors
 from bigops.cli.inspection import describe, find_library_steps, report
+from bigops.cli.models import fetch_model, hash_model, load_model
 from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
 from bigops.core.signature import MISSING
-from bigops.interop.load import is_address, is_hub, on_disk
 from bigops.planner.settings import ENGINES
-from bigops.storage import is_remote, replace_file
+from bigops.storage import replace_file
 
 
 def _pairs(*names: str, metavar: str, help: str, alone: bool = False) -> Callable[[Any], Any]:
@@ -43,6 +44,10 @@ def _parse_value(text: str) -> Any:
         return json.loads(text)
     except ValueError:
         return text
+
+
+def _require_spark() -> None:
+    importlib.import_module("bigops.spark")  # It says what to install if there is no PySpark.
 
 
 _conf = _pairs(
@@ -106,15 +111,21 @@ def main() -> None:
 @_trust
 @_pairs("--model-option", metavar="KEY=VALUE", help="An option of bo.load, such as max_length=128.")
 @click.option("--overwrite", is_flag=True, help="Replace OUTPUT, once the new one is whole.")
+@click.option("--partition-by", metavar="COLUMNS", multiple=True, help="Partition OUTPUT by these.")
+@click.option(
+    "--checkpoint",
+    metavar="FOLDER",
+    help="Score only the files or commits that this folder has not seen, and add them to OUTPUT.",
+)
 @click.option(
     "--input-format",
     type=click.Choice(FORMATS, case_sensitive=False),
-    help="Default: by the extension.",
+    help="Default: a table's own, or by the extension.",
 )
 @click.option(
     "--output-format",
     type=click.Choice(OUTPUT_FORMATS, case_sensitive=False),
-    help="Default: by the extension, or else Parquet.",
+    help="Default: a table's own, or by the extension, or else Parquet.",
 )
 @_pairs("--option", "read_options", metavar="KEY=VALUE", help="An option of Spark's reader.")
 @_pairs("--write-option", "write_options", metavar="KEY=VALUE", help="An option of its writer.")
@@ -130,10 +141,17 @@ def main() -> None:
     "--thousands", type=click.Choice([",", ".", " ", "'"]), metavar="MARK", help="Their group mark."
 )
 @click.option("--progress/--no-progress", default=None, help="Default: a bar on a terminal only.")
+@click.option(
+    "--remote",
+    metavar="sc://HOST",
+    envvar="SPARK_REMOTE",
+    help="A Spark Connect server to run on. INPUT and OUTPUT are then its own.",
+)
 @_conf
 @_verbose
 def run(
     conf: dict[str, str],
+    remote: str | None,
     verbose: bool,
     trust: bool,
     model_option: dict[str, str],
@@ -144,44 +162,36 @@ def run(
     """Score the rows of INPUT with MODEL, and write them to OUTPUT.
 
     MODEL is a saved graph, a file or folder of ONNX, TensorFlow, XGBoost, LightGBM, CatBoost,
-    Spark ML, MLflow or Hugging Face, hf://owner/name, or a pickle. INPUT is a file, a folder or a
-    pattern of Parquet, ORC, CSV, JSON Lines or images. INPUT and OUTPUT may be table:NAME.
+    Spark ML, MLflow or Hugging Face, hf://owner/name, models:/name@alias, or a pickle. INPUT is a
+    file, a folder or a pattern of Parquet, ORC, CSV, JSON Lines or images. INPUT and OUTPUT may be
+    the folder of a Delta or Iceberg table, or table:NAME.
     """
     if clash := {"trust", "path"}.intersection(model_option):
         raise click.UsageError(f"{min(clash)} is no --model-option. Use MODEL and --trust.")
     with brief_errors(verbose), ExitStack() as stack:
+        _require_spark()
         from bigops.cli.run_job import score
         from bigops.cli.session import spark_session
 
         request = Request(**options)
-        session = spark_session(conf, verbose, bool(request.source_table or request.target_table))
+        has_tables = bool(request.source_table or request.target_table)
+        session = spark_session(conf, verbose, has_tables, remote)
         start = functools.cache(lambda: stack.enter_context(session))
         chosen = {key: _parse_value(text) for key, text in model_option.items()}
-        graph = _load_model(request.model, start, trust=trust, **chosen)
+        model, digest = request.model, ""
+        if request.checkpoint:  # An alias may move, so the copy that is hashed is the one loaded.
+            model = stack.enter_context(fetch_model(model, start))
+        graph = load_model(model, start, trust=trust, **chosen)
+        if request.checkpoint:
+            choices = chosen, request.inputs, request.outputs, request.missing
+            digest = hash_model(model, graph, [*choices, attributions_of or attributions])
         outputs = {name: column or name for name, column in request.outputs.items()}
         if attributions or attributions_of:
             graph = bigops.attributions(graph, attributions_of)
             if outputs:
                 outputs.setdefault("contributions", "contributions")
         graph = graph.select(outputs or None)
-        click.echo(score(start(), graph, request))
-
-
-def _load_model(model: str, start_spark: Callable[[], object], /, **options: Any) -> bigops.Graph:
-    """Spark starts only if the model needs it, so a mistake is told without the wait for Java."""
-    if _through_spark(model):
-        start_spark()
-    try:
-        return bigops.load(model, **options)
-    except bigops.ModelError as error:
-        if not str(error).endswith("Start a Spark session first."):
-            raise
-    start_spark()
-    return bigops.load(model, **options)
-
-
-def _through_spark(model: str) -> bool:
-    return is_remote(model) and not is_address(model)
+        click.echo(score(start(), graph, request, digest))
 
 
 @main.command()
@@ -203,14 +213,13 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
 
         @functools.cache
         def start() -> None:
+            _require_spark()
             from bigops.cli.session import spark_session
 
             stack.enter_context(spark_session(conf))
 
-        if _through_spark(model):
-            start()
-        path = model if is_hub(model) else str(stack.enter_context(on_disk(model)))
-        opened = functools.cache(lambda: _load_model(path, start, trust=trust))
+        path = stack.enter_context(fetch_model(model, start))
+        opened = functools.cache(lambda: load_model(path, start, trust=trust))
         description = describe(path, opened)
         click.echo(report(description, find_library_steps(path, opened)))
         if description.unsupported:
@@ -236,6 +245,7 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
 def demo(rows: int, save: str | None, conf: dict[str, str], verbose: bool) -> None:
     """Train a cascade on handwritten digits, score it on Spark, and time it beside pandas UDFs."""
     with brief_errors(verbose):
+        _require_spark()
         from bigops.cli.demo import demonstrate
         from bigops.cli.session import spark_session
 

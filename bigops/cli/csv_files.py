@@ -12,7 +12,7 @@ from pyspark.sql import types as st
 from bigops.cli.csv_header import Header, count_filled, find_header
 from bigops.cli.csv_lines import Survey, escape_regex, survey_lines
 from bigops.cli.request import Request
-from bigops.cli.rows import OpenInput
+from bigops.cli.rows import Load, OpenInput
 from bigops.cli.text_files import RAW, describe_unread, find_undecoded, is_on
 from bigops.core.errors import BigOpsError
 from bigops.spark.columns.names import exact_column
@@ -30,6 +30,7 @@ def read_csv(
     given: Mapping[str, str],
     request: Request,
     wanted: Sequence[str],
+    follow: Load | None,
 ) -> OpenInput:
     """Every column is text, so that those kept stay as they are."""
     header = find_header(spark, files, given, request, wanted)
@@ -37,10 +38,18 @@ def read_csv(
     options = {"nullvalue": _NO_TEXT, **header.options, "columnnameofcorruptrecord": RAW}
     fields = [f"_bigops_{i}" for i in range(len(header.cells))]
     schema = st.StructType([st.StructField(name, st.StringType()) for name in [*fields, RAW]])
-    if len(fields) == 1 and _has_blank_rows(spark, paths, options):
-        df = _with_blank_rows(spark, paths, options, schema, len(header.top))
-    else:
-        df = _read_rows(spark, paths, options, schema, header, survey)
+    has_blanks = len(fields) == 1 and _has_blank_rows(spark, paths, options)
+    if header.above and not has_blanks:
+        if follow:
+            raise BigOpsError("--checkpoint cannot pass over rows above a header. Remove them.")
+        spark.conf.set("spark.sql.files.openCostInBytes", "1t")  # Each file starts a partition.
+
+    def read_cells(load: Load) -> DataFrame:
+        if has_blanks:
+            return _with_blank_rows(load, options, schema, len(header.top))
+        return _read_rows(load, options, schema, header, survey)
+
+    df = read_cells(lambda kind, some, schema: spark.read.options(**some).load(paths, kind, schema))
     values = [F.col(name) for name in fields[: _count_columns(df, header)]]
     names = [name or f"_c{i}" for i, name in enumerate(header.names[: len(values)])]
     folders = df.columns[len(schema) :]
@@ -49,22 +58,19 @@ def read_csv(
         "A cell that holds the separator or a line break needs quotes. "
         "For another separator, pass --option sep=...",
     )
+    columns = [*map(Column.alias, values, names), *map(exact_column, folders), F.col(RAW)]
     return OpenInput(
-        df.select(*map(Column.alias, values, names), *map(exact_column, folders), RAW),
+        df.select(columns),
         "csv",
         [*names, *folders],
         [misfit] * ("mode" not in given) + find_undecoded(map(exact_column, names), given),
         options["sep"] if survey.has_marks or options["sep"] == ";" else None,
+        follow and read_cells(follow).select(columns),
     )
 
 
 def _read_rows(
-    spark: SparkSession,
-    paths: list[str],
-    options: Mapping[str, str],
-    schema: st.StructType,
-    header: Header,
-    survey: Survey,
+    load: Load, options: Mapping[str, str], schema: st.StructType, header: Header, survey: Survey
 ) -> DataFrame:
     """The rows below the header, but for those of bare separators, which spreadsheets leave."""
     options = {"multiline": str(survey.needs_multiline), **options}
@@ -74,10 +80,7 @@ def _read_rows(
         # Left to find the line end itself, Spark rewrites it inside quotes. LF ends a CRLF too.
         strips_return = header.line_end != "\r" and not survey.last_cell_has_return
         options["linesep"] = "\n" if strips_return else header.line_end
-    if header.above:  # Each file then starts a partition.
-        most = spark.conf.get("spark.sql.files.maxPartitionBytes")
-        spark.conf.set("spark.sql.files.openCostInBytes", str(most))
-    df = spark.read.options(**options).schema(schema).csv(paths)
+    df = load("csv", options, schema)
     *fields, _ = schema.names
     if len(fields) > 1:
         filled = F.concat_ws("", *fields).rlike(r"\S")
@@ -121,11 +124,7 @@ def _has_blank_rows(spark: SparkSession, paths: list[str], options: Mapping[str,
 
 
 def _with_blank_rows(
-    spark: SparkSession,
-    paths: list[str],
-    options: Mapping[str, str],
-    schema: st.StructType,
-    above: int,
+    load: Load, options: Mapping[str, str], schema: st.StructType, above: int
 ) -> DataFrame:
     """In one column a blank line is a missing value, but Spark's reader always drops it."""
     quote, escape, comment = (
@@ -136,7 +135,7 @@ def _with_blank_rows(
     record = rf"(?:\h*+{quote}(?:{inside})*+{quote})?" * bool(quote) + r"[^\r\n]*+"
     end = r"(?:\r*+\n|\r)"
     remarks = rf"(?:{comment}[^\r\n]*+{end})*+" * bool(comment)
-    files = spark.read.options(**options).text(paths, wholetext=True)
+    files = load("text", {**options, "wholetext": "true"}, st.StructType().add("value", "string"))
     text = F.col("value")
     if "encoding" in options:
         text = F.decode(text.cast("binary"), options["encoding"])

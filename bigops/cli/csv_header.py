@@ -18,7 +18,7 @@ from bigops.cli.errors import format_count, note
 from bigops.cli.request import Request
 from bigops.cli.text_files import SAMPLE_BYTES, is_on, read_sample
 from bigops.core.errors import BigOpsError
-from bigops.storage.hadoop import Location
+from bigops.storage.hadoop import open_location
 
 _MOST_TITLE_ROWS: Final = 50
 _SEPARATORS: Final = ",;\t|"
@@ -56,7 +56,7 @@ def find_header(
     wanted: Sequence[str],
 ) -> Header:
     """It is the first row, or the one below some titles that names the `wanted` columns."""
-    samples = (read_sample(Location(spark, file), given, SAMPLE_BYTES) for file in files)
+    samples = (read_sample(open_location(spark, file), given, SAMPLE_BYTES) for file in files)
     text = next((sample for sample in samples if sample.strip()), "")
     skip = request.skip_rows
     if declared := _SEP_LINE.match(text):  # Excel's way to name the separator.
@@ -154,7 +154,7 @@ def _check_same_headers(
         return header.names * is_on(header.options, "header"), filled
 
     def check(file: str) -> None:
-        text = read_sample(Location(spark, file), given, size)
+        text = read_sample(open_location(spark, file), given, size)
         other = _header_at(text, first.options, len(first.above))
         if other and (other.line_end == "\r") != (first.line_end == "\r"):
             raise BigOpsError(f"Only some files' lines end in CR. Score {file} on its own.")

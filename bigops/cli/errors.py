@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 import textwrap
@@ -13,20 +14,30 @@ from typing import Final
 import click
 
 from bigops.cli.request import NANOS_AS_LONG
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, Option
 
-# The library's advice names keyword arguments.
-_AS_OPTIONS: Final = {
-    r'\bon_error="(\w+)"': r"--on-error \1",
-    r'\b(engine|missing)="(\w+)"': r"--\1 \2",
-    r"\bfallback=False": "--model-option fallback=false",
-    r"\b(input|output)s=\{[^}]*\}": r"--\1 NAME=COLUMN",
-}
-# Spark's refusals of ordinary files, which do not say what to do.
+_OTHER_COLUMNS: Final = (
+    "A table keeps its columns. Choose those with --keep and --output, or add the new ones with "
+    "ALTER TABLE, or for Delta with --write-option mergeSchema=true."
+)
+_CHANGED_ROWS: Final = (
+    "--checkpoint follows added rows only. To pass over the commits that change or delete rows, "
+    "and over their rows, pass --option "
+)
+# Spark's refusals of ordinary files and tables, which do not say what to do.
 _ADVICE: Final = {
     "TIMESTAMP(NANOS": "Spark has no nanosecond timestamps. To read them as integers, pass "
     f"--conf {NANOS_AS_LONG}=true.",
     "Relative path in absolute URI": "Spark cannot use a name with a colon. Choose another.",
+    "A schema mismatch detected": _OTHER_COLUMNS,
+    "Partition columns do not match": "A table keeps its partitions. Omit --partition-by.",
+    "INSERT_COLUMN_ARITY_MISMATCH": _OTHER_COLUMNS,
+    "INCOMPATIBLE_DATA_FOR_TABLE": _OTHER_COLUMNS,
+    "not found in source schema": _OTHER_COLUMNS,
+    "DELTA_SOURCE_TABLE_IGNORE_CHANGES": f"{_CHANGED_ROWS}skipChangeCommits=true.",
+    "DELTA_SOURCE_IGNORE_DELETE": f"{_CHANGED_ROWS}skipChangeCommits=true.",
+    "process overwrite snapshot": f"{_CHANGED_ROWS}streaming-skip-overwrite-snapshots=true.",
+    "process delete snapshot": f"{_CHANGED_ROWS}streaming-skip-delete-snapshots=true.",
 }
 
 
@@ -39,7 +50,7 @@ def format_count(count: int, noun: str) -> str:
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
-    note(_with_options(str(message)))
+    note(str(message))
 
 
 @contextmanager
@@ -56,17 +67,34 @@ def brief_errors(verbose: bool = False) -> Iterator[None]:
         try:
             yield
         except BigOpsError as error:
-            raise click.ClickException(_with_options(str(error))) from None
+            raise click.ClickException(_word_error(error)) from None
         except Exception as error:
             if type(error).__module__.partition(".")[0] not in ("py4j", "pyspark"):
                 raise
             raise click.ClickException(_spark_message(error)) from None
 
 
-def _with_options(message: str) -> str:
-    for keyword, option in _AS_OPTIONS.items():
-        message = re.sub(keyword, option, message)
+def list_causes(error: BaseException | None) -> list[BigOpsError]:
+    """The error, and those of bigops that it was raised for."""
+    return [error, *list_causes(error.__context__)] if isinstance(error, BigOpsError) else []
+
+
+def _word_error(error: BigOpsError) -> str:
+    message = str(error)
+    for option in (option for cause in list_causes(error) for option in cause.options):
+        message = message.replace(str(option), _word_option(option))
     return message
+
+
+def _word_option(option: Option) -> str:
+    name, value = option
+    if name in ("inputs", "outputs"):
+        return f"--{name[:-1]} NAME=COLUMN"
+    if name in ("on_error", "engine", "missing"):
+        return f"--{name.replace('_', '-')} {value}"
+    if name.startswith("spark."):
+        return f"--conf {name}={value}"
+    return f"--model-option {name}={json.dumps(value)}"
 
 
 def _spark_message(error: Exception) -> str:

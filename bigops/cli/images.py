@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from pyspark.sql import SparkSession
 
 from bigops.cli.request import IMAGES, format_of
-from bigops.cli.rows import OpenInput
+from bigops.cli.rows import Load, OpenInput
 from bigops.core.errors import BigOpsError
 from bigops.storage.hadoop import Location
 
@@ -50,7 +50,11 @@ def _list_files(source: Location) -> Iterator[str]:
 
 
 def read_images(
-    spark: SparkSession, paths: list[str], files: Sequence[str], options: Mapping[str, str]
+    spark: SparkSession,
+    paths: list[str],
+    files: Sequence[str],
+    options: Mapping[str, str],
+    follow: Load | None,
 ) -> OpenInput:
     """The columns are a file's path, time and length, and its bytes as `content`."""
     df = spark.read.options(**options).load(paths, "binaryFile")
@@ -58,6 +62,9 @@ def read_images(
         found = {unquote(row.path) for row in df.select("path").collect()}
         named = (file.replace(":///", ":/", 1) for file in files)
         empty = [(path, 0, b"") for path in named if path not in found]
+        if follow:
+            raise BigOpsError(f"{empty[0][0]} is empty, so a stream would lose it. Remove it.")
         blank = spark.createDataFrame(empty, "path string, length long, content binary")
         df = df.unionByName(blank.coalesce(1), allowMissingColumns=True)
-    return OpenInput(df, "images", df.columns)
+    stream = follow and follow("binaryFile", options, df.schema)
+    return OpenInput(df, "images", df.columns, stream=stream)

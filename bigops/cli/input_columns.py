@@ -24,6 +24,7 @@ from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
+from bigops.spark.columns.names import exact_column
 from bigops.spark.columns.schema import unnest_type
 from bigops.spark.columns.sources import resolve
 from bigops.transforms.specialise import is_timestamp
@@ -63,7 +64,13 @@ def prepare_inputs(
     fields = sorted({name for names in chosen.values() for name in names}.difference(own))
     safe = {name: f"{prefix}c{i}" for i, name in enumerate([*own, *fields])}
     problems = [f"{prefix}p{i}" for i in range(len(rows.problems))]
-    df = rows.df.select("*", *(resolve(rows.df, name)[0] for name in fields), *rows.problems)
+    more = [*(resolve(rows.df, name)[0] for name in fields), *rows.problems]
+    sample = rows.df.select("*", *more).toDF(*safe.values(), *problems)
+    df = (
+        rows.stream.select(*map(exact_column, own), *more).toDF(*sample.columns)
+        if rows.stream
+        else sample
+    )
     encodings = graph._signature.encodings
     times = {name for name, encoding in encodings.items() if is_timestamp(encoding)}
     wanted = {
@@ -78,12 +85,11 @@ def prepare_inputs(
         ]
         for value, names in chosen.items()
     }
-    df = df.toDF(*safe.values(), *problems)
     # A typed column that the graph encodes by itself reaches it as it is.
     encoded = [c for x in wanted if x.name in encodings and not rows.is_text for c in wanted[x]]
     columns = list(dict.fromkeys(c for some in wanted.values() for c in some if c not in encoded))
-    notation = _choose_notation(df, columns, [safe[name] for name in rows.names], rows, request)
-    df, values, flaws = parse_columns(df, columns, notation, prefix)
+    notation = _choose_notation(sample, columns, [safe[name] for name in rows.names], rows, request)
+    df, values, flaws = parse_columns(df, sample, columns, notation, prefix)
     values |= {cells: cells.column for cells in encoded}
     if rows.format == "csv":  # Programs that quote every cell write "" for a missing one.
         texts = (cells for cells in columns if cells.wanted.dtype in TEXT)

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
-from bigops.cli.rows import OpenInput
+from bigops.cli.rows import Load, OpenInput
 from bigops.cli.text_files import (
     RAW,
     SAMPLE_BYTES,
@@ -28,7 +28,11 @@ _LONG_INTEGER: Final = r"(?<![\d.])\d{16,}+(?![.eE])"
 
 
 def read_json(
-    spark: SparkSession, paths: list[str], first: Location, given: Mapping[str, str]
+    spark: SparkSession,
+    paths: list[str],
+    first: Location,
+    given: Mapping[str, str],
+    follow: Load | None,
 ) -> OpenInput:
     text = read_sample(first, given, SAMPLE_BYTES).lstrip()
     is_array = text.startswith("[")
@@ -51,7 +55,8 @@ def read_json(
     with suppress(ValueError, TypeError, RecursionError):  # Spark sorts the keys by name.
         order += json.JSONDecoder().raw_decode(text.lstrip("[ \t\r\n"))[0]
     names.sort(key=lambda name: order.index(name) if name in order else len(order))
-    return OpenInput(df, "jsonl", names, problems)
+    stream = follow and follow("json", options, df.schema)
+    return OpenInput(df, "jsonl", names, problems, stream=stream)
 
 
 def _check_one_object(spark: SparkSession, paths: list[str], options: Mapping[str, str]) -> None:

@@ -8,8 +8,9 @@ from pathlib import PurePosixPath
 from typing import Final
 
 from bigops.core.errors import BigOpsError
+from bigops.storage.table_formats import VERSIONED
 
-OUTPUT_FORMATS: Final = ("parquet", "orc", "csv", "jsonl", "table")
+OUTPUT_FORMATS: Final = ("parquet", "orc", "csv", "jsonl", *VERSIONED, "table")
 FORMATS: Final = (*OUTPUT_FORMATS, "images")
 IMAGES: Final = (".jpg", ".jpeg", ".png", ".gif", ".bmp", ".webp", ".tif", ".tiff")
 _TABLE: Final = "table:"
@@ -38,6 +39,8 @@ class Request:
     engine: str
     missing: str | None
     overwrite: bool
+    partition_by: Sequence[str]
+    checkpoint: str | None
     input_format: str | None
     output_format: str | None
     read_options: Mapping[str, str]
@@ -52,15 +55,25 @@ class Request:
             raise BigOpsError(f"{self.thousands!r} cannot be both marks. Pass another --decimal.")
         if not (self.source.removeprefix(_TABLE) and self.target.removeprefix(_TABLE)):
             raise BigOpsError("INPUT and OUTPUT cannot be empty. Give a path for each.")
-        if self.source_table and self.input_format not in (None, "table"):
+        if self.checkpoint is not None and (self.overwrite or not self.checkpoint):
+            raise BigOpsError("--checkpoint takes a folder, and adds rows. Leave out --overwrite.")
+        if self.source_table and self.input_format not in (None, "table", *VERSIONED):
             raise BigOpsError("A table has a format of its own. Leave out --input-format.")
-        kind = self.output_format or format_of(self.target)
-        if not self.target_table and extension(self.target) and kind not in OUTPUT_FORMATS:
-            raise unknown_format(self.target, "--output-format", OUTPUT_FORMATS)
+
+    @property
+    def may_exist(self) -> bool:
+        """Whether OUTPUT may be there already."""
+        return self.overwrite or bool(self.checkpoint)
 
     @property
     def target_format(self) -> str:
-        return self.output_format or format_of(self.target) or "parquet"
+        """That of an OUTPUT which is a path."""
+        kind = self.output_format or (
+            format_of(self.target) if extension(self.target) else "parquet"
+        )
+        if kind is None or kind not in OUTPUT_FORMATS:
+            raise unknown_format(self.target, "--output-format", OUTPUT_FORMATS)
+        return kind
 
     @property
     def source_table(self) -> str | None:

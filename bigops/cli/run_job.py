@@ -2,66 +2,89 @@
 
 from __future__ import annotations
 
-import functools
 import shlex
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Final
 
+from pyspark.errors import PySparkException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.cli.checkpoints import check_checkpoint, write_stream
 from bigops.cli.column_types import outline_stages, specialise
 from bigops.cli.columns import check_distinct, select
 from bigops.cli.errors import format_count
 from bigops.cli.input_columns import FedColumn, Feeding, prepare_inputs, unless_bad
+from bigops.cli.models import list_model_files
 from bigops.cli.readers import files_of, read, read_table
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.cli.run_report import Findings
 from bigops.cli.session import progress
 from bigops.cli.spark_options import check_write_options
-from bigops.cli.tables import check_table, describe_table, write_table
+from bigops.cli.tables import check_partitions, check_table, describe_table, write_table
 from bigops.cli.targets import check_spared, check_target
-from bigops.cli.writers import write
+from bigops.cli.writers import write_files
 from bigops.core import tree
 from bigops.core.errors import BigOpsError
 from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
-from bigops.interop.load import is_address, source_format
+from bigops.interop.load import is_address
 from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
 from bigops.spark.columns.names import column_names, exact_column, free_prefix
+from bigops.spark.session import is_connect
+from bigops.spark.tables import explain_missing_jars
+from bigops.storage.addresses import find_table_at
 from bigops.storage.files import is_remote, own_path
 from bigops.storage.hadoop import Location, locate
 
-# Spark's 4 MiB would leave a small file of texts to one core, and give each task a few images.
-_OPEN_COST: Final = ("spark.sql.files.openCostInBytes", "256k")
+_DEFAULTS: Final = {
+    # Spark's 4 MiB would leave a small file of texts to one core, and give each task a few images.
+    "spark.sql.files.openCostInBytes": "256k",
+    "spark.sql.streaming.numRecentProgressUpdates": "1000000",  # The report adds them all up.
+}
 
 
-def score(spark: SparkSession, graph: Graph, request: Request) -> str:
-    """Do the job, and return a few lines that sum it up."""
+def score(spark: SparkSession, graph: Graph, request: Request, digest: str) -> str:
+    """Do the job, and sum it up in a few lines. A checkpoint keeps the model's `digest`."""
     start = time.perf_counter()
-    spark.conf.set("spark.sql.variable.substitute", "false")  # A name may hold ${...}.
-    if spark.conf.get(_OPEN_COST[0], None) is None:
-        spark.conf.set(*_OPEN_COST)
-    with progress(spark, "Scoring", request.progress):
+    with suppress(PySparkException):  # A platform may keep its settings from clients.
+        spark.conf.set("spark.sql.variable.substitute", "false")  # A name may hold ${...}.
+        for key, value in _DEFAULTS.items():
+            spark.conf.set(key, spark.conf.get(key, None) or value)
+    with progress(spark, "Scoring", request.progress), explain_missing_jars(spark):
         staged = graph if isinstance(graph, StagedGraph) else None
         if staged:
             wanted = {value: request.inputs.get(value.name, value.name) for value in graph.inputs}
         else:  # A model that records no columns has no inputs until it is specialised.
             wanted = _list_wanted(graph, request) if graph.inputs else {}
-        rows, save = _open_input(spark, wanted, request)
+        target = None if request.target_table else locate(spark, request.target)
+        table = find_table_at(target) if target and not request.output_format else None
+        if table and table.opens_by_path:
+            request = replace(request, output_format=table.format.lower())
+        rows = _open_input(spark, wanted, target, request)
         graph = (outline_stages if staged else specialise)(graph, rows, request.inputs)
         df, findings = _score_rows(graph, staged, rows, request)
-        save(df)
-    count, lines = findings.report((request.missing or graph._signature.missing) == "nan")
+        request = replace(request, partition_by=_find_partitions(df, request))
+        check_partitions(spark, request)
+        batches = None
+        if request.checkpoint:
+            check_checkpoint(spark, rows, target, request, digest)
+            batches = write_stream(df, target, request)
+        elif target:
+            write_files(df, target, request)
+        else:
+            write_table(df, request)
+    count, lines = findings.report((request.missing or graph._signature.missing) == "nan", batches)
+    written = "the rows" if count is None else format_count(count, "row")
     seconds = time.perf_counter() - start
-    return "\n".join(
-        [f"Wrote {format_count(count, 'row')} to {request.target} in {seconds:.1f} s.", *lines]
-    )
+    return "\n".join([f"Wrote {written} to {request.target} in {seconds:.1f} s.", *lines])
 
 
 def _list_wanted(graph: Graph, request: Request) -> dict[Input, str]:
@@ -71,9 +94,9 @@ def _list_wanted(graph: Graph, request: Request) -> dict[Input, str]:
 
 
 def _open_input(
-    spark: SparkSession, wanted: Mapping[Input, str], request: Request
-) -> tuple[OpenInput, Callable[[DataFrame], None]]:
-    """The input, and what writes the output, once it is sure that this harms nothing."""
+    spark: SparkSession, wanted: Mapping[Input, str], target: Location | None, request: Request
+) -> OpenInput:
+    """The input, once it is sure that writing the output, a `target` or a table, harms nothing."""
     table = describe_table(spark, request.source_table) if request.source_table else None
     if request.source_table and not table:
         raise BigOpsError(
@@ -85,35 +108,38 @@ def _open_input(
     elif not (sources := list(locate(spark, request.source).matches())):
         raise BigOpsError(f"There is no {request.source}. Check the path.")
     given = [*sources, *_locate_model(spark, request.model, request.overwrite)]
-    target = None if request.target_table else locate(spark, request.target)
     if target:
         check_write_options(request.target_format, request.write_options)
-        check_target(target, given, request.overwrite)
+        check_target(target, given, request.target_format, request)
     if table:
         rows = read_table(spark, table, request)
     else:
         takes_bytes = any(value.dtype == "bytes" for value in wanted)
         rows = read(spark, sources, request, list(wanted.values()), takes_bytes)
+    files = [] if rows.table else files_of(rows.df)  # A table's lie in its folder.
     if target:
-        check_spared(target, files_of(rows.df))
-        return rows, functools.partial(write, target=target, request=request)
-    check_table(spark, given, files_of(rows.df), request)
-    return rows, functools.partial(write_table, request=request)
+        check_spared(target, files)
+    else:
+        check_table(spark, given, files, request)
+    return rows
 
 
 def _locate_model(spark: SparkSession, model: str, with_parts: bool) -> list[Location]:
-    """The model, and `with_parts` the local files elsewhere that belong to it."""
-    if is_address(model):
-        return []
+    """The model, and `with_parts` the local files that belong to it."""
     if is_remote(model):
-        return [locate(spark, model)]
+        return [] if is_address(model) else [locate(spark, model)]
+    if is_connect(spark):  # The client's disk is not the server's.
+        return []
     path = Path(own_path(model)).absolute()
-    paths = [path, *filter(Path.is_symlink, path.rglob("*") if with_parts else ())]
-    if with_parts and path.is_file() and source_format(path) == "onnx":
-        from bigops.interop.onnx.weight_files import weight_files
+    parts = list_model_files(path) if with_parts else []
+    elsewhere = (part for part in parts if part.is_symlink() or path.is_file())
+    return [Location(spark, f"file:{found}") for found in {path, *elsewhere}]
 
-        paths += (path.parent / name for name in set(weight_files(path)))
-    return [Location(spark, f"file:{found}") for found in paths]
+
+def _find_partitions(df: DataFrame, request: Request) -> list[str]:
+    advice = "Name columns of the output, as --partition-by a,b."
+    listed = (select(text, df.columns, "to partition by", advice) for text in request.partition_by)
+    return list(dict.fromkeys(name for found in listed for name in found))
 
 
 def _score_rows(

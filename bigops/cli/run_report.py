@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Final
 
@@ -20,7 +22,9 @@ from bigops.core.signature import ERROR_COLUMN
 from bigops.core.types import FLOAT
 from bigops.modules import Graph
 from bigops.spark.columns.names import exact_column
+from bigops.storage.hadoop import SPARK_ERRORS
 
+_METRICS: Final = "bigops"
 _MOST_LISTED: Final = 10
 _LABEL_COLUMNS: Final = 5  # A row's label is its first cell that is not blank, among so many.
 _TOTAL: Final = (
@@ -52,7 +56,7 @@ class Findings:
             f"string({self._feeds[n].cells}) AS {prefix}category{n}" for n in self._categories
         )
         texts = [name for name in fed.stored.values() if isinstance(types[name], st.StringType)]
-        self._labelled = typed_by_hand and bool(texts)
+        self._labelled = typed_by_hand and bool(texts) and not fed.df.isStreaming
         if self._labelled:
             cells = ", ".join(f"nullif(trim({name}), '')" for name in texts[:_LABEL_COLUMNS])
             self.columns += [
@@ -85,11 +89,26 @@ class Findings:
         if self._labelled:
             metrics["last"] = f"max_by({p}label, {p}row)"
         pairs = ", ".join(f"'{name}', {sql}" for name, sql in metrics.items())
-        return df.observe(self._observation, F.expr(f"to_json(named_struct({pairs})) AS found"))
+        summary = F.expr(f"to_json(named_struct({pairs})) AS found")
+        return df.observe(_METRICS if df.isStreaming else self._observation, summary)
 
-    def report(self, takes_nan: bool) -> tuple[int, list[str]]:
-        """How many rows were written, and a line for each finding."""
-        found = json.loads(self._observation.get["found"])
+    def report(
+        self, takes_nan: bool, progress: Sequence[Any] | None
+    ) -> tuple[int | None, list[str]]:
+        """How many rows were written, and a line for each finding. A stream has its `progress`."""
+        batches: list[Any] = [None]
+        if progress is None:
+            with suppress(*SPARK_ERRORS):
+                batches = [self._observation.get]
+        else:
+            busy = (batch for batch in progress if any(s["numInputRows"] for s in batch["sources"]))
+            batches = [(batch.get("observedMetrics") or {}).get(_METRICS) for batch in busy]
+        if not all(batches):  # A writer may run a query of its own, which Spark does not observe.
+            return None, []
+        parsed = (json.loads(batch["found"]) for batch in batches)
+        if not (filled := [found for found in parsed if found["rows"]]):
+            return 0, []
+        found = functools.reduce(_add_findings, filled)
         lines = []
         if found["bad"]:
             lines.append(f"Bad rows: {found['bad']:,}, each with a message in {ERROR_COLUMN}.")
@@ -129,6 +148,15 @@ class Findings:
         if not takes_nan and self._floats.intersection(causes):
             line += " If the model takes NaN for a missing number, pass --missing nan."
         return line
+
+
+def _add_findings(first: Any, second: Any) -> Any:
+    """Counts add up, and so do flags. The first example of each kind stays."""
+    if isinstance(first, dict):
+        return {key: _add_findings(first[key], second[key]) for key in first}
+    if isinstance(first, list):
+        return list(map(_add_findings, first, second))
+    return first + second if isinstance(first, int) else first or second
 
 
 def _is_missing(column: str, data_type: st.DataType) -> str:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import importlib.util
 import os
+import re
 import shutil
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from typing import IO, Any, Final
 
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkRuntimeError
+import pyspark
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 from tqdm import tqdm
 
 from bigops.core.errors import BigOpsError
-from bigops.spark.session import own_errors
+from bigops.spark.session import is_connect, own_errors
+from bigops.storage.hadoop import describe_failure
 
 _LOCAL: Final = {
     "spark.master": "local[*]",
@@ -39,12 +42,12 @@ _INSTALL_JAVA: Final = {
 
 @contextmanager
 def spark_session(
-    conf: Mapping[str, str], verbose: bool = False, tables: bool = False
+    conf: Mapping[str, str], verbose: bool = False, tables: bool = False, remote: str | None = None
 ) -> Iterator[SparkSession]:
-    """A session with settings of its own: in the running application, or else in a new one."""
-    running = SparkSession.getActiveSession()
-    if running:
-        spark = running.newSession()
+    """A session with settings of its own: on a server, in the running application or a new one."""
+    running = None if remote else SparkSession.getActiveSession()
+    if remote or running:
+        spark = running.newSession() if running else _connect(str(remote))
         for key, value in conf.items():
             spark.conf.set(key, value)
     elif "PYSPARK_GATEWAY_PORT" in os.environ:  # spark-submit has chosen the master and the rest.
@@ -55,6 +58,25 @@ def spark_session(
         spark = _start_local({**_LOCAL, **umask, **(_METASTORE if tables else {}), **conf}, verbose)
     with nullcontext() if running else _own_session(spark), own_errors():
         yield spark
+
+
+def _connect(url: str) -> SparkSession:
+    if not url.startswith("sc://"):
+        raise BigOpsError("--remote and SPARK_REMOTE take an address such as sc://HOST:15002.")
+    if pyspark.__version__.startswith("3."):
+        raise BigOpsError("--remote needs PySpark 4. Install it, or pyspark-client.")
+    spark = SparkSession.builder.remote(url).create()
+    # The client would try a wrong address for ten minutes.
+    policies = spark.client.get_retry_policies()
+    spark.client.set_retry_policies([])
+    try:
+        _ = spark.version
+    except PySparkException as error:
+        address = url.partition(";")[0]  # A token may follow.
+        cause = [*re.findall(r'details = "(.*)"', str(error)), describe_failure(error)][0]
+        raise BigOpsError(f"Cannot reach {address}: {cause}. Check the address.") from None
+    spark.client.set_retry_policies(policies)
+    return spark
 
 
 def _read_umask() -> int:
@@ -84,6 +106,8 @@ def _own_session(spark: SparkSession) -> Iterator[None]:
 
 
 def _start_local(conf: Mapping[str, str], verbose: bool) -> SparkSession:
+    if not importlib.util.find_spec("py4j"):
+        raise BigOpsError("This PySpark is only a client. Use bigops run --remote sc://HOST.")
     home = os.environ.get("JAVA_HOME")
     if home and not shutil.which("java", path=os.path.join(home, "bin")):
         raise BigOpsError(f"JAVA_HOME is {home}, which has no bin/java. Correct it or unset it.")
@@ -91,8 +115,8 @@ def _start_local(conf: Mapping[str, str], verbose: bool) -> SparkSession:
         raise BigOpsError(f"Spark needs Java 17 or later, and there is none. Run:\n{_INSTALL_JAVA}")
     if not conf["spark.master"].startswith("local") or "SPARK_REMOTE" in os.environ:
         raise BigOpsError(
-            "This command starts a local Spark only. For a cluster, give spark_jobs/score.py to "
-            "spark-submit. Leave out spark.master, and unset SPARK_REMOTE."
+            "This command starts a local Spark only. Leave out spark.master, and unset "
+            "SPARK_REMOTE. For a cluster, use bigops run --remote, or spark_jobs/score.py."
         )
     os.environ.update(SPARK_LOCAL_IP="127.0.0.1", PYSPARK_PYTHON=sys.executable)
     builder = SparkSession.builder.config(map=dict(conf))
@@ -127,27 +151,34 @@ def _children_write_to(log: IO[bytes]) -> Iterator[None]:
 @contextmanager
 def progress(spark: SparkSession, label: str, show: bool | None) -> Iterator[None]:
     """A bar of the tasks of the stages that run meanwhile. By default, only on a terminal."""
-    tracker, finished = spark.sparkContext.statusTracker(), threading.Event()
-    stages: set[int] = set()
-
-    def follow() -> None:
-        with suppress(Py4JError):  # The job itself reports a lost JVM.
-            while not finished.wait(0.1):
-                stages.update(tracker.getActiveStageIds())
-                found = [info for info in map(tracker.getStageInfo, stages) if info]
-                bar.total = sum(info.numTasks for info in found) or 1
-                bar.n = sum(info.numCompletedTasks for info in found)
-                bar.refresh()
-
     with tqdm(desc=label, total=1, unit="task", disable=None if show is None else not show) as bar:
-        if bar.disable:
-            yield
-            return
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
+        tasks: dict[int, tuple[int, int]] = {}
+
+        def update(stages: Iterable[tuple[int, int, int]]) -> None:
+            tasks.update((stage, (done, total)) for stage, done, total in stages)
+            bar.n = sum(done for done, _ in tasks.values())
+            bar.total = sum(total for _, total in tasks.values()) or 1
+            bar.refresh()
+
+        def receive(stages: Any, **_: object) -> None:
+            update((s.stage_id, s.num_completed_tasks, s.num_tasks) for s in stages or ())
+
+        def follow() -> None:
+            tracker = spark.sparkContext.statusTracker()
+            with suppress(Exception):  # The job itself reports a lost JVM.
+                while not finished.wait(0.1):
+                    found = map(tracker.getStageInfo, {*tasks, *tracker.getActiveStageIds()})
+                    update((s.stageId, s.numCompletedTasks, s.numTasks) for s in found if s)
+
+        finished, thread = threading.Event(), threading.Thread(target=follow, daemon=True)
+        if not bar.disable and is_connect(spark):
+            spark.registerProgressHandler(receive)  # type: ignore[arg-type]
+        elif not bar.disable:
+            thread.start()
         try:
             yield
         finally:
             finished.set()
-            thread.join()
+            if thread.is_alive():
+                thread.join()
         bar.n = bar.total

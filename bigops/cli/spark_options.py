@@ -39,7 +39,7 @@ _WRITE: Final = {
 }
 _ADVICE: Final = {
     "inferschema": "Each input is read as the model's type for it.",
-    "partitionby": "This command does not partition its output.",
+    "partitionby": "Pass --partition-by.",
     "mode": "To replace the output, pass --overwrite.",
 }
 
@@ -54,10 +54,11 @@ def normalise_options(options: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def check_read_options(kind: str, options: Mapping[str, str]) -> None:
+def check_read_options(kind: str, options: Mapping[str, str], is_stream: bool = False) -> None:
     """A format that is not Spark's own, such as Delta, judges its options itself."""
     if (known := _READ.get(kind := kind.replace("jsonl", "json"))) is not None:
-        _check_known("--option", options, f"{known} {_READ_FILES}", kind, "reader")
+        known = f"{known} {_READ_FILES}" + " maxFilesPerTrigger maxBytesPerTrigger" * is_stream
+        _check_known("--option", options, known, kind, "reader")
 
 
 def check_write_options(kind: str, options: Mapping[str, str], is_table: bool = False) -> None:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Final, Protocol
 
 from bigops.core import tree
-from bigops.core.errors import GraphError, check_choice
+from bigops.core.errors import GraphError, Option, check_choice
 from bigops.core.function import Function, Made, Rewrite, inline
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
@@ -83,7 +83,9 @@ class Signature:
         if unknown := [name for name in renames if name not in known]:
             raise GraphError(
                 f"The graph has no output {unknown[0]!r}. Its outputs are {list(self.outputs)}. "
-                'To rename one, pass outputs={"old name": "new name"}.'
+                "To rename one, pass ",
+                Option("outputs", {"old name": "new name"}),
+                ".",
             )
         if len(set(renames.values())) < len(renames):
             raise GraphError(f"The output names {list(renames.values())} repeat.")

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 def resolve_files(anywhere: Location, uris: Iterable[str]) -> list[str]:
     """The files' real addresses. Hadoop is asked once for each folder, as there may be millions."""
+    if anywhere.over_connect:
+        return list(uris)
     resolve = functools.cache(lambda folder: anywhere.at(folder).resolve().uri.removesuffix("/"))
     return [
         follow_links(uri if local_path(uri) else f"{resolve(parent_of(uri))}/{_name(uri)}")
@@ -41,7 +43,7 @@ def find_inside(place: Location, uris: Sequence[str], may_write: bool = False) -
 
 def list_folder(anywhere: Location, uri: str) -> list[str] | None:
     """The names in a folder, or None if there is none that this user can see."""
-    if (path := local_path(uri)) is None:
+    if anywhere.over_connect or (path := local_path(uri)) is None:
         return anywhere.at(uri).visible_names()
     with suppress(OSError):
         return os.listdir(path)
@@ -54,6 +56,13 @@ def find_table_among(places: Sequence[Location], files: Sequence[str]) -> TableF
     real = [*(place.resolve().uri for place in places if place.is_folder())]
     real += map(parent_of, resolve_files(anywhere, [*files, *(place.uri for place in places)]))
     return find_table(real, functools.partial(list_folder, anywhere))
+
+
+def find_table_at(place: Location) -> TableFolder | None:
+    """The table whose own folder `place` is."""
+    uri = place.resolve().uri
+    table = find_table([uri], functools.partial(list_folder, place))
+    return table if table and table.is_at(uri) else None
 
 
 def _name(uri: str) -> str:

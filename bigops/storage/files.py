@@ -40,14 +40,16 @@ def own_path(path: AnyPath) -> str:
     return _OWN_DISK.sub("", text)
 
 
-def _reach_remote(path: AnyPath, verb: str) -> AbstractContextManager[Location]:
+def _reach_remote(
+    path: AnyPath, verb: str, only_reads: bool = False
+) -> AbstractContextManager[Location]:
     if isinstance(path, PurePath):
         raise ModelError(
             f"Cannot {verb} {path}: a pathlib path drops one of a URI's slashes. Pass a string."
         )
     from bigops.storage.hadoop import reach_path
 
-    return reach_path(os.fspath(path), verb)
+    return reach_path(os.fspath(path), verb, only_reads)
 
 
 def join_path(folder: AnyPath, name: str) -> str:
@@ -129,7 +131,7 @@ def fetch_local(
         return
     with tempfile.TemporaryDirectory(prefix="bigops-") as folder:
         try:
-            with _reach_remote(path, "open") as source:
+            with _reach_remote(path, "open", only_reads=True) as source:
                 if not source.exists():
                     raise ModelError(f"Cannot open {path}: there is no such file. Check the path.")
                 source.download(copy := Path(folder, source.name or "root"))

@@ -8,9 +8,8 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Final
+from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
@@ -24,11 +23,17 @@ from bigops.storage.permissions import (
 )
 from bigops.storage.uris import decode_uri, escape_pattern, parent_of
 
-_JAVA_ERRORS: Final = (Py4JJavaError, PySparkException)
+SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException,)
+with suppress(ImportError):  # A client for Spark Connect comes without py4j.
+    from py4j.protocol import Py4JJavaError
+
+    SPARK_ERRORS += (Py4JJavaError,)
 
 
 class Location:
     """A file or folder. A local one is known by its real path, so that a link cannot hide it."""
+
+    over_connect = False
 
     def __init__(self, spark: SparkSession, path: str, conf: Any = None) -> None:
         self._spark = spark
@@ -100,7 +105,7 @@ class Location:
 
     def visible_names(self) -> list[str] | None:
         """All the names in a folder, or None if there is none that this user can see."""
-        with suppress(*_JAVA_ERRORS):
+        with suppress(*SPARK_ERRORS):
             return list(self.entries()) if self.is_folder() else None
         return None
 
@@ -164,7 +169,7 @@ class Location:
         if found.group != wanted.group:
             try:
                 self._fs.setOwner(self._path, None, wanted.group)
-            except _JAVA_ERRORS:
+            except SPARK_ERRORS:
                 mode &= ~GROUP_BITS
         if found.acl:
             self._fs.removeAcl(self._path)
@@ -175,7 +180,7 @@ class Location:
             bits = self._hadoop.fs.permission.FsPermission(f"{mode:03o}")
             self._fs.setPermission(self._path, bits)
         if found.owner != wanted.owner:
-            with suppress(*_JAVA_ERRORS):
+            with suppress(*SPARK_ERRORS):
                 self._fs.setOwner(self._path, wanted.owner, None)
 
     def make_folder(self) -> bool:
@@ -191,7 +196,18 @@ class Location:
 
 def locate(spark: SparkSession, text: str) -> Location:
     """A path or URI that a user gave."""
-    return Location(spark, "file:/").locate(text)
+    return open_location(spark, "file:/").locate(text)
+
+
+def open_location(spark: SparkSession, uri: str) -> Location:
+    """A URI that Spark gave, in which nothing is escaped."""
+    from bigops.storage.connect import ConnectLocation
+
+    return (Location if isinstance(spark, SparkSession) else ConnectLocation)(spark, uri)
+
+
+def describe_failure(error: Exception) -> str:
+    return str(getattr(error, "java_exception", error)).strip().partition("\n")[0][:400]
 
 
 @contextmanager
@@ -245,12 +261,12 @@ def _try_move(source: Location, target: Location) -> bool:
     """Whether `source` is out of the way. File systems differ in how they say that it is not."""
     try:
         return not source.exists() or source.move(target)
-    except _JAVA_ERRORS:
+    except SPARK_ERRORS:
         return False
 
 
 @contextmanager
-def reach_path(path: str, verb: str) -> Iterator[Location]:
+def reach_path(path: str, verb: str, only_reads: bool = False) -> Iterator[Location]:
     """`path` through the running session. Within the block, Java's errors become ModelErrors."""
     try:
         spark = SparkSession.active()
@@ -259,16 +275,15 @@ def reach_path(path: str, verb: str) -> Iterator[Location]:
             f"Cannot {verb} {path}: a URI is reached through Spark, and no session is running. "
             "Start a SparkSession first, or give a path on this machine."
         ) from None
-    if not isinstance(spark, SparkSession):
+    if not (only_reads or isinstance(spark, SparkSession)):
         raise ModelError(
-            f"Cannot {verb} {path}: a Spark Connect client cannot reach the server's file systems. "
+            f"Cannot {verb} {path}: a Spark Connect client cannot keep a file on the server. "
             "Give a path on this machine."
         )
     try:
         yield locate(spark, path)
-    except _JAVA_ERRORS as error:
-        cause = str(getattr(error, "java_exception", error)).strip().partition("\n")[0][:400]
+    except SPARK_ERRORS as error:
         raise ModelError(
-            f"Cannot {verb} {path}: {cause}. Check the path, and that Spark has the connector and "
-            "the credentials for it."
+            f"Cannot {verb} {path}: {describe_failure(error)}. Check the path, and that Spark has "
+            "the connector and the credentials for it."
         ) from None

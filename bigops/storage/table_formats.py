@@ -19,22 +19,41 @@ FORMATS: Final = {
     "Iceberg": ("metadata", r".*\.metadata\.json(\.gz)?"),
     "Hudi": (".hoodie", None),
 }
+# The formats that bigops opens, and how each names the file that commits a version. An Iceberg
+# table that has no such files leaves it to its catalog to say which version counts.
+VERSIONED: Final = {"delta": r"(\d{20})\.json", "iceberg": r"v(\d+)(?:\.gz)?\.metadata\.json.*"}
 # Spark follows this log when it reads the whole folder, so only writing there does harm.
 STREAM_SINK: Final = {"Structured Streaming": ("_spark_metadata", None)}
 
 
 @dataclass(frozen=True)
 class TableFolder:
+    """`log` has the names in the folder by which the format is known."""
+
     format: str
     uri: str
+    log: Sequence[str]
+
+    @property
+    def versions(self) -> list[int]:
+        pattern = VERSIONED.get(self.format.lower(), "(?!)")
+        return [int(found[1]) for name in self.log if (found := re.fullmatch(pattern, name))]
+
+    @property
+    def opens_by_path(self) -> bool:
+        return self.format == "Delta" or bool(self.versions)
+
+    def is_at(self, uri: str) -> bool:
+        return self.uri == _shorten(uri)
 
     def __str__(self) -> str:
         return f"the {self.format} table at {self.uri.removeprefix('file:')}"
 
-    def explain_misreading(self, path: str) -> str:
+    def explain_misreading(self, path: str, by_name: str) -> str:
+        other = "Give the table's own folder" if self.opens_by_path else "Give a path apart from it"
         return (
             f"Reading {path} would take the files of {self} as loose files, with the rows that "
-            "the table has deleted or replaced."
+            f"the table has deleted or replaced. {other}, or {by_name}."
         )
 
 
@@ -53,7 +72,7 @@ def find_table(
         for kind, (marker, pattern) in formats.items():
             names = list_folder(posixpath.join(folder, marker))
             if names is not None and (not pattern or any(re.fullmatch(pattern, n) for n in names)):
-                return TableFolder(kind, folder)
+                return TableFolder(kind, folder, names)
         return None
 
     with ThreadPoolExecutor(16) as pool:

@@ -42,6 +42,11 @@ def parent_of(uri: str) -> str:
     return root[0] + uri[root.end() :].rstrip("/").rpartition("/")[0]
 
 
+def path_of(uri: str) -> str:
+    """A URI without its scheme and host."""
+    return _ROOT.sub("/", uri, 1)
+
+
 def with_parents(uris: Iterable[str]) -> list[str]:
     """These and all the folders above them, the outermost first."""
     found: set[str] = set()

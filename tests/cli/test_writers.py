@@ -1,5 +1,7 @@
 """An earlier output stays whole until the new one is."""
 
+import csv
+import json
 import stat
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import bigops as bo
 from tests.deployment.processes import wait_for
 from tests.storage.remote import mounted
 
@@ -88,12 +91,15 @@ def test_the_folder_of_a_table_is_neither_read_nor_written_as_loose_files(bigops
     create({f"lake/t/{log}": "", "lake/t/day=1/part-0.csv": rows, "in.csv": rows})
     Path("link").symlink_to("lake/t/day=1")
     store, before = mounted(spark, Path.cwd()), contents("lake/**/*")
-    places = "lake", "lake/t", "lake/t/day=1", "link", f"{store}/lake/t/day=1/part-0.csv"
+    places = "lake", "lake/t/day=1", "link", f"{store}/lake/t/day=1/part-0.csv"
     for arguments in (
         *(f"{place} out" for place in (*places, "lake/*/*/*.csv")),
         *(f"in.csv {place} --overwrite" for place in (*places, "lake/t/day=2")),
     ):
         assert f"the {kind} table at " in bigops.fails(f"run double.bigops {arguments}")
+    whole = {"Delta": "spark.jars.packages=io.delta", "Iceberg": "spark.jars.packages=org.apache"}
+    for arguments in "lake/t out", "in.csv lake/t --overwrite":
+        assert whole.get(kind, "the Hudi table") in bigops.fails(f"run double.bigops {arguments}")
     assert contents("lake/**/*") == before
 
 
@@ -117,6 +123,21 @@ def test_a_null_in_the_only_column_is_still_a_row_when_written_and_read_back(big
     assert Path("once.csv").read_text() == 'total\n2.0\n""\n6.0\n'
     bigops("run double.bigops once.csv twice.csv -k '' -i unit_price=total")
     assert Path("twice.csv").read_text() == 'total\n4.0\n""\n12.0\n'
+
+
+def test_partitions_are_folders_and_records_are_json_in_csv(bigops, spark):
+    x = bo.Input("x", "int64", (2,))
+    bo.Graph([x], {"items": bo.records(value=x, large=x > 1)}).save("records.bigops")
+    create({"in.csv": "shop,a,b\n007,1,2\n"})
+    for target in "out.csv", "out.parquet":
+        bigops(f"run records.bigops in.csv {target} -i x=a:b -k shop --partition-by Shop")
+    items = [{"value": 1, "large": False}, {"value": 2, "large": True}]
+    assert pq.read_table("out.parquet/shop=007").to_pylist() == [{"items": items}]
+    (text,) = contents("out.csv/shop=007/part-*").values()
+    (row,) = csv.DictReader(text.decode().splitlines())
+    assert json.loads(row["items"]) == items
+    said = bigops.fails("run records.bigops in.csv out -i x=a:b --partition-by day")
+    assert "no column 'day' to partition by" in said
 
 
 def test_overwrite_leaves_nothing_of_the_earlier_output(bigops, spark):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pyspark
 import pytest
 
+from tests.cli.conftest import bigops as bigops  # The command line, in this process.
 from tests.platforms import servers
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

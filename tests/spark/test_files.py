@@ -53,9 +53,12 @@ def test_the_folder_of_a_table_is_not_read_as_loose_files(spark, tmp_path, log):
     pq.write_table(pa.table({"x": [[0.0, 0.0]]}), rows / "a.parquet")
     (tmp_path / "t" / log).parent.mkdir()
     (tmp_path / "t" / log).write_text("{}")
-    for path in tmp_path, rows.parent, rows / "a.parquet":
+    for path in tmp_path, rows / "a.parquet":
         with pytest.raises(bo.GraphError, match=r"(Delta|Iceberg) table at .*/t as loose"):
             HEAVY.transform_files(spark, path)
+    # Only a catalog knows the version of such an Iceberg table, and these tests have no jars.
+    with pytest.raises(bo.GraphError, match=r'spark.table|spark.jars.packages="io.delta'):
+        HEAVY.transform_files(spark, rows.parent)
 
 
 def test_a_uri_may_escape_a_space_and_earlier_messages_stay_in_any_case(spark, tmp_path):

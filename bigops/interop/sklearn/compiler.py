@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bigops.core.errors import ModelError
+from bigops.core.errors import ModelError, Option
 from bigops.core.function import ancestors
 from bigops.core.signature import Signature
 from bigops.interop.classical.answers import Answers
@@ -188,14 +188,11 @@ class Compiler:
         if not self.fallback and (steps := list_library_steps(signature.to_parts()[0])):
             lines = (f"- {line}." for line in dict.fromkeys([*problems, *steps]))
             raise ModelError(
-                "\n".join(
-                    [
-                        f"Cannot import the {self._title} with fallback=False:",
-                        *lines,
-                        "Leave that option out to run these steps in their own library, or give "
-                        "bigops.interop.sklearn.register a rule for them.",
-                    ]
-                )
+                f"Cannot import the {self._title} with ",
+                Option("fallback", False),
+                "\n".join([":", *lines]),
+                "\nLeave that option out to run these steps in their own library, or give "
+                "bigops.interop.sklearn.register a rule for them.",
             )
 
 

@@ -1,0 +1,80 @@
+"""``bigops run`` on Delta and Iceberg tables."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+import bigops as bo
+from bigops.cli import run_job
+from tests.platforms.tables import name_table, prices
+
+FORMS = ("delta path", "delta name", "iceberg path", "iceberg name")
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_is_made_and_then_replaced_by_one_commit_or_not_at_all(bigops, spark, name, form):
+    table = name_table(spark, form, name)
+    for file, cells in {"first": "1,a\n2,b", "bad": "3,a\nx,b", "last": "4,c"}.items():
+        Path(f"{file}.csv").write_text(f"Unit Price,day\n{cells}\n")
+    new = f"{table.argument} --output-format {table.kind} --partition-by DAY"
+    assert "found 'x'" in bigops.fails(f"run double.bigops bad.csv {new}")
+    assert "Wrote 2 rows" in bigops(f"run double.bigops first.csv {new}")
+    spark.sql(f"ALTER TABLE {table.name} SET TBLPROPERTIES (team = 'risk')")
+    commits = table.count_commits()
+
+    replace = f"{table.argument} --overwrite"
+    assert "Pass --overwrite" in bigops.fails(f"run double.bigops last.csv {table.argument}")
+    assert "found 'x'" in bigops.fails(f"run double.bigops bad.csv {replace}")
+    assert "keeps its columns" in bigops.fails(f"run double.bigops last.csv {replace} -o total=t")
+    assert "partition" in bigops.fails(f"run double.bigops last.csv {replace} --partition-by total")
+    assert table.totals() == [2, 4]
+
+    dynamic = "--conf spark.sql.sources.partitionOverwriteMode=dynamic"
+    assert "Wrote 1 row" in bigops(f"run double.bigops last.csv {replace} {dynamic}")
+    assert (table.totals(), table.partitions()) == ([8], ["day"])
+    assert table.count_commits() == commits + 1
+    assert ("team", "risk") in spark.sql(f"SHOW TBLPROPERTIES {table.name}").collect()
+
+
+@pytest.mark.parametrize("form", ["delta s3", *FORMS[1:]])
+def test_all_passes_read_the_version_that_was_the_newest(bigops, spark, name, form, monkeypatch):
+    table = name_table(spark, form, name).create(prices(0, 4))
+    spark.sql(f"DELETE FROM {table.name} WHERE unit_price = 0")
+    price = bo.Input("unit_price", "float64")
+    bo.Graph([price], {"y": price - bo.rows.mean(price)}).save("centre.bigops")
+    write = run_job.write_files
+
+    def commit_and_write(*args):  # The mean is known by now.
+        table.add(100, 101)
+        write(*args)
+
+    monkeypatch.setattr(run_job, "write_files", commit_and_write)
+    bigops(f"run centre.bigops {table.argument} out")
+    assert sorted(pq.read_table("out")["y"].to_pylist()) == [-1, 0, 1]
+
+
+def test_an_earlier_version_is_read_and_no_part_of_a_table_is_touched(bigops, spark, name):
+    table = name_table(spark, "delta path", name).create(prices(0, 2), "PARTITIONED BY (day)")
+    table.add(2, 4)
+    bigops(f"run double.bigops {table.argument} out --option versionAsOf=0")
+    assert sorted(pq.read_table("out")["total"].to_pylist()) == [0, 2]
+    for arguments, message in {
+        f"{table.argument}/day=0 new": "Give the table's own folder",
+        f"{table.argument} new --input-format parquet": "as loose files",
+        f"out {table.argument}/day=0 --overwrite": "behind its log",
+        f"out {table.argument} --overwrite --output-format parquet": "behind its log",
+        f"{table.argument} {table.argument} --overwrite": "which this job reads",
+        f"{table.argument} out --overwrite --output-format delta": "no earlier output of this kind",
+        "out new --input-format iceberg": "is no iceberg table",
+    }.items():
+        assert message in bigops.fails(f"run double.bigops {arguments}")
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_an_empty_table_gives_an_empty_table(bigops, spark, name, kind):
+    source, target = (name_table(spark, f"{kind} name", name + end) for end in "ab")
+    spark.sql(f"CREATE TABLE {source.name} (unit_price double, day long) USING {kind}")
+    options = f"--output-format {kind} --partition-by day"
+    said = bigops(f"run double.bigops {source.argument} {target.argument} {options}")
+    assert "Wrote 0 rows" in said and target.totals() == []
