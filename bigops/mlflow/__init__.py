@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, Final
 
 import bigops
 from bigops.core.errors import GraphError
-from bigops.mlflow.requirements import list_requirements
+from bigops.mlflow.requirements import WHEEL, list_requirements, write_wheel
 from bigops.mlflow.serving import ServedGraph
 from bigops.mlflow.signatures import infer_signature, read_example
 from bigops.modules import Graph
@@ -50,25 +52,25 @@ def save_model(
         served.predict(example)
     if options.get("signature") is None:
         options["signature"] = infer_signature(graph, example)
-    if options.get("pip_requirements") is None and options.get("conda_env") is None:
-        more = options.pop("extra_pip_requirements", None) or []
-        more = [f"-r {more}"] if isinstance(more, str) else list(more)
-        # MLflow finds what a pickle imports, by loading the model in a process of its own.
-        pickled = list_library_steps(graph._signature.to_parts()[0])
-        option = "extra_pip_requirements" if pickled else "pip_requirements"
-        options[option] = [*list_requirements(graph), *more]
     model = options.pop("mlflow_model", None) or models.Model()
     model.add_flavor(FLAVOR_NAME, bigops_version=bigops.__version__)
     with tempfile.TemporaryDirectory(prefix="bigops-") as scratch:
         graph.save(file := Path(scratch, "graph.bigops"))
-        pyfunc.save_model(
-            os.fspath(path),
-            loader_module=__name__,
-            data_path=str(file),
-            mlflow_model=model,
-            input_example=example,
-            **options,
+        save = partial(
+            pyfunc.save_model, loader_module=__name__, data_path=str(file), input_example=example
         )
+        if is_listed := options.get("pip_requirements") is None and not options.get("conda_env"):
+            imported = []
+            if list_library_steps(graph._signature.to_parts()[0]):
+                # MLflow finds what a pickle imports, by loading the model in a process of its own.
+                save(trial := f"{scratch}/trial", mlflow_model=deepcopy(model), pip_requirements=[])
+                imported = models.infer_pip_requirements(trial, pyfunc.FLAVOR_NAME)
+            more = options.pop("extra_pip_requirements", None) or []
+            more = [f"-r {more}"] if isinstance(more, str) else more
+            options["pip_requirements"] = [*list_requirements(graph, imported), *more]
+        save(os.fspath(path), mlflow_model=model, **options)
+    if is_listed:
+        write_wheel(Path(path, WHEEL))
 
 
 def log_model(graph: Graph, name: str = "model", **options: Any) -> Any:

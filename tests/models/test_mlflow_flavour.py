@@ -34,7 +34,11 @@ def post(model, **request):
 
 
 def requirements(path):
-    return dict(line.split("==") for line in (path / "requirements.txt").read_text().split())
+    lines = (path / "requirements.txt").read_text().split()
+    pinned = dict(line.lower().split("==") for line in lines if not (path / line).is_file())
+    # The name on the package index is another's, so the model brings its own wheel.
+    assert "bigops" not in pinned and len(pinned) == len(lines) - 1
+    return pinned
 
 
 def test_columns_of_every_kind_with_nulls(tmp_path):
@@ -76,7 +80,7 @@ def test_columns_of_every_kind_with_nulls(tmp_path):
     assert model.predict(pd.DataFrame(rows, ["a", "b"])).filled.to_dict() == {"a": 30, "b": 4.5}
     assert bo.load(tmp_path / "m").run(rows)["size"].tolist() == [2**60 + 3, None]
     pinned = requirements(tmp_path / "m")
-    assert pinned["bigops"] == bo.__version__ and pinned["numpy"] == metadata.version("numpy")
+    assert pinned["numpy"] == metadata.version("numpy")
     assert not {"pyspark", "tokenizers", "pillow", "scikit-learn"} & pinned.keys()
 
 
@@ -124,7 +128,7 @@ def test_a_step_in_its_own_library_needs_that_library_and_trust(tmp_path, monkey
     fitted = KNeighborsRegressor(1).fit(X, X.sum(1))
     model = serve(bo.import_model(fitted), tmp_path / "m", input_example=X[:2])
     np.testing.assert_allclose(model.predict(X).prediction, fitted.predict(X))
-    assert {"scikit-learn", "bigops"} <= requirements(tmp_path / "m").keys()
+    assert {"scikit-learn", "pyspark"} <= requirements(tmp_path / "m").keys()
     with pytest.raises(bo.ModelError, match="trust=True"):
         bo.load(tmp_path / "m")
     monkeypatch.setenv("MLFLOW_ALLOW_PICKLE_DESERIALIZATION", "false")
