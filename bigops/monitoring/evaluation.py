@@ -165,7 +165,7 @@ def _sum_classes(
     """A row for each key and class. That of the class null has the means over the rows."""
     entries = rows.select("*", F.inline(_list_entries(graph)))
     role, truth, score = F.col("role"), F.col("truth"), F.col("score")
-    counts = {}
+    counts: dict[str, Column] = {}
     if "guess" in graph.outputs:
         counts.update(labelled=role == "label", guessed=role == "guess")
         counts.update(hits=(role == "label") & (truth == F.col("guess")))

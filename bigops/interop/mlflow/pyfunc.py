@@ -89,13 +89,13 @@ class _OptionalForms:
     example: Any
     made: dict[tuple[str, ...], Signature] = field(default_factory=dict)
 
-    def __call__(self, found: ColumnTypes) -> Signature:
-        kept = tuple(name for name in self.types if name in found or name not in self.optional)
+    def __call__(self, types: ColumnTypes) -> Signature:
+        kept = tuple(name for name in self.types if name in types or name not in self.optional)
         if (kept := kept or tuple(self.types)) not in self.made:
             given = pd.DataFrame(self.example)
             example = given[list(kept)] if set(kept) <= set(given) else None
-            types = {name: self.types[name] for name in kept}
-            self.made[kept] = _import_columns(self.model, types, example)._signature
+            declared = {name: self.types[name] for name in kept}
+            self.made[kept] = _import_columns(self.model, declared, example)._signature
         return self.made[kept]
 
     def tabulate(self) -> None:
