@@ -47,7 +47,7 @@ def with_pipeline(df: DataFrame, batch_size: int, by_length: bool) -> DataFrame:
     def tag(batches: Iterator[pd.Series]) -> Iterator[pd.Series]:
         import transformers
 
-        kept = vars(sys.modules["transformers"])  # It outlives the task, as this closure does not.
+        kept = vars(sys)  # It outlives the task, as this closure does not.
         if "tagger" not in kept:
             kept["tagger"] = transformers.pipeline("ner", MODEL, aggregation_strategy="simple")
         for texts in batches:

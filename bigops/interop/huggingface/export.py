@@ -116,7 +116,15 @@ def write_network(
         raise ModelError(f"it gives {', '.join(found)}, of which bigops can use none.")
     outputs = [first, "end_logits"] if first == "start_logits" else [first]
     ragged = {name: [0] for name in example if None in shapes[name]}
-    write_onnx(_Outputs(model, outputs).eval(), example, target, ragged=ragged, outputs=outputs)
+    write_onnx(
+        _Outputs(model, outputs).eval(),
+        example,
+        target,
+        ragged=ragged,
+        outputs=outputs,
+        weights_of=model,
+        pretrained=True,
+    )
 
     def answer(tensors: Mapping[str, Any]) -> list[Array]:
         taken = tensors.keys() & inspect.signature(model.forward).parameters.keys()

@@ -80,9 +80,18 @@ class Model:
             named = timm.read_labels(self.folder_with("config.json"))
         return [str(named.get(str(i), f"LABEL_{i}")) for i in range(count or len(named) or 2)]
 
+    @property
+    def export_libraries(self) -> list[str]:
+        own = ["peft"] * bool(self.adapter) + ["timm"] * timm.is_timm(self.config)
+        return ["torch", "onnxscript", "transformers", *own]
+
+    @property
+    def _needs_code(self) -> bool:
+        return "auto_map" in self.config or "quantization_config" in self.config
+
     def find_sources(self) -> list[Path]:
         """All that an export is made from."""
-        if "auto_map" in self.config or "quantization_config" in self.config:
+        if self._needs_code:
             raise ModelError(
                 "it needs code of its own or of a quantising library, and bigops runs neither. "
                 'Export it to ONNX yourself, into its folder, and pass onnx="model.onnx".'
@@ -107,11 +116,15 @@ class Model:
                 raise ModelError(f"it has no file {choice}.")
             return file
         name = next(filter(self.folder.has, _ONNX), None)
+        can_export = not self._needs_code and all(map(find_spec, self.export_libraries))
+        # Only an export has the weights under their own names, and the dropouts for training.
+        if can_export and self.folder.has(*WEIGHTS):
+            return None
         if not choice or self.adapter or not name or not (file := self._fetch_onnx(name)):
             return None
         if self._is_current(file):
             return file
-        if "auto_map" in self.config or not (find_spec("torch") and find_spec("transformers")):
+        if not can_export:
             raise ModelError(
                 f"its {name} may be from before the weights beside it last changed, and a new "
                 "export needs torch and transformers, and a model without code of its own. If "

@@ -17,13 +17,12 @@ from bigops.core.table import Table
 from bigops.core.types import FLOAT
 from bigops.interop.huggingface.files import cache_file
 from bigops.interop.huggingface.model import Model
-from bigops.interop.huggingface.timm import is_timm
 from bigops.interop.onnx import import_onnx
 from bigops.interop.pytorch import agrees
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
 
-_EXPORT_VERSION: Final = 2  # Raise it when an export changes, so that cached ones are made again.
+_EXPORT_VERSION: Final = 3  # Raise it when an export changes, so that cached ones are made again.
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,7 @@ def open_network(model: Model, auto_class: str, feed: Feed, file: Path | None) -
     opened: list[Graph] = []
 
     def export(given: Path, target: Path) -> None:
-        needed = ["peft"] * bool(model.adapter) + ["timm"] * is_timm(model.config)
-        for module in ("torch", "onnxscript", "transformers", *needed):
+        for module in model.export_libraries:
             extra(module)
         from bigops.interop.huggingface.export import quiet, write_network
 
