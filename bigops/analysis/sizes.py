@@ -79,7 +79,8 @@ class RealShapes:
         if held:
             self._held += [*function.params, *(v for node in function.nodes for v in node.outputs)]
         for node in function.nodes:
-            if inner := bodies(node):
+            # Generation's functions do not take its operands, and it bounds its own memory.
+            if (inner := bodies(node)) and node.primitive.name != "generate":
                 found, exact = self._through(node, inner, held and node.primitive.name != "region")
             else:
                 found, exact = self._results(node)

@@ -138,6 +138,7 @@ def _control(node: Node, engine: str, meter: Meter | None) -> Step:
     if not branching:
         label = node.primitive.name
         named = {name: f for name, f in node.attrs.items() if isinstance(f, Function)}
+        named |= {f"stage {i}": f for i, f in enumerate(functions) if f not in named.values()}
     elif node.inputs[0].dtype == "bool":
         label, named = "if", {"then": functions[1], "else": functions[0]}
     else:

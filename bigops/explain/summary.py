@@ -36,6 +36,7 @@ _NOUNS: Final = {
     "tree_shap": "explanation by SHAP",
     "interventional_shap": "explanation by SHAP",
     "while": "loop",
+    "generate": "generation loop",
 }
 _OTHER: Final = "small operation"
 

@@ -15,7 +15,7 @@ from bigops.core.function import ancestors
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.types import FLOAT
-from bigops.interop.huggingface import images, sentences, timm
+from bigops.interop.huggingface import generation, images, sentences, timm
 from bigops.interop.huggingface.answers import build_answerer
 from bigops.interop.huggingface.entities import build_tagger
 from bigops.interop.huggingface.files import Folder
@@ -30,8 +30,8 @@ from bigops.modules import Graph
 from bigops.primitives.extras import MissingExtraError
 
 _COVERED: Final = (
-    "bigops loads models that embed or classify a text or an image, find entities, or answer "
-    "from a context. "
+    "bigops loads models that embed or classify a text or an image, find entities, answer "
+    "from a context, or write text. "
     "For another task, use bo.import_onnx or bo.import_model, with bo.tokenize or bo.decode_image."
 )
 _ENCODERS: Final = ("t5", "mt5", "umt5")  # sentence-transformers runs their encoder alone.
@@ -91,6 +91,8 @@ def _graph(root: Folder, options: Options) -> Graph:
         return build_tagger(model, options)
     if architecture.endswith("ForQuestionAnswering"):
         return build_answerer(model, options)
+    if generation.covers(model):
+        return generation.build_graph(model, options)
     raise ModelError(f"the task of {architecture} is not covered. {_COVERED}")
 
 

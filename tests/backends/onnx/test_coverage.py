@@ -23,7 +23,7 @@ NEVER = """
     interventional_shap is_null join_text lgamma library_step locate_tokens lookup_tokens map_text
     numpy_function over_batch over_rows parse_examples parse_pairs placeholder polygamma
     pooled_matmul pooled_scatter pooled_sum region resize_image slice_text split_text string_hash
-    substring token_windows tokenize tree_shap
+    generate substring token_windows tokenize tree_shap
 """
 
 

@@ -273,7 +273,8 @@ NLI = changed(architectures=["BertForSequenceClassification"], label2id={"entail
 @pytest.mark.parametrize(
     ("files", "options", "message"),
     [
-        (changed(architectures=["GPT2LMHeadModel"]), {}, "task of GPT2LMHeadModel is not covered"),
+        (changed(architectures=["GPT2DoubleHeadsModel"]), {}, "DoubleHeadsModel is not covered"),
+        (changed(architectures=["GPT2LMHeadModel"]), {"onnx": "model.onnx"}, "always exported"),
         (changed(architectures=["BertForMultipleChoice"]), {}, "not covered"),
         (changed(architectures=["BertForQuestionAnswering"]), {}, "where start_logits is needed"),
         (changed(architectures=["BertForTokenClassification"]), {"overlap": -1}, "from 0"),

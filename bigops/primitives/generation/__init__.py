@@ -1,0 +1,1 @@
+"""Writing tokens one after another, with a cache of keys and values."""
