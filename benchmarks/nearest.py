@@ -57,7 +57,8 @@ def with_torch(queries: DataFrame, items: DataFrame, k: int) -> DataFrame:
         ids, asked = map(torch.tensor, shared.value)
         scores, names = torch.empty(len(ids), 0), torch.empty(len(ids), 0, dtype=torch.int64)
         for batch in batches:
-            own, offered = torch.tensor(batch[0].to_numpy()), torch.tensor(as_block(batch[1]))
+            own = torch.tensor(batch[0].to_numpy())
+            offered = torch.tensor(batch[1].flatten().to_numpy()).reshape(len(own), -1)
             found = [(some @ offered.T).topk(min(k, len(own))) for some in asked.split(512)]
             scores = torch.cat([scores, torch.cat([top.values for top in found])], 1)
             names = torch.cat([names, own[torch.cat([top.indices for top in found])]], 1)

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 import bigops as bo
-from bigops.modules.quantize import quantize
 from tests.spark.helpers import cells, frame
 
 RNG = np.random.default_rng(0)
@@ -33,7 +32,7 @@ def df(spark):
 
 def test_the_layer_that_would_break_the_bound_stays_in_float32(df, tmp_path):
     graph = bo.Graph([X], {"out": network(X, bo.tanh, 300)})
-    quick = quantize(graph, df, inputs={"x": "my x"})
+    quick = bo.quantize(graph, df, inputs={"x": "my x"})
     quick.save(tmp_path / "quick")
     *found, null = cells(bo.load(tmp_path / "quick").transform(df, ["my x"]), "out")
     reached, report = cosines(found, network(ROWS, np.tanh, 300)), quick.report
@@ -47,7 +46,7 @@ def test_the_layer_that_would_break_the_bound_stays_in_float32(df, tmp_path):
 @pytest.mark.parametrize("label", [None, "y"])
 def test_the_accuracy_that_is_lost_is_reported(df, label):
     graph = bo.Graph([X], {"logits": network(X, bo.tanh, 100)})
-    quick = quantize(graph, df, max_accuracy_drop=0.9, label=label, inputs=["my x"])
+    quick = bo.quantize(graph, df, max_accuracy_drop=0.9, label=label, inputs=["my x"])
     before, after = (
         network(ROWS, np.tanh, 100).argmax(1),
         quick.run({"x": ROWS})["logits"].argmax(1),
@@ -71,4 +70,4 @@ def test_mistakes_are_refused(df):
         "No row has an answer": (y, df.where("x IS NULL"), {}),
     }.items():
         with pytest.raises(bo.GraphError, match=message):
-            quantize(bo.Graph([X], {"out": output}), rows, **options)
+            bo.quantize(bo.Graph([X], {"out": output}), rows, **options)

@@ -8,7 +8,6 @@ from pyspark.sql import functions as F
 
 import bigops as bo
 from bigops.spark.search import join
-from bigops.spark.search.join import nearest
 from bigops.spark.session import own_errors
 from tests.spark.helpers import configured, frame
 
@@ -33,7 +32,9 @@ def test_ties_go_to_the_item_that_sorts_first(spark, metric, partitions, monkeyp
         spark, "name int, embedding array<long>", names.tolist(), b.tolist(), partitions=partitions
     )
     with configured(spark, {"spark.sql.execution.arrow.maxRecordsPerBatch": "7"}):
-        found = matches(nearest(queries, items.drop("i"), 4, metric=metric), "item.name", "score")
+        found = matches(
+            bo.nearest(queries, items.drop("i"), 4, metric=metric), "item.name", "score"
+        )
     scores = a @ b.T if metric == "dot" else np.linalg.norm(a[:, None] - b, axis=2)
     for i, row in enumerate(scores):
         best = np.lexsort((names, -row if metric == "dot" else row))[:4]
@@ -44,7 +45,9 @@ def test_null_and_bad_vectors_lose_no_query(spark):
     odd = [None, [], [NAN, 1.0], [1.0, None], [float("inf"), 0.0]]
     queries = frame(spark, "v array<float>", [*odd, [0.0, 0.0], [0.0, 2.0], [1.0] * 3])
     items = frame(spark, "v array<double>", [*odd, [3.0, 4.0], [0.0, 0.0], [1.0] * 4])
-    found = matches(nearest(queries, items, 9, "v", on_error="null"), "item.i", "score", "_error")
+    found = matches(
+        bo.nearest(queries, items, 9, "v", on_error="null"), "item.i", "score", "_error"
+    )
     assert found.pop(0) == [(None,) * 4]
     assert found.pop(5) == [(1, 5, 0, None), (2, 6, 0, None)]
     assert found.pop(6) == [(1, 5, 0.8, None), (2, 6, 0, None)]
@@ -53,11 +56,11 @@ def test_null_and_bad_vectors_lose_no_query(spark):
     for i, ((*nulls, message),) in found.items():
         assert nulls == [None] * 3 and causes[i] in message
 
-    empty = nearest(queries.where("i = 6"), items.where("i < 0"), 2, "v")
+    empty = bo.nearest(queries.where("i = 6"), items.where("i < 0"), 2, "v")
     assert matches(empty, "item", "score") == {6: [(None,) * 3]}
     message = r"'items.v': expected shape \[4\], found \[2\] in column 'queries.v'"
     with pytest.raises(bo.BadRowError, match=message), own_errors():
-        nearest(queries.where("i = 6"), items.where("i > 4"), 1, "v").collect()
+        bo.nearest(queries.where("i = 6"), items.where("i > 4"), 1, "v").collect()
 
 
 def test_any_vectors_names_and_other_columns(spark):
@@ -71,7 +74,7 @@ def test_any_vectors_names_and_other_columns(spark):
         "(7, map(1, 'x'), array(0, 0, 9)), (8, map(2, 'y'), array(1, 0, 0)) AS t(id, m, `E x`)"
     )
     items = bo.pack(items, "E x", "uint8", (3,)).withMetadata("id", {"unit": "none"})
-    found = nearest(queries, items, 1, on=("my.v`", "e X"))
+    found = bo.nearest(queries, items, 1, on=("my.v`", "e X"))
     assert found.columns == [*queries.columns, "item", "score", "rank"]
     assert found.schema["item"].dataType["id"].metadata == {"unit": "none"}
     assert found.schema["item"].dataType.names == ["id", "m", "a.b", "score"]
@@ -107,4 +110,4 @@ def test_mistakes_are_refused_on_the_driver(spark):
         "Expected a Spark DataFrame": (df, [[1.0]], 1),
     }.items():
         with pytest.raises(bo.GraphError, match=message):
-            nearest(*arguments)
+            bo.nearest(*arguments)
