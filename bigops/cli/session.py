@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import IO, Any, Final
 
 import pyspark
@@ -97,7 +97,8 @@ def _own_session(spark: SparkSession) -> Iterator[None]:
 
     signal.signal(signal.SIGTERM, terminate)
     try:
-        with spark:
+        with ExitStack() as stack:
+            stack.callback(spark.stop)
             yield
     except Exception:
         if asked.is_set():  # `timeout` signals the JVM too, and then every call to it fails.

@@ -8,7 +8,11 @@ PAGE = ROOT / "docs" / "cli.md"
 
 def test_the_commands_print_what_the_manual_shows(bigops, spark):
     exec("\n".join(examples(PAGE)), {})
-    shown = "".join(re.findall(r"^```console\n(.*?)^```", PAGE.read_text(), re.M | re.S))
+    check_commands(PAGE, bigops)
+
+
+def check_commands(page, bigops):
+    shown = "".join(re.findall(r"^```console\n(.*?)^```", page.read_text(), re.M | re.S))
     commands = re.findall(r"^\$ (\w+) (.*)\n([^$]*)", shown, re.M)
     assert commands
     for program, arguments, expected in commands:

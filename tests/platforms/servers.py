@@ -14,18 +14,18 @@ DOWNLOADS = Path(tempfile.gettempdir(), "bigops-platforms")
 SPARK = pyspark.__version__
 SERIES = SPARK.rpartition(".")[0]
 # S3A asks for the whole AWS SDK, which is 640 MB. These parts of it are all that it calls.
-AWS_PARTS = ("s3", "s3-transfer-manager", "sts", "kms")
+AWS_PARTS = ("s3", "s3-transfer-manager", "sts", "kms", "apache-client", "netty-nio-client")
 SPARK_JARS = (
     f"io.delta:delta-spark_{SERIES}_2.13:4.4.1",
     f"org.apache.iceberg:iceberg-spark-runtime-{SERIES}_2.13:1.12.0",
     f"org.apache.spark:spark-sql-kafka-0-10_2.13:{SPARK}",
     "org.apache.hadoop:hadoop-aws:3.4.2",
-    *(f"software.amazon.awssdk:{part}:2.29.52" for part in (*AWS_PARTS, "apache-client")),
+    *(f"software.amazon.awssdk:{part}:2.29.52" for part in AWS_PARTS),
 )
 KAFKA_JARS = ("org.apache.kafka:kafka_2.13:4.4.0",)
 _UNUSED = (
     "software.amazon.awssdk:bundle",
-    "software.amazon.awssdk:netty-nio-client",
+    "io.netty:*",
     "org.apache.hadoop:hadoop-client-api",
     "org.apache.hadoop:hadoop-client-runtime",
 )

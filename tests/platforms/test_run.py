@@ -1,5 +1,6 @@
 """``bigops run`` on Delta and Iceberg tables."""
 
+import re
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -7,7 +8,9 @@ import pytest
 
 import bigops as bo
 from bigops.cli import run_job
+from tests.cli.test_manual import check_commands
 from tests.platforms.tables import name_table, prices
+from tests.test_docs import ROOT
 
 FORMS = ("delta path", "delta name", "iceberg path", "iceberg name")
 
@@ -78,3 +81,10 @@ def test_an_empty_table_gives_an_empty_table(bigops, spark, name, kind):
     options = f"--output-format {kind} --partition-by day"
     said = bigops(f"run double.bigops {source.argument} {target.argument} {options}")
     assert "Wrote 0 rows" in said and target.totals() == []
+
+
+def test_the_commands_print_what_the_manual_shows(bigops, spark):
+    page = ROOT / "docs/tables.md"
+    (example,) = re.findall(r"^```py\n(.*?)^```", page.read_text(), re.M | re.S)
+    exec(example, {"spark": spark})
+    check_commands(page, bigops)
