@@ -88,7 +88,7 @@ class Folder:
     @property
     def config(self) -> dict[str, Any]:
         """The model_config that was logged, and the user's values in place of its own."""
-        logged = next(filter(None, map(self.pyfunc.get, _CONFIGS)), {})
+        logged: Any = next(filter(None, map(self.pyfunc.get, _CONFIGS)), {})
         return {**logged, **self.given_config}
 
     def check_given(self) -> None:
