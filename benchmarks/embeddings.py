@@ -183,7 +183,7 @@ def partitionings(spark: SparkSession, folder: Path, rows: int) -> None:
     given = bo.Input("x", "float32", 32)
     network = nn.Sequential(nn.Linear(32, 128, seed=0), nn.ReLU(), nn.Linear(128, 10, seed=1))
     graph, optimizer = bo.Graph([given], {"logits": network(given)}), bo.optim.Adam(RATE)
-    for partitions, replicas in ((1, None), (16, None), (16, 4), (16, 16)):
+    for partitions, replicas in ((1, None), (16, None), (16, CORES)):
         options = {"batch_size": 64, "validation": held_out, "replicas": replicas}
         shuffled = train.repartition(partitions)
         trained = bo.fit(graph, shuffled, "cross_entropy", "label", optimizer, 4, **options)

@@ -19,8 +19,10 @@ from bigops.training.frozen import Freeze, settle_dataset_values, split_frozen
 from bigops.training.marks import RunningUpdate, StepMarks
 from bigops.training.slots import Layout
 from bigops.training.step_primitives import within_minibatch
+from bigops.training.step_rewrites import quicken
 from bigops.training.tables import TableRead, hoist_lookups, lift_lookups, tables_of
 from bigops.training.trainable import Replace, Trainable, rebuilt, rules
+from bigops.transforms.composites import expand_composites
 from bigops.transforms.grad import grad, pooled_grad
 from bigops.transforms.simplify import simplify
 
@@ -116,7 +118,8 @@ class Learner:
         self._dense = [weights[i] for i in self.layout.dense]
         first = [*([] if goal.order is None else [goal.order]), *goal.keys]
         self.training, live = self._split_cached(whole, whole.results[: len(training)], first)
-        self._step = live.returning(live.results[: len(step)])
+        # Expanded, so that backward finds the inner values that forward has computed.
+        self._step = expand_composites(live.returning(live.results[: len(step)]))
         self.forward = self._close_function(live, [self._epoch], live.results[:1])
         statistics = self._close_function(live, buffers, live.results[len(step) :])
         self.held_out, live = self._split_cached(whole, whole.results[len(training) :], goal.keys)
@@ -201,7 +204,10 @@ class Learner:
                 "No gradient reaches a parameter from the loss, as with argmax, a comparison or "
                 "bo.stop_gradient. Train on an output that changes smoothly."
             )
-        return function if self._goal.order is None else rewrite(function, lambda: within_minibatch)
+        if self._goal.order is None:
+            return function
+        function = rewrite(function, lambda: within_minibatch)
+        return function if has_convolution(function) else quicken(function)
 
     def row_objective(self) -> Function:
         """The objective of a model without tables, where each row has weights of its own."""
@@ -233,6 +239,11 @@ class Learner:
             return replace(node, inputs) if inputs else made.setdefault(node, replace(node, inputs))
 
         return rebuilt(self._graph.signature, once)
+
+
+def has_convolution(function: Function) -> bool:
+    """Only then do the back ends of scoring make a minibatch's step quicker."""
+    return any(node.primitive.name == "conv" for node in function.walk())
 
 
 def _weigh_loss(loss: Value, weight: Value) -> Value:

@@ -102,7 +102,7 @@ def run_replicas(df: DataFrame, task: Callable[[Iterator[pa.RecordBatch]], Any])
         except BigOpsError:
             raise
         except Exception as error:
-            if "barrier" not in str(error):  # Such as a job that the user has cancelled.
+            if "failed barrier" not in str(error):  # Such as a job that the user has cancelled.
                 raise
             failure: BaseException = error
         else:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,12 +22,22 @@ from bigops.training.slots import Slot
 from bigops.training.tasks import LiveCall
 from bigops.training.team import current_team
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # Options of mallopt.
+
 
 def pace_optimizer(optimizer: Optimizer, epoch: float) -> Optimizer:
     """The optimiser with its learning rate at this time."""
     if not isinstance(optimizer, Elementwise) or not callable(optimizer.learning_rate):
         return optimizer
     return replace(optimizer, learning_rate=optimizer._rate(epoch))
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc would return each step's large arrays to the system, and fault them in again."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_TRIM_THRESHOLD, 256 << 20)
 
 
 class Progress(NamedTuple):
@@ -55,6 +68,7 @@ class Descent:
 
     def __call__(self, blocks: Iterable[Block]) -> Iterator[Progress]:
         """Only the first replica gives a result."""
+        _keep_freed_memory()
         call, layout, team = self.call.open_function(), self.gradient.layout, current_team.get()
         tables, epoch = self.slots[len(layout.vectors) :], np.array(self.epoch)
         totals, running, done = np.zeros(3), list(self.running), self.start

@@ -21,7 +21,7 @@ from bigops.training.gradients import Gradient, Slope
 from bigops.training.history import History
 from bigops.training.marks import update_running
 from bigops.training.measures import Total
-from bigops.training.model import LiveModel, Trained
+from bigops.training.model import LiveModel, Trained, has_convolution
 from bigops.training.rows import TrainingRows
 from bigops.training.slots import Slot, add_penalty
 from bigops.training.steps import Descent, pace_optimizer
@@ -153,7 +153,8 @@ class Trainer:
 
     def descend(self, optimizer: Optimizer, batch_size: int) -> None:
         rows, progress, seed = self.rows, self.progress, self.course.seed
-        call = rows.live_call(self.model.objective, self.accelerated)
+        objective = self.model.objective
+        call = rows.live_call(objective, self.accelerated and has_convolution(objective))
         fixed: Any = {"updates": self.model.updates, "l2": self.course.l2, "seed": seed}
 
         def task(epoch: int, done: int, ids: Sequence[Array]) -> Descent:

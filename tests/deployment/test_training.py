@@ -1,4 +1,4 @@
-"""An embedding trains on the standalone cluster, while an executor is killed."""
+"""Two replicas train an embedding on the standalone cluster, while an executor is killed."""
 
 import os
 
@@ -19,6 +19,7 @@ def embedding(spark, folder, stops, count=100_000, words=200, rows=1200, batch_s
     df = spark.range(0, rows, 1, 2).selectExpr(f"id % {words} word", f"id % {words} % 3 label")
     options = {"epochs": 2, "batch_size": batch_size, "replicas": 2}
     trained = bo.fit(graph, df, optimizer=bo.optim.Adam(0.02), **options)
+    assert trained.history.replicas == 2, trained.history.reason
     change = trained.parameters["embedding.weight"] - table.weight.value
     return [*trained.history["loss"], int(change.any(1).sum()), float(abs(change).sum())]
 
@@ -37,4 +38,11 @@ def test_killing_an_executor_leaves_an_embeddings_training_unchanged(cluster, dr
     (tmp_path / "batches").unlink()
     np.testing.assert_array_equal(
         with_an_executor_killed(cluster, driver, tmp_path, 40), undisturbed
+    )
+
+
+def test_replicas_train_over_spark_connect_too(driver, client, tmp_path):
+    sizes = (1000, 10, 40, 20)
+    np.testing.assert_allclose(
+        *(on(embedding, tmp_path, [], *sizes) for on in (client, driver)), 1e-5
     )

@@ -8,7 +8,7 @@ through branches and loops like any other value, and through anything linear wit
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
 import numpy as np
@@ -68,29 +68,33 @@ pooled_sum: Final = Primitive(
 )
 
 
-def _pooled_primitive(name: str, type_rule: Any, kernel: Callable[..., Array]) -> Primitive:
-    """`kernel` sums over the rows in which no operand is null."""
+def _pooled_primitive(
+    name: str, type_rule: Any, kernel: Callable[..., Iterable[Array]]
+) -> Primitive:
+    """`kernel` gets each group of rows in which no operand is null, and gives totals to add up."""
 
     def evaluate(batch: Batch, *columns: Column, **attrs: Any) -> tuple[Column]:
         whole = not any(isinstance(column, Pieces) for column in columns)
         found: Any = [(range(batch.size), columns)] if whole else groups(columns, batch.size)
-        totals = (
-            kernel(*(expand(a, len(rows)) for a in arrays), **attrs) for rows, arrays in found
-        )
-        return _on_one_row(totals, batch.size)
+        operands = [[expand(a, len(rows)) for a in arrays] for rows, arrays in found]
+        return _on_one_row(kernel(operands, **attrs), batch.size)
 
     return Primitive(name, type_rule, evaluate=evaluate, pure=False, sets_level=True)
 
 
-def _product(a: Array, b: Array) -> Array:
-    """The rows join the axis that the product sums over."""
-    if a.dtype == np.float16:
-        return _product(a.astype(np.float32), b.astype(np.float32)).astype(np.float16)
-    left, right = (np.moveaxis(x, 0, -3) for x in elementwise.align(a.swapaxes(-1, -2), b))
-    left, right = (
-        x.reshape(*x.shape[:-3], x.shape[-3] * x.shape[-2], x.shape[-1]) for x in (left, right)
-    )
-    return np.asarray(left.swapaxes(-1, -2) @ right)
+def _products(operands: Sequence[Sequence[Array]]) -> Iterator[Array]:
+    """The rows join the axis that the product sums over, and so do groups of other lengths."""
+    alike: dict[Any, list[list[Array]]] = {}
+    for a, b in operands:
+        pair = [np.moveaxis(x, 0, -3) for x in elementwise.align(a.swapaxes(-1, -2), b)]
+        pair = [x.reshape(*x.shape[:-3], x.shape[-3] * x.shape[-2], x.shape[-1]) for x in pair]
+        alike.setdefault(tuple((x.shape[:-2], x.shape[-1]) for x in pair), []).append(pair)
+    for pairs in alike.values():
+        sides = zip(*pairs, strict=True)
+        left, right = (np.concatenate(side, -2) if len(pairs) > 1 else side[0] for side in sides)
+        wide = np.float32 if left.dtype == np.float16 else left.dtype
+        product = left.swapaxes(-1, -2).astype(wide, copy=False) @ right.astype(wide, copy=False)
+        yield product.astype(left.dtype, copy=False)
 
 
 def _table(updates: Array, *indices: Array, axis: int, shape: tuple[int, ...]) -> Array:
@@ -111,9 +115,11 @@ def _table(updates: Array, *indices: Array, axis: int, shape: tuple[int, ...]) -
     return table.astype(updates.dtype, copy=False)
 
 
-pooled_matmul: Final = _pooled_primitive("pooled_matmul", matmul.type_rule, _product)
+pooled_matmul: Final = _pooled_primitive("pooled_matmul", matmul.type_rule, _products)
 pooled_scatter: Final = _pooled_primitive(
-    "pooled_scatter", lambda updates, *_, axis, shape: TensorType(updates.dtype, shape), _table
+    "pooled_scatter",
+    lambda updates, *_, axis, shape: TensorType(updates.dtype, shape),
+    lambda operands, **attrs: (_table(*arrays, **attrs) for arrays in operands),
 )
 
 
