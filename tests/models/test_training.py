@@ -1,6 +1,8 @@
 """An imported module is trained as PyTorch trains it."""
 
 import copy
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -193,3 +195,13 @@ def test_a_traced_program_keeps_its_weights_too():
     module, rows = nn.Sequential(nn.Linear(4, 2), nn.BatchNorm1d(2)), {0: torch.export.Dim.DYNAMIC}
     program = torch.export.export(module.eval(), (tensor(POINTS),), dynamic_shapes=[rows])
     assert_same_state(from_program(program), module)
+
+
+def test_the_pages_examples_run_and_tune_the_whole_last_layer(spark):
+    page, found = (Path(__file__).parents[2] / "docs" / "training.md").read_text(), {"spark": spark}
+    for example in re.findall(r"^```py\n(.*?)^```", page, re.M | re.S):
+        exec(compile(example, "training.md", "exec"), found)
+    before, after = (found[name].parameters for name in ("graph", "tuned"))
+    moved = [name for name, array in after.items() if not np.array_equal(array, before[name])]
+    assert {name.split(".")[2] for name in moved if "head" not in name} == {"5"}
+    assert sum(after[name].ndim == 2 for name in moved) == 6 + 1
