@@ -17,7 +17,10 @@ for _variable in ("SPARK_SUBMIT_OPTS", "SPARK_LAUNCHER_OPTS", "SPARK_DAEMON_JAVA
 _kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
 os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 
-collect_ignore = ["bigops/interop/huggingface/export.py"]  # It imports PyTorch.
+collect_ignore = [  # They import PyTorch.
+    "bigops/interop/huggingface/export.py",
+    "bigops/interop/huggingface/generation/export.py",
+]
 if importlib.util.find_spec("catboost") is None:  # As in the oldest environment.
     collect_ignore.append("tests/interop/sklearn/random_models.py")
 

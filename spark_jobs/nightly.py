@@ -10,11 +10,19 @@ the job again: each row is written once.
 from __future__ import annotations
 
 import click
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 import bigops as bo
 
 FEWEST_ROWS = 500  # A smaller batch looks drifted by chance.
+
+
+def exists(spark: SparkSession, folder: str) -> bool:
+    try:
+        return bool(spark.read.text(folder).schema)
+    except AnalysisException:
+        return False
 
 
 @click.command()
@@ -36,6 +44,10 @@ def nightly(
 ) -> None:
     """Append MODEL's scores for the new rows of the Delta table INPUT to the Delta table OUTPUT."""
     spark = SparkSession.builder.getOrCreate()
+    # The batches' numbers belong to this checkpoint, so it lives and goes with the table.
+    checkpoint = f"{target}/_checkpoint"
+    if exists(spark, f"{target}/_delta_log") and not exists(spark, checkpoint):
+        raise click.ClickException(f"{target} has lost {checkpoint}. Score into a new table.")
     graph = bo.attributions(bo.load(model), top=3)
     features = [x.name for x in graph.inputs if not x.shape]
 
@@ -50,8 +62,7 @@ def nightly(
         writer.format("delta").partitionBy(*partition_by).mode("append").save(target)
 
     rows = spark.readStream.format("delta").option("maxFilesPerTrigger", batch_files).load(source)
-    # The batches' numbers belong to this checkpoint, so it lives and goes with the table.
-    stream = rows.writeStream.option("checkpointLocation", f"{target}/_checkpoint")
+    stream = rows.writeStream.option("checkpointLocation", checkpoint)
     stream.foreachBatch(score).trigger(availableNow=True).start().awaitTermination()
 
 

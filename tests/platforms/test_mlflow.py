@@ -12,6 +12,7 @@ import urllib.request
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import psutil
@@ -193,3 +194,7 @@ def test_the_nightly_job_writes_each_row_once_through_a_kill_and_a_drift(
         assert [reason["contribution"] for reason in reasons] == pytest.approx(named, abs=1e-4)
         assert np.abs(named) == pytest.approx(np.sort(abs(expected))[:0:-1], abs=1e-4)
     assert spark.sql(f"DESCRIBE DETAIL delta.`{target}`").first().partitionColumns == ["day"]
+
+    bucket.delete(path(f"{target}/_checkpoint"), True)
+    with pytest.raises(click.ClickException, match="has lost"):
+        run_job()
