@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Final
 
 from pyspark.errors import AnalysisException
@@ -38,16 +39,21 @@ def free_prefix(names: Sequence[str]) -> str:
 
 
 class Fields:
-    """Fields by name. Unless `exact`, the case of a name does not matter."""
+    """Fields by name. Unless `exact`, the case of a name does not matter.
 
-    def __init__(self, fields: Sequence[st.StructField], exact: bool) -> None:
-        self._fold = str if exact else str.lower
+    If that is a function, it is called only where the answer would differ.
+    """
+
+    def __init__(self, fields: Sequence[st.StructField], exact: bool | Callable[[], bool]) -> None:
+        self._is_exact = exact if callable(exact) else lambda: exact
         self._by_name: dict[str, list[st.StructField]] = defaultdict(list)
         for field in fields:
-            self._by_name[self._fold(field.name)].append(field)
+            self._by_name[field.name.lower()].append(field)
 
     def get(self, name: str) -> st.StructField | None:
-        matches = self._by_name.get(self._fold(name), [])
+        matches = self._by_name.get(name.lower(), [])
+        if any(field.name != name for field in matches) and self._is_exact():
+            matches = [field for field in matches if field.name == name]
         if len(matches) > 1:
             raise GraphError(
                 f"{len(matches)} columns are called {name!r}. Rename or drop all but one."
@@ -67,7 +73,8 @@ class Finder:
             raise GraphError(
                 f"Expected a Spark DataFrame, not {type(df).__name__}. Use run for arrays."
             )
-        self._df, self._fields = df, Fields(df.schema.fields, case_sensitive(df.sparkSession))
+        exact = functools.cache(lambda: case_sensitive(df.sparkSession))  # It costs a round trip.
+        self._df, self._fields = df, Fields(df.schema.fields, exact)
 
     def find(self, given: Any) -> tuple[Column | None, st.StructField]:
         """The field of a name or a Column, after its expression if it is no top-level column."""

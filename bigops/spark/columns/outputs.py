@@ -84,8 +84,11 @@ def check_replaced(
 
     It is for calls without ``outputs=``. `kept` are the columns at stake, by default all.
     """
-    finder, fold = Finder(df), str if case_sensitive(df.sparkSession) else str.lower
-    present = {fold(name): name for name in (df.columns if kept is None else kept)}
+    finder, names = Finder(df), df.columns if kept is None else kept
+    if set(map(str.lower, names)).isdisjoint(map(str.lower, graph.outputs)):
+        return
+    fold = str if case_sensitive(df.sparkSession) else str.lower
+    present = {fold(name): name for name in names}
     for name, output in graph.outputs.items():
         if fold(name) not in present:
             continue
