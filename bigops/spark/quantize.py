@@ -92,7 +92,7 @@ def _pick_measured(function: Function, bound: Bound) -> tuple[list[Value], list[
     if not moved:
         raise GraphError(
             "The graph has no layer that int8 would make quicker: a product with a float32 matrix "
-            "of 16,384 weights or more. Use it as it is."
+            "of 16,384 weights or more, outside text generation. Use it as it is."
         )
     vectors = [y for y in moved if y.dtype in FLOAT and set(y.shape) - {1}]
     answers = [y for y in moved if y.dtype not in FLOAT]

@@ -17,6 +17,7 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant, constant_value, placeholder
 from bigops.core.types import Array
 from bigops.primitives.control.composite import NEW_AXIS, composite
+from bigops.primitives.control.flow import switch, while_loop
 from bigops.primitives.math.matmul import matmul
 
 INT8_PRODUCT: Final = "bigops.Int8MatMul"
@@ -24,6 +25,8 @@ LEVELS: Final = 127
 SMALLEST_SCALE: Final = 1e-37  # Of a vector of zeros.
 _FEWEST_WEIGHTS: Final = 1 << 14  # With fewer, rounding the vectors costs what int8 saves.
 _MOST_TERMS: Final = 1 << 16  # More could overflow a sum in int32.
+# Other bodies cannot read outer values, or a back end runs an operator in their place.
+_OPEN: Final = (switch, while_loop)
 
 # Given a layer's input, gives its output.
 Layer = Callable[[Value], Value]
@@ -44,7 +47,7 @@ def list_layers(function: Function) -> list[Array]:
     for node in function.nodes:
         if (weights := _find_weights(node)) is not None and np.isfinite(weights).all():
             found.append(weights)
-        elif node.primitive.retrace and node.primitive is not composite:
+        elif node.primitive in _OPEN:
             found += [weights for body in bodies(node) for weights in list_layers(body)]
     return list({id(weights): weights for weights in found}.values())
 
@@ -53,7 +56,7 @@ def replace_layers(layers: Mapping[int, Layer]) -> Rewrite:
     """A rule that puts `layers` in place of the products with the weights of those ids."""
 
     def rule(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
-        if node.primitive is composite:  # A back end would run the operator, and not its body.
+        if node.primitive.retrace and node.primitive not in _OPEN:
             return copy(node, inputs)
         layer = layers.get(id(_find_weights(node)))
         return [layer(inputs[0])] if layer else None

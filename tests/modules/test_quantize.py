@@ -31,7 +31,7 @@ def df(spark):
 
 
 def test_the_layer_that_would_break_the_bound_stays_in_float32(df, tmp_path):
-    graph = bo.Graph([X], {"out": network(X, bo.tanh, 300)})
+    graph = bo.Graph([X], {"out": bo.cond(X[0] < 9, lambda: network(X, bo.tanh, 300), lambda: X)})
     quick = bo.quantize(graph, df, inputs={"x": "my x"})
     quick.save(tmp_path / "quick")
     *found, null = cells(bo.load(tmp_path / "quick").transform(df, ["my x"]), "out")
