@@ -68,7 +68,7 @@ def surroundings_of_an_example(request):
     for extra, call in (
         ("PIL", "decode_image"),
         ("PIL", "resize_image"),
-        ("tokenizers", "tokenize("),
+        ("tokenizers", "tokenizer"),
     ):
         if call in source:
             pytest.importorskip(extra)
