@@ -13,6 +13,7 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from bigops.spark.jvm.internals import count_concurrent_tasks
 from bigops.spark.session import is_connect, own_errors
 from bigops.spark.shipping import portable
 
@@ -27,9 +28,7 @@ def read_setting(spark: SparkSession, name: str) -> str | None:
 def count_slots(spark: SparkSession) -> int | None:
     """How many tasks can run at once, if that can be told. A barrier job of more would wait."""
     if not is_connect(spark):
-        context = spark.sparkContext._jsc.sc()
-        profile = context.resourceProfileManager().defaultResourceProfile()
-        return int(context.maxNumConcurrentTasks(profile))
+        return count_concurrent_tasks(spark)
     overrides = ("spark.default.parallelism", "spark.sql.leafNodeDefaultParallelism")
     if any(read_setting(spark, name) for name in overrides):
         return None

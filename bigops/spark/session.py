@@ -63,9 +63,9 @@ def try_persist(df: DataFrame) -> bool:
 
 def describe_error(error: Exception) -> str:
     """The first line of what Py4J, gRPC or PySpark raised."""
-    if java := getattr(error, "java_exception", None):
-        return str(java.toString()).partition("\n")[0]
-    return str(error.details() if hasattr(error, "details") else error).strip().partition("\n")[0]
+    text = str(java.toString() if (java := getattr(error, "java_exception", None)) else error)
+    details = re.search(r'^\tdetails = "(.*)"$', text, re.M)  # How gRPC prints a status.
+    return details[1] if details else text.strip().partition("\n")[0]
 
 
 @contextmanager

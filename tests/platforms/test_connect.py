@@ -32,9 +32,15 @@ def server(tmp_path_factory):
 def client(server):
     with Driver(dict(os.environ), {"spark.remote": server}) as client:
         yield client
+        client(stop_sessions)
 
 
 _sessions = {}
+
+
+def stop_sessions(_):
+    for session in _sessions.values():
+        session.stop()
 
 
 def in_session(_, address, function, *args):
@@ -262,7 +268,7 @@ def test_transform_files(client, tmp_path):
     assert client(files, tmp_path) == [(1, 3), (2, None)]
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log" / "0.json").write_text("{}")
-    with pytest.raises(RuntimeError, match="the Delta table at"):
+    with pytest.raises(RuntimeError, match="not set up for Delta tables"):
         client(files, tmp_path)
 
 
@@ -330,3 +336,19 @@ def in_a_pipeline(spark, path):
 
 def test_a_spark_ml_pipeline_is_fitted_saved_and_loaded(client, tmp_path):
     assert client(in_a_pipeline, tmp_path) == [(4, 0, 0), (4, 1, 1)]
+
+
+def search_and_quantize(spark):
+    from pyspark.ml.functions import array_to_vector
+
+    x, angles = bo.Input("x", "float32", 128), "transform(sequence(1, 128), i -> sin(i * id))"
+    graph = bo.Graph([x], {"embedding": x @ np.eye(128, dtype=np.float32)})
+    df = spark.range(1, 9).selectExpr("id", f"{angles} AS x")
+    quick = bo.quantize(graph, df)
+    items = df.select("id", array_to_vector("x").alias("embedding"))
+    found = bo.nearest(quick.transform(df), items, 1).select("id", "item.id").collect()
+    return quick.report.int8_layers, sorted(map(tuple, found))
+
+
+def test_nearest_and_quantize(client):
+    assert client(search_and_quantize) == (1, [(i, i) for i in range(1, 9)])

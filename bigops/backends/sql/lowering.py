@@ -14,11 +14,12 @@ from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, lite
 from bigops.backends.sql.vectors import Unrolled, pack
 from bigops.core.function import Function
 from bigops.core.ir import Node, Value
-from bigops.core.types import DTYPES, FLOAT, INTEGER, numpy_dtype
+from bigops.core.leaves import CONSTANT
+from bigops.core.types import DTYPES, FLOAT, INTEGER, Array, numpy_dtype
 from bigops.data.conform import null_element_message, shape_message, value_message
 from bigops.data.feeds import Feed
 from bigops.primitives.control.flow import branch_message
-from bigops.primitives.shape.indexing import OUT_OF_RANGE
+from bigops.primitives.shape.indexing import OUT_OF_RANGE, gather
 
 
 def lower(function: Function, feeds: Sequence[Feed], prefix: str) -> tuple[Query, list[Expr]]:
@@ -100,13 +101,27 @@ def _call(q: Query, function: Function, args: Sequence[Expr]) -> list[Expr]:
             x = q.shared(x) if isinstance(x, Expr) else tuple(map(q.shared, x))
         env[value] = x
 
+    def read(value: Value) -> Expr | Unrolled:
+        if value not in env:
+            raise Inexpressible(repr(value.node))
+        return env[value]
+
     for pair in zip(function.params, args, strict=True):
         bind(*pair)
     for node in function.nodes:
-        made = _lower_node(q, node, [env[value] for value in node.inputs])
+        if node.primitive is gather and len(node.inputs) == 2 and _is_matrix(node.inputs[0]):
+            made = _gather_row(q, node, pack(q, read(node.inputs[1])))
+        elif not node.inputs and _is_matrix(node.outputs[0]):
+            continue  # Only a gather can read it.
+        else:
+            made = _lower_node(q, node, list(map(read, node.inputs)))
         for value, x in zip(node.outputs, made if isinstance(made, list) else [made], strict=True):
             bind(value, x)
-    return [pack(q, env[value]) for value in function.results]
+    return [pack(q, read(value)) for value in function.results]
+
+
+def _is_matrix(value: Value) -> bool:
+    return value.ndim == 2 and value.node.primitive is CONSTANT
 
 
 def _lower_node(q: Query, node: Node, operands: Sequence[Expr | Unrolled]) -> Any:
@@ -135,6 +150,10 @@ def _constant(q: Query, node: Node) -> Expr | Unrolled:
         return constant(array.item(), dtype)
     if 0 < array.size <= vectors.MOST_UNROLLED:
         return tuple(constant(item, dtype) for item in array.tolist())
+    return _read_table(q, array, dtype)
+
+
+def _read_table(q: Query, array: Array, dtype: str) -> Expr:
     table = q.table(array, dtype)
     return replace(table, sql=f"<<{table}>>")
 
@@ -148,6 +167,11 @@ def _null(q: Query, node: Node) -> Expr:
 def _either(q: Query, like: Value, template: str, *wholes: Expr) -> Expr:
     """A choice between whole values, which may be null one by one."""
     return q.reread(q(template, like.dtype, *wholes), vector=bool(like.ndim))
+
+
+def _fill_null(q: Query, node: Node, x: Expr, fill: Expr) -> Expr:
+    filled = _either(q, node.outputs[0], "coalesce({0}, {1})", q.whole(x), q.whole(fill))
+    return filled if fill.nulls else replace(filled, nulls=frozenset())
 
 
 def _switch(q: Query, node: Node, index: Expr, *args: Expr) -> list[Expr]:
@@ -211,6 +235,15 @@ def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
     length = size if size is not None else "size({1})"
     both = q(f"concat({{0}}, '{between}', {length})", "string", index, array)
     return q.fail_where(item, bad, f"{before}{{}}{after}", both)
+
+
+def _gather_row(q: Query, node: Node, index: Expr) -> Any:
+    (matrix, at), (result,) = node.inputs, node.outputs
+    if at.ndim or node.attrs["axis"] or not 0 < (result.shape[0] or 0) <= vectors.MOST_UNROLLED:
+        raise Inexpressible(repr(node))
+    columns = (_read_table(q, column, result.dtype) for column in matrix.node.attrs["value"].T)
+    index = q.shared(index)
+    return vectors.join_elements(_gather(q, node, column, index) for column in columns)
 
 
 def _slice(q: Query, node: Node, x: Expr) -> Expr:
@@ -316,9 +349,7 @@ _LOWERINGS: Final[dict[str, Callable[..., Expr | Unrolled | list[Expr]]]] = {
     "null": _null,
     "switch": _switch,
     "is_null": lambda q, node, x: Expr(x.is_null, "bool", size=1, level=x.level),
-    "fill_null": lambda q, node, *pair: _either(
-        q, node.outputs[0], "coalesce({0}, {1})", *map(q.whole, pair)
-    ),
+    "fill_null": _fill_null,
     "check": _check,
     "gather": _gather,
     "slice": _slice,

@@ -15,7 +15,7 @@ from bigops.core.ir import Node
 from bigops.core.types import FLOAT, Array
 from bigops.primitives.trees.ensemble import Forest
 
-_MOST_SEARCHED: Final = 16  # Of more keys, only those in one bucket are compared.
+_MOST_SEARCHED: Final = 64  # Of more keys, only those in one bucket are compared.
 _MOST_FLOAT_KEYS: Final = 256
 _MOST_TREE_NODES: Final = 5000
 _MOST_DEPTH: Final = 40
@@ -23,6 +23,15 @@ _MOST_DEPTH: Final = 40
 # code, and so its projection is left out of that, and is cut into short methods.
 _UNFUSED_ZERO: Final = "zip_with(array({0}), array({0}), (a, b) -> a)[0]"
 MOST_FUSED_NODES: Final = 60
+
+
+def count_operations(node: Node) -> int:
+    """The size of its share of Spark's fused code, in plain operations."""
+    if node.primitive.name == "position_in" and len(node.attrs["keys"]) > _MOST_SEARCHED:
+        return 25
+    if node.primitive.name == "tree_ensemble" and len(node.attrs["feature"]) <= MOST_FUSED_NODES:
+        return len(node.attrs["feature"]) // 2
+    return bool(node.inputs) and node.primitive.cost != "none"
 
 
 def find_position(q: Query, node: Node, x: Expr) -> Expr:

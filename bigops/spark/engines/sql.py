@@ -10,6 +10,7 @@ from typing import Final
 from pyspark.sql import DataFrame, SparkSession
 
 from bigops.backends.sql import Query, literal, lower, survey
+from bigops.backends.sql.tables import count_operations
 from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.ir import Node
 from bigops.planner import costs
@@ -21,14 +22,14 @@ from bigops.spark.session import compiles_lambdas, spark_version
 _MOST_OPEN_LEVELS: Final = 3
 _MOST_DEAD_NAMES: Final = 12
 _MOST_NODES: Final = 200  # Past this, Spark takes longer to plan the query than to run it.
-_MOST_NODES_ALONE: Final = 600
+_MOST_FUSED_OPERATIONS: Final = 100  # More make a method that HotSpot leaves interpreted.
 _MOST_CONSTANTS: Final = 1024
 _MOST_LEVELS: Final = 24
 
 
 @dataclass(frozen=True)
 class SqlEngine(Engine):
-    """It is `alone` in a Spark without generated Java, and takes larger work there."""
+    """It is `alone` in a Spark without generated Java, and takes lookups and trees there."""
 
     name = "catalyst"
     alone: bool = False
@@ -39,17 +40,23 @@ class SqlEngine(Engine):
     def price(self, work: Work) -> float | str:
         if any(feed.packed for feed in work.made):
             return "Catalyst cannot write packed tensors"
-        nodes, most = list(work.function.walk()), _MOST_NODES_ALONE if self.alone else _MOST_NODES
-        if work.optional and len(nodes) > most:
-            return "Catalyst would need too long a query"
-        if work.optional and not self.alone and any(map(_has_table, nodes)):
-            return "Catalyst is slower than Java at tables"
+        if work.optional and (obstacle := self._find_drawback(list(work.function.walk()))):
+            return obstacle
         query = survey(work.function, list(work.feeds))
         if isinstance(query, str):
             return f"Catalyst cannot express {query}"
         if work.optional and len(query.levels) > _MOST_LEVELS:
             return f"Catalyst would need {len(query.levels)} nested projections"
         return costs.in_sql(work.function, query, work.feeds)
+
+    def _find_drawback(self, nodes: Sequence[Node]) -> str | None:
+        if not any(map(_has_table, nodes)):
+            too_long = len(nodes) > _MOST_NODES
+        elif self.alone:
+            too_long = sum(map(count_operations, nodes)) > _MOST_FUSED_OPERATIONS
+        else:
+            return "Catalyst is slower than Java at tables"
+        return "Catalyst would need too long a query" if too_long else None
 
     def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
         return _project(df, call)

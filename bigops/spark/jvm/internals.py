@@ -44,6 +44,12 @@ def check_arrow(spark: SparkSession) -> None:
         ) from None
 
 
+def count_concurrent_tasks(spark: SparkSession) -> int:
+    context = spark.sparkContext._jsc.sc()
+    profile = context.resourceProfileManager().defaultResourceProfile()
+    return int(context.maxNumConcurrentTasks(profile))
+
+
 def follows_bigops(df: DataFrame, prefix: str) -> bool:
     """Whether the plan may hold a stage or an input's expression, whose columns start so."""
     own = rf"{prefix}x*[se]\d"

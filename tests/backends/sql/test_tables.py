@@ -34,14 +34,16 @@ def test_lookups_find_the_last_equal_key(spark):
     outputs = {f"at_{x.name}": position_in(x, keys=KEYS[x.name]) for x in inputs}
     values = rng.normal(size=len(keys[0]))
     outputs["each"] = bo.lookup(vector, keys[0][10:-1], values[10:-1], -1)
+    outputs["row"] = bo.take(np.stack([values, -values], 1), outputs["at_few_words"], axis=0)
     schema = "words string, few_words string, longs long, bytes byte, floats float"
     df = frame(spark, f"{schema}, vector array<string>", *columns, [["w3", "?"], []] * 160)
     with configured(spark, {"spark.sql.ansi.enabled": True}):
         scored = bo.Graph([*inputs, vector], outputs).transform(df, engine="catalyst")
-        *found, each = cells(scored, *outputs)
+        *found, each, row = cells(scored, *outputs)
     for name, known, column, positions in zip(KEYS, keys, columns, found, strict=True):
         assert positions == [last_position(known, x) for x in column], name
     assert each[:2] == [[values[13], -1], []]
+    assert row == [None if at is None else [values[at], -values[at]] for at in found[1]]
 
 
 @pytest.mark.parametrize(("dtype", "depth", "k"), [("float32", 2, 1), ("float64", 5, 2)])
