@@ -32,7 +32,7 @@ from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.function import Function
 from bigops.core.signature import Signature
 from bigops.spark import guard
-from bigops.spark.jvm.internals import check_arrow
+from bigops.spark.jvm.internals import check_arrow, has_own_files
 from bigops.spark.scratch import add_artifact, application_file, application_path
 from bigops.spark.session import describe_error, is_connect
 
@@ -94,11 +94,15 @@ class _Sent:
     """What one application, or one session of Spark Connect, already has.
 
     no_files: why files do not reach its workers, if they do not.
+    isolated: the files that each session with files of its own has been given too.
     """
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     no_files: str | None = None
     files: set[str] = field(default_factory=set)
+    isolated: weakref.WeakKeyDictionary[SparkSession, set[str]] = field(
+        default_factory=weakref.WeakKeyDictionary
+    )
     functions: weakref.WeakKeyDictionary[Function | Signature, Shipment] = field(
         default_factory=weakref.WeakKeyDictionary
     )
@@ -218,11 +222,20 @@ def _try_artifacts(spark: SparkSession) -> str | None:
     return None if seen else "the server's workers do not see the session's artifacts"
 
 
+def _add_to_session(spark: SparkSession, sent: _Sent) -> None:
+    added = sent.isolated.setdefault(spark, set())
+    for path in filter(Path.exists, map(application_path, sent.files - added)):
+        spark.sql(f"ADD FILE '{path.as_uri()}'")
+        added.add(path.name)
+
+
 def portable(spark: SparkSession, task: Callable[..., Any]) -> Callable[..., Iterator[Any]]:
     """`task` in a form that runs on executors without bigops, and says what else they lack."""
     sent = _sent_to(spark)
     with sent.lock:
         package = None if _send_package(spark, sent) else _compress_package()
+        if not is_connect(spark) and has_own_files(spark):
+            _add_to_session(spark, sent)
     unpack, guarded = guard.import_from_bytes, guard.run_guarded
     needs, sealed = _needs(), cloudpickle.dumps(task)
 

@@ -13,7 +13,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
 import bigops as bo
-from tests.deployment.processes import PROJECT, Driver, python_without
+from tests.deployment.processes import PROJECT, Driver, python_without, spark_without_zips
 from tests.deployment.test_connect import column, numbers
 from tests.platforms.connect_server import compile_restrictions, connect_server, run_client
 
@@ -352,3 +352,27 @@ def search_and_quantize(spark):
 
 def test_nearest_and_quantize(client):
     assert client(search_and_quantize) == (1, [(i, i) for i in range(1, 9)])
+
+
+def beside_own_files(spark, folder):
+    def scores(graph):
+        engines = ("arrow", "jvm")
+        return [column(graph.transform(spark.range(1), engine=engine))[0] for engine in engines]
+
+    graph = picking(10, 50_000)
+    graph.transform(spark.newSession().range(1), engine="arrow")  # It goes to the context first.
+    (folder / "own.txt").write_text("The session's tasks now get only its own files.")
+    spark.sql(f"ADD FILE '{folder}/own.txt'")
+    return scores(graph) + scores(picking(20, 50_000))
+
+
+def test_a_classic_session_with_isolated_artifacts(tmp_path):
+    settings = {
+        "spark.master": "local[1]",
+        "spark.ui.enabled": "false",
+        "spark.sql.artifact.isolation.enabled": "true",
+    }
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    env["SPARK_HOME"] = spark_without_zips(tmp_path / "spark")
+    with Driver(env, settings) as driver:
+        assert driver(beside_own_files, tmp_path) == [10, 10, 20, 20]

@@ -45,7 +45,7 @@ def test_a_row_that_is_bad_on_one_side_is_bad_on_both(stored):
 
 
 def test_catalyst_names_what_it_cannot_express(stored):
-    with pytest.raises(bo.GraphError, match=r"cannot express softmax\(float64\[2\]\)"):
+    with pytest.raises(bo.GraphError, match=r"cannot express argsort\(float64\[2\]\)"):
         MIXED.transform(stored, engine="catalyst")
 
 

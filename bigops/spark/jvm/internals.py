@@ -44,6 +44,13 @@ def check_arrow(spark: SparkSession) -> None:
         ) from None
 
 
+def has_own_files(spark: SparkSession) -> bool:
+    """Whether this classic session is isolated and has added files. Its tasks get only those."""
+    return spark_version(spark) >= (4, 0) and (
+        spark.sparkContext._jsc.sc().addedFiles().contains(spark._jsparkSession.sessionUUID())
+    )
+
+
 def count_concurrent_tasks(spark: SparkSession) -> int:
     context = spark.sparkContext._jsc.sc()
     profile = context.resourceProfileManager().defaultResourceProfile()
