@@ -33,7 +33,8 @@ def count_slots(spark: SparkSession) -> int | None:
     if any(read_setting(spark, name) for name in overrides):
         return None
     # Then a range has a partition for each core.
-    ((last,),) = spark.range(1 << 16).agg(F.max(F.spark_partition_id())).collect()
+    places = spark.range(1 << 16).select(F.spark_partition_id().alias("place"))
+    ((last,),) = places.agg(F.max("place")).collect()
     return max(1, int((last + 1) // float(read_setting(spark, "spark.task.cpus") or 1)))
 
 

@@ -20,6 +20,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
 from bigops.data.arrow import Reader
+from bigops.planner.costs import elements
 from bigops.planner.settings import Settings
 from bigops.primitives.dataset.aggregates import Reduction
 from bigops.primitives.dataset.keyed import ByKey, KeyTable
@@ -45,6 +46,7 @@ from bigops.spark.reduce.row_ids import with_row_ids
 from bigops.spark.session import own_errors, try_persist
 
 Part = Aggregator[Rows, Any, Any]
+_MOST_AGGREGATES: Final = 100  # Spark generates no code for more.
 _SMALL_STATE: Final = 1 << 12  # Numbers. The driver takes such a state from every partition.
 
 
@@ -121,8 +123,13 @@ class SparkDataset:
         if len(queries) + (len(queries) < len(parts)) > 1 and self.settings.engine == "auto":
             return False
         others = (part for part in parts if not isinstance(part, Vocabulary))
-        reductions = (r for p in others for r in (p.reductions if isinstance(p, ByKey) else [p]))
+        reductions: list[Any] = [
+            r for p in others for r in (p.reductions if isinstance(p, ByKey) else [p])
+        ]
         if not all(map(has_aggregate, reductions)):
+            return False
+        count = sum(elements(reduction.type) for reduction in reductions)
+        if count > _MOST_AGGREGATES and self.settings.engine == "auto":
             return False
         return stays_in_jvm(self.df, function, self.sources, self._for_operands)
 
