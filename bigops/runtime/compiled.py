@@ -120,7 +120,7 @@ class _Form:
             node.arguments  # noqa: B018 (This builds hash tables and parses tokenizers.)
         used = tuple(x for x in graph.inputs if x in graph.function.used)
         started = start_whole(Function(used, function.results), options) if compiles else None
-        self._whole, groups = started or (None, [])
+        self._whole, groups = (started[0], started[1]) if started else (None, [])
         self._readers = [_make_reader(graph, group, self._nan) for group in groups]
 
     def run(self, columns: Any) -> dict[str, Any]:
@@ -159,7 +159,7 @@ def _make_reader(
         rows = adapt_rows(graph, value, rows) if is_adapted else rows
         is_typed = type(rows) is np.ndarray and rows.dtype == dtype and rows.ndim == rank
         if is_typed and not shape and rows.size and (not texts or set(map(type, rows)) == texts):
-            return rows  # type: ignore[no-any-return]
+            return rows
         if not is_typed or texts:
             rows = as_tensor(rows, wanted, nan)
         if rows is None or not rows.size or not rows.ndim:
