@@ -89,7 +89,7 @@ def _is_filled(spark: SparkSession, target: Location | None, request: Request) -
     """Whether the output holds anything, or None if it is still to be made."""
     if not target:
         table = describe_table(spark, str(request.target_table))
-        return table and not spark.table(str(table)).isEmpty()
+        return not spark.table(str(table)).isEmpty() if table else None
     if request.target_format not in VERSIONED:
         return (target / "_spark_metadata").exists() or None
     if (found := find_table_at(target)) and found.versions:

@@ -105,7 +105,8 @@ class Findings:
             batches = [(batch.get("observedMetrics") or {}).get(_METRICS) for batch in busy]
         if not all(batches):  # A writer may run a query of its own, which Spark does not observe.
             return None, []
-        parsed = (json.loads(batch["found"]) for batch in batches)
+        # Over Spark Connect, a stream's row arrives as its values and its schema.
+        parsed = (json.loads(b["values"][0] if "values" in b else b["found"]) for b in batches)
         if not (filled := [found for found in parsed if found["rows"]]):
             return 0, []
         found = functools.reduce(_add_findings, filled)
