@@ -93,8 +93,7 @@ def _declare_input(name: str, reference: DataFrame, df: DataFrame) -> Input:
 def _compute_values(
     df: DataFrame, sources: Mapping[Input, Source], values: Sequence[Value]
 ) -> list[Value]:
-    # Spark would need an aggregate for each bucket of each column, and is slow with hundreds.
-    driver = Driver(SparkDataset(df, list(sources.values()), Settings(engine="arrow")))
+    driver = Driver(SparkDataset(df, list(sources.values()), Settings()))
     return compute_constants(driver.resolve(Function(tuple(sources), tuple(values))).results)
 
 

@@ -126,7 +126,7 @@ def _is_matrix(value: Value) -> bool:
 
 def _lower_node(q: Query, node: Node, operands: Sequence[Expr | Unrolled]) -> Any:
     name = node.primitive.name
-    lowering = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
+    lowering: Any = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
     if lowering is None or any(value.ndim > 1 for value in node.outputs):
         raise Inexpressible(repr(node))
     if name in ("softmax", "tree_ensemble"):
