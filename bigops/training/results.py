@@ -5,8 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.core.signature import Signature
@@ -37,7 +35,7 @@ def mark_trained(
 
 def _add_answers(graph: Signature, score: Value, classes: list[Any] | None) -> Signature:
     """The outputs and the layer that an imported classifier has, where their names are free."""
-    labels = classes or np.arange(score.shape[-1] if score.ndim else 2).tolist()
+    labels = classes or list(range((score.shape[-1] or 0) if score.ndim else 2))
     answers = {"prediction": best(labels, score), "probability": logistic(score)}
     taken = {*graph.outputs, *(value.name for value in graph.inputs)}
     added = {name: value for name, value in answers.items() if name not in taken}

@@ -156,13 +156,13 @@ class Trainer:
         objective = self.model.objective
         call = rows.live_call(objective, self.accelerated and has_convolution(objective))
         fixed: Any = {"updates": self.model.updates, "l2": self.course.l2, "seed": seed}
+        descent = Descent(call, self._gradient, optimizer, (), batch_size, **fixed)
 
         def task(epoch: int, done: int, ids: Sequence[Array]) -> Descent:
             read = [*[None] * len(self.model.layout.vectors), *ids]
             lent = [slot.select_rows(at) for slot, at in zip(progress.slots, read, strict=True)]
-            timing = {"epoch": epoch, "start": epoch + done / rows.count, "pace": 1 / rows.count}
-            state = (lent, batch_size, progress.running)
-            return Descent(call, self._gradient, optimizer, *state, **fixed, **timing)
+            timing: Any = {"start": epoch + done / rows.count, "pace": 1 / rows.count}
+            return replace(descent, slots=lent, running=progress.running, epoch=epoch, **timing)
 
         while self._epochs_left():
             epoch, done, totals = progress.history.epochs, 0, np.zeros(3)

@@ -71,9 +71,7 @@ def _average_histories(models: Sequence[KeyModel]) -> History:
         held = [(values, m.rows) for m in models if (values := m.history.get(name))]
         if held:
             table = [values + values[-1:] * (epochs - len(values)) for values, _ in held]
-            weights = [rows for _, rows in held]
-            found[name] = (
-                np.ma.average(np.ma.masked_invalid(table), 0, weights).filled(np.nan).tolist()
-            )
+            means: Any = np.ma.average(np.ma.masked_invalid(table), 0, [rows for _, rows in held])
+            found[name] = means.filled(np.nan).tolist()
     found.reason = "each key was trained in one task"
     return found

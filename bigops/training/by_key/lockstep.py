@@ -58,7 +58,8 @@ class Lockstep:
     def train(self, blocks: Sequence[Block]) -> dict[int, tuple[Trained, History, int]]:
         """By position. A key that is large or meets an error is left out, to be trained alone."""
         task_options(threads=self.threads)
-        (start,), found = self.model.layout.join(self.model.initial), {}
+        (start,) = self.model.layout.join(self.model.initial)
+        found: dict[int, tuple[Trained, History, int]] = {}
         for members in _group_keys([block.size * start.size for block in blocks]):
             group = _Group(self, [blocks[i] for i in members], start)
             try:
