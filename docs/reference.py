@@ -11,25 +11,28 @@ from typing import Any
 
 import bigops as bo
 import bigops.ml
+import bigops.mlflow
 
 PAGE = Path(__file__).with_suffix(".md")
 # Each section, with the modules whose names it lists. A name goes by the longest match.
 SECTIONS = {
     "Graphs and values": "core modules",
     "Loading and importing models": "interop",
-    "Spark columns": "spark",
+    "Spark columns and joins": "spark",
+    "After scoring": "monitoring",
+    "MLflow": "mlflow",
     "Branches, loops and nulls": "functional.control",
     "Arithmetic and comparison": "functional.arithmetic",
     "Making tensors": "functional.creation",
-    "Shapes and indexing": "functional.manipulation",
+    "Shapes and indexing": "functional.manipulation functional.records",
     "Reductions and sorting within a row": "functional.statistics",
-    "Searching": "functional.searching functional.sets",
+    "Searching": "functional.key_search functional.sets",
     "Products, convolution and pooling": "functional.einsum functional.linear functional.windows",
     "Strings": "functional.text",
     "Raw text and images": "functional.media",
     "Random numbers": "functional.random",
     "Reductions over the dataset": "functional.rows",
-    "Gradients and explanations": "transforms explaining",
+    "Gradients and explanations": "transforms modules.attributions",
     "Training": "training optim",
     "Layers": "nn",
     "Spark ML stages": "ml",
@@ -50,7 +53,7 @@ shows a value that depends on no input. BigDL's operations, `bo.ops`, are in
 def public() -> Iterator[tuple[str, Any]]:
     """Every public function and class, by the name that a user writes."""
     spaces = {"bo": bo, "bo.rows": bo.rows, "bo.optim": bo.optim, "bo.nn": bo.nn}
-    for prefix, space in {**spaces, "bigops.ml": bigops.ml}.items():
+    for prefix, space in {**spaces, "bigops.ml": bigops.ml, "bigops.mlflow": bigops.mlflow}.items():
         for name in sorted(space.__all__, key=lambda name: (name.islower(), name)):
             item = getattr(space, name)
             if callable(item) and not (space is bo.nn and name in bo.ops.__all__):
