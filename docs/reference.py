@@ -11,7 +11,6 @@ from typing import Any
 
 import bigops as bo
 import bigops.ml
-import bigops.mlflow
 
 PAGE = Path(__file__).with_suffix(".md")
 # Each section, with the modules whose names it lists. A name goes by the longest match.
@@ -20,7 +19,6 @@ SECTIONS = {
     "Loading and importing models": "interop",
     "Spark columns and joins": "spark",
     "After scoring": "monitoring",
-    "MLflow": "mlflow",
     "Branches, loops and nulls": "functional.control",
     "Arithmetic and comparison": "functional.arithmetic",
     "Making tensors": "functional.creation",
@@ -47,13 +45,13 @@ INTRODUCTION = """\
 Every example assumes `import bigops as bo`, and `spark` is a running SparkSession. A function takes
 symbolic values, NumPy arrays or Python data, and gives a symbolic value for one row. `bo.evaluate`
 shows a value that depends on no input. BigDL's operations, `bo.ops`, are in
-[Operations](operations.md), and the terms are in the [glossary](glossary.md)."""
+[Operations](operations.md), `bigops.mlflow` is in [MLflow](mlflow.md), and the terms are in the [glossary](glossary.md)."""
 
 
 def public() -> Iterator[tuple[str, Any]]:
     """Every public function and class, by the name that a user writes."""
     spaces = {"bo": bo, "bo.rows": bo.rows, "bo.optim": bo.optim, "bo.nn": bo.nn}
-    for prefix, space in {**spaces, "bigops.ml": bigops.ml, "bigops.mlflow": bigops.mlflow}.items():
+    for prefix, space in {**spaces, "bigops.ml": bigops.ml}.items():
         for name in sorted(space.__all__, key=lambda name: (name.islower(), name)):
             item = getattr(space, name)
             if callable(item) and not (space is bo.nn and name in bo.ops.__all__):
