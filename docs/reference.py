@@ -45,7 +45,8 @@ INTRODUCTION = """\
 Every example assumes `import bigops as bo`, and `spark` is a running SparkSession. A function takes
 symbolic values, NumPy arrays or Python data, and gives a symbolic value for one row. `bo.evaluate`
 shows a value that depends on no input. BigDL's operations, `bo.ops`, are in
-[Operations](operations.md), `bigops.mlflow` is in [MLflow](mlflow.md), and the terms are in the [glossary](glossary.md)."""
+[Operations](operations.md), `bigops.mlflow` is in [MLflow](mlflow.md), and the terms are in
+the [glossary](glossary.md)."""
 
 
 def public() -> Iterator[tuple[str, Any]]:

@@ -136,8 +136,10 @@ class Graph(Module):
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
         return f"Graph({inputs} -> {', '.join(f'{n}: {show(o)}' for n, o in self.outputs.items())})"
 
-    def _repr_svg_(self) -> str:
+    def _repr_svg_(self) -> str | None:
         """The plan on columns of the inputs' own types. Notebooks show this."""
+        if importlib.util.find_spec("pyspark") is None:
+            return None
         from bigops.explain.picture import Picture
         from bigops.spark.inspection import outline
 
