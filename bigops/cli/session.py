@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import os
-import re
 import shutil
 import signal
 import sys
@@ -21,7 +20,7 @@ from tqdm import tqdm
 
 from bigops.core.errors import BigOpsError
 from bigops.spark.session import is_connect, own_errors
-from bigops.storage.hadoop import describe_failure
+from bigops.storage.hadoop import describe_error
 
 _LOCAL: Final = {
     "spark.master": "local[*]",
@@ -73,7 +72,7 @@ def _connect(url: str) -> SparkSession:
         _ = spark.version
     except PySparkException as error:
         address = url.partition(";")[0]  # A token may follow.
-        cause = [*re.findall(r'details = "(.*)"', str(error)), describe_failure(error)][0]
+        cause = describe_error(error)
         raise BigOpsError(f"Cannot reach {address}: {cause}. Check the address.") from None
     spark.client.set_retry_policies(policies)
     return spark

@@ -401,9 +401,9 @@ class Graph(Module):
         outputs: Outputs = None,
         **options: Unpack[SettingsByName],
     ) -> DataFrame:
-        """The columns `keep` plus the outputs, as ``spark.read.parquet`` and `transform` give them.
+        """The columns `keep` plus the outputs, from a folder of Parquet, Delta or Iceberg.
 
-        It takes the options of `transform`.
+        It takes the options of `transform`. All passes read one version of a table.
 
         >>> import bigops as bo
         >>> x = bo.Input("x", "float64")

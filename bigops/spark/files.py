@@ -16,7 +16,7 @@ from bigops.spark.execute import transform
 from bigops.spark.session import case_sensitive
 from bigops.spark.tables import VersionedTable, explain_missing_jars
 from bigops.storage.addresses import find_table_among, find_table_at
-from bigops.storage.hadoop import SPARK_ERRORS, describe_failure, locate
+from bigops.storage.hadoop import SPARK_ERRORS, describe_error, locate
 
 
 def transform_keeping(
@@ -52,5 +52,5 @@ def read_parquet(spark: SparkSession, path: str) -> DataFrame:
         df = spark.read.parquet(path)
         _ = df.schema
     except SPARK_ERRORS as error:
-        raise GraphError(f"Cannot read Parquet at {path}: {describe_failure(error)}") from error
+        raise GraphError(f"Cannot read Parquet at {path}: {describe_error(error)}") from error
     return df

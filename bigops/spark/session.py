@@ -61,13 +61,6 @@ def try_persist(df: DataFrame) -> bool:
     return True
 
 
-def describe_error(error: Exception) -> str:
-    """The first line of what Py4J, gRPC or PySpark raised."""
-    text = str(java.toString() if (java := getattr(error, "java_exception", None)) else error)
-    details = re.search(r'^\tdetails = "(.*)"$', text, re.M)  # How gRPC prints a status.
-    return details[1] if details else text.strip().partition("\n")[0]
-
-
 @contextmanager
 def own_errors() -> Iterator[None]:
     """Raise what bigops raised inside a Spark job as itself, without the Java stack trace."""

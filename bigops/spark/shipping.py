@@ -34,7 +34,8 @@ from bigops.core.signature import Signature
 from bigops.spark import guard
 from bigops.spark.jvm.internals import check_arrow, has_own_files
 from bigops.spark.scratch import add_artifact, application_file, application_path
-from bigops.spark.session import describe_error, is_connect
+from bigops.spark.session import is_connect
+from bigops.storage.hadoop import describe_error
 
 # What a worker may import, with the oldest supported versions.
 WORKER_LIBRARIES: Final = {

@@ -206,8 +206,11 @@ def open_location(spark: SparkSession, uri: str) -> Location:
     return (Location if isinstance(spark, SparkSession) else ConnectLocation)(spark, uri)
 
 
-def describe_failure(error: Exception) -> str:
-    return str(getattr(error, "java_exception", error)).strip().partition("\n")[0][:400]
+def describe_error(error: Exception) -> str:
+    """The first line of what Py4J, gRPC or PySpark raised."""
+    text = str(getattr(error, "java_exception", error))
+    details = re.search(r'details = "(.*)"', text)  # How gRPC prints a status.
+    return details[1] if details else text.strip().partition("\n")[0][:400]
 
 
 @contextmanager
@@ -284,6 +287,6 @@ def reach_path(path: str, verb: str, only_reads: bool = False) -> Iterator[Locat
         yield locate(spark, path)
     except SPARK_ERRORS as error:
         raise ModelError(
-            f"Cannot {verb} {path}: {describe_failure(error)}. Check the path, and that Spark has "
+            f"Cannot {verb} {path}: {describe_error(error)}. Check the path, and that Spark has "
             "the connector and the credentials for it."
         ) from None

@@ -24,7 +24,8 @@ from bigops.core.errors import BigOpsError, GraphError
 from bigops.spark.jvm.installer import Installer, package_name, start_installer
 from bigops.spark.jvm.internals import find_expression, find_vector_api
 from bigops.spark.scratch import add_artifact, application_file, application_path
-from bigops.spark.session import describe_error, is_connect, own_errors, spark_version
+from bigops.spark.session import is_connect, own_errors, spark_version
+from bigops.storage.hadoop import describe_error
 
 _INLINE_BYTES: Final = 32 << 10  # Less data than this travels inside the tasks.
 
