@@ -43,7 +43,8 @@ def attributions(
     baseline: the row, or some rows, to compare with, by input name or as an array. The default is
         the training data for trees, and else zeros. Trees get interventional SHAP against it.
     top: gives the output ``reasons`` in its place: so many records of ``feature`` and
-        ``contribution``, the largest in size first. Of several scores, they explain the highest.
+        ``contribution``, the largest in size first. They explain the second of two classes, and
+        else the highest score.
 
     >>> import bigops as bo
     >>> area, age = bo.Input("area", "float64"), bo.Input("age", "float64")
@@ -84,7 +85,10 @@ def _add_contributions(
             metadata[OUTPUT] = {"labels": [*names, "_base"]}
     if not top:
         return replace(signature, outputs={**signature.outputs, OUTPUT: found}, metadata=metadata)
-    parts = found if found.ndim == 1 else found[fn.argmax(fn.reshape(score, (-1,)))]
+    # Of two classes the second, as for a single score, so that a sign means the same in each row.
+    is_binary = found.shape[0] == 2 and "probability" in signature.outputs
+    chosen = 1 if is_binary else fn.argmax(fn.reshape(score, (-1,)))
+    parts = found if found.ndim == 1 else found[chosen]
     _, places = fn.top_k(abs(parts[:-1]), top)
     features = fn.take(np.array(_name_features(signature), object), places)
     reasons = fn.records(feature=features, contribution=fn.take(parts, places))

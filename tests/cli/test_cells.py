@@ -55,7 +55,7 @@ def test_a_cell_gives_its_value_or_a_message(spark):
     kinds = []
     for i, (notation, dtype, shape) in enumerate(CASES):
         column = Cells("cell", "cell", TensorType(dtype, shape))
-        df, values, problems = parse_columns(df, [column], notation, f"_{i}")
+        df, values, problems = parse_columns(df, df, [column], notation, f"_{i}")
         kinds.append(F.struct(F.expr(values[column]), F.coalesce(*problems)))
     found = {}
     for kind, cell, *results in df.select("kind", "cell", *kinds).collect():

@@ -165,6 +165,17 @@ def test_reasons_are_the_largest_contributions_to_the_highest_score():
         bo.attributions(bo.Graph([X], {"y": X[0]}), top=0)
 
 
+def test_the_reasons_of_two_classes_speak_for_the_second_in_every_row():
+    forests = pytest.importorskip("sklearn.ensemble")
+    table = pd.DataFrame(ROWS, columns=list("abcd"))
+    model = forests.RandomForestClassifier(5, random_state=0).fit(table, ROWS[:, 0] > 0)
+    found = bo.attributions(bo.import_model(model), top=4).run(table)
+    sums = np.array([sum(each["contribution"] for each in row) for row in found["reasons"]])
+    chances = model.predict_proba(table)[:, 1]
+    assert chances.min() < 0.5 < chances.max()
+    assert sums - sums[0] == pytest.approx(chances - chances[0], abs=1e-6)
+
+
 def test_the_reasons_of_saved_trees_on_spark_are_xgboosts_own(spark, tmp_path):
     xgboost = pytest.importorskip("xgboost")
     table = pd.DataFrame(ROWS, columns=["unit price", "b", "c", "d"]).mask(ROWS > 1.2)
