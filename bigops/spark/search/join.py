@@ -17,6 +17,7 @@ from bigops.spark.columns.names import Fields, Finder, free_prefix
 from bigops.spark.columns.outputs import attach
 from bigops.spark.columns.sources import source_for
 from bigops.spark.modules import column_type
+from bigops.spark.reduce.row_ids import is_sortable
 from bigops.spark.search.cells import Search
 from bigops.spark.search.ranking import METRICS
 from bigops.spark.session import case_sensitive, own_errors
@@ -26,7 +27,6 @@ _ADDED: Final = ("item", "score", "rank")
 # A block of queries has at most this many numbers in its vectors, and this many matches.
 _BLOCK_NUMBERS: Final = 1 << 23
 _BLOCK_MATCHES: Final = 1 << 18
-_UNORDERED: Final = ("map", "variant", "interval", "geometry", "geography")
 
 
 def nearest(
@@ -137,15 +137,7 @@ class _Side:
 
     def sort_keys(self, struct: str) -> list[Column]:
         cells = ((F.col(struct)[at], field.dataType) for at, field in self.fields.items())
-        return [cell if _is_ordered(kind) else cell.cast("string") for cell, kind in cells]
-
-
-def _is_ordered(kind: st.DataType) -> bool:
-    if isinstance(kind, st.StructType):
-        return all(_is_ordered(field.dataType) for field in kind.fields)
-    if isinstance(kind, st.ArrayType):
-        return _is_ordered(kind.elementType)
-    return kind.typeName() not in _UNORDERED
+        return [cell if is_sortable(kind) else cell.cast("string") for cell, kind in cells]
 
 
 def _check_sides(queries: _Side, items: _Side) -> None:

@@ -1,5 +1,6 @@
 """What the back end does with each primitive. A new one must be added to one of these lists."""
 
+import bigops.training  # noqa: F401 (It has primitives of its own.)
 from bigops.backends.onnx.backend import _LEFT_ALONE
 from bigops.backends.onnx.table import find_rule
 from bigops.core.ir import PRIMITIVES
@@ -25,6 +26,10 @@ NEVER = """
     pooled_matmul pooled_scatter pooled_sum region resize_image slice_text split_text string_hash
     generate substring token_windows tokenize tree_shap
 """
+IN_TRAINING_STEPS = """
+    dropout_mask erf_single keep_where matmul_ragged normalise_minibatch
+    normalise_minibatch_backward over_minibatch sum_to_ragged
+"""
 
 
 def test_every_primitive_is_in_its_list():
@@ -32,4 +37,4 @@ def test_every_primitive_is_in_its_list():
     branching = {name for name in lowered - {"composite", "selection"} if PRIMITIVES[name].evaluate}
     assert lowered - _LEFT_ALONE - branching == set(IN_REGIONS.split())
     assert lowered & (_LEFT_ALONE | branching) == set(IN_EXPORTS_ONLY.split())
-    assert PRIMITIVES.keys() - lowered == set(NEVER.split())
+    assert PRIMITIVES.keys() - lowered == {*NEVER.split(), *IN_TRAINING_STEPS.split()}
