@@ -11,7 +11,7 @@ INSTALL := $(VENV)/bin/python -m pip install --quiet --no-deps --no-compile
 COMPILE := uv pip compile pyproject.toml --quiet --universal --python-version 3.10 \
 	--no-header --no-annotate
 
-.PHONY: help setup demo test test-models test-platforms test-newest test-oldest lint bench jupyter lock
+.PHONY: help setup demo test test-clusters test-models test-platforms test-newest test-oldest lint bench jupyter lock
 
 help: ## List the targets.
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 14
@@ -23,7 +23,10 @@ demo: setup ## Score handwritten digits on Spark.
 	$(RUN) bigops demo
 
 test: setup ## Run the tests. ARGS="tests/ops -x" goes to pytest.
-	$(RUN) pytest -q -n $(JOBS) --dist loadgroup $(ARGS)
+	$(RUN) pytest -q -n $(JOBS) --dist loadgroup $(or $(ARGS),--ignore tests/deployment)
+
+test-clusters: ## Run the tests that start a cluster or a Connect server, and kill its parts.
+	$(MAKE) test JOBS=0 ARGS="tests/deployment $(ARGS)"
 
 test-models: setup $(VENV)/.extra-models ## Run the tests that need PyTorch or download a model.
 	$(RUN) pytest -q tests/models $(ARGS)

@@ -11,9 +11,11 @@ from hypothesis import HealthCheck, Phase, settings
 
 os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
 os.environ["PYSPARK_PYTHON"] = sys.executable
-# The tests run many small plans, for which Java's optimising compiler never pays off.
+# The tests run many small plans, for which Java's optimising compiler never pays off. Without it,
+# the default cache for compiled code is so small that Java keeps emptying it.
+_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC -XX:NewSize=256m"
 for _variable in ("SPARK_SUBMIT_OPTS", "SPARK_LAUNCHER_OPTS", "SPARK_DAEMON_JAVA_OPTS"):
-    os.environ[_variable] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    os.environ[_variable] = _JAVA
 _kernels = tempfile.TemporaryDirectory(prefix="bigops-kernels-")
 os.environ["BIGOPS_CACHE_DIR"] = _kernels.name
 

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
+from sklearn.metrics import f1_score, r2_score, roc_auc_score
 
 import bigops as bo
 from tests.deployment.processes import PROJECT, Driver, python_without, spark_without_zips
@@ -352,6 +353,35 @@ def search_and_quantize(spark):
 
 def test_nearest_and_quantize(client):
     assert client(search_and_quantize) == (1, [(i, i) for i in range(1, 9)])
+
+
+def monitor(spark, table):
+    x = bo.Input("x", "float64")
+    graph = bo.Graph([x], {"p": bo.softmax(bo.stack([x, -x, x * x]))})
+    df = spark.createDataFrame(table)
+    scored = bo.attributions(bo.Graph([x], {"z": 2 * x}), top=1).transform(graph.transform(df))
+    classes = bo.metrics(scored, "p", df.y, ["auc", "f1"], by=df.k).collect()
+    (errors,) = bo.metrics(scored, "z", "y", "r2").collect()
+    report = bo.drift_report(df, df.selectExpr("x + 9 AS x", "upper(k) AS k", "y"))
+    return sorted(map(tuple, classes)), errors.r2, scored.first().reasons[0].asDict(), report
+
+
+def test_metrics_drift_and_reasons(client):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=90), "y": np.arange(90) % 3, "k": ["a", "b"] * 45})
+    classes, r2, reason, report = client(monitor, table)
+    for (key, *found), (name, rows) in zip(classes, table.groupby("k"), strict=True):
+        p = np.exp(np.stack([rows.x, -rows.x, rows.x**2], 1))
+        p /= p.sum(1, keepdims=True)
+        auc, f1 = (
+            roc_auc_score(rows.y, p, multi_class="ovr"),
+            f1_score(rows.y, p.argmax(1), average="macro"),
+        )
+        assert key == name and found == pytest.approx([auc, f1])
+    assert r2 == pytest.approx(r2_score(table.y, 2 * table.x))
+    assert reason == {"feature": "x", "contribution": pytest.approx(2 * table.x[0])}
+    assert (report.psi > 1).to_dict() == {"x": True, "y": False, "k": True}
+    assert report.new_categories["k"] == ["A", "B"]
 
 
 def beside_own_files(spark, folder):

@@ -86,7 +86,7 @@ def test_a_graph_that_does_not_compile_falls_back_to_python(spark, monkeypatch):
         jvm, "generate", lambda *args: replace(generate(*args), name="g0", source="not Java")
     )
     monkeypatch.setattr(graph_udf, "generate", jvm.generate)
-    graph, df = bo.Graph([x], {"y": bo.take(np.arange(70, 1234), x)}), spark.range(2)
+    graph, df = bo.Graph([x], {"y": bo.take(np.arange(70, 200_000), x)}), spark.range(2)
     assert "compiling the graph failed" in graph.explain(df)
     both = graph.transform(df).select("y", graph.udf()("id"))
     assert both.collect() == [(70, 70), (71, 71)]
