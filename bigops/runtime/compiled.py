@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import importlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from bigops.data.rows import adapt_rows, as_tensor, to_column, to_columns
 from bigops.runtime.driver import needs_dataset, per_row
 from bigops.runtime.memory import MemoryDataset, name_outputs, run_program
 from bigops.transforms.regions import Options
+
+if TYPE_CHECKING:
+    from bigops.backends.onnx.session import Session
 
 _FEW_ROWS: Final = 256  # More are run in tiles.
 _MOST_KNOWN: Final = 4096
@@ -120,7 +123,8 @@ class _Form:
             node.arguments  # noqa: B018 (This builds hash tables and parses tokenizers.)
         used = tuple(x for x in graph.inputs if x in graph.function.used)
         started = start_whole(Function(used, function.results), options) if compiles else None
-        self._whole, groups = (started[0], started[1]) if started else (None, [])
+        self._whole: Session | None = started[0] if started else None
+        groups = started[1] if started else []
         self._readers = [_make_reader(graph, group, self._nan) for group in groups]
 
     def run(self, columns: Any) -> dict[str, Any]:
