@@ -137,6 +137,11 @@ def from_lengths(flat: Array, lengths: Array) -> Column:
     )
 
 
+def join_rows(rows: Sequence[Array | Sequence[int]]) -> Column:
+    """The column of rows that differ only in their length, none of them null."""
+    return from_lengths(np.concatenate(rows), np.array(list(map(len, rows))))
+
+
 def select_runs(flat: Array, starts: Array, lengths: Array, rows: Array, size: int) -> Column:
     """The column in which each of `rows` holds a run of the items of `flat`. The runs ascend."""
     if not len(rows):

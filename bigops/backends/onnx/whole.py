@@ -41,7 +41,7 @@ def start_whole(function: Function, options: Options) -> tuple[Session, list[lis
     plain = simplify(rewrite(expand_composites(function), lambda: _assume_no_null))
     plain, groups = vectorise_scalars(plain)
     try:
-        return Session(plain, options, [True] * len(groups), False, frozenset()), groups
+        return Session(plain, options, [True] * len(groups)), groups
     except (Unsupported, *RUNTIME_ERRORS):
         return None
 

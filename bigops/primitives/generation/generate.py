@@ -18,9 +18,9 @@ from bigops.core.columns import (
     Column,
     Pieces,
     expand,
-    from_lengths,
     from_rows,
     groups,
+    join_rows,
     present,
 )
 from bigops.core.errors import GraphError
@@ -134,7 +134,7 @@ def _encode_prompts(
     """Each row's caches for cross-attention."""
     if not (decoder.encoder and decoder.projection and rows):
         return {}
-    (column,) = _select(batch, rows).run(decoder.encoder, [_join([row.prompt for row in rows])])
+    (column,) = _select(batch, rows).run(decoder.encoder, [join_rows([row.prompt for row in rows])])
     states = {
         rows[i]: own
         for places, (data,) in groups([column], len(rows))
@@ -186,17 +186,13 @@ def _run_pass(batch: Batch, decoder: Decoder, live: Sequence[_Row]) -> None:
 def _choose_tokens(
     batch: Batch, choose: Function, rows: Sequence[_Row], logits: Sequence[Array]
 ) -> None:
-    tokens = _join([row.tokens for row in rows]) if choose.params[-3] in choose.used else NULL
+    tokens = join_rows([row.tokens for row in rows]) if choose.params[-3] in choose.used else NULL
     counts, limits = np.array([(len(row.steps), row.most) for row in rows], np.int64).T
     found = _run(batch, rows, choose, [*logits, tokens, counts, limits])
     for row, *step in zip(rows, *found, strict=True):
         row.steps.append(step)
         row.tokens.append(int(step[0]))
         row.done = bool(step[1]) or len(row.steps) == row.most
-
-
-def _join(rows: Sequence[Any]) -> Column:
-    return from_lengths(np.concatenate(rows), np.array(list(map(len, rows))))
 
 
 def _select(batch: Batch, owners: Sequence[_Row]) -> Batch:

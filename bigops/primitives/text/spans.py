@@ -6,12 +6,11 @@ Positions count code points from 0, as Python's strings do, and an end is not pa
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import Column, expand_all, from_lengths
+from bigops.core.columns import Column, expand_all, join_rows
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
 from bigops.core.ir import Primitive
@@ -45,10 +44,6 @@ def _refuse_long(texts: Array) -> None:
     fail_where(counts > MOST_CHARACTERS, message, counts)
 
 
-def _join_rows(rows: Sequence[Array]) -> Column:
-    return from_lengths(np.concatenate(rows), np.array(list(map(len, rows))))
-
-
 def _locate_type(*texts: TensorType, **attrs: Any) -> tuple[TensorType, ...]:
     ids, _ = tokenize.infer(texts, attrs)
     return ids, ids, TensorType("int64", (None, 2)), ids, ids
@@ -58,7 +53,7 @@ def _locate(*texts: Array, prepared: Encoder, **_: Any) -> tuple[Column, ...]:
     for column in texts:
         _refuse_long(column)
     rows = [prepared.locate(row) for row in zip(*expand_all(*texts), strict=True)]
-    return tuple(map(_join_rows, zip(*rows, strict=True)))
+    return tuple(map(join_rows, zip(*rows, strict=True)))
 
 
 # The results of `tokenize`, and for each token its span, the number of its word, and which of a
@@ -127,7 +122,7 @@ def _windows(texts: Array, *, prepared: Encoder, max_length: int, overlap: int, 
     rows: list[Any] = [_cut_windows(text, prepared, max_length, overlap) for text in texts]
     message = f"split_text: one token or character needs more than max_length={max_length}."
     fail_where(np.array([row is None for row in rows]), f"{message} Raise that.")
-    return _join_rows(rows)
+    return join_rows(rows)
 
 
 # The spans of a text's windows. Each has at most `max_length` tokens when it is tokenized alone.
