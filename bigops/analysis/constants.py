@@ -10,7 +10,7 @@ import numpy as np
 
 from bigops.core.columns import NULL, Column, Pieces
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, ancestors, bodies
+from bigops.core.function import Function, ancestors, walk
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import CONSTANT, NULL_CONSTANT, PARAMETER, constant, constant_value, null
@@ -96,8 +96,7 @@ def fold_node(node: Node, inputs: Sequence[Value], budget: Budget) -> list[Value
     """The node's results as constants, if `inputs` are constants and the results no burden."""
     if not inputs or any(v.node.primitive not in (CONSTANT, NULL_CONSTANT) for v in inputs):
         return None
-    inner = (inside for body in bodies(node) for inside in body.walk())
-    if not all(found.primitive.pure for found in (node, *inner)):
+    if not all(found.primitive.pure for found in walk([node])):
         return None
     arrays = [constant_value(value) for value in inputs]
     if (results := evaluate_node(node, arrays, budget)) is None:

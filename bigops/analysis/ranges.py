@@ -11,10 +11,9 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import INTEGER
 
 _DEPTH: Final = 8
-# The operands from which each of these primitives takes the elements of its result.
-_SOURCES: Final = {
-    **dict.fromkeys(["gather", "reshape", "expand_dims", "squeeze", "slice"], slice(0, 1)),
-    **dict.fromkeys(["concat", "fill_null", "maximum", "minimum"], slice(None)),
+# The operands among whose elements each of these primitives chooses.
+_CHOICES: Final = {
+    **dict.fromkeys(["fill_null", "maximum", "minimum"], slice(None)),
     "where": slice(1, 3),
 }
 
@@ -31,8 +30,8 @@ def integer_range(value: Value, depth: int = _DEPTH) -> tuple[int, int]:
         return 0, len(node.attrs["keys"])
     if name in ("argmax", "argmin") and (size := node.inputs[0].shape[node.attrs["axis"]]):
         return 0, size - 1
-    if depth and name in _SOURCES:
-        lows, highs = _ranges(node.inputs[_SOURCES[name]], depth - 1)
+    if depth and (sources := node.primitive.moves or _CHOICES.get(name)):
+        lows, highs = _ranges(node.inputs[sources], depth - 1)
         return min(lows), max(highs)
     if depth and name in ("add", "cast") and node.inputs[0].dtype in (*INTEGER, "bool"):
         least, most = map(sum, _ranges(node.inputs, depth - 1))

@@ -79,8 +79,7 @@ class RealShapes:
         if held:
             self._held += [*function.params, *(v for node in function.nodes for v in node.outputs)]
         for node in function.nodes:
-            # Generation's functions do not take its operands, and it bounds its own memory.
-            if (inner := bodies(node)) and node.primitive.name != "generate":
+            if (inner := bodies(node)) and node.primitive.passes_operands:
                 found, exact = self._through(node, inner, held and node.primitive.name != "region")
             else:
                 found, exact = self._results(node)
@@ -119,7 +118,7 @@ class RealShapes:
 
     def _results(self, node: Node) -> Found:
         found: list[Any] = [value.shape for value in node.outputs]
-        if all(value.type.static for value in (*node.inputs, *node.outputs)):
+        if node.static:
             return found, True
         types = [TensorType(value.dtype, self._shapes[value]) for value in node.inputs]
         attrs: Any = node.attrs

@@ -6,7 +6,7 @@ import os
 from typing import Final
 
 from bigops.backends import numba, onnx
-from bigops.backends.numba import forest_interventions, forest_shap
+from bigops.backends.numba import forest_shap
 from bigops.backends.onnx import check_device, gpu_index
 from bigops.backends.onnx.layers import fuse_quantised_layers
 from bigops.core.function import Function
@@ -20,12 +20,7 @@ __all__ = ["BACKENDS", "accelerate", "check_device", "gpu_index"]
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # In order of choice: a later one gets what the earlier ones left.
-BACKENDS: Final[list[Backend]] = [
-    onnx.BACKEND,
-    numba.BACKEND,
-    forest_shap.BACKEND,
-    forest_interventions.BACKEND,
-]
+BACKENDS: Final[list[Backend]] = [onnx.BACKEND, numba.BACKEND, forest_shap.BACKEND]
 
 
 def accelerate(function: Function, options: Options) -> Function:

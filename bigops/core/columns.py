@@ -163,6 +163,17 @@ def place_pieces(column: Column, rows: Array) -> list[Piece]:
     return [(rows, column)]
 
 
+def merge_results(
+    done: Iterable[tuple[Array, Sequence[Column]]], count: int, size: int
+) -> list[Column]:
+    """`count` columns of the whole batch, from those that were computed for some rows at a time."""
+    parts: list[list[Piece]] = [[] for _ in range(count)]
+    for rows, results in done:
+        for part, result in zip(parts, results, strict=True):
+            part += place_pieces(result, rows)
+    return [merge(part, size) for part in parts]
+
+
 def take(column: Column, rows: Array) -> Column:
     """The column of the given ascending rows alone."""
     if not isinstance(column, Pieces):

@@ -17,6 +17,8 @@ Made = TypeVar("Made")
 
 # Given a node and its new operands, gives its new results, or None to copy the node.
 Rewrite = Callable[[Node, Sequence[Value]], Sequence[Value] | None]
+# Copies a function into the graph of the given values, and gives its results there.
+Call = Callable[["Function", Sequence[Value]], list[Value]]
 
 
 def ancestors(results: Iterable[Value], stop: Callable[[Value], bool] | None = None) -> list[Node]:
@@ -35,6 +37,25 @@ def bodies(node: Node) -> list[Function]:
     """The functions among a node's attributes."""
     groups = (attr if isinstance(attr, tuple) else (attr,) for attr in node.attrs.values())
     return [item for group in groups for item in group if isinstance(item, Function)]
+
+
+def map_bodies(attrs: Mapping[str, Any], change: Callable[[Function], Function]) -> dict[str, Any]:
+    """A node's attributes, with `change` applied to the functions among them."""
+
+    def change_attribute(attr: Any) -> Any:
+        if isinstance(attr, tuple):
+            return tuple(map(change_attribute, attr))
+        return change(attr) if isinstance(attr, Function) else attr
+
+    return {key: change_attribute(attr) for key, attr in attrs.items()}
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those inside their branches and loops."""
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from walk(body.nodes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +107,17 @@ class Function:
                 readers.setdefault(value, []).append(node)
         return readers
 
+    def readers(self, value: Value) -> Sequence[Node | None]:
+        """A node for each time that it is read, and None for each time that it is returned."""
+        return self._readers.get(value, ())
+
     def count_uses(self, value: Value) -> int:
-        """How often it is read or returned."""
-        return len(self._readers.get(value, ()))
+        return len(self.readers(value))
 
     def leaving(self, nodes: Iterable[Node], inside: Set[Node]) -> list[Value]:
         """The results of `nodes` that are returned, or read by a node that is not `inside`."""
         made = (value for node in nodes for value in node.outputs)
-        return [v for v in made if any(node not in inside for node in self._readers.get(v, ()))]
+        return [v for v in made if any(node not in inside for node in self.readers(v))]
 
     @cached_property
     def depth(self) -> int:
@@ -122,11 +146,17 @@ class Function:
         return made
 
     def walk(self) -> Iterator[Node]:
-        """Every node, those inside branches and loops too."""
+        return walk(self.nodes)
+
+    def interpret(
+        self, args: Sequence[Made], step: Callable[[Node, list[Made]], Sequence[Made]]
+    ) -> list[Made]:
+        """The results, where `step` makes each node's results of its operands."""
+        env = dict(zip(self.params, args, strict=True))
         for node in self.nodes:
-            yield node
-            for body in bodies(node):
-                yield from body.walk()
+            results = step(node, [env[value] for value in node.inputs])
+            env.update(zip(node.outputs, results, strict=True))
+        return [env[value] for value in self.results]
 
     def returning(self, results: Iterable[Value]) -> Function:
         return Function(self.params, tuple(results))
@@ -173,15 +203,7 @@ def descend(
     """A copy of `node`, with `change` applied to its branches or its loop's bodies."""
     if not node.primitive.retrace or node.primitive.name == "composite" or not bodies(node):
         return copy(node, inputs)
-
-    def change_attribute(attr: Any) -> Any:
-        if isinstance(attr, tuple):
-            return tuple(map(change_attribute, attr))
-        return change(attr) if isinstance(attr, Function) else attr
-
-    return node.primitive.bind(
-        *inputs, **{key: change_attribute(attr) for key, attr in node.attrs.items()}
-    )
+    return node.primitive.bind(*inputs, **map_bodies(node.attrs, change))
 
 
 def rewrite(function: Function, rules: Callable[[], Rewrite]) -> Function:

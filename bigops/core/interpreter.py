@@ -16,13 +16,12 @@ import numpy as np
 from bigops.core.columns import (
     NULL,
     Column,
-    Piece,
     Pieces,
     Ragged,
     groups,
     merge,
+    merge_results,
     pick,
-    place_pieces,
     split,
     take,
 )
@@ -111,13 +110,11 @@ class Batch:
         for at, (node, dead) in enumerate(function.schedule[first:], first or 0):
             operands = [env[value] for value in node.inputs]
             if node.primitive.row_bytes and at != first and (cuts := self._cuts(node, operands)):
-                parts: list[list[Piece]] = [[] for _ in function.results]
+                done = []
                 for rows in np.split(np.arange(self.size), cuts):
                     theirs = {value: take(column, rows) for value, column in env.items()}
-                    done = self.subset(rows)._finish(function, theirs, at)
-                    for part, result in zip(parts, done, strict=True):
-                        part += place_pieces(result, rows)
-                return [merge(part, self.size) for part in parts]
+                    done.append((rows, self.subset(rows)._finish(function, theirs, at)))
+                return merge_results(done, len(function.results), self.size)
             start = time.perf_counter() if self.meter else 0
             env.update(zip(node.outputs, self.apply(node, operands), strict=True))
             if self.meter:
@@ -155,17 +152,13 @@ class Batch:
                 for rows, arrays in _by_uniform(primitive.uniform, *group)
                 for result in self._run(node, rows, arrays)
             )
-        parts: list[list[Piece]] = [[] for _ in node.outputs]
-        for rows, results in done:
-            for found, result in zip(parts, results, strict=True):
-                found += place_pieces(result, rows)
-        return [merge(found, self.size) for found in parts]
+        return merge_results(done, len(node.outputs), self.size)
 
     def _apply_to_items(self, node: Node, columns: Sequence[Any]) -> Sequence[Column] | None:
         """None if the rows must be grouped by length after all, as when one of them is bad."""
-        primitive, types = node.primitive, [value.type for value in node.inputs]
+        primitive = node.primitive
         if is_itemwise(node):
-            spread = spread_items(node.inputs, columns, primitive.can_fail(*types, **node.attrs))
+            spread = spread_items(node.inputs, columns, node.can_fail)
             return spread and gather_items(_attempt(node, spread[1]), spread[0])
         if not (primitive.segments and reduces_items(node)):
             return None

@@ -12,7 +12,7 @@ from bigops.core.errors import GraphError
 from bigops.core.types import Array, Shape, TensorType
 
 PRIMITIVES: Final[dict[str, Primitive]] = {}
-# Python's operators, by method name. The functional layer fills this in.
+# The functions behind Python's operators, by name. The functional layer fills this in.
 OPERATORS: Final[dict[str, Callable[..., Any]]] = {}
 
 # Nodes are numbered as they are made, which is how a branch tells its own nodes from outer ones.
@@ -37,6 +37,11 @@ class Formulas:
 _NO_FORMULAS: Final = Formulas()
 
 
+def always(*types: TensorType, **attrs: Any) -> bool:
+    """The rule of a trait that holds for any operands."""
+    return True
+
+
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """One kind of node. Saved graphs refer to it by `name`, and to its attributes by theirs.
@@ -57,15 +62,21 @@ class Primitive:
     uniform: the operands whose values decide a result's shape. Rows are grouped by them, so the
         kernel gets each with a leading axis of 1.
     elementwise: each result element depends only on the broadcast operands at its position.
-    itemwise: ``(*types) -> bool``, the same for the items of a ragged first axis. See `items.py`.
+    itemwise: ``(*types) -> bool``, the same for the items on a ragged axis. See `items.py`.
+    moves: the operands whose elements it only moves. Any others say where to.
     segments: ``(ragged) -> an array with a row for each of its rows, or its new values, or None``.
         A kernel for work along a ragged first axis, on all the rows at once.
     cost: of an element, for the planner: ``"none"``, ``"arithmetic"`` or ``"transcendental"``.
     formulas: of an elementwise function of floats, for the back ends that need no more than one.
+    decomposition: ``(apply, x) -> result``, of a function of floats along its `axis`, for the back
+        ends that have no lowering of it. ``apply(primitive, *operands)`` adds one step in a back
+        end's own values, and takes Python numbers after the first operand. A reduction runs along
+        that axis and keeps it, and does not fail where it is empty.
     can_fail: ``(*types) -> bool``, whether a row can be bad although its shapes are right.
     pure: equal operands give equal results, and running it has no effect, so it may be folded.
     sets_level: the type rule decides whether results are shared. Otherwise they are shared when
         all operands are.
+    passes_operands: the functions among its attributes take its last operands.
     prepare: ``(**attrs) -> anything``, such as a parsed tokenizer. A node makes it on first use
         and keeps it, and `kernel`, `evaluate` and `row_bytes` get it as `prepared`.
     row_bytes: ``(*arrays) -> the bytes of each row's results``, where those may be far larger
@@ -81,12 +92,15 @@ class Primitive:
     uniform: slice | None = None
     elementwise: bool = False
     itemwise: Callable[..., bool] | None = None
+    moves: slice | None = None
     segments: Callable[..., Array | None] | None = None
     cost: Literal["none", "arithmetic", "transcendental"] = "arithmetic"
     formulas: Formulas = _NO_FORMULAS
+    decomposition: Callable[..., Any] | None = None
     can_fail: Callable[..., bool] = lambda *types, **attrs: False
     pure: bool = True
     sets_level: bool = False
+    passes_operands: bool = True
     prepare: Callable[..., Any] | None = None
     row_bytes: Callable[..., Array] | None = None
 
@@ -149,6 +163,15 @@ class Node:
             self._arguments = {**self.attrs, "prepared": self.primitive.prepare(**self.attrs)}
         return self._arguments
 
+    @property
+    def static(self) -> bool:
+        """Whether its operands and results all have fixed shapes."""
+        return all(value.type.static for value in (*self.inputs, *self.outputs))
+
+    @property
+    def can_fail(self) -> bool:
+        return self.primitive.can_fail(*(value.type for value in self.inputs), **self.attrs)
+
     def __repr__(self) -> str:
         operands = ", ".join(str(value.type) for value in self.inputs)
         return f"{self.primitive}({operands}) -> {', '.join(str(v.type) for v in self.outputs)}"
@@ -197,7 +220,7 @@ class Value:
 
     @property
     def T(self) -> Value:
-        return _operator("transpose")(self)
+        return _operator("permute_dims")(self)
 
     def __repr__(self) -> str:
         return f"<{'shared ' * self.type.shared}{self.type} from {self.node.primitive}>"
@@ -223,25 +246,31 @@ class Value:
 
     __hash__ = object.__hash__
     __add__, __radd__ = _both("add")
-    __sub__, __rsub__ = _both("sub")
-    __mul__, __rmul__ = _both("mul")
-    __truediv__, __rtruediv__ = _both("truediv")
-    __floordiv__, __rfloordiv__ = _both("floordiv")
-    __mod__, __rmod__ = _both("mod")
+    __sub__, __rsub__ = _both("subtract")
+    __mul__, __rmul__ = _both("multiply")
+    __truediv__, __rtruediv__ = _both("divide")
+    __floordiv__, __rfloordiv__ = _both("floor_divide")
+    __mod__, __rmod__ = _both("remainder")
     __pow__, __rpow__ = _both("pow")
     __matmul__, __rmatmul__ = _both("matmul")
-    __and__, __rand__ = _both("and")
-    __or__, __ror__ = _both("or")
-    __xor__, __rxor__ = _both("xor")
-    __lshift__, __rlshift__ = _both("lshift")
-    __rshift__, __rrshift__ = _both("rshift")
-    __lt__, __gt__ = _both("lt")
-    __le__, __ge__ = _both("le")
-    __eq__: Any = _operator("eq")
-    __ne__: Any = _operator("ne")
-    __neg__ = _operator("neg")
+    __and__, __rand__ = _both("bitwise_and")
+    __or__, __ror__ = _both("bitwise_or")
+    __xor__, __rxor__ = _both("bitwise_xor")
+    __lshift__, __rlshift__ = _both("bitwise_left_shift")
+    __rshift__, __rrshift__ = _both("bitwise_right_shift")
+    __lt__, __gt__ = _both("less")
+    __le__, __ge__ = _both("less_equal")
+    __eq__: Any = _operator("equal")
+    __ne__: Any = _operator("not_equal")
+    __neg__ = _operator("negative")
     __abs__ = _operator("abs")
-    __invert__ = _operator("invert")
+    __invert__ = _operator("bitwise_invert")
     __getitem__ = _operator("getitem")
     astype = _operator("astype")
     reshape = _operator("reshape")
+
+
+def fit_types(values: Sequence[Value], types: Sequence[TensorType]) -> bool:
+    """Whether there is a type for each value, which it could have."""
+    pairs = zip(values, types, strict=False)
+    return len(values) == len(types) and all(value.type.fits(wanted) for value, wanted in pairs)

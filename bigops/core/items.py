@@ -24,21 +24,29 @@ def has_items(x: Value | TensorType) -> bool:
     return x.shape[:1] == (None,) and None not in x.shape[1:]
 
 
-def along_later_axes(*types: TensorType, **attrs: Any) -> bool:
+def along_fixed_axes(*types: TensorType, **attrs: Any) -> bool:
     """The `itemwise` rule of a primitive that treats all axes alike but its `axis` or `axes`."""
-    return all(map(has_items, types)) and 0 not in attrs.get("axes", [attrs.get("axis")])
+    axes = attrs.get("axes", [attrs.get("axis")])
+    return all(x.shape[axis] is not None for x in types for axis in axes)
+
+
+def keeps_items(node: Node) -> bool:
+    """Whether each item on the results' one ragged axis comes from the same one of the operands."""
+    ragged = [x.shape for x in node.inputs if not x.type.static]
+    shapes = [*ragged, *(y.shape for y in node.outputs)]
+    if not ragged or any(shape.count(None) != 1 for shape in shapes):
+        return False
+    primitive, types = node.primitive, [value.type for value in node.inputs]
+    if primitive.elementwise:  # Broadcasting counts the axes from the end.
+        return len({shape.index(None) - len(shape) for shape in shapes}) == 1
+    return bool(primitive.itemwise and primitive.itemwise(*types, **node.attrs))
 
 
 def is_itemwise(node: Node) -> bool:
-    primitive, types = node.primitive, [value.type for value in node.inputs]
-    if not all(map(has_items, node.outputs)) or not any(map(has_items, types)):
-        return False
-    if not all(x.static or has_items(x) for x in types):
-        return False
-    if not primitive.elementwise:
-        return bool(primitive.itemwise and primitive.itemwise(*types, **node.attrs))
-    rank = node.outputs[0].ndim
-    return all(x.ndim == rank if has_items(x) else x.ndim < rank or x.shape[0] == 1 for x in types)
+    """Whether it keeps items that lie on the first axis, and has a kernel to take them."""
+    given = [x for x in node.inputs if not x.type.static]
+    in_front = all(map(has_items, (*given, *node.outputs)))
+    return in_front and bool(node.primitive.kernel) and keeps_items(node)
 
 
 def reduces_items(node: Node) -> bool:

@@ -59,6 +59,10 @@ class TensorType:
     def static(self) -> bool:
         return None not in self.shape
 
+    def fits(self, other: TensorType) -> bool:
+        """Whether one tensor could have both types."""
+        return self.dtype == other.dtype and compatible(self.shape, other.shape)
+
     def __str__(self) -> str:
         return f"{self.dtype}{show_shape(self.shape)}"
 

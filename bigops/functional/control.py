@@ -10,7 +10,7 @@ from bigops.core import tree
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value, next_serial
 from bigops.core.leaves import Literal, as_value, as_values, constant
-from bigops.core.types import BOOL, INTEGER, Shape, as_dtype, as_shape, compatible
+from bigops.core.types import BOOL, INTEGER, Shape, as_dtype, as_shape
 from bigops.functional.arithmetic import cast, where
 from bigops.functional.manipulation import broadcast_to, reshape
 from bigops.primitives.control import foreign, nulls
@@ -43,9 +43,7 @@ def _branch(name: str, index: Value, branches: Sequence[Callable[..., Any]], ope
         raise GraphError(f"{name}: the branches must return the same structure, not {found}.")
     aligned = [as_values(*group) for group in zip(*map(tree.leaves, results), strict=True)]
     for group in aligned:
-        if not all(
-            v.dtype == group[0].dtype and compatible(v.shape, group[0].shape) for v in group
-        ):
+        if not all(value.type.fits(group[0].type) for value in group):
             raise GraphError(
                 f"{name}: the branches must return the same types, but got "
                 f"{' and '.join(str(value.type) for value in group)}. Cast or reshape one of them."

@@ -80,30 +80,8 @@ def _slice_axis(x: Value, axis: int, item: slice) -> Value:
 
 
 OPERATORS.update(
-    {
-        "add": a.add,
-        "sub": a.subtract,
-        "mul": a.multiply,
-        "truediv": a.divide,
-        "floordiv": a.floor_divide,
-        "mod": a.remainder,
-        "pow": a.pow,
-        "matmul": a.matmul,
-        "and": a.bitwise_and,
-        "or": a.bitwise_or,
-        "xor": a.bitwise_xor,
-        "lshift": a.bitwise_left_shift,
-        "rshift": a.bitwise_right_shift,
-        "lt": a.less,
-        "le": a.less_equal,
-        "eq": a.equal,
-        "ne": a.not_equal,
-        "neg": a.negative,
-        "abs": a.abs,
-        "invert": a.bitwise_invert,
-        "astype": a.cast,
-        "getitem": getitem,
-        "transpose": m.permute_dims,
-        "reshape": lambda x, *shape: m.reshape(x, shape[0] if len(shape) == 1 else shape),
-    }
+    {name: getattr(a, name) for name in a.__all__},
+    getitem=getitem,
+    permute_dims=m.permute_dims,
+    reshape=lambda x, *shape: m.reshape(x, shape[0] if len(shape) == 1 else shape),
 )

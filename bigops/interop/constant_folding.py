@@ -22,7 +22,6 @@ from bigops.core.leaves import constant, constant_value, weight_name
 from bigops.core.types import FLOAT, Array
 from bigops.primitives.math import elementwise
 from bigops.primitives.shape import layout
-from bigops.transforms.stacks import MOVES
 
 _MOST_FOLDED: Final = 4096  # Elements. Work on weights is left until the graph runs.
 _MOST_TRACKED: Final = 32
@@ -144,8 +143,8 @@ def _track_elements(node: Node) -> list[Value] | None:
     if primitive.elementwise:
         boxes = np.broadcast_arrays(*map(_box_elements, node.inputs))
         items = [_entry(node, group) for group in zip(*(box.flat for box in boxes), strict=True)]
-    elif primitive in MOVES:
-        moved = node.inputs[MOVES[primitive]]
+    elif primitive.moves:
+        moved = node.inputs[primitive.moves]
         indices: list[Any] = [constant_value(value) for value in node.inputs[len(moved) :]]
         if any(index is None for index in indices):
             return None

@@ -19,7 +19,7 @@ from bigops import functional as fn
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import Parameter, constant
-from bigops.core.options import check_flag_fields, check_flags
+from bigops.core.options import check_flags
 from bigops.core.types import FLOAT, Array, same_dtype, show_shape
 from bigops.functional import windows
 from bigops.functional.windows import Pads, Steps
@@ -214,9 +214,6 @@ class _Pool(Module):
     ceil_mode: bool = False
     rank: ClassVar[int]
     largest: ClassVar[bool]
-
-    def __post_init__(self) -> None:
-        check_flag_fields(self)
 
     def build(self, x: Value) -> Value:
         pool: Any = windows.max_pool if self.largest else windows.avg_pool

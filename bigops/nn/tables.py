@@ -11,7 +11,6 @@ from bigops import functional as fn
 from bigops.core.errors import GraphError
 from bigops.core.ir import Value
 from bigops.core.leaves import as_values
-from bigops.core.options import check_flag_fields
 from bigops.core.table import Key, Table
 from bigops.core.types import normalise_axis
 from bigops.functional.statistics import widen_for_sum
@@ -144,9 +143,6 @@ class SplitTable(Module):
     n_input_dims: int = -1
     keep_dim: bool = False
 
-    def __post_init__(self) -> None:
-        check_flag_fields(self)
-
     def build(self, x: Value) -> Table:
         axis = _axis(self.dimension, self.n_input_dims, x)
         count, before = x.shape[axis], (slice(None),) * axis
@@ -229,9 +225,6 @@ class MM(Module):
     trans_a: bool = False
     trans_b: bool = False
 
-    def __post_init__(self) -> None:
-        check_flag_fields(self)
-
     def build(self, a: Value, b: Value) -> Value:
         a, b = as_values(a, b)
         return _matrix(a, self.trans_a) @ _matrix(b, self.trans_b)
@@ -242,9 +235,6 @@ class MV(Module):
     """Each matrix, transposed with `trans`, times its vector."""
 
     trans: bool = False
-
-    def __post_init__(self) -> None:
-        check_flag_fields(self)
 
     def build(self, matrix: Value, vector: Value) -> Value:
         matrix, vector = as_values(matrix, vector)

@@ -81,7 +81,7 @@ def whole(option: str, given: Any, least: int = 0) -> int:
     return operator.index(given)
 
 
-def check_takes(count: int, *functions: Callable[..., Any]) -> None:
+def check_takes(count: int, *functions: Callable[..., Any] | None) -> None:
     """Refuse a user's function that cannot be called with `count` entries."""
     for function in filter(inspect.isfunction, functions):
         signature = inspect.signature(function)

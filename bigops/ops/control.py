@@ -15,9 +15,9 @@ from bigops.core.errors import GraphError, check_choice
 from bigops.core.ir import Value
 from bigops.core.leaves import as_values, null
 from bigops.core.table import T, Table
-from bigops.core.types import compatible, show_shape
+from bigops.core.types import show_shape
 from bigops.modules import Operation
-from bigops.ops.arguments import box, check_takes, integers, whole, zero_of
+from bigops.ops.arguments import box, check_takes, whole, zero_of
 
 __all__ = ["Assert", "Case", "Condition", "If", "Merge", "Select", "Switch", "While"]
 
@@ -117,13 +117,8 @@ class Case(Operation):
     default: Branch | None = None
 
     def build(self, index: Value, *operands: Any) -> Any:
-        branches = list(self.branches)
-        if self.default is not None:
-            index, count = integers(index, "the index"), len(branches)
-            index = f.where((index >= 0) & (index < count), index, count)
-            branches.append(self.default)
-        check_takes(len(operands), *branches)
-        return f.switch(index, branches, *operands)
+        check_takes(len(operands), *self.branches, self.default)
+        return f.switch(index, list(self.branches), *operands, default=self.default)
 
 
 @dataclass(frozen=True)
@@ -168,7 +163,7 @@ class Merge(Operation):
 
 
 def _merge_edges(edges: Sequence[Value]) -> Value:
-    if not all(e.dtype == edges[0].dtype and compatible(e.shape, edges[0].shape) for e in edges):
+    if not all(edge.type.fits(edges[0].type) for edge in edges):
         found = " and ".join(str(edge.type) for edge in edges)
         raise GraphError(f"the edges must carry one type, but got {found}. Cast or reshape one.")
     arrived = reduce(f.add, (f.cast(~f.is_null(edge), "int32") for edge in edges))

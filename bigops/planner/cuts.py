@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bigops.backends import jvm
@@ -86,23 +85,14 @@ class Cutter:
         self, function: Function, before: set[Node], after: set[Node]
     ) -> frozenset[Node]:
         """Leave to Python what only it reads, where the operands are cheaper to send."""
-        readers: Mapping[Value, set[Node]] = defaultdict(set)
-        for node in function.nodes:
-            for value in node.inputs:
-                readers[value].add(node)
 
         def crosses(value: Value) -> bool:
-            return any(node not in before and node not in after for node in readers[value])
+            readers = filter(None, function.readers(value))
+            return any(node not in before and node not in after for node in readers)
 
-        kept = set(function.results)
         for node in reversed(function.nodes):
-            others = {reader for value in node.outputs for reader in readers[value]}
-            if (
-                node not in before
-                or not kept.isdisjoint(node.outputs)
-                or others & before
-                or others & after
-            ):
+            readers = {reader for value in node.outputs for reader in function.readers(value)}
+            if node not in before or None in readers or readers & before or readers & after:
                 continue
             now = sum(self._crossing(value) for value in node.outputs if crosses(value))
             sent = {value for value in node.inputs if not value.type.shared and not crosses(value)}

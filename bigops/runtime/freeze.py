@@ -13,7 +13,7 @@ from typing import Any, Final
 from bigops.analysis.constants import compute_constants
 from bigops.core import tree
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, ancestors, bodies, rewrite, substitute
+from bigops.core.function import Function, ancestors, rewrite, substitute, walk
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant, constant_value
 from bigops.core.signature import Signature
@@ -99,8 +99,7 @@ def is_marked(node: Node) -> bool:
 
 
 def _roles(node: Node) -> set[str | None]:
-    inner = (inside for body in bodies(node) for inside in body.walk())
-    return {found.attrs.get("role") for found in (node, *inner) if found.primitive is over_rows}
+    return {found.attrs.get("role") for found in walk([node]) if found.primitive is over_rows}
 
 
 def without_folds(function: Function, is_id: Callable[[Value], bool]) -> Function:

@@ -9,7 +9,6 @@ from typing import NoReturn
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.function import Function, Rewrite, rewrite
 from bigops.core.ir import Node, Value
-from bigops.core.types import compatible
 
 
 @dataclass(frozen=True)
@@ -46,4 +45,4 @@ class Pass:
 
 
 def _stands_for(new: Value, old: Value) -> bool:
-    return new.type == old.type or (new.dtype == old.dtype and compatible(new.shape, old.shape))
+    return new.type == old.type or new.type.fits(old.type)

@@ -14,13 +14,11 @@ import numpy as np
 from bigops.analysis.sizes import coarse, row_bytes
 from bigops.core.columns import (
     Column,
-    Piece,
     Ragged,
     groups,
-    merge,
+    merge_results,
     pick,
     pieces,
-    place_pieces,
     take,
 )
 from bigops.core.function import Function, close_over, descend
@@ -90,9 +88,9 @@ def _run_region(
     if Ragged in map(type, args) and (for_items := recut()):
         if for_items is not body:
             return replace(batch, meter=None).run(for_items, args)
-        if spread := spread_items(body.params, args, may_fail=_may_fail(body)):
+        if spread := spread_items(body.params, args, any(node.can_fail for node in body.nodes)):
             return gather_items(run(*spread[1]), spread[0]) or batch.run(body, args)
-    parts: list[list[Piece]] = [[] for _ in body.results]
+    done: list[tuple[Array, Sequence[Column]]] = []
     left = np.ones(batch.size, bool)
     tries = list(groups(args, batch.size))
     run_groups = getattr(run, "run_groups", partial(starmap, run))
@@ -106,22 +104,15 @@ def _run_region(
                 return results
             elif results:
                 left[rows] = False
-                for part, result in zip(parts, results, strict=True):
-                    part += place_pieces(result, rows)
+                done.append((rows, results))
     # The interpreter gets the rest, and the rows with a null, which may have some of the results.
     rest = np.flatnonzero(left)
     most = _most_rows(body, args, prepared) if len(rest) > 1 else 1
     if len(rest) == batch.size <= most:
         return batch.run(body, args)
-    for some in _slices(len(rest), most):
-        done = batch.subset(rest[some]).run(body, [take(arg, rest[some]) for arg in args])
-        for part, column in zip(parts, done, strict=True):
-            part += place_pieces(column, rest[some])
-    return [merge(part, batch.size) for part in parts]
-
-
-def _may_fail(body: Function) -> bool:
-    return any(n.primitive.can_fail(*(v.type for v in n.inputs), **n.attrs) for n in body.nodes)
+    for rows in (rest[some] for some in _slices(len(rest), most)):
+        done.append((rows, batch.subset(rows).run(body, [take(arg, rows) for arg in args])))
+    return merge_results(done, len(body.results), batch.size)
 
 
 def _recut_for_items(body: Function, backend: Backend, options: Options) -> Function | None:
@@ -129,16 +120,12 @@ def _recut_for_items(body: Function, backend: Backend, options: Options) -> Func
 
     Its itemwise nodes become regions of their own, and the interpreter reduces between them.
     """
-
-    def is_static(node: Node) -> bool:
-        return all(value.type.static for value in (*node.inputs, *node.outputs))
-
     work = [node for node in body.nodes if node.primitive is not CONSTANT]
     if all(map(is_itemwise, work)):
         return body
-    if options.eager or not all(is_static(n) or is_itemwise(n) or reduces_items(n) for n in work):
+    if options.eager or not all(n.static or is_itemwise(n) or reduces_items(n) for n in work):
         return None
-    for kind in (is_itemwise, is_static):
+    for kind in (is_itemwise, lambda node: node.static):
         body = partition(body, replace(backend, accepts=lambda node, _: kind(node)), options)  # noqa: B023
     return body
 

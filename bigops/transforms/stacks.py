@@ -23,25 +23,14 @@ from bigops.core.types import Array
 from bigops.primitives.control.nulls import fill_null
 from bigops.primitives.shape.indexing import gather, strided
 from bigops.primitives.shape.layout import (
-    broadcast_to,
     concat,
-    ensure_shape,
     expand_dims,
-    permute,
     reshape,
     squeeze,
 )
 from bigops.primitives.trees.ensemble import tree_ensemble
 from bigops.transforms.passes import Pass
 
-# For each primitive that only moves elements, the operands that it moves.
-MOVES: Final = {
-    concat: slice(None),
-    **dict.fromkeys(
-        [gather, strided, broadcast_to, ensure_shape, expand_dims, permute, reshape, squeeze],
-        slice(1),
-    ),
-}
 _MOST_ELEMENTS: Final = 1 << 16
 
 
@@ -85,7 +74,7 @@ class _Narrowing:
             primitive is concat and not self._sound.isdisjoint(inputs)
         )
         if primitive.elementwise:
-            harmless = not primitive.can_fail(*(value.type for value in inputs), **node.attrs)
+            harmless = not node.can_fail
         elif stacked and (origins := _origins(node)) is not None:
             harmless, self._origins[node] = True, origins
         else:
@@ -203,7 +192,7 @@ def _bounds(node: Node) -> slice:
 
 def _origins(node: Node) -> Array | None:
     """Where a move takes each element from, among those of its operands laid end to end."""
-    if node.primitive not in MOVES:
+    if not node.primitive.moves:
         return None
     moved = _moved_operand(node)
     indices = [constant_value(value) for value in node.inputs[len(moved) :]]
@@ -217,7 +206,7 @@ def _origins(node: Node) -> Array | None:
 
 
 def _moved_operand(node: Node) -> Sequence[Value]:
-    return node.inputs[MOVES[node.primitive]]
+    return node.inputs[node.primitive.moves or slice(0)]
 
 
 def _starts(values: Sequence[Value]) -> Array:

@@ -33,6 +33,13 @@ def test_log_softmax_keeps_the_small_loss_of_a_confident_row(dtype):
     assert_everywhere(bo.log_softmax, np.array([*rows, [1, np.nan, 2]], dtype), expected)
 
 
+@pytest.mark.parametrize("build", [bo.softmax, bo.log_softmax])
+def test_an_exported_softmax_of_no_elements_is_empty(build):
+    x, rows = bo.Input("x", "float32", (None,)), np.zeros((2, 0), "float32")
+    (found,) = exported(bo.Graph([x], {"y": build(x)}), [rows])
+    assert found.shape == (2, 0)
+
+
 def test_a_small_probability_survives_a_product():
     expected = [1e9 / (1 + np.exp(20)), 3 / (1 + np.exp(40))]
     rows = np.float32([[1e9, -20], [3, -40]])

@@ -1,4 +1,4 @@
-"""The compiled walk for interventional SHAP. `forest_interventions` makes its tables."""
+"""The compiled walk for interventional SHAP. `forest_shap` makes its tables."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from bigops.backends.numba.loops import Program, Sizes, View
 from bigops.core.function import Function
-from bigops.core.ir import PRIMITIVES, Node
+from bigops.core.ir import PRIMITIVES, Node, Primitive
 from bigops.core.leaves import CONSTANT, constant_value
 from bigops.core.types import BOOL, INTEGER, TensorType
 from bigops.primitives.control.flow import switch
@@ -136,16 +136,16 @@ def _mean(p: Program, x: View, axes: Sizes) -> View:
     return _apply(p, "divide", _fold(p, "sum", x, axes), _scalar(p, _count(x, axes), x.dtype))
 
 
-def _softmax(p: Program, x: View, axis: int, log: bool) -> View:
-    shifted = _apply(p, "subtract", x, _extreme(p, x, (axis,), largest=True))
-    powers = _apply(p, "exp", shifted)
-    if not log:
-        return _apply(p, "divide", powers, _fold(p, "sum", powers, (axis,)))
-    # The peak's own 1 stays out of the sum, where it would round the small terms away.
-    peaks = p.map("{0} == 0", x.dtype, shifted)
-    rest = _fold(p, "sum", _apply(p, "subtract", powers, peaks), (axis,))
-    ties = _fold(p, "sum", peaks, (axis,))
-    return _apply(p, "subtract", shifted, p.map("np.log1p({0} + ({1} - 1))", x.dtype, rest, ties))
+def _decompose(p: Program, decomposition: Callable[..., View], x: View, axis: int) -> View:
+    def apply(primitive: Primitive, *operands: Any) -> View:
+        views = [y if isinstance(y, View) else _scalar(p, y, x.dtype) for y in operands]
+        if not primitive.elementwise:
+            return _COMPOSITES[primitive.name](p, *views, axes=(axis,))
+        if primitive.name == "log1p":  # Not in the table, since a node of it is NumPy's.
+            return p.map("np.log1p({0})", x.dtype, *views)
+        return _apply(p, primitive.name, *views)
+
+    return decomposition(apply, x)
 
 
 def _cast(p: Program, x: View, dtype: str, wrap: bool = False) -> View:
@@ -180,8 +180,6 @@ _COMPOSITES: Final[dict[str, Callable[..., View]]] = {
     "all": lambda p, x, axes: _extreme(p, x, axes, largest=False),
     "argmax": lambda p, x, axis: _position(p, x, axis, largest=True),
     "argmin": lambda p, x, axis: _position(p, x, axis, largest=False),
-    "softmax": lambda p, x, axis: _softmax(p, x, axis, log=False),
-    "log_softmax": lambda p, x, axis: _softmax(p, x, axis, log=True),
     "cast": _cast,
     "check": _check,
 }
@@ -224,7 +222,7 @@ def compilable(node: Node) -> bool:
         return _constant_operand(node) in (2, 3)
     if node.primitive.elementwise and name in _expressions(node.inputs[-1].dtype):
         return True
-    if node.primitive.formulas.numba:
+    if node.primitive.formulas.numba or node.primitive.decomposition:
         return True
     return name in _COMPOSITES or name in ("concat", "constant") or is_view(node)
 
@@ -233,23 +231,18 @@ def _cheap(node: Node) -> bool:
     """Whether every row may run every branch: that is quick, and nobody can tell."""
     budget = _CHEAP_BRANCHES * _size(node)
     for inner in (inner for branch in node.attrs["branches"] for inner in branch.walk()):
-        if not _static(inner) or not _harmless(inner):
+        if not inner.static or not _harmless(inner):
             return False
         if inner.inputs and not is_view(inner) and (budget := budget - _size(inner)) < 0:
             return False
-    return _static(node)
+    return node.static
 
 
 def _harmless(node: Node) -> bool:
     """Whether the node compiles and cannot fail. What is in its branches is not looked at."""
-    types = [value.type for value in node.inputs]
     if node.primitive is switch:
-        return _numeric(node) and types[0].dtype == "bool" and len(node.attrs["branches"]) > 1
-    return compilable(node) and (is_view(node) or not node.primitive.can_fail(*types, **node.attrs))
-
-
-def _static(node: Node) -> bool:
-    return all(value.type.static for value in (*node.inputs, *node.outputs))
+        return _numeric(node) and node.inputs[0].dtype == "bool" and len(node.attrs["branches"]) > 1
+    return compilable(node) and (is_view(node) or not node.can_fail)
 
 
 def _size(node: Node) -> int:
@@ -263,23 +256,19 @@ def elements(of: TensorType) -> int:
 
 def lower(p: Program, function: Function, args: Sequence[View]) -> list[View]:
     """Add `function` to the program. Raises GraphError if ragged operands do not fit together."""
-    env = dict(zip(function.params, args, strict=True))
-    for node in function.nodes:
-        operands = [env[value] for value in node.inputs]
+
+    def step(node: Node, operands: list[View]) -> list[View]:
         if node.primitive is switch:
-            results = _switch(p, node.attrs["branches"], *operands)
-        else:
-            (found,) = node.primitive.infer(
-                [TensorType(t.dtype, t.shape) for t in operands], node.attrs
-            )
-            shape: Any = tuple(found.shape)
-            if None in shape:  # ensure_shape may forget sizes.
-                shape = operands[0].shape
-            if 0 in shape:
-                raise EmptyTensor
-            results = [p.reshape(_lower_node(p, node, operands, shape), shape)]
-        env.update(zip(node.outputs, results, strict=True))
-    return [env[value] for value in function.results]
+            return _switch(p, node.attrs["branches"], *operands)
+        (found,) = node.primitive.infer(
+            [TensorType(x.dtype, x.shape) for x in operands], node.attrs
+        )
+        shape: Any = found.shape if found.static else operands[0].shape  # As after ensure_shape.
+        if 0 in shape:
+            raise EmptyTensor
+        return [p.reshape(_lower_node(p, node, operands, shape), shape)]
+
+    return function.interpret(args, step)
 
 
 class EmptyTensor(Exception):
@@ -295,6 +284,8 @@ def _lower_node(p: Program, node: Node, operands: Sequence[View], shape: Sizes) 
     if name in VIEWS:
         return VIEWS[name](*operands, shape, **attrs)
     x = operands[0]
+    if decomposition := node.primitive.decomposition:
+        return _decompose(p, decomposition, x, attrs["axis"])
     if name == "concat":
         return p.concat(operands, attrs["axis"], shape)
     if name == "gather":
@@ -303,7 +294,7 @@ def _lower_node(p: Program, node: Node, operands: Sequence[View], shape: Sizes) 
     if name == "pow":
         square = _apply(p, "multiply", x, x)
         return square if _constant_operand(node) == 2 else _apply(p, "multiply", square, x)
-    if node.primitive.can_fail(*(value.type for value in node.inputs), **attrs):
+    if node.can_fail:
         p.fail_where("{1} == 0", *operands)  # The rest that can fail are the integer divisions.
     return _apply(p, name, *operands, dtype=node.outputs[0].dtype)
 

@@ -20,7 +20,7 @@ from bigops.backends.onnx.quantised import LAYER, has_long_rows
 from bigops.backends.onnx.table import Site, find_rule, lower_node
 from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.errors import BigOpsError
-from bigops.core.function import Function, ancestors, bodies
+from bigops.core.function import Function, ancestors, walk
 from bigops.core.ir import Node, Value
 from bigops.core.types import TEXT, Array, Shape
 from bigops.primitives.control.composite import composite
@@ -109,8 +109,7 @@ def _from_shapes(size: Value) -> bool:
 
 
 def _reason(nodes: Sequence[Node], options: Options) -> str | None:
-    inner = (n for node in nodes for body in bodies(node) for n in body.walk())
-    found = {_HEAVY[n.primitive.name] for n in (*nodes, *inner) if n.primitive.name in _HEAVY}
+    found = {_HEAVY[n.primitive.name] for n in walk(nodes) if n.primitive.name in _HEAVY}
     return f"it holds {' and '.join(sorted(found))}" if found else None
 
 

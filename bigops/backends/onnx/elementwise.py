@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
 from bigops.backends.onnx.special import apply, erfc, expm1, log1p
-from bigops.backends.onnx.table import DECLARED, RULES, NodeLowering, Site, lowers
+from bigops.backends.onnx.table import FORMULA, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, align_wires
+from bigops.core.ir import Primitive
 from bigops.core.types import FLOAT, INTEGER
 
 Formula = Callable[..., Wire]
-
-
-def _operator_formula(kind: str) -> Formula:
-    return lambda *operands: operands[0].op(kind, *operands[1:])
 
 
 def _bitwise(kind: str) -> Formula:
@@ -157,13 +153,12 @@ def _comparison_formula(kind: str) -> Formula:
 
 isnan: Final = _float_test("IsNaN")
 _SAME_NAME: Final = "Abs Add Ceil Equal Floor Round Sign Where".split()
-_SINGLE_ONLY: Final = "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sinh Tan".split()
-_FORMULAS: Final[dict[str, Formula]] = {
-    **{kind.lower(): _operator_formula(kind) for kind in _SAME_NAME},
+_FORMULAS: Final[dict[str, str | Formula]] = {
+    **{kind.lower(): kind for kind in _SAME_NAME},
     **{kind.lower(): _bitwise(kind) for kind in ("And", "Or", "Xor", "Not")},
-    "subtract": _operator_formula("Sub"),
-    "multiply": _operator_formula("Mul"),
-    "negative": _operator_formula("Neg"),
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "negative": "Neg",
     "divide": _divide,
     "floor_divide": _floor_divide,
     "remainder": _remainder,
@@ -189,24 +184,15 @@ _FORMULAS: Final[dict[str, Formula]] = {
 }
 
 
-def _broadcast_rule(formula: Formula) -> NodeLowering:
-    def rule(site: Site, *operands: Tensor, **_: Any) -> Tensor:
-        wires, layout = align_wires(*operands)
-        return layout.holding(formula(*wires))
-
-    return rule
+def apply_formula(primitive: Primitive, *operands: Wire) -> Wire:
+    formula = primitive.formulas.onnx or _FORMULAS[primitive.name]
+    return apply(formula, *operands) if isinstance(formula, str) else formula(*operands)
 
 
-RULES.update({name: _broadcast_rule(formula) for name, formula in _FORMULAS.items()})
-
-
-@lowers(DECLARED)
-def _declared_formula(site: Site, *operands: Tensor, **_: Any) -> Tensor:
-    given: Any = site.node.primitive.formulas.onnx
-    if isinstance(given, str):
-        given = partial(apply, given) if given in _SINGLE_ONLY else _operator_formula(given)
+@lowers(FORMULA, *_FORMULAS)
+def _elementwise(site: Site, *operands: Tensor, **_: Any) -> Tensor:
     wires, layout = align_wires(*operands)
-    return layout.holding(given(*wires))
+    return layout.holding(apply_formula(site.node.primitive, *wires))
 
 
 @lowers("sigmoid")
@@ -224,10 +210,9 @@ def _is_swish(site: Site) -> bool:
     factors = operand.node.inputs if operand.node.primitive.name == "multiply" else ()
     unscaled = [factor for factor in factors if not factor.type.shared]
     allowed = {operand, result, *(unscaled if len(unscaled) == 1 else ())}
-    readers = (node for node in site.function.nodes if result in set(node.inputs))
-    return result not in set(site.function.results) and all(
-        node.primitive.name == "multiply" and len(set(node.inputs) & allowed) == 2
-        for node in readers
+    return all(
+        node and node.primitive.name == "multiply" and len(set(node.inputs) & allowed) == 2
+        for node in site.function.readers(result)
     )
 
 
@@ -236,7 +221,7 @@ def _cast(site: Site, x: Tensor, *, dtype: str, wrap: bool = False) -> Tensor:
     source = x.wire
     if "string" in (dtype, source.dtype) and source.dtype not in (dtype, *INTEGER):
         raise Unsupported("ONNX reads and writes numbers as text in its own way. Cast outside it.")
-    if site.node.primitive.can_fail(site.node.inputs[0].type, dtype=dtype, wrap=wrap):
+    if site.node.can_fail:
         limits = np.iinfo(dtype)
         wide = source.cast("float64" if source.dtype in FLOAT else "int64")
         above = (wide > limits.min - 1) | wide.equals(limits.min)

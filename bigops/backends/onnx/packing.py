@@ -16,12 +16,13 @@ from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-from bigops.backends.onnx.selections import is_itemwise
 from bigops.core.columns import expand
-from bigops.core.function import Function, bodies, copy, rewrite
+from bigops.core.function import Function, copy, rewrite, walk
 from bigops.core.ir import Node, Value
+from bigops.core.items import keeps_items
 from bigops.core.leaves import CONSTANT, constant_value
 from bigops.core.types import Array
+from bigops.primitives.math.elementwise import check
 from bigops.primitives.math.matmul import matmul
 from bigops.primitives.shape.indexing import gather
 from bigops.primitives.shape.layout import ensure_shape
@@ -45,8 +46,10 @@ def _has_tokens(value: Value) -> bool:
 
 
 def _is_tokenwise(node: Node, _: Options) -> bool:
+    if node.primitive is check or (node.primitive is gather and node.inputs[0].type.static):
+        return False  # Neither a check nor a lookup gains by more tokens at a time.
     data = [value for value in node.inputs if value.node.primitive is not CONSTANT]
-    return all(map(_has_tokens, (*data, *node.outputs))) and is_itemwise(node)
+    return all(map(_has_tokens, (*data, *node.outputs))) and keeps_items(node)
 
 
 def _count_weights(nodes: Iterable[Node]) -> int:
@@ -55,8 +58,7 @@ def _count_weights(nodes: Iterable[Node]) -> int:
 
 
 def _holds_product(nodes: Sequence[Node], options: Options) -> str | None:
-    inner = (n for node in nodes for body in bodies(node) for n in body.walk())
-    return "it has weights" if any(n.primitive is matmul for n in (*nodes, *inner)) else None
+    return "it has weights" if any(n.primitive is matmul for n in walk(nodes)) else None
 
 
 def _declare_width(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:

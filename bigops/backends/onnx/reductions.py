@@ -7,15 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
 
 from bigops.backends.onnx.builder import Unsupported, Wire, ints
-from bigops.backends.onnx.elementwise import isnan
-from bigops.backends.onnx.special import log1p
-from bigops.backends.onnx.table import RULES, NodeLowering, Site, lowers
+from bigops.backends.onnx.elementwise import apply_formula, isnan
+from bigops.backends.onnx.table import DECOMPOSITION, RULES, NodeLowering, Site, lowers
 from bigops.backends.onnx.tensors import Tensor, align_wires
+from bigops.core.ir import Primitive
 from bigops.core.types import FLOAT
 from bigops.primitives.math.long_sums import is_long
 
@@ -128,12 +129,15 @@ def _summed_if(test: Wire, x: Wire, axis: int) -> Wire:
     return x.builder.branch(test, lambda: [_sum(x, [axis])], lambda: [x])[0]
 
 
-def _argsort(x: Wire, axis: int) -> Wire:
-    def order(keys: Wire) -> Wire:
-        keys = keys.cast(x.builder.working_dtype("TopK", keys.dtype))
-        dtypes = [keys.dtype, "int64"]
-        return x.builder.add("TopK", [keys, x.size(axis)], dtypes, axis=axis, largest=0)[1]
+def _rank(keys: Wire, count: Wire, axis: int, largest: bool) -> Wire:
+    """The positions of the best `count` keys, in order."""
+    keys = keys.cast(keys.builder.working_dtype("TopK", keys.dtype))
+    dtypes = [keys.dtype, "int64"]
+    return keys.builder.add("TopK", [keys, count], dtypes, axis=axis, largest=int(largest))[1]
 
+
+def _argsort(x: Wire, axis: int) -> Wire:
+    order = partial(_rank, count=x.size(axis), axis=axis, largest=False)
     if x.dtype == "string":
         raise Unsupported("ONNX cannot order strings. Sort them outside the model.")
     if x.dtype not in FLOAT:
@@ -144,31 +148,34 @@ def _argsort(x: Wire, axis: int) -> Wire:
     return first.op("GatherElements", second, axis=axis)
 
 
-def _log_softmax(x: Wire, axis: int) -> Wire:
-    # LogSoftmax adds the peak's own 1 to the small terms, which rounds them away.
-    wide = x.cast(x.builder.working_dtype("Exp", x.dtype))
-    shifted = wide - _reduce("ReduceMax", wide, [axis])
-    peaks = shifted.equals(0).cast(wide.dtype)
-    rest = _sum(shifted.op("Exp") - peaks, [axis]) + (_sum(peaks, [axis]) - 1)
-    return (shifted - log1p(rest)).cast(x.dtype)
-
-
-def _along(formula: Callable[[Wire, int], Wire], sums: bool = False) -> NodeLowering:
-    def rule(site: Site, x: Tensor, *, axis: int) -> Tensor:
-        x = x.along(axis)
-        # Not along a ragged axis, which in attention would double a model's time.
-        wide = sums and x.shape[axis] is not None and is_long(x.shape, [axis])
-        found = formula(_widen_floats(x.wire, wide), axis + x.lead)
-        return x.holding(found.cast(x.wire.dtype) if wide else found)
-
-    return rule
+def _along(x: Tensor, axis: int, formula: Callable[[Wire, int], Wire], sums: bool = True) -> Tensor:
+    x = x.along(axis)
+    # Not along a ragged axis, which in attention would double a model's time.
+    wide = sums and x.shape[axis] is not None and is_long(x.shape, [axis])
+    found = formula(_widen_floats(x.wire, wide), axis + x.lead)
+    return x.holding(found.cast(x.wire.dtype) if sums else found)
 
 
 RULES.update(
-    softmax=_along(lambda x, axis: x.op("Softmax", axis=axis), sums=True),
-    log_softmax=_along(_log_softmax, sums=True),
-    argsort=_along(_argsort),
+    softmax=lambda site, x, axis: _along(x, axis, lambda x, at: x.op("Softmax", axis=at)),
+    argsort=lambda site, x, axis: _along(x, axis, _argsort, sums=False),
 )
+
+
+# Also for log_softmax, as ONNX's own operator rounds the small terms away.
+@lowers(DECOMPOSITION)
+def _decompose(site: Site, x: Tensor, *, axis: int) -> Tensor:
+    def formula(wire: Wire, at: int) -> Any:
+        def apply(primitive: Primitive, first: Wire, *others: Wire) -> Wire:
+            if primitive.elementwise:
+                return apply_formula(primitive, first, *others)
+            return _reduce(f"Reduce{primitive.name.title()}", first, [at])
+
+        assert site.node.primitive.decomposition
+        wide = wire.cast(site.builder.working_dtype("Exp", wire.dtype))
+        return site.node.primitive.decomposition(apply, wide)
+
+    return _along(x, axis, formula)
 
 
 @lowers("top_k")
@@ -176,17 +183,12 @@ def _top_k(site: Site, x: Tensor, *, k: int, axis: int, largest: bool) -> Tensor
     x = x.along(axis)
     wire, at = x.wire, axis + x.lead
     count = site.builder.vector(x.size(axis)).op("Min", ints(k))
-
-    def best(keys: Wire, largest: bool = True) -> Wire:
-        keys = keys.cast(site.builder.working_dtype("TopK", keys.dtype))
-        dtypes = [keys.dtype, "int64"]
-        return site.builder.add("TopK", [keys, count], dtypes, axis=at, largest=int(largest))[1]
-
+    best = partial(_rank, count=count, axis=at, largest=True)
     if wire.dtype not in FLOAT:
-        return x.holding(best(wire, largest))
+        return x.holding(best(wire, largest=largest))
     # TopK is stable, but has no place for NaN. So NaN, inf and the rest each offer their best.
     nan, inf = isnan(wire), wire.equals(np.inf)
-    rest = best(nan.where(np.inf, wire), largest)
+    rest = best(nan.where(np.inf, wire), largest=largest)
     offers = [(best(nan), nan), (best(inf), inf), (rest, ~(nan | inf))][:: 1 if largest else -1]
     places = site.builder.op("Concat", *(found for found, _ in offers), axis=at)
     flags = (kind.op("GatherElements", found, axis=at) for found, kind in offers)

@@ -18,8 +18,8 @@ from bigops.backends.onnx.shapes import gather_elements, move_axes, scatter_elem
 from bigops.backends.onnx.table import Site, lower, lower_node, lowers
 from bigops.backends.onnx.tensors import Tensor, row_count, stack_rows
 from bigops.core.function import Function
-from bigops.core.ir import Node, Value
-from bigops.core.items import along_later_axes
+from bigops.core.ir import Value
+from bigops.core.items import keeps_items
 from bigops.core.types import Shape, broadcast
 from bigops.primitives.control.composite import composite
 
@@ -38,30 +38,6 @@ def _per_row(x: Operand) -> Tensor:
     if isinstance(x, Items):
         raise Unsupported(MIXES)
     return x
-
-
-def is_itemwise(node: Node) -> bool:
-    """Whether each item of the results comes from the same item of the operands, and no other."""
-    name, attrs, shapes = node.primitive.name, node.attrs, [value.shape for value in node.inputs]
-    axes = [shape.index(None) for shape in shapes if None in shape]
-    if not axes or any(value.shape.count(None) != 1 for value in node.outputs):
-        return False
-    if node.primitive is composite:
-        inner = attrs["body"].nodes
-        ragged = [n for n in inner if not all(v.type.static for v in (*n.inputs, *n.outputs))]
-        return len(axes) == 1 and all(map(is_itemwise, ragged))
-    if node.primitive.elementwise:
-        return len({_back(s) for s in (*shapes, node.outputs[0].shape) if None in s}) == 1
-    if name == "matmul":
-        return None not in (*shapes[1], shapes[0][-1])
-    if name == "gather":
-        indexed = range(attrs["axis"], attrs["axis"] + len(shapes) - 1)
-        return len(axes) == 1 and None in shapes[0] and axes[0] not in indexed
-    if node.primitive.itemwise is along_later_axes and name != "expand_dims":
-        return set(axes).isdisjoint(attrs.get("axes", [attrs.get("axis")]))
-    if name == "ensure_shape":
-        return attrs["shape"] == shapes[0]
-    return name in ("expand_dims", "permute")
 
 
 def _back(shape: Shape) -> int:
@@ -88,11 +64,9 @@ class _Lowering:
         }
 
     def function(self, function: Function, args: Sequence[Operand]) -> list[Operand]:
-        env: dict[Value, Operand] = dict(zip(function.params, args, strict=True))
-        for node in function.nodes:
-            results = self._node(Site(self._builder, node, function), [env[v] for v in node.inputs])
-            env.update(zip(node.outputs, results, strict=True))
-        return [env[value] for value in function.results]
+        return function.interpret(
+            args, lambda node, operands: self._node(Site(self._builder, node, function), operands)
+        )
 
     def _node(self, site: Site, operands: list[Any]) -> Sequence[Operand]:
         node, name = site.node, site.node.primitive.name
@@ -101,14 +75,14 @@ class _Lowering:
         if not (runs or sized or name == "argwhere" or node.primitive is composite):
             return lower_node(site, operands)
         if runs and node.primitive.elementwise:
-            if node.primitive.can_fail(*(value.type for value in node.inputs), **node.attrs):
+            if node.can_fail:
                 _refuse_per_row(operands)
             joined = [beside(x, runs, _back(site.shape)) for x in operands]
             return [Items(y, runs) for y in lower_node(site, joined)]
         pairs = zip(operands, node.inputs, strict=True)
         if (
             runs
-            and is_itemwise(node)
+            and keeps_items(node)
             and all(isinstance(x, Items) or _is_fixed(v) for x, v in pairs)
         ):
             joined = [_join_items(x, runs) if isinstance(x, Items) else x for x in operands]

@@ -16,9 +16,10 @@ _HUGE: Final = 1e300
 _ERF_TERMS: Final = 20  # Of its Taylor series, which is used below 1.
 
 
-def apply(kind: str, x: Wire) -> Wire:
+def apply(kind: str, x: Wire, *others: Wire) -> Wire:
     """ONNX's operator, or in an exported model a formula that keeps the digits of a float64."""
-    return _IN_FLOAT64[kind](x) if x.dtype == "float64" and x.builder.portable else x.op(kind)
+    by_formula = kind in _IN_FLOAT64 and x.dtype == "float64" and x.builder.portable
+    return _IN_FLOAT64[kind](x) if by_formula else x.op(kind, *others)
 
 
 def expm1(x: Wire) -> Wire:

@@ -31,10 +31,6 @@ NULL_MESSAGE: Final = (
     "A row would be null, and an ONNX tensor cannot be. "
     "Give such rows a value, as with default= of bo.rows."
 )
-_MOVES: Final = frozenset(
-    """broadcast_to concat constant dim ensure_shape expand_dims parameter permute reshape slice
-    squeeze""".split()
-)
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,8 @@ class Site:
         return self.node.outputs[0].shape
 
 
-DECLARED: Final = "a formula"  # The rule of each primitive that has its own.
+# The rules for what a primitive itself declares.
+FORMULA, DECOMPOSITION = "a formula", "a decomposition"
 
 
 def lowers(*names: str) -> Callable[[_Rule], _Rule]:
@@ -63,19 +60,18 @@ def lowers(*names: str) -> Callable[[_Rule], _Rule]:
 
 
 def find_rule(primitive: Primitive) -> NodeLowering | None:
-    return RULES.get(DECLARED if primitive.formulas.onnx else primitive.name)
+    if primitive.formulas.onnx:
+        return RULES[FORMULA]
+    return RULES.get(primitive.name, RULES[DECOMPOSITION] if primitive.decomposition else None)
 
 
 def lower(builder: Builder, function: Function, args: Sequence[Tensor]) -> list[Tensor]:
     """Add the nodes of `function` to `builder`, and return its results."""
-    env = {
-        param: arg if arg.shape == param.shape else replace(arg.stacked(), shape=param.shape)
+    given = [
+        arg if arg.shape == param.shape else replace(arg.stacked(), shape=param.shape)
         for param, arg in zip(function.params, args, strict=True)
-    }
-    for node in function.nodes:
-        results = lower_node(Site(builder, node, function), [env[v] for v in node.inputs])
-        env.update(zip(node.outputs, results, strict=True))
-    return [env[value] for value in function.results]
+    ]
+    return function.interpret(given, lambda node, xs: lower_node(Site(builder, node, function), xs))
 
 
 def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
@@ -98,11 +94,12 @@ def lower_node(site: Site, operands: Sequence[Tensor]) -> list[Tensor]:
 
 
 def _is_exact_on_uint64(node: Node) -> bool:
-    name, types = node.primitive.name, [value.type for value in node.inputs]
-    if name in ("cast", "gather"):
-        fails = name == "cast" and node.primitive.can_fail(*types, **node.attrs)
-        return not fails and all(index.dtype != "uint64" for index in types[1:])
-    return name in _MOVES
+    name = node.primitive.name
+    if name == "gather":
+        return all(index.dtype != "uint64" for index in node.inputs[1:])
+    if name == "cast":
+        return not node.can_fail
+    return bool(node.primitive.moves) or name in ("constant", "dim", "parameter")
 
 
 def lower_composition(build: Callable[..., Value], *operands: Tensor) -> Tensor:

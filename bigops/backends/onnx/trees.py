@@ -19,7 +19,7 @@ from bigops.functional.manipulation import broadcast_to, full, shape, take, take
 from bigops.functional.statistics import any as some
 from bigops.primitives.math.reductions import cumsum
 from bigops.primitives.shape.indexing import scatter
-from bigops.primitives.trees.ensemble import COMBINE, Forest, tree_of
+from bigops.primitives.trees.ensemble import COMBINE, Forest
 
 _MOST_EXACT: Final = 1 << 24  # Whole numbers in float32.
 
@@ -46,7 +46,7 @@ def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
 
 
 def _regressor(forest: Forest, matrix: Wire) -> Wire:
-    tree, inner = tree_of(forest.roots, forest.children, forest.feature), forest.feature >= 0
+    tree, inner = forest.trees, forest.feature >= 0
     first = forest.roots[tree]
     ids = np.arange(len(tree)) - first
     passed, failed = np.where(inner, forest.children.T - first, 0)

@@ -18,7 +18,7 @@ from bigops.backends.onnx.tensors import Tensor, stack_rows
 from bigops.core.ir import Value
 from bigops.core.types import numpy_dtype
 from bigops.functional import statistics
-from bigops.functional.arithmetic import cast, maximum, where
+from bigops.functional.arithmetic import cast, where
 from bigops.functional.control import check
 from bigops.functional.manipulation import (
     arange,
@@ -30,37 +30,25 @@ from bigops.functional.manipulation import (
     reshape,
     take,
 )
-from bigops.primitives.math.windows import Window, lowest, patches, unpatch
+from bigops.primitives.math.windows import (
+    Window,
+    lowest,
+    patches,
+    split_groups,
+    spread_sizes,
+    unpatch,
+)
 from bigops.primitives.shape.indexing import scatter
 from bigops.primitives.shape.layout import sizes
 
 _NATIVE: Final = ("float16", "float32")
 
 
-def _geometry(window: Window, axis: int, size: Any) -> tuple[Any, Any, Any]:
-    """The padding before and after a spatial axis, and its number of windows."""
-    if not isinstance(size, Value):
-        return *window.padding(axis, size), window.count(axis, size)
-    stride, span = window.strides[axis], window.spans[axis]
-    before: Any
-    after: Any
-    if isinstance(window.pads, str):
-        total = maximum((size - 1) // stride * stride + span - size, 0)
-        before = (total + int(window.pads == "SAME_LOWER")) // 2
-        after = total - before
-    else:
-        before, after = window.padding(axis, 0)
-    room = size + before + after - span
-    count = room // stride + 1
-    if window.ceil_mode:
-        count = -(-room // stride) + 1
-        count -= cast((count - 1) * stride >= size + before, "int64")
-    return before, after, check(count, count > 0, "The window does not fit the input.")
-
-
 def _taps(window: Window, axis: int, size: Any) -> tuple[Value, Any]:
     """The positions ``[kernel, count]`` that are read on an axis, and where its padding ends."""
-    before, after, count = _geometry(window, axis, size)
+    (before, after), count = window.padding(axis, size), window.count(axis, size)
+    if isinstance(count, Value):
+        count = check(count, count > 0, "The window does not fit the input.")
     offsets = np.arange(window.kernel[axis], dtype=np.int64)[:, None] * window.dilations[axis]
     return arange(count) * window.strides[axis] - before + offsets, size + after
 
@@ -136,11 +124,6 @@ def _native(window: Window, x: Tensor) -> dict[str, Any] | None:
     return {**attrs, "pads": pads}
 
 
-def _matrices(x: Value, groups: int, depth: int, rank: int) -> Value:
-    shape: Any = sizes(x)
-    return reshape(x, (shape[0], groups, depth, math.prod(shape[-rank:])))
-
-
 @lowers("conv")
 def _conv(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: Any) -> Tensor:
     shape: Any = w.shape
@@ -153,7 +136,9 @@ def _conv(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: Any) -> Ten
             patches(x, kernel=window.kernel, fill="zero", **attrs),
             math.prod(shape[1:]),
         )
-        product = reshape(w, (groups, -1, depth)) @ _matrices(windows, groups, depth, window.rank)
+        product = reshape(w, (groups, -1, depth)) @ split_groups(
+            windows, groups, depth, window.rank
+        )
         return reshape(product, (sizes(x)[0], shape[0], *sizes(windows)[-window.rank :]))
 
     return _in_export(site, build, x, w)
@@ -170,9 +155,8 @@ def _conv_transpose(site: Site, x: Tensor, w: Tensor, *, groups: int, **attrs: A
         (batch, _, *spatial), depth = sizes(x), shape[0] // groups
         filters = matrix_transpose(reshape(w, (groups, depth, -1)))
         outer = (batch, shape[1] * groups)
-        product = filters @ _matrices(x, groups, depth, window.rank)
-        steps = zip(spatial, window.strides, window.spans, strict=True)
-        like = full((*outer, *((n - 1) * step + span for n, step, span in steps)), 0, x.dtype)
+        product = filters @ split_groups(x, groups, depth, window.rank)
+        like = full((*outer, *spread_sizes(window, spatial)), 0, x.dtype)
         windows = reshape(product, (*outer, *window.kernel, *spatial))
         return unpatch(windows, like, kernel=window.kernel, **attrs)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Final
@@ -94,10 +93,9 @@ def _holds_null(q: Query, array: Expr) -> Expr:
 
 def _call(q: Query, function: Function, args: Sequence[Expr]) -> list[Expr]:
     env: dict[Value, Expr | Unrolled] = {}
-    uses = Counter([*function.results, *(v for node in function.nodes for v in node.inputs)])
 
     def bind(value: Value, x: Expr | Unrolled) -> None:
-        if uses[value] > 1:
+        if function.count_uses(value) > 1:
             x = q.shared(x) if isinstance(x, Expr) else tuple(map(q.shared, x))
         env[value] = x
 
@@ -127,9 +125,11 @@ def _is_matrix(value: Value) -> bool:
 def _lower_node(q: Query, node: Node, operands: Sequence[Expr | Unrolled]) -> Any:
     name = node.primitive.name
     lowering: Any = _elementwise if node.primitive.elementwise else _LOWERINGS.get(name)
+    if node.primitive.decomposition:
+        lowering = vectors.decompose
     if lowering is None or any(value.ndim > 1 for value in node.outputs):
         raise Inexpressible(repr(node))
-    if name in ("softmax", "tree_ensemble"):
+    if lowering in (vectors.decompose, tables.walk_trees):
         return lowering(q, node, *operands)
     return vectors.lower_unrolled(q, node, *operands) or lowering(
         q, node, *(pack(q, x) for x in operands)
@@ -208,17 +208,11 @@ def _switch(q: Query, node: Node, index: Expr, *args: Expr) -> list[Expr]:
 
 
 def _can_fail(node: Node) -> bool:
-    reduces = node.primitive.name in ("max", "min", "switch")
-    return reduces or node.primitive.can_fail(*(value.type for value in node.inputs), **node.attrs)
-
-
-def _array(q: Query, x: Expr) -> Expr:
-    """A vector as one SQL value, which keeps its conditions for being null."""
-    return replace(q.whole(x), nulls=x.nulls)
+    return node.primitive.name in ("max", "min", "switch") or node.can_fail
 
 
 def _gather(q: Query, node: Node, x: Expr, index: Expr) -> Expr:
-    array, size = q.shared(_array(q, x)), node.inputs[0].shape[0]
+    array, size = q.shared(q.array(x)), node.inputs[0].shape[0]
     low, high = integer_range(node.inputs[1])
     if size is not None and low >= 0 and high < size:
         return q("get({0}, CAST({1} AS INT))", x.dtype, array, index)
@@ -258,7 +252,7 @@ def _slice(q: Query, node: Node, x: Expr) -> Expr:
 def _squeeze(q: Query, node: Node, x: Expr) -> Expr:
     if not node.inputs[0].type.static:
         raise Inexpressible(repr(node))
-    return q("get({0}, 0)", x.dtype, _array(q, x))
+    return q("get({0}, 0)", x.dtype, q.array(x))
 
 
 def _check(q: Query, node: Node, x: Expr, ok: Expr) -> Expr:
@@ -282,7 +276,7 @@ def _total(q: Query, x: Expr) -> Expr:
         else ("0L", scalars.add64(q, total, item).sql)
     )
     q.element_operations += 2
-    return q(f"aggregate({{0}}, {zero}, ({total}, {item}) -> {step})", x.dtype, _array(q, x))
+    return q(f"aggregate({{0}}, {zero}, ({total}, {item}) -> {step})", x.dtype, q.array(x))
 
 
 def _reduce(q: Query, node: Node, x: Expr) -> Expr:
@@ -293,7 +287,7 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
         return q(
             "array_contains({0}, TRUE)" if name == "any" else "NOT array_contains({0}, FALSE)",
             dtype,
-            _array(q, x),
+            q.array(x),
         )
     size = Expr(f"size({x.arrays[0]})", "int64", x.nulls, level=x.level)
     if name in ("max", "min"):
@@ -302,7 +296,7 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
         found = q(
             "-array_max({0})" if flip else f"array_{name}({{0}})",
             dtype,
-            _array(q, q("-{0}", dtype, x) if flip else x),
+            q.array(q("-{0}", dtype, x) if flip else x),
         )
         return (
             found
@@ -326,7 +320,7 @@ def _reduce(q: Query, node: Node, x: Expr) -> Expr:
 def _argmax(q: Query, node: Node, x: Expr) -> Expr:
     if not node.inputs[0].shape[0]:
         raise Inexpressible(repr(node))
-    return q("array_position({0}, array_max({0})) - 1L", "int64", _array(q, x))
+    return q("array_position({0}, array_max({0})) - 1L", "int64", q.array(x))
 
 
 def _dot(q: Query, node: Node, x: Expr, y: Expr) -> Expr:
@@ -341,7 +335,7 @@ def _join_text(q: Query, node: Node, x: Expr) -> Expr:
     if x.dtype in FLOAT:  # Before Java 19, some get more digits than they need.
         raise Inexpressible("floats as text")
     delimiter = literal(node.attrs["delimiter"], "string")
-    return q(f"array_join(CAST({{0}} AS ARRAY<STRING>), {delimiter})", "string", _array(q, x))
+    return q(f"array_join(CAST({{0}} AS ARRAY<STRING>), {delimiter})", "string", q.array(x))
 
 
 _LOWERINGS: Final[dict[str, Callable[..., Expr | Unrolled | list[Expr]]]] = {
@@ -356,11 +350,10 @@ _LOWERINGS: Final[dict[str, Callable[..., Expr | Unrolled | list[Expr]]]] = {
     "squeeze": _squeeze,
     "expand_dims": lambda q, node, x: (x,),
     "concat": _concat,
-    "dim": lambda q, node, x: q("CAST(size({0}) AS BIGINT)", "int64", _array(q, x)),
+    "dim": lambda q, node, x: q("CAST(size({0}) AS BIGINT)", "int64", q.array(x)),
     "matmul": _dot,
     "join_text": _join_text,
     "argmax": _argmax,
-    "softmax": vectors.softmax,
     "position_in": tables.find_position,
     "tree_ensemble": tables.walk_trees,
     **dict.fromkeys(["sum", "mean", "max", "min", "any", "all"], _reduce),

@@ -184,6 +184,10 @@ class Query:
             sql = f"IF({expr.is_null}, NULL, {sql})"
         return Expr(sql, expr.dtype, size=expr.size + (sql != expr.sql), level=expr.level)
 
+    def array(self, vector: Expr) -> Expr:
+        """A vector as one SQL value, which keeps its conditions for being null."""
+        return replace(self.whole(vector), nulls=vector.nulls)
+
     def reread(self, whole: Expr, vector: bool = False) -> Expr:
         """The inverse of `whole`."""
         name = self.name(whole.sql, whole.level)

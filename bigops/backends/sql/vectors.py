@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 from bigops.backends.sql import scalars
-from bigops.backends.sql.query import Expr, Inexpressible, Query, join_nulls
-from bigops.core.ir import Node, Value
+from bigops.backends.sql.query import Expr, Inexpressible, Query, constant, join_nulls
+from bigops.core.ir import Node, Primitive, Value
 
 Unrolled = tuple[Expr, ...]  # Each element has the whole vector's conditions for being null.
 
 MOST_UNROLLED: Final = 16  # Elements that an operation is repeated for.
+_FOLDS: Final = {"sum": "add", "max": "maximum"}
 
 
 def join_elements(items: Iterable[Expr]) -> Unrolled:
@@ -36,7 +37,7 @@ def unroll(q: Query, x: Expr | Unrolled, like: Value, most: int = MOST_UNROLLED)
         raise Inexpressible(f"the elements of {like.type} one by one")
     if not isinstance(x, Expr):
         return x
-    array = q.shared(replace(q.whole(x), nulls=x.nulls))
+    array = q.shared(q.array(x))
     return tuple(q(f"get({{0}}, {i})", x.dtype, array) for i in range(size))
 
 
@@ -56,17 +57,26 @@ def lower_unrolled(q: Query, node: Node, *operands: Expr | Unrolled) -> Expr | U
         return None
     q.repeats += size - 1
     wide = [(q.shared(x),) if isinstance(x, Expr) else x for x in operands]
-    items = ([x[i % len(x)] for x in wide] for i in range(size))
-    return join_elements(scalars.elementwise(q, name, *each, **attrs) for each in items)
+    return join_elements(scalars.elementwise(q, name, *each, **attrs) for each in _broadcast(wide))
 
 
-def softmax(q: Query, node: Node, x: Expr | Unrolled) -> Unrolled:
-    def apply(name: str, *operands: Expr) -> Expr:
+def decompose(q: Query, node: Node, x: Expr | Unrolled) -> Unrolled:
+    def compute(name: str, *operands: Expr) -> Expr:
         q.repeats += 1
         return scalars.elementwise(q, name, *operands)
 
-    items = list(map(q.shared, unroll(q, x, node.inputs[0])))
-    largest = q.shared(functools.reduce(functools.partial(apply, "maximum"), items))
-    powers = [q.shared(apply("exp", apply("subtract", item, largest))) for item in items]
-    total = q.shared(functools.reduce(functools.partial(apply, "add"), powers))
-    return tuple(apply("divide", power, total) for power in powers)
+    def apply(primitive: Primitive, *operands: Any) -> Unrolled:
+        if fold := _FOLDS.get(primitive.name):
+            return (q.shared(functools.reduce(functools.partial(compute, fold), operands[0])),)
+        wide = [y if isinstance(y, tuple) else (constant(y, like.dtype),) for y in operands]
+        items = (compute(primitive.name, *each) for each in _broadcast(wide))
+        return tuple(map(q.shared, items) if primitive.cost == "transcendental" else items)
+
+    assert node.primitive.decomposition
+    (like,) = node.inputs
+    return node.primitive.decomposition(apply, tuple(map(q.shared, unroll(q, x, like))))
+
+
+def _broadcast(vectors: Sequence[Unrolled]) -> list[list[Expr]]:
+    """The operands of each element."""
+    return [[x[i % len(x)] for x in vectors] for i in range(max(map(len, vectors)))]

@@ -6,16 +6,17 @@ end that has the operator itself may run that instead.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Final
 
 from bigops.core.columns import Column
 from bigops.core.errors import GraphError
-from bigops.core.function import Function
+from bigops.core.function import Call, Function
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Primitive, Value
+from bigops.core.ir import Primitive, Value, fit_types
+from bigops.core.items import keeps_items
 from bigops.core.leaves import placeholder
-from bigops.core.types import TensorType, compatible
+from bigops.core.types import TensorType
 
 # Where an operator takes a batch: on an axis of size 1, on one more leading axis, or not at all
 # (None), for an operand that all rows must share.
@@ -31,10 +32,7 @@ def _composite_type(
     inputs: tuple[tuple[int, BatchAxis], ...],
     outputs: tuple[int, ...],
 ) -> tuple[TensorType, ...]:
-    fits = len(body.params) == len(operands) >= len(inputs) and all(
-        param.dtype == given.dtype and compatible(param.shape, given.shape)
-        for param, given in zip(body.params, operands, strict=True)
-    )
+    fits = fit_types(body.params, operands) and len(operands) >= len(inputs)
     if not fits or len(outputs) != len(body.results):
         raise GraphError(f"the operands or results of {op} do not match its definition.")
     return tuple(value.type for value in body.results)
@@ -44,12 +42,13 @@ def _run(batch: Batch, *args: Column, body: Function, **_: Any) -> list[Column]:
     return batch.run(body, args)
 
 
+def _keeps_items(*operands: TensorType, body: Function, **_: Any) -> bool:
+    one_ragged = sum(not x.static for x in operands) == 1
+    return one_ragged and all(node.static or keeps_items(node) for node in body.nodes)
+
+
 def _retrace(
-    call: Callable[[Function, Sequence[Value]], list[Value]],
-    wanted: Sequence[bool],
-    *args: Value,
-    body: Function,
-    **form: Any,
+    call: Call, wanted: Sequence[bool], *args: Value, body: Function, **form: Any
 ) -> Sequence[Value]:
     params = tuple(placeholder(arg.type) for arg in args)
     return composite.bind(*args, body=Function(params, tuple(call(body, params))), **form)
@@ -64,4 +63,5 @@ composite: Final[Primitive] = Primitive(
     gradient=lambda *_, body, **__: body,
     evaluate=_run,
     retrace=_retrace,
+    itemwise=_keeps_items,
 )

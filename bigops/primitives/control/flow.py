@@ -11,11 +11,18 @@ from typing import Any, Final
 
 import numpy as np
 
-from bigops.core.columns import NULL, Column, Piece, expand, merge, pieces, place_pieces, take
+from bigops.core.columns import (
+    NULL,
+    Column,
+    expand,
+    merge_results,
+    pieces,
+    take,
+)
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, ancestors, close_over
+from bigops.core.function import Call, Function, ancestors, close_over
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Node, Primitive, Value, next_serial
+from bigops.core.ir import Node, Primitive, Value, fit_types, next_serial
 from bigops.core.leaves import (
     NULL_CONSTANT,
     PARAMETER,
@@ -24,10 +31,8 @@ from bigops.core.leaves import (
     null,
     placeholder,
 )
-from bigops.core.types import BOOL, INTEGER, Array, TensorType, compatible, generalise
+from bigops.core.types import BOOL, INTEGER, Array, TensorType, generalise
 from bigops.primitives.dataset.over_rows import over_rows
-
-Call = Callable[[Function, Sequence[Value]], list[Value]]
 
 
 def _made_since(mark: int, stays_outside: Callable[[Node], bool]) -> Callable[[Node], bool]:
@@ -48,12 +53,8 @@ def _run_on(batch: Batch, rows: Array, function: Function, args: Sequence[Column
 
 
 def _check_operands(functions: Sequence[Function], operands: Sequence[TensorType]) -> None:
-    for function in functions:
-        if len(function.params) != len(operands) or not all(
-            param.dtype == given.dtype and compatible(param.shape, given.shape)
-            for param, given in zip(function.params, operands, strict=True)
-        ):
-            raise GraphError("the operands do not match the body's parameters.")
+    if not all(fit_types(function.params, operands) for function in functions):
+        raise GraphError("the operands do not match the body's parameters.")
 
 
 def _join_types(types: Sequence[TensorType], shared: bool, what: str) -> TensorType:
@@ -83,7 +84,7 @@ def branch_message(count: int) -> str:
 
 
 def _switch(batch: Batch, index: Column, *args: Column, branches: tuple[Function, ...]) -> Any:
-    parts: list[list[Piece]] = [[] for _ in branches[0].results]
+    done = []
     for rows, data in pieces(index, batch.size):
         chosen = expand(data, len(rows))
         if chosen.dtype != bool:
@@ -92,9 +93,8 @@ def _switch(batch: Batch, index: Column, *args: Column, branches: tuple[Function
             batch.fail(rows[bad], lambda i: text.format(found[i]))  # noqa: B023
         for i, branch in enumerate(branches):
             if len(mine := rows[chosen == i]):
-                for part, result in zip(parts, _run_on(batch, mine, branch, args), strict=True):
-                    part += place_pieces(result, mine)
-    return [merge(part, batch.size) for part in parts]
+                done.append((mine, _run_on(batch, mine, branch, args)))
+    return merge_results(done, len(branches[0].results), batch.size)
 
 
 def branch_on(index: Value, mark: int, results: Sequence[Sequence[Value]]) -> tuple[Value, ...]:
@@ -154,16 +154,15 @@ def limit_message(max_iterations: int) -> str:
 
 
 def _while(batch: Batch, *args: Column, test: Function, body: Function, max_iterations: int) -> Any:
-    parts: list[list[Piece]] = [[] for _ in body.results]
+    done, count = [], len(body.results)
     state, live, current = list(args), np.arange(batch.size), batch
     for iteration in range(max_iterations + 1):
         (verdict,) = current.run(test, state)
         going, stopping = np.zeros((2, len(live)), bool)  # A null verdict is neither.
         for rows, data in pieces(verdict, len(live)):
             going[rows], stopping[rows] = data, ~data
-        if len(done := np.flatnonzero(stopping)):
-            for part, column in zip(parts, state, strict=False):
-                part += place_pieces(take(column, done), live[done])
+        if len(ending := np.flatnonzero(stopping)):
+            done.append((live[ending], [take(column, ending) for column in state[:count]]))
         if not going.all():
             rest = np.flatnonzero(going)
             live, current = live[rest], current.subset(rest)
@@ -173,8 +172,8 @@ def _while(batch: Batch, *args: Column, test: Function, body: Function, max_iter
         if iteration == max_iterations:
             batch.fail(live, limit_message(max_iterations))
         else:
-            state[: len(parts)] = current.run(body, state)
-    return [merge(part, batch.size) for part in parts]
+            state[:count] = current.run(body, state)
+    return merge_results(done, count, batch.size)
 
 
 def loop(

@@ -10,7 +10,7 @@ import numpy as np
 from bigops.core.columns import Column, expand_all, from_rows
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import RowFailure, fail_where
-from bigops.core.ir import Primitive, Value
+from bigops.core.ir import Primitive, Value, always
 from bigops.core.types import (
     TEXT,
     Array,
@@ -77,6 +77,6 @@ numpy_call: Final = Primitive(
     lambda *types, dtype, shape, **_: TensorType(dtype, shape),
     _call,
     _gradient,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
     pure=False,
 )

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from bigops.core.function import ancestors, bodies
+from bigops.core.function import ancestors, walk
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import constant, null
 from bigops.primitives.control.flow import branch_on, loop
@@ -17,9 +17,8 @@ from bigops.primitives.math.elementwise import add
 
 
 def _unrepeatable(node: Node) -> bool:
-    inner = (found for body in bodies(node) for found in body.walk())
     return any(
-        n.inputs and not n.primitive.pure and n.primitive is not over_rows for n in (node, *inner)
+        n.inputs and not n.primitive.pure and n.primitive is not over_rows for n in walk([node])
     )
 
 

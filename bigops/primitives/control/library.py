@@ -9,7 +9,7 @@ from bigops.core.columns import Column
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import TensorType
 from bigops.storage.pickles import unpickle_code
 
@@ -30,7 +30,7 @@ library_step: Final = Primitive(
     lambda *types, results, **_: tuple(TensorType(dtype, shape) for dtype, shape in results),
     gradient=_gradient,
     evaluate=_evaluate,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
     pure=False,
     prepare=lambda call, **_: unpickle_code(call.tobytes()),
 )

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigops.core.columns import Column, expand, expand_all, from_rows
 from bigops.core.errors import GraphError
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import (
     Array,
     Shape,
@@ -147,4 +147,4 @@ def _gradient(*_: Any, op: str, **attrs: Any) -> NoReturn:
 # `results` gives the dtype and shape of each of its outputs. Each row runs alone, unless `axes`
 # gives the batch axis, of size 1, of each operand and each result. Rows must share an operand that
 # has None there.
-opaque: Final = Primitive("opaque", _opaque_type, _run, _gradient, can_fail=lambda *_, **__: True)
+opaque: Final = Primitive("opaque", _opaque_type, _run, _gradient, can_fail=always)

@@ -17,10 +17,10 @@ import numpy as np
 
 from bigops.core.columns import Column, expand, groups, merge, pieces, take
 from bigops.core.errors import GraphError, check_choice
-from bigops.core.function import bodies
+from bigops.core.function import walk
 from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive, Value
-from bigops.core.types import TensorType, compatible, generalise, same_dtype
+from bigops.core.types import TensorType, generalise, same_dtype
 from bigops.primitives.dataset import aggregates
 from bigops.primitives.dataset.aggregates import Reduction
 from bigops.primitives.dataset.groups import KEYS, number_keys
@@ -65,7 +65,7 @@ def _over_rows_type(x: TensorType, *rest: TensorType, keys: int = 0, **attrs: An
         if key.shape:
             raise GraphError(f"a key is one number or string, but got {key}. Pass a tuple of them.")
     for default in rest[keys:]:
-        if default.dtype != result.dtype or not compatible(default.shape, result.shape):
+        if not default.fits(result):
             raise GraphError(f"the default must be {result}, as the result is, but got {default}.")
         result = TensorType(result.dtype, generalise(result.shape, default.shape))
     return replace(result, shared=not keys)
@@ -97,8 +97,7 @@ def keys_of(node: Node) -> Sequence[Value]:
 
 def reduces_rows(node: Node) -> bool:
     """Whether the node, or one inside it, needs a pass over the dataset."""
-    inner = (inside for body in bodies(node) for inside in body.walk())
-    return any(found.primitive is over_rows for found in (node, *inner))
+    return any(found.primitive is over_rows for found in walk([node]))
 
 
 def rows_gradient(node: Node, g: Value, out: Value, x: Value, *rest: Value) -> Value:

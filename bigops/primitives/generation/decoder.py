@@ -10,8 +10,8 @@ from typing import Any, Final
 
 from bigops.core.errors import GraphError
 from bigops.core.function import Function
-from bigops.core.ir import Value
-from bigops.core.types import TensorType, compatible
+from bigops.core.ir import Value, fit_types
+from bigops.core.types import TensorType
 
 INDEX: Final = TensorType("int64")
 TOKENS: Final = TensorType("int64", (None,))
@@ -106,8 +106,6 @@ def _read_attention(results: Sequence[Value], projected: Iterator[Value] | None)
 
 
 def _check_types(values: Sequence[Value], types: Sequence[TensorType]) -> None:
-    pairs = zip(values, types, strict=False)
-    fit = (x.dtype == wanted.dtype and compatible(x.shape, wanted.shape) for x, wanted in pairs)
-    if len(values) != len(types) or not all(fit):
+    if not fit_types(values, types):
         found, wanted = (", ".join(map(str, side)) for side in ([x.type for x in values], types))
         raise GraphError(f"a function has {found} where {wanted} belongs.")

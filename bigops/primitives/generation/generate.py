@@ -7,7 +7,7 @@ padded. A row that finishes frees its caches for a row that waits.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -24,9 +24,9 @@ from bigops.core.columns import (
     present,
 )
 from bigops.core.errors import GraphError
-from bigops.core.function import Function
+from bigops.core.function import Call, Function, map_bodies
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Primitive, Value
+from bigops.core.ir import Primitive, Value, always
 from bigops.core.leaves import placeholder
 from bigops.core.types import Array, TensorType, numpy_dtype
 from bigops.primitives.generation.attention import (
@@ -226,19 +226,12 @@ def _generate_type(*operands: TensorType, **attrs: Any) -> tuple[TensorType, ...
     return tuple(TensorType(v.dtype, (None, *v.shape)) for v in decoder.choose.results)
 
 
-def _retrace(
-    call: Callable[[Function, Sequence[Value]], list[Value]],
-    wanted: Sequence[bool],
-    *operands: Value,
-    **attrs: Any,
-) -> Sequence[Value]:
-    def trace(attr: Any) -> Any:
-        if not isinstance(attr, Function):
-            return tuple(map(trace, attr)) if isinstance(attr, tuple) else attr
-        params = tuple(placeholder(param.type) for param in attr.params)
-        return Function(params, tuple(call(attr, params)))
+def _retrace(call: Call, wanted: Sequence[bool], *operands: Value, **attrs: Any) -> Sequence[Value]:
+    def trace(body: Function) -> Function:
+        params = tuple(placeholder(param.type) for param in body.params)
+        return Function(params, tuple(call(body, params)))
 
-    return generate.bind(*operands, **{name: trace(attr) for name, attr in attrs.items()})
+    return generate.bind(*operands, **map_bodies(attrs, trace))
 
 
 # The operands are the encoder's prompt, the decoder's first tokens, and the most tokens to add.
@@ -248,6 +241,7 @@ generate: Final[Primitive] = Primitive(
     _generate_type,
     evaluate=_generate,
     retrace=_retrace,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
+    passes_operands=False,
     prepare=Decoder,
 )

@@ -11,7 +11,7 @@ import numpy as np
 from bigops.core.columns import Column, Piece, merge, pieces
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.interpreter import Batch
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import BOOL, NUMBER, Array, Shape, TensorType, same_dtype
 from bigops.primitives.extras import extra
 from bigops.primitives.image.jpeg import as_tensorflow
@@ -200,7 +200,7 @@ decode_image: Final = Primitive(
     _decode_type,
     gradient=flat,
     evaluate=_decode,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
     prepare=_opener,
     row_bytes=_decoded_bytes,
 )
@@ -236,11 +236,7 @@ def _resized_bytes(images: Array, *, size: Size, **_: Any) -> Array:
 
 
 resize_image: Final = Primitive(
-    "resize_image",
-    _resize_type,
-    evaluate=_resize,
-    can_fail=lambda *_, **__: True,
-    row_bytes=_resized_bytes,
+    "resize_image", _resize_type, evaluate=_resize, can_fail=always, row_bytes=_resized_bytes
 )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
-from bigops.core.ir import Formulas, Primitive, Value
+from bigops.core.ir import Formulas, Primitive, Value, always
 from bigops.core.leaves import as_value, as_values
 from bigops.core.types import (
     BOOL,
@@ -344,5 +344,5 @@ check: Final = Primitive(
     _check,
     lambda g, *_, **__: (g, None),
     itemwise=lambda x, ok, **_: not x.static,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
 )

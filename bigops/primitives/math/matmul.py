@@ -75,5 +75,5 @@ matmul: Final[Primitive] = Primitive(
     _matmul_type,
     _matmul,
     _matmul_gradient,
-    itemwise=lambda a, b: a.ndim > 1 and b.static and b.ndim < 3,
+    itemwise=lambda a, b: b.static and a.shape[-1] is not None,
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive, Value
-from bigops.core.items import along_later_axes
+from bigops.core.items import along_fixed_axes
 from bigops.core.types import (
     BOOL,
     DTYPES,
@@ -23,7 +23,16 @@ from bigops.core.types import (
     normalise_axis,
     same_dtype,
 )
-from bigops.primitives.math.elementwise import exp, flat, select
+from bigops.primitives.math.elementwise import (
+    add,
+    divide,
+    exp,
+    flat,
+    floor,
+    log1p,
+    select,
+    subtract,
+)
 from bigops.primitives.math.long_sums import accumulator, wide_product, wide_sum
 from bigops.primitives.math.segments import average_segments, reduce_segments, softmax_segments
 from bigops.primitives.shape.indexing import strided
@@ -61,7 +70,7 @@ def _reduction(
         type_rule,
         lambda x, *, axes: kernel(x, batch_axes(axes)),
         rule if gradient else None,
-        itemwise=along_later_axes,
+        itemwise=along_fixed_axes,
         segments=segments,
     )
 
@@ -120,7 +129,7 @@ def _position(name: str, kernel: Callable[[Array, int], Array]) -> Primitive:
         return TensorType("int64", _reduce_shape(x, (axis,), needs_elements=True))
 
     return Primitive(
-        name, type_rule, lambda x, *, axis: kernel(x, axis + 1), flat, itemwise=along_later_axes
+        name, type_rule, lambda x, *, axis: kernel(x, axis + 1), flat, itemwise=along_fixed_axes
     )
 
 
@@ -148,7 +157,7 @@ def _along(
         type_rule,
         lambda x, *, axis: kernel(x, axis + 1),
         gradient,
-        itemwise=along_later_axes,
+        itemwise=along_fixed_axes,
         **traits,
     )
 
@@ -174,6 +183,20 @@ def _log_softmax(x: Array, axis: int) -> Array:
     return shifted
 
 
+def _decompose_softmax(apply: Callable[..., Any], x: Any) -> Any:
+    powers = apply(exp, apply(subtract, x, apply(largest, x)))
+    return apply(divide, powers, apply(total, powers))
+
+
+def _decompose_log_softmax(apply: Callable[..., Any], x: Any) -> Any:
+    shifted = apply(subtract, x, apply(largest, x))
+    powers = apply(exp, shifted)
+    peaks = apply(floor, powers)  # As in the kernel, these ones stay out of the sum.
+    rest = apply(total, apply(subtract, powers, peaks))
+    ties = apply(subtract, apply(total, peaks), 1)
+    return apply(subtract, shifted, apply(log1p, apply(add, rest, ties)))
+
+
 def _running_sum(x: Array, axis: int) -> Array:
     return x.cumsum(axis, accumulator(x, x.shape[axis])).astype(x.dtype, copy=False)
 
@@ -189,6 +212,7 @@ softmax: Final = _along(
     lambda g, y, x, *, axis: (y * (g - _kept_sum(g * y, (axis,))),),
     segments=softmax_segments,
     cost="transcendental",
+    decomposition=_decompose_softmax,
 )
 log_softmax: Final = _along(
     "log_softmax",
@@ -196,6 +220,7 @@ log_softmax: Final = _along(
     FLOAT,
     lambda g, y, x, *, axis: (g - exp(y) * _kept_sum(g, (axis,)),),
     cost="transcendental",
+    decomposition=_decompose_log_softmax,
 )
 cumsum: Final[Primitive] = _along(
     "cumsum",

@@ -8,7 +8,7 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive
-from bigops.core.items import along_later_axes
+from bigops.core.items import along_fixed_axes
 from bigops.core.types import Array, TensorType, normalise_axis
 from bigops.primitives.math.elementwise import flat
 
@@ -55,4 +55,4 @@ def _top_k(x: Array, *, k: int, axis: int, largest: bool) -> Array:
 
 
 # The first k positions of a stable sort, in which NaN counts as largest.
-top_k: Final = Primitive("top_k", _top_k_type, _top_k, flat, itemwise=along_later_axes)
+top_k: Final = Primitive("top_k", _top_k_type, _top_k, flat, itemwise=along_fixed_axes)

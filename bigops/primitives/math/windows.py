@@ -63,25 +63,25 @@ class Window:
     def spans(self) -> Ints:
         return tuple((k - 1) * d + 1 for k, d in zip(self.kernel, self.dilations, strict=True))
 
-    def padding(self, axis: int, size: int) -> tuple[int, int]:
-        """The widths before and after a spatial axis of that size."""
+    def padding(self, axis: int, size: Any) -> tuple[Any, Any]:
+        """The widths before and after a spatial axis of that size, an integer or a value."""
         if not isinstance(self.pads, str):
             return (self.pads[axis], self.pads[axis + self.rank]) if self.pads else (0, 0)
         stride = self.strides[axis]
-        total = max((size - 1) // stride * stride + self.spans[axis] - size, 0)
-        before = (total + (self.pads == "SAME_LOWER")) // 2
+        excess = (size - 1) // stride * stride + self.spans[axis] - size
+        total = _choose(excess > 0, excess, 0)
+        before = (total + int(self.pads == "SAME_LOWER")) // 2
         return before, total - before
 
-    def count(self, axis: int, size: int) -> int:
+    def count(self, axis: int, size: Any) -> Any:
         """How many windows fit along a spatial axis of that size."""
         (before, after), stride = self.padding(axis, size), self.strides[axis]
         room = size + before + after - self.spans[axis]
-        count = room // stride + 1
+        if not self.ceil_mode:
+            return room // stride + 1
         # A last window may hang over the end, unless it would start in the padding.
-        if self.ceil_mode:
-            count = -(-room // stride) + 1
-            count -= (count - 1) * stride >= size + before
-        return count
+        last = -(-room // stride)
+        return _choose(last * stride >= size + before, last, last + 1)
 
     def counts(self, shape: Shape) -> Shape:
         """For type rules: the number of windows along each spatial axis."""
@@ -155,6 +155,12 @@ class Window:
             at = starts[:, None] + np.arange(self.kernel[axis]) * self.dilations[axis]
             counted.append((at < size + after if with_padding else (at >= 0) & (at < size)).sum(1))
         return reduce(np.multiply.outer, counted)
+
+
+def _choose(test: Any, then: Any, otherwise: Any) -> Any:
+    if isinstance(test, Value):
+        return select(test, then, otherwise)
+    return then if test else otherwise
 
 
 def lowest(dtype: Any) -> Any:
@@ -261,7 +267,7 @@ def _product(shape: Sequence[Size]) -> Any:
     return reduce(lambda a, b: a * b, shape)
 
 
-def _split_groups(x: Value, groups: int, depth: int, rank: int) -> Value:
+def split_groups(x: Value, groups: int, depth: int, rank: int) -> Value:
     """``[batch, ..., *spatial]`` as ``[batch, groups, depth, positions]``."""
     return apply_shape(reshape, x, (sizes(x)[0], groups, depth, _product(sizes(x)[-rank:])))
 
@@ -272,10 +278,10 @@ def _conv_gradient(
     shape: Any = w.shape
     rank, filters, depth = w.ndim - 2, shape[0] // groups, math.prod(shape[1:])
     windows = patches(x, kernel=shape[2:], fill="zero", **attrs)
-    g = _split_groups(g, groups, filters, rank)
+    g = split_groups(g, groups, filters, rank)
     spread = matmul(matrix_transpose(reshape(w, shape=(groups, filters, depth))), g)
     spread = apply_shape(reshape, spread, (*sizes(x)[:2], *shape[2:], *sizes(out)[2:]))
-    dw = matmul(g, matrix_transpose(_split_groups(windows, groups, depth, rank)))
+    dw = matmul(g, matrix_transpose(split_groups(windows, groups, depth, rank)))
     return (
         unpatch(spread, x, kernel=shape[2:], **attrs),
         reshape(reductions.total(dw, axes=(0,)), shape=shape),
@@ -286,7 +292,7 @@ def _conv_gradient(
 conv: Final[Primitive] = Primitive("conv", _conv_type, _conv, _conv_gradient)
 
 
-def _spread_sizes(window: Window, spatial: Shape) -> Any:
+def spread_sizes(window: Window, spatial: Sequence[Any]) -> Any:
     return tuple(
         None if size is None else (size - 1) * stride + span
         for size, stride, span in zip(spatial, window.strides, window.spans, strict=True)
@@ -300,7 +306,7 @@ def _transpose_type(
     _check_channels(x, w, w.shape[0])
     if 0 in x.shape[2:]:
         raise GraphError(f"{x} has an empty spatial axis.")
-    shape = (x.shape[0], (w.shape[1] or 0) * groups, *_spread_sizes(window, x.shape[2:]))
+    shape = (x.shape[0], (w.shape[1] or 0) * groups, *spread_sizes(window, x.shape[2:]))
     return TensorType(same_dtype(x, w, among=NUMBER), shape)
 
 
@@ -309,7 +315,7 @@ def _conv_transpose(x: Array, w: Array, *, groups: int, **attrs: Any) -> Array:
     depth, width = math.prod(w.shape[2:]), math.prod(spatial)
     filters = _wide(w).reshape(len(w), 1, groups, w.shape[1] // groups, depth).swapaxes(-1, -2)
     columns = x.reshape(len(x), batch, groups, w.shape[1] // groups, width)
-    shape = (max(len(x), len(w)), batch, w.shape[2] * groups, *_spread_sizes(window, spatial))
+    shape = (max(len(x), len(w)), batch, w.shape[2] * groups, *spread_sizes(window, spatial))
     out = np.empty(shape, x.dtype)
     for rows in _blocks(len(out), batch * groups * depth * width):
         windows = _rows(filters, rows) @ _wide(_rows(columns, rows))

@@ -11,8 +11,8 @@ import numpy as np
 from bigops.core.columns import Column, expand, from_lengths
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.interpreter import RowFailure
-from bigops.core.ir import Primitive, Value
-from bigops.core.items import along_later_axes, has_items
+from bigops.core.ir import Primitive, Value, always
+from bigops.core.items import along_fixed_axes
 from bigops.core.leaves import constant, constant_value
 from bigops.core.types import (
     INTEGER,
@@ -102,7 +102,8 @@ strided: Final[Primitive] = Primitive(
         (*[slice(None)] * (axis + 1), slice(start, stop, step))
     ],
     _strided_gradient,
-    itemwise=along_later_axes,
+    itemwise=along_fixed_axes,
+    moves=slice(1),
     cost="none",
 )
 
@@ -146,9 +147,9 @@ def _gather(x: Array, *indices: Array, axis: int) -> Array:
 
 
 def _gathers_by_item(x: TensorType, *indices: TensorType, axis: int) -> bool:
-    if has_items(x):
-        return axis > 0 and all(index.static for index in indices)
-    return axis == 0 and len(indices) == 1
+    if x.static:
+        return axis == 0 and len(indices) == 1
+    return all(i.static for i in indices) and None not in x.shape[axis : axis + len(indices)]
 
 
 # NumPy's x[:, ..., i, j]: the broadcast `indices` pick from consecutive axes, starting at `axis`.
@@ -161,7 +162,8 @@ gather: Final[Primitive] = Primitive(
         *[None] * len(indices),
     ),
     itemwise=_gathers_by_item,
-    can_fail=lambda *_, **__: True,
+    moves=slice(1),
+    can_fail=always,
 )
 
 _COMBINE: Final = {"add": np.add, "multiply": np.multiply, "max": np.maximum, "min": np.minimum}
@@ -220,7 +222,7 @@ def _scatter_gradient(
 
 # `x` with `updates` written or combined into the elements that `gather` would read.
 scatter: Final[Primitive] = Primitive(
-    "scatter", _scatter_type, _scatter, _scatter_gradient, can_fail=lambda *_, **__: True
+    "scatter", _scatter_type, _scatter, _scatter_gradient, can_fail=always
 )
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from bigops.core.columns import expand_all
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import RowFailure
-from bigops.core.ir import Primitive, Value
-from bigops.core.items import along_later_axes
+from bigops.core.ir import Primitive, Value, always
+from bigops.core.items import along_fixed_axes
 from bigops.core.leaves import as_value, constant, constant_value
 from bigops.core.types import (
     Array,
@@ -109,6 +109,7 @@ reshape: Final[Primitive] = Primitive(
     lambda g, out, x, *given, shape: (apply_shape(reshape, g, sizes(x)), *[None] * len(given)),
     cost="none",
     uniform=slice(1, None),
+    moves=slice(1),
 )
 
 
@@ -130,6 +131,7 @@ broadcast_to: Final = Primitive(
     _broadcast,
     lambda g, out, x, *given, shape: (g, *[None] * len(given)),
     uniform=slice(1, None),
+    moves=slice(1),
 )
 
 
@@ -167,7 +169,8 @@ expand_dims: Final[Primitive] = Primitive(
     _expand_type,
     lambda x, *, axes: np.expand_dims(x, batch_axes(axes)),
     lambda g, out, x, *, axes: (squeeze(g, axes=axes),),
-    itemwise=along_later_axes,
+    itemwise=always,
+    moves=slice(1),
     cost="none",
 )
 squeeze: Final[Primitive] = Primitive(
@@ -175,7 +178,8 @@ squeeze: Final[Primitive] = Primitive(
     _squeeze_type,
     lambda x, *, axes: x.squeeze(batch_axes(axes)),
     lambda g, out, x, *, axes: (expand_dims(g, axes=axes),),
-    itemwise=along_later_axes,
+    itemwise=along_fixed_axes,
+    moves=slice(1),
     cost="none",
 )
 
@@ -191,7 +195,8 @@ permute: Final[Primitive] = Primitive(
     _permute_type,
     lambda x, *, axes: x.transpose(0, *batch_axes(axes)),
     lambda g, out, x, *, axes: (permute(g, axes=tuple(np.argsort(axes).tolist())),),
-    itemwise=lambda x, **_: True,
+    itemwise=always,
+    moves=slice(1),
     cost="none",
 )
 
@@ -230,7 +235,7 @@ def _concat(*parts: Array, axis: int) -> Array:
 
 
 concat: Final = Primitive(
-    "concat", _concat_type, _concat, _concat_gradient, itemwise=along_later_axes
+    "concat", _concat_type, _concat, _concat_gradient, itemwise=along_fixed_axes, moves=slice(None)
 )
 
 
@@ -267,6 +272,7 @@ ensure_shape: Final[Primitive] = Primitive(
     _ensure_type,
     _ensure,
     lambda g, out, x, *, shape: (ensure_shape(g, shape=x.shape),),
-    itemwise=lambda x, **_: True,
+    itemwise=lambda x, *, shape: x.shape == shape,
+    moves=slice(1),
     cost="none",
 )

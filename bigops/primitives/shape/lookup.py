@@ -8,7 +8,7 @@ from typing import Any, Final
 import numpy as np
 
 from bigops.core.errors import GraphError
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import INTEGER, Array, TensorType, as_array, same_dtype
 from bigops.primitives.math.elementwise import flat
 
@@ -44,5 +44,5 @@ def _position(x: Array, *, prepared: KeyIndex, **_: Any) -> Array:
 
 # Each element's last position in `keys`, or their count if it is not there. NaN matches NaN.
 position_in: Final = Primitive(
-    "position_in", _position_type, _position, flat, itemwise=lambda x, **_: True, prepare=KeyIndex
+    "position_in", _position_type, _position, flat, itemwise=always, prepare=KeyIndex
 )

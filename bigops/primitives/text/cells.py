@@ -9,7 +9,7 @@ import numpy as np
 
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import BOOL, INTEGER, NUMBER, TEXT, Array, TensorType, broadcast, same_dtype
 from bigops.primitives.math.elementwise import align, flat
 from bigops.primitives.text.murmur import STRING_SEED, string_hashes
@@ -154,5 +154,5 @@ def _substring(x: Array, start: Array, length: Array) -> Array:
 
 # Counts in bytes of UTF-8, and stops at the text's end.
 substring: Final = Primitive(
-    "substring", _substring_type, _substring, flat, elementwise=True, can_fail=lambda *_: True
+    "substring", _substring_type, _substring, flat, elementwise=True, can_fail=always
 )

@@ -7,20 +7,12 @@ from typing import Final
 
 import numpy as np
 
-from bigops.core.ir import Primitive
-from bigops.core.types import TensorType, same_dtype
-from bigops.primitives.math.elementwise import flat
+from bigops.primitives.math.elementwise import elementwise, flat
 
-
-def _checksum_type(x: TensorType) -> TensorType:
-    same_dtype(x, among=["bytes"])
-    return TensorType("int64", x.shape)
-
-
-checksum: Final = Primitive(
+checksum: Final = elementwise(
     "checksum",
-    _checksum_type,
     lambda x: np.fromiter(map(zlib.crc32, x.flat), np.int64, x.size).reshape(x.shape),
+    ["bytes"],
     flat,
-    elementwise=True,
+    result=lambda _: "int64",
 )

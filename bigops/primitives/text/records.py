@@ -10,7 +10,7 @@ import numpy as np
 from bigops.core.columns import Column, from_rows
 from bigops.core.errors import GraphError, check_choice
 from bigops.core.interpreter import RowFailure
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import NUMBER, Array, TensorType, numpy_dtype, same_dtype
 from bigops.primitives.math.elementwise import flat
 from bigops.primitives.text.protobuf import declare
@@ -81,7 +81,7 @@ def _parse_examples(
 
 # For each key: its values in all of a row's records, and how many each record has, or MISSING.
 parse_examples: Final = Primitive(
-    "parse_examples", _examples_type, _parse_examples, flat, can_fail=lambda *_, **__: True
+    "parse_examples", _examples_type, _parse_examples, flat, can_fail=always
 )
 
 
@@ -104,6 +104,4 @@ def _decode_raw(x: Array, *, dtype: str, little_endian: bool) -> Column:
 
 
 # Each element's bytes as the numbers along a new last axis.
-decode_raw: Final = Primitive(
-    "decode_raw", _raw_type, _decode_raw, flat, can_fail=lambda *_, **__: True
-)
+decode_raw: Final = Primitive("decode_raw", _raw_type, _decode_raw, flat, can_fail=always)

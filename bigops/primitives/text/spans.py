@@ -13,7 +13,7 @@ import numpy as np
 from bigops.core.columns import Column, expand_all, join_rows
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import fail_where
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import Array, TensorType, broadcast, same_dtype
 from bigops.primitives.math.elementwise import align, flat
 from bigops.primitives.text.subwords import Encoder, tokenize
@@ -63,7 +63,7 @@ locate_tokens: Final = Primitive(
     _locate_type,
     _locate,
     flat,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
     prepare=Encoder,
     row_bytes=lambda *texts, **_: 16 * np.sum(list(map(_count_characters, expand_all(*texts))), 0),
 )
@@ -131,6 +131,6 @@ token_windows: Final = Primitive(
     _windows_type,
     _windows,
     flat,
-    can_fail=lambda *_, **__: True,
+    can_fail=always,
     prepare=lambda *, tokenizer, **_: Encoder(tokenizer=tokenizer),
 )

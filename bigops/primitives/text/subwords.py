@@ -16,7 +16,7 @@ import numpy as np
 from bigops.core.columns import Column, expand_all, from_lengths
 from bigops.core.errors import BigOpsError, GraphError
 from bigops.core.interpreter import fail_where
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import Array, TensorType
 from bigops.primitives.extras import extra
 from bigops.primitives.math.elementwise import flat
@@ -130,12 +130,7 @@ def _tokenize(*texts: Array, prepared: Encoder, **_: Any) -> tuple[Column, Colum
 
 # The ids of a text or a pair, and for each id the token type, which tells a pair's texts apart.
 tokenize: Final = Primitive(
-    "tokenize",
-    _tokenize_type,
-    _tokenize,
-    flat,
-    can_fail=lambda *_, **__: True,
-    prepare=Encoder,
+    "tokenize", _tokenize_type, _tokenize, flat, can_fail=always, prepare=Encoder
 )
 
 
@@ -156,10 +151,5 @@ def _detokenize(ids: Array, *, prepared: Any, skip_special: bool, **_: Any) -> A
 
 
 detokenize: Final = Primitive(
-    "detokenize",
-    _detokenize_type,
-    _detokenize,
-    flat,
-    can_fail=lambda *_, **__: True,
-    prepare=parse,
+    "detokenize", _detokenize_type, _detokenize, flat, can_fail=always, prepare=parse
 )

@@ -13,7 +13,7 @@ import numpy as np
 from bigops.core.columns import Column, from_lengths, merge, split
 from bigops.core.errors import GraphError
 from bigops.core.interpreter import RowFailure, fail_where
-from bigops.core.ir import Primitive
+from bigops.core.ir import Primitive, always
 from bigops.core.types import FLOAT, Array, TensorType, as_array, broadcast, same_dtype
 from bigops.primitives.math.elementwise import align, flat
 from bigops.primitives.text.cells import check_delimiter, hashes_of, offsets_of, to_arrow
@@ -212,5 +212,5 @@ def _pairs(cells: Array, size: Array, *, delimiter: str, separator: str, dtype: 
 
 # Cells such as "3:0.5,0:2" as dense vectors of the given size.
 parse_pairs: Final = Primitive(
-    "parse_pairs", _pairs_type, _pairs, flat, uniform=slice(1, 2), can_fail=lambda *_, **__: True
+    "parse_pairs", _pairs_type, _pairs, flat, uniform=slice(1, 2), can_fail=always
 )

@@ -41,11 +41,6 @@ MAX_WIDTH: Final = 1 << 20
 _WALKS: Final = 1 << 16  # Pairs of a row and a tree that NumPy follows at once.
 
 
-def tree_of(roots: Array, children: Array, feature: Array) -> Array:
-    """The tree of each node."""
-    return np.searchsorted(roots, np.arange(len(feature)), "right") - 1
-
-
 def ranks(floats: Array) -> Array:
     """Integers in the same order. NumPy's own NaN comes last."""
     bits = (floats + 0).view(f"i{floats.itemsize}")  # The sum makes -0.0 equal to 0.0.
@@ -74,6 +69,11 @@ class Forest:
     def features(self) -> int:
         """How many a row must have."""
         return int(self.feature.max()) + 1
+
+    @property
+    def trees(self) -> Array:
+        """The tree of each node."""
+        return np.searchsorted(self.roots, np.arange(len(self.feature)), "right") - 1
 
     @property
     def proper(self) -> bool:

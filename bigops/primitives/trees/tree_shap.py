@@ -25,7 +25,7 @@ import numpy as np
 from bigops.core.errors import GraphError
 from bigops.core.ir import Primitive
 from bigops.core.types import Array, TensorType
-from bigops.primitives.trees.ensemble import Forest, tree_ensemble, tree_of
+from bigops.primitives.trees.ensemble import Forest, tree_ensemble
 
 MAX_DEPTH: Final = 1000
 _CELLS: Final = 1 << 20  # Of NumPy's temporaries.
@@ -142,7 +142,7 @@ def _credit(forest: Forest, edges: Edges, share: Array, x: Array, result: Array)
 
     leaves = forest.values[np.where(forest.feature < 0, forest.children[:, 0], 0)]
     sums = leaves[:, :, None, None] * product[:, None]
-    columns = forest.column[tree_of(forest.roots, forest.children, forest.feature), None]
+    columns = forest.column[forest.trees, None]
     for level, change in zip(edges.levels[::-1], changes[::-1], strict=True):
         below = sums[level]
         sums[edges.parent[level[::2]]] = below[::2] + below[1::2]

@@ -22,7 +22,7 @@ from bigops.core.leaves import Parameter, constant, constant_value
 from bigops.core.types import Array
 from bigops.primitives.control.library import library_step
 from bigops.primitives.shape.indexing import scatter
-from bigops.primitives.trees.ensemble import Forest, tree_of
+from bigops.primitives.trees.ensemble import Forest
 from bigops.primitives.trees.interventional_shap import interventional_shap
 from bigops.primitives.trees.tree_shap import gauss, levels_of, tree_shap
 from bigops.transforms.attribution.owners import LARGEST_GROUP, MANY, Owners, size_of
@@ -133,7 +133,7 @@ def _weigh_paths(forest: Forest) -> tuple[Array, Array]:
     for level in levels:
         reach[level] = reach[parent[level]] * share[level]
     values, expected = forest.values[forest.children[leaves, 0]], np.zeros(forest.width)
-    first = forest.column[tree_of(forest.roots, forest.children, forest.feature)[leaves], None]
+    first = forest.column[forest.trees[leaves], None]
     np.add.at(expected, first + np.arange(values.shape[1]), reach[leaves, None] * values)
     return share, expected
 

@@ -26,14 +26,6 @@ MANY: Final = -2
 LARGEST_GROUP: Final = 8
 _MOST_NEW_GROUPS: Final = 1 << 12  # At one node.
 
-# These only move the elements of their first operand, or for `concat` of all.
-MOVES: Final = frozenset(
-    [
-        *(layout.reshape, layout.broadcast_to, layout.expand_dims, layout.squeeze, layout.permute),
-        *(layout.concat, layout.ensure_shape, indexing.strided, indexing.gather),
-    ]
-)
-
 
 def size_of(value: Value) -> int:
     return math.prod(size or 0 for size in value.shape) if value.type.static else 1
@@ -86,7 +78,7 @@ class Owners:
             static = node.outputs[0].type.static
             if static or not any(found.ndim for found in varying):
                 return reduce(self._join_owners, varying)
-        if primitive in MOVES and all(v.type.static for v in (*node.inputs, *node.outputs)):
+        if primitive.moves and node.static:
             moved = self._move_owners(node)
             if moved is not None:
                 return moved

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from bigops.core.errors import GraphError
-from bigops.core.function import ancestors, bodies, copy
+from bigops.core.function import ancestors, copy, walk
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import PLACEHOLDER
 from bigops.core.types import FLOAT
 from bigops.primitives.math.elementwise import flat
 from bigops.primitives.shape.layout import concat
 from bigops.primitives.trees.ensemble import tree_ensemble
-from bigops.transforms.attribution.owners import MOVES, Owners
+from bigops.transforms.attribution.owners import Owners
 
 _SUMS: Final = frozenset(["add", "subtract", "negative", "cast", "sum", "mean"])
 
@@ -60,8 +60,7 @@ def cut(score: Value, owners: Owners) -> Decomposition:
             f"attributions: a ragged value ({ragged[0].type}) meets other features before it is "
             "pooled, so it has no baseline. Give the input a fixed shape."
         )
-    inner = (node for outer in found.nodes for body in bodies(outer) for node in body.walk())
-    if any(node.primitive is tree_ensemble for node in inner):
+    if any(node.primitive is tree_ensemble for node in walk(found.nodes)):
         raise GraphError(
             "attributions: the graph has trees inside a branch or a loop. Explain the model that "
             "holds the trees by itself."
@@ -93,4 +92,4 @@ def _linear(node: Node, owners: Owners) -> bool:
         return True
     if name in ("multiply", "matmul"):
         return len(varying) == 1
-    return varying == [0] and (name == "divide" or node.primitive in MOVES)
+    return varying == [0] and (name == "divide" or bool(node.primitive.moves))

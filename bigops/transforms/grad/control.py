@@ -58,11 +58,6 @@ def replay(
     return env
 
 
-def _call(function: Function, args: Sequence[Value]) -> list[Value]:
-    env = replay(function, args)
-    return [env[value] for value in function.results]
-
-
 def _switch(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     """A switch on the very index that forward computed."""
     (index, *args), wanted, ends = step.inputs, step.wanted[1:], step.ends[1:]
@@ -139,8 +134,8 @@ def _iterations(step: BackwardStep) -> Value:
     size = len(body.results)
     outer = step.inputs[size:]
     return loop(
-        lambda state: _call(test, [*state[1:], *outer])[0],
-        lambda state: [state[0] + 1, *_call(body, [*state[1:], *outer])],
+        lambda state: test.interpret([*state[1:], *outer], copy)[0],
+        lambda state: [state[0] + 1, *body.interpret([*state[1:], *outer], copy)],
         [constant(0), *step.inputs[:size]],
         limit,
     )[0]
@@ -161,7 +156,7 @@ def _while(sweep: Backward, step: BackwardStep) -> Sequence[Term | None]:
     def advance(start: Sequence[Value], count: Value) -> Sequence[Value]:
         return loop(
             lambda state: state[0] < count,
-            lambda state: [state[0] + 1, *_call(body, [*state[1:], *outer])],
+            lambda state: [state[0] + 1, *body.interpret([*state[1:], *outer], copy)],
             [constant(0), *start],
             limit,
         )[1:]

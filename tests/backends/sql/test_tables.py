@@ -72,3 +72,14 @@ def test_classes_of_a_short_vector(spark):
     for found, logits, first in ((p, np.array(rows), 0), (q, np.array(rows) - [0, 0, 1], 1)):
         powers = np.exp(logits - logits.max(1, keepdims=True))
         np.testing.assert_allclose(found, (powers / powers.sum(1, keepdims=True))[:, first:])
+
+
+def test_log_softmax_keeps_small_losses_ties_and_nan(spark):
+    rows = [[0.0, 40.0, -3.0], [7.0, 7.0, -np.inf], [1.0, np.nan, 2.0]]
+    x = bo.Input("x", "float64", (3,))
+    df = frame(spark, "x array<double>", [*rows, None])
+    found = cells(bo.Graph([x], {"y": bo.log_softmax(x)}).transform(df, engine="catalyst"), "y")
+    assert found.pop() is None
+    small, tied = np.exp(-40) + np.exp(-43), -np.log(2)
+    expected = [[-40, -small, -43], [tied, tied, -np.inf], [np.nan] * 3]
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
