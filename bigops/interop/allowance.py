@@ -28,11 +28,14 @@ class Allowance:
 
     def __init__(self, file_bytes: int) -> None:
         self._limit = self._left = FREE_BYTES + PER_FILE_BYTE * file_bytes
+        self._files: set[object] = set()
 
-    def add_file(self, file_bytes: int) -> None:
-        """Count a further file of the model, such as one of weights."""
-        self._limit += PER_FILE_BYTE * file_bytes
-        self._left += PER_FILE_BYTE * file_bytes
+    def add_file(self, name: object, file_bytes: int) -> None:
+        """Count a further file of the model, such as one of weights, however often it is read."""
+        if name not in self._files:
+            self._files.add(name)
+            self._limit += PER_FILE_BYTE * file_bytes
+            self._left += PER_FILE_BYTE * file_bytes
 
     def spend(self, shape: Sequence[int], dtype: Any) -> None:
         """Call before making an array of this shape and NumPy dtype."""

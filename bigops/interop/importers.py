@@ -21,22 +21,16 @@ _HEAD: Final = 1 << 12  # The bytes of a file that are looked at.
 
 
 @dataclass(frozen=True)
-class PathImporter:
-    """`function` is ``"module:name"``, and is called with the path and the user's options."""
+class Importer:
+    """`function` is ``"module:name"``. It gets a path, or a model and its example, and the options.
+
+    takes: whether a path or a model is one for this importer.
+    """
 
     name: str
     function: str
-    opens: Callable[[Path], bool]
+    takes: Callable[[Any], bool] = lambda source: False
     runs_code: bool = False
-
-
-@dataclass(frozen=True)
-class ObjectImporter:
-    """`function` is called with the model, the example rows and the user's options."""
-
-    name: str
-    function: str
-    packages: tuple[str, ...]
 
 
 def _starts(pattern: bytes) -> Callable[[Path], bool]:
@@ -57,6 +51,15 @@ def _ends(*suffixes: str) -> Callable[[Path], bool]:
     return lambda path: path.is_file() and path.suffix.lower() in suffixes
 
 
+def _made_by(package: str) -> Callable[[Any], bool]:
+    return lambda model: comes_from(model, package)
+
+
+def _has_methods(model: Any) -> bool:
+    has_one = hasattr(model, "predict") or hasattr(model, "transform")
+    return has_one and not isinstance(model, type)
+
+
 _BOOSTERS: Final = "bigops.interop.boosters"
 _XGBOOST: Final = rb'\s*\{(\s*"|L\0{7}.|[iU].)(learner|Config|Model|version)'
 _LIGHTGBM: Final = rb'tree\r?\nversion=|\s*\{\s*"name"\s*:\s*"tree"'
@@ -67,43 +70,42 @@ _TENSORFLOW: Final = "bigops.interop.tensorflow:import_tensorflow"
 
 # The first that opens a path takes it.
 PATHS: Final = (
-    PathImporter("saved", "bigops.interop.load:from_saved", _starts(rb"PK\x03\x04")),
-    PathImporter("mlflow", "bigops.interop.mlflow:from_path", _holds("MLmodel")),
-    PathImporter("tensorflow", _TENSORFLOW, _holds("saved_model.pb")),
-    PathImporter("sparkml", "bigops.interop.sparkml:from_path", _holds("metadata/part-*")),
-    PathImporter(
+    Importer("saved", "bigops.interop.load:from_saved", _starts(rb"PK\x03\x04")),
+    Importer("mlflow", "bigops.interop.mlflow:from_path", _holds("MLmodel")),
+    Importer("tensorflow", _TENSORFLOW, _holds("saved_model.pb")),
+    Importer("sparkml", "bigops.interop.sparkml:from_path", _holds("metadata/part-*")),
+    Importer(
         "huggingface",
         "bigops.interop.huggingface:from_path",
         _holds("config.json", "modules.json", "adapter_config.json"),
     ),
-    PathImporter("xgboost", f"{_BOOSTERS}.xgboost:from_path", _starts(_XGBOOST)),
-    PathImporter("lightgbm", f"{_BOOSTERS}.lightgbm:from_path", _starts(_LIGHTGBM)),
-    PathImporter("catboost", f"{_BOOSTERS}.catboost:from_path", _starts(_CATBOOST)),
+    Importer("xgboost", f"{_BOOSTERS}.xgboost:from_path", _starts(_XGBOOST)),
+    Importer("lightgbm", f"{_BOOSTERS}.lightgbm:from_path", _starts(_LIGHTGBM)),
+    Importer("catboost", f"{_BOOSTERS}.catboost:from_path", _starts(_CATBOOST)),
     # Protocol buffers have no mark of their own.
-    PathImporter("onnx", "bigops.interop.onnx:import_onnx", _ends(".onnx")),
-    PathImporter("tensorflow", _TENSORFLOW, _ends(".pb")),
-    PathImporter("pickle", "bigops.interop.load:from_pickle", _starts(_PICKLE), runs_code=True),
+    Importer("onnx", "bigops.interop.onnx:import_onnx", _ends(".onnx")),
+    Importer("tensorflow", _TENSORFLOW, _ends(".pb")),
+    Importer("pickle", "bigops.interop.load:from_pickle", _starts(_PICKLE), runs_code=True),
 )
-HUB: Final = PathImporter("hub", "bigops.interop.huggingface:from_hub", lambda path: False)
+HUB: Final = Importer("hub", "bigops.interop.huggingface:from_path")
 
 # The models of xgboost.spark are Spark ML's, so that comes first.
 OBJECTS: Final = (
-    ObjectImporter("Spark ML", "bigops.interop.sparkml:from_object", ("pyspark.ml",)),
-    ObjectImporter("XGBoost", f"{_BOOSTERS}.xgboost:from_object", ("xgboost",)),
-    ObjectImporter("LightGBM", f"{_BOOSTERS}.lightgbm:from_object", ("lightgbm",)),
-    ObjectImporter("CatBoost", f"{_BOOSTERS}.catboost:from_object", ("catboost",)),
-    ObjectImporter("PyTorch", "bigops.interop.pytorch:from_object", ("torch",)),
+    Importer("Spark ML", "bigops.interop.sparkml:from_object", _made_by("pyspark.ml")),
+    Importer("XGBoost", f"{_BOOSTERS}.xgboost:from_object", _made_by("xgboost")),
+    Importer("LightGBM", f"{_BOOSTERS}.lightgbm:from_object", _made_by("lightgbm")),
+    Importer("CatBoost", f"{_BOOSTERS}.catboost:from_object", _made_by("catboost")),
+    Importer("PyTorch", "bigops.interop.pytorch:from_object", _made_by("torch")),
+    Importer("scikit-learn", "bigops.interop.sklearn:from_object", _has_methods),
 )
-ANY_OBJECT: Final = ObjectImporter("scikit-learn", "bigops.interop.sklearn:from_object", ())
 
 
-def comes_from(model: object, *packages: str) -> bool:
-    """Whether the object's class, or one of its bases, is defined in one of the packages."""
-    prefixes = tuple(f"{package}." for package in packages)
-    return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(model).__mro__)
+def comes_from(model: object, package: str) -> bool:
+    """Whether the object's class, or one of its bases, is defined in the package."""
+    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(model).__mro__)
 
 
-def call(importer: PathImporter | ObjectImporter, *args: Any, **options: Any) -> Graph:
+def call(importer: Importer, *args: Any, **options: Any) -> Graph:
     """Run an importer. One that has a parameter `trust` is told whether it may unpickle."""
     function = pkgutil.resolve_name(importer.function)
     signature = inspect.signature(function)
@@ -112,7 +114,8 @@ def call(importer: PathImporter | ObjectImporter, *args: Any, **options: Any) ->
     try:
         signature.bind(*args, **options)
     except TypeError as error:
-        known = ", ".join(list(signature.parameters)[1:]) or "none"
+        _, *later = signature.parameters.values()
+        known = ", ".join(p.name for p in later if p.kind is not p.POSITIONAL_ONLY) or "none"
         raise ModelError(
             f"The {importer.name} importer {error}. Its options are: {known}."
         ) from None

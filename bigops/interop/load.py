@@ -13,7 +13,7 @@ from typing import Any
 
 from bigops.core.errors import ModelError
 from bigops.formats.saved import OTHER_FORMATS, read
-from bigops.interop.importers import ANY_OBJECT, HUB, OBJECTS, PATHS, PathImporter, call, comes_from
+from bigops.interop.importers import HUB, OBJECTS, PATHS, Importer, call
 from bigops.interop.problems import MALFORMED
 from bigops.modules import Graph
 from bigops.storage import fetch_local
@@ -123,14 +123,12 @@ def import_model(model: Any, example: Any = None, **options: Any) -> Graph:
     if isinstance(model, str | os.PathLike):
         raise ModelError(f"import_model takes a fitted model. Open {model} with bo.load.")
     for importer in OBJECTS:
-        if comes_from(model, *importer.packages):
+        if importer.takes(model):
             return call(importer, model, example, **options)
-    if not isinstance(model, type) and (hasattr(model, "predict") or hasattr(model, "transform")):
-        return call(ANY_OBJECT, model, example, **options)
     raise ModelError(
         f"Cannot import a {type(model).__module__}.{type(model).__qualname__}. import_model takes "
-        f"fitted models of scikit-learn, {', '.join(i.name for i in OBJECTS)}, and any other "
-        "object that has predict or transform."
+        f"fitted models of {', '.join(i.name for i in OBJECTS)}, and any other object "
+        "that has predict or transform."
     )
 
 
@@ -139,13 +137,13 @@ def source_format(path: str | os.PathLike[str]) -> str:
     return _importer(path).name
 
 
-def _importer(path: str | os.PathLike[str]) -> PathImporter:
+def _importer(path: str | os.PathLike[str]) -> Importer:
     if is_hub(path):
         return HUB
     file = Path(path)
     try:
         file.stat()
-        found = next((importer for importer in PATHS if importer.opens(file)), None)
+        found = next((importer for importer in PATHS if importer.takes(file)), None)
     except OSError as error:
         like_a_name = re.fullmatch(r"[\w-]+/[\w-]+", name := os.fspath(path))
         hub = f" A model on the Hugging Face hub is hf://{name}." if like_a_name else ""

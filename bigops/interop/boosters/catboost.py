@@ -21,7 +21,6 @@ from bigops.interop.boosters.catboost_files import Contents, Nodes, describe, lo
 from bigops.interop.boosters.common import CategoryLists, Link
 from bigops.interop.classical.answers import Answers, as_labels, best, decide, two_classes
 from bigops.interop.classical.features import Feature
-from bigops.interop.classical.inputs import Inputs
 from bigops.interop.classical.splits import forest
 from bigops.interop.classical.trees import Tree
 from bigops.interop.problems import NoFallbackError
@@ -223,48 +222,31 @@ def from_object(
     return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
 
 
-def _read_file(path: Path, ignore_keys: Collection[str]) -> Contents:
-    model = describe(common.read_file(path))
-    common.check_supported(model.unsupported)
-    common.check_keys(model.unknown_keys, ignore_keys)
-    return model
-
-
-def _open_inputs(
-    model: Contents, given: Sequence[str] | None, categories: CategoryLists | None
-) -> tuple[Inputs, Answers]:
-    names, count = _features(model)
-    inputs = common.inputs_for(names, count, given)
-    placed = common.by_position(categories, given or names, count)
-    return inputs, _answers(model, inputs.features, placed)
-
-
 def from_path(
     path: Path,
+    saved: common.SavedByMlflow | None = None,
+    /,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
     ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """The model in a file. `categories` may be in any order, and need not be complete."""
-    with common.name_model_in_errors(path):
-        inputs, answers = _open_inputs(_read_file(path, ignore_keys), feature_names, categories)
-        return inputs.graph(answers)
+    """The model in a file. With `saved`, it answers as in MLflow.
 
-
-def from_mlflow(
-    path: Path,
-    saved: common.SavedByMlflow,
-    feature_names: Sequence[str] | None = None,
-    categories: CategoryLists | None = None,
-    ignore_keys: Collection[str] = (),
-) -> Graph:
-    """As `from_path`, with the ``prediction`` that MLflow gives."""
+    `categories` may be in any order, and need not be complete.
+    """
     with common.name_model_in_errors(path):
-        model = _read_file(path, ignore_keys)
-        names = feature_names or saved.choose_names(_features(model)[0])
-        # One category is enough to tell a column of texts from one of integers.
-        samples = {name: [""] if kind == "string" else [0] for name, kind in saved.columns.items()}
-        known = {name: samples[name] for name in names or () if name in samples}
-        inputs, answers = _open_inputs(model, names, {**known, **(categories or {})})
-        linked = saved.model_class in ("CatBoostClassifier", "CatBoostRegressor")
+        model = describe(common.read_file(path))
+        common.check_supported(model.unsupported)
+        common.check_keys(model.unknown_keys, ignore_keys)
+        names, count = _features(model)
+        if saved:
+            feature_names = feature_names or saved.choose_names(names)
+            # One category is enough to tell a column of texts from one of integers.
+            samples = {n: [""] if kind == "string" else [0] for n, kind in saved.columns.items()}
+            known = {name: samples[name] for name in feature_names or () if name in samples}
+            categories = {**known, **(categories or {})}
+        inputs = common.inputs_for(names, count, feature_names)
+        given = common.by_position(categories, feature_names or names, count)
+        answers = _answers(model, inputs.features, given)
+        linked = not saved or saved.model_class in ("CatBoostClassifier", "CatBoostRegressor")
         return inputs.graph(answers if linked else _predict_raw(answers))

@@ -14,7 +14,6 @@ from bigops.interop.boosters.common import CategoryLists
 from bigops.interop.boosters.lightgbm_text import ModelText
 from bigops.interop.classical.answers import Answers
 from bigops.interop.classical.features import Feature
-from bigops.interop.classical.inputs import Inputs
 from bigops.modules import Graph
 
 
@@ -91,42 +90,23 @@ def from_object(
     return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
 
 
-def _read_file(
-    path: Path,
-    names: Sequence[str] | None,
-    categories: CategoryLists | None,
-    ignore_keys: Collection[str],
-) -> tuple[Inputs, Answers]:
-    text = ModelText.parse(common.read_file(path).decode())
-    common.check_keys(text.find_unknown_keys(), ignore_keys)
-    inputs = common.inputs_for(text.names, text.count, names)
-    given = common.by_position(categories, names or text.names, text.count)
-    return inputs, text.answers(inputs.features, given | text.place_categories(given))
-
-
 def from_path(
     path: Path,
+    saved: common.SavedByMlflow | None = None,
+    /,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
     ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """The model in a file, whose classes are numbered from 0."""
+    """The model in a file, whose classes count from 0. With `saved`, it answers as in MLflow."""
     with common.name_model_in_errors(path):
-        inputs, answers = _read_file(path, feature_names, categories, ignore_keys)
-        return inputs.graph(answers)
-
-
-def from_mlflow(
-    path: Path,
-    saved: common.SavedByMlflow,
-    feature_names: Sequence[str] | None = None,
-    categories: CategoryLists | None = None,
-    ignore_keys: Collection[str] = (),
-) -> Graph:
-    """As `from_path`, with MLflow's ``prediction``. LightGBM takes its columns by position."""
-    with common.name_model_in_errors(path):
-        usual = saved.model_class in (None, "lightgbm.basic.Booster")
-        common.check_supported([] if usual else [f"the class {saved.model_class}"])
-        names = feature_names or saved.choose_names(None)
-        inputs, answers = _read_file(path, names, categories, ignore_keys)
-        return inputs.graph(common.predict_as_booster(answers))
+        if saved:
+            usual = saved.model_class in (None, "lightgbm.basic.Booster")
+            common.check_supported([] if usual else [f"the class {saved.model_class}"])
+            feature_names = feature_names or saved.choose_names(None)  # It goes by position.
+        text = ModelText.parse(common.read_file(path).decode())
+        common.check_keys(text.find_unknown_keys(), ignore_keys)
+        inputs = common.inputs_for(text.names, text.count, feature_names)
+        given = common.by_position(categories, feature_names or text.names, text.count)
+        answers = text.answers(inputs.features, given | text.place_categories(given))
+        return inputs.graph(common.predict_as_booster(answers) if saved else answers)

@@ -22,9 +22,9 @@ from bigops.interop.boosters.xgboost_files import KEYS, parse_document
 from bigops.interop.boosters.xgboost_learner import Learner
 from bigops.interop.classical.answers import Answers
 from bigops.interop.classical.features import Feature
-from bigops.interop.classical.inputs import Inputs
 from bigops.modules import Graph
 
+_PARAMS: Final = ("output_margin", "iteration_range")  # Those of MLflow's that are followed.
 # The kind of each class that MLflow may name.
 _KINDS: Final = {
     "xgboost.core.Booster": None,
@@ -143,64 +143,49 @@ def from_object(
     return sklearn.from_object(adapter, example, feature_names, fallback=fallback)
 
 
-def _open_file(
-    learner: Learner,
-    feature_names: Sequence[str] | None = None,
-    categories: CategoryLists | None = None,
-    missing_value: float | None = None,
-    iterations: int | None = None,
-) -> tuple[Learner, Inputs]:
-    given = common.by_position(
-        categories, feature_names or learner.names, count := learner.sizes[0]
-    )
-    learner = _apply_options(learner, given, missing_value, iterations)
-    learner.check_categories(strict=True)
-    return learner, common.inputs_for(learner.names, count, feature_names)
-
-
 def from_path(
     path: Path,
+    saved: common.SavedByMlflow | None = None,
+    /,
     feature_names: Sequence[str] | None = None,
     categories: CategoryLists | None = None,
     missing_value: float | None = None,
     iterations: int | None = None,
     ignore_keys: Collection[str] = (),
 ) -> Graph:
-    """The model in a file. One that an estimator saved answers as the estimator does."""
+    """The model in a file. It answers as the estimator that wrote it, or with `saved` as MLflow."""
     with common.name_model_in_errors(path):
         learner = _read_file(path, ignore_keys)
-        learner, inputs = _open_file(learner, feature_names, categories, missing_value, iterations)
+        if saved:
+            learner = replace(learner, kind=_find_mlflow_kind(saved))
+            feature_names = feature_names or saved.choose_names(learner.names)
+        count = learner.sizes[0]
+        given = common.by_position(categories, feature_names or learner.names, count)
+        learner = _apply_options(learner, given, missing_value, iterations)
+        learner.check_categories(strict=True)
+        inputs = common.inputs_for(learner.names, count, feature_names)
+        if saved:
+            return inputs.graph(_answer_as_mlflow(learner, inputs.features, saved.params))
         return inputs.graph(learner.answers(inputs.features))
 
 
-def from_mlflow(
-    path: Path,
-    saved: common.SavedByMlflow,
-    feature_names: Sequence[str] | None = None,
-    categories: CategoryLists | None = None,
-    missing_value: float | None = None,
-    iterations: int | None = None,
-    ignore_keys: Collection[str] = (),
-) -> Graph:
-    """As `from_path`, with the ``prediction`` that MLflow gives."""
-    with common.name_model_in_errors(path):
-        params, name = dict(saved.params), saved.model_class or "xgboost.core.Booster"
-        margin, rounds = params.pop("output_margin", False), params.pop("iteration_range", None)
-        problems = [f"the param {name}" for name, value in params.items() if value]
-        common.check_supported(problems + [f"the class {name}"] * (name not in _KINDS))
-        learner = replace(_read_file(path, ignore_keys), kind=_KINDS[name])
-        names = feature_names or saved.choose_names(learner.names)
-        learner, inputs = _open_file(learner, names, categories, missing_value, iterations)
-        first, last = rounds or (0, 0)
-        if (last or (first and not (learner.kind and learner.rounds))) and "trees" in learner.model:
-            if not 0 <= first < (last := last or learner.round_count) <= learner.round_count:
-                raise ModelError(
-                    f"iteration_range must lie within its {learner.round_count} rounds"
-                )
-            learner = replace(learner, rounds=range(first, last))
-        answers = learner.answers(inputs.features)
-        if margin and answers.score is not None:
-            answers = replace(answers, prediction=answers.score)
-        elif not learner.kind and learner.objective != "multi:softmax":
-            answers = common.predict_as_booster(answers)
-        return inputs.graph(answers)
+def _find_mlflow_kind(saved: common.SavedByMlflow) -> str | None:
+    name = saved.model_class or "xgboost.core.Booster"
+    problems = [f"the param {key}" for key, on in saved.params.items() if on and key not in _PARAMS]
+    common.check_supported(problems + [f"the class {name}"] * (name not in _KINDS))
+    return _KINDS[name]
+
+
+def _answer_as_mlflow(
+    learner: Learner, features: Sequence[Feature], params: Mapping[str, Any]
+) -> Answers:
+    first, last = params.get("iteration_range") or (0, 0)
+    if (last or (first and not (learner.kind and learner.rounds))) and "trees" in learner.model:
+        if not 0 <= first < (last := last or learner.round_count) <= learner.round_count:
+            raise ModelError(f"iteration_range must lie within its {learner.round_count} rounds")
+        learner = replace(learner, rounds=range(first, last))
+    answers = learner.answers(features)
+    if params.get("output_margin") and answers.score is not None:
+        return replace(answers, prediction=answers.score)
+    gives_chances = not learner.kind and learner.objective != "multi:softmax"
+    return common.predict_as_booster(answers) if gives_chances else answers

@@ -125,20 +125,16 @@ def indicators(code: CaseIndex, columns: Array, width: int) -> list[Feature]:
     return [Coded(code, at, np.ones(len(at))) for at in cases]
 
 
-def count_up_to(x: Value, edges: Array, *, strict: bool = False) -> Value:
-    """How many of the ascending `edges` are at most the float64 scalar `x`, or below it."""
-
-    def passes_edge(edge: Any) -> Value:
-        return fn.cast(x > edge if strict else x >= edge, "int64")
-
+def count_up_to(x: Value, edges: Array) -> Value:
+    """How many of the ascending `edges` are at most the float64 scalar `x`."""
     edges = np.asarray(edges, np.float64)
     if len(edges) <= _MOST_COMPARED:
-        return fn.sum(passes_edge(np.append(edges, np.nan)))
+        return fn.sum(fn.cast(x >= np.append(edges, np.nan), "int64"))
     rounds = len(edges).bit_length()
     padded = np.pad(edges, (0, 2**rounds - len(edges)), constant_values=np.nan)
     found = fn.asarray(0)
     for step in (2**i for i in reversed(range(rounds))):
-        found = found + step * passes_edge(fn.take(padded, found + (step - 1)))
+        found = found + step * fn.cast(x >= fn.take(padded, found + (step - 1)), "int64")
     return found
 
 

@@ -22,14 +22,12 @@ _UNSEEN: Final = "never seen"
 _NOW: Final = np.datetime64(datetime.date(2024, 1, 1))
 
 
-def make_probes(
-    types: Sequence[str], hints: Sequence[Hints], seed: int = 0
-) -> list[list[np.ma.MaskedArray]]:
+def make_probes(types: Sequence[str], hints: Sequence[Hints]) -> list[list[np.ma.MaskedArray]]:
     """Some batches of rows, each as its columns, of which a model may refuse any one.
 
     A timestamp comes as its ticks, a date as its days, and JSON as its text.
     """
-    rng, pairs = np.random.default_rng(seed), list(zip(types, hints, strict=True))
+    rng, pairs = np.random.default_rng(0), list(zip(types, hints, strict=True))
     most = max((len(own.categories) for own in hints), default=0)
     count, few = min(max(_USUAL_ROWS, most), _MOST_ROWS), min(max(len(pairs), _FEW), _USUAL_ROWS)
     usual = [_draw(kind, own, count, rng) for kind, own in pairs]

@@ -7,7 +7,7 @@ test of the column itself. No row changes sides.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Final
 
 import numpy as np
@@ -26,39 +26,9 @@ from bigops.interop.classical.features import (
     numeric,
     vector,
 )
-from bigops.interop.classical.trees import Tree, tree_scores
+from bigops.interop.classical.trees import Tree, join_trees, tree_scores
 
 _MOST_NOTED: Final = 256
-
-
-@dataclass(frozen=True)
-class _Tests:
-    """The nodes of all the trees, end to end. `swap` marks those whose children change places."""
-
-    feature: Array
-    threshold: Array
-    strict: Array
-    equality: Array
-    missing_left: Array
-    swap: Array
-
-    @staticmethod
-    def of(trees: Sequence[Tree]) -> _Tests:
-        def join_field(name: str, kind: type) -> Array:
-            parts = (np.broadcast_to(getattr(tree, name), len(tree.left)) for tree in trees)
-            return np.concatenate(list(parts)).astype(kind)
-
-        feature = np.where(join_field("left", np.int64) >= 0, join_field("feature", np.int64), -1)
-        flags = (join_field(name, bool) for name in ("strict", "equality", "missing_left"))
-        strict, equality, missing_left = flags
-        threshold, swap = join_field("threshold", np.float64), np.zeros(len(feature), bool)
-        return _Tests(feature, threshold, strict, equality, missing_left, swap)
-
-    def go_left(self, nodes: Array, x: Array) -> Array:
-        threshold = self.threshold[nodes]
-        ordered = np.where(self.strict[nodes], x < threshold, x <= threshold)
-        passes = np.where(self.equality[nodes], x == threshold, ordered)
-        return np.where(np.isnan(x), self.missing_left[nodes], passes)
 
 
 def forest(
@@ -69,46 +39,42 @@ def forest(
     rounded: str | None = None,
 ) -> Value:
     """As `tree_scores`. The features are first rounded to `rounded`, if that is not `dtype`."""
-    if not trees:
-        raise ModelError("it has no trees")
-    rounded, used, tests = (
-        rounded or dtype,
-        find_tested_features(trees, len(features)),
-        _Tests.of(trees),
-    )
-    with_sets = {int(tree.feature[node]) for tree in trees for node in tree.categories}
-    order = np.argsort(tests.feature, kind="stable")
-    starts = np.searchsorted(tests.feature[order], [*used, len(features)])
+    rounded, used = rounded or dtype, find_tested_features(trees, len(features))
+    whole = join_trees(trees)  # Its tests are rewritten in place.
+    with_sets = {int(whole.feature[node]) for node in whole.categories}
+    whole.feature[whole.left < 0] = -1
+    order = np.argsort(whole.feature, kind="stable")
+    starts = np.searchsorted(whole.feature[order], [*used, len(features)])
     columns: list[Feature] = []
     places: dict[object, int] = {}
     plain: list[int] = []
-    sets: dict[int, Array] = {}
+    sets = dict(whole.categories)
     for i, start, stop in zip(used.tolist(), starts, starts[1:], strict=False):
         nodes, feature = order[start:stop], numeric(features[i], rounded)
-        note(features[i], "thresholds", tests.threshold[nodes[:: 1 + len(nodes) // _MOST_NOTED]])
+        note(features[i], "thresholds", whole.threshold[nodes[:: 1 + len(nodes) // _MOST_NOTED]])
         key: object = i
         if i not in with_sets and isinstance(feature, Coded) and _two_valued(feature):
-            sets |= _test_code(tests, nodes, feature, rounded)
+            sets |= _test_code(whole, nodes, feature, rounded)
             key, feature = feature.code, Computed(feature.code.value)
         elif (
             i not in with_sets
             and dtype == "float64"  # No float32 threshold could stand for a scaled float64's.
             and (chain := _scalings(feature))
-            and not tests.equality[nodes].any()
+            and not whole.equality[nodes].any()
         ):
-            _unscale(tests, nodes, chain, rounded)
+            _unscale(whole, nodes, chain, rounded)
             feature = numeric(chain[0].base, chain[0].dtype)
         else:
             plain.append(len(columns))
         if key not in places:
             places[key] = len(columns)
             columns.append(feature)
-        tests.feature[nodes] = places[key]
+        whole.feature[nodes] = places[key]
     narrowed = each([columns[at] for at in plain], rounded, lambda library, x: x)
     for at, narrow in zip(plain, narrowed, strict=True):
         columns[at] = narrow
     x = vector(columns, dtype) if columns else fn.asarray(np.zeros(1, dtype))
-    return tree_scores(x, _rebuilt(trees, tests, sets), width, dtype)
+    return tree_scores(x, [replace(whole, categories=sets)], width, dtype)
 
 
 def find_tested_features(trees: Sequence[Tree], count: int) -> Array:
@@ -126,13 +92,21 @@ def _two_valued(feature: Coded) -> bool:
     return bool((feature.values == feature.values[0]).all())
 
 
-def _test_code(tests: _Tests, nodes: Array, feature: Coded, rounded: str) -> dict[int, Array]:
+def _go_left(whole: Tree, nodes: Array, x: Array) -> Array:
+    threshold = whole.threshold[nodes]
+    ordered = np.where(whole.strict[nodes], x < threshold, x <= threshold)
+    passes = np.where(whole.equality[nodes], x == threshold, ordered)
+    return np.where(np.isnan(x), whole.missing_left[nodes], passes)
+
+
+def _test_code(whole: Tree, nodes: Array, feature: Coded, rounded: str) -> dict[int, Array]:
     """Makes the hot cases go left, and returns the sets of the nodes that test several."""
     rest, hot = np.array([[feature.rest], [feature.values[0]]], rounded)
-    tests.swap[nodes] = tests.go_left(nodes, rest)
-    differs = tests.swap[nodes] != tests.go_left(nodes, hot)
+    rest_left = _go_left(whole, nodes, rest)
+    differs, swapped = rest_left != _go_left(whole, nodes, hot), nodes[rest_left]
+    whole.left[swapped], whole.right[swapped] = whole.right[swapped], whole.left[swapped]
     # Where all cases go one way, the test is one that none passes.
-    tests.threshold[nodes], tests.equality[nodes] = np.where(differs, feature.at[0], -1), True
+    whole.threshold[nodes], whole.equality[nodes] = np.where(differs, feature.at[0], -1), True
     return dict.fromkeys(nodes[differs].tolist(), feature.at) if len(feature.at) > 1 else {}
 
 
@@ -145,7 +119,7 @@ def _scalings(feature: Feature) -> list[Scaling]:
     return chain[::-1]
 
 
-def _unscale(tests: _Tests, nodes: Array, chain: Sequence[Scaling], rounded: str) -> None:
+def _unscale(whole: Tree, nodes: Array, chain: Sequence[Scaling], rounded: str) -> None:
     """Bisects over all floats for the largest that passes each test once scaled.
 
     Rounding never reverses the order of two numbers, so exactly those up to it pass.
@@ -154,7 +128,7 @@ def _unscale(tests: _Tests, nodes: Array, chain: Sequence[Scaling], rounded: str
     def number(rank: Array) -> Array:
         return np.copysign(np.abs(rank).view(np.float64), rank)
 
-    pairs = tests.threshold[nodes] + 1j * tests.strict[nodes]
+    pairs = whole.threshold[nodes] + 1j * whole.strict[nodes]
     _, first, inverse = np.unique(pairs, return_index=True, return_inverse=True)
     infinity = np.float64(np.inf).view(np.int64)
     # The ranks beyond the infinities are NaN, the threshold that nothing passes.
@@ -165,26 +139,6 @@ def _unscale(tests: _Tests, nodes: Array, chain: Sequence[Scaling], rounded: str
             x = number(middle)
             for scaling in chain:
                 x = scaling.exactly(x)
-            passes = open_ & tests.go_left(nodes[first], x.astype(rounded))
+            passes = open_ & _go_left(whole, nodes[first], x.astype(rounded))
             low, high = np.where(passes, middle, low), np.where(passes | ~open_, high, middle)
-    tests.threshold[nodes], tests.strict[nodes] = number(low)[inverse], False
-
-
-def _rebuilt(trees: Sequence[Tree], tests: _Tests, sets: dict[int, Array]) -> list[Tree]:
-    ends = np.cumsum([len(tree.left) for tree in trees]).tolist()
-    starts, categories = [0, *ends], [dict(tree.categories) for tree in trees]
-    for node, owner in zip(sets, np.searchsorted(ends, list(sets), "right"), strict=True):
-        categories[owner][node - starts[owner]] = sets[node]
-    return [
-        replace(
-            tree,
-            left=np.where(tests.swap[own], tree.right, tree.left),
-            right=np.where(tests.swap[own], tree.left, tree.right),
-            feature=tests.feature[own],
-            threshold=tests.threshold[own],
-            strict=tests.strict[own],
-            equality=tests.equality[own],
-            categories=own_sets,
-        )
-        for tree, own, own_sets in zip(trees, map(slice, starts, ends), categories, strict=True)
-    ]
+    whole.threshold[nodes], whole.strict[nodes] = number(low)[inverse], False

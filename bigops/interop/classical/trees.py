@@ -26,7 +26,7 @@ class Tree:
     feature, threshold: a row goes left when ``x[feature] <= threshold``.
     value: [nodes] or [nodes, k]. Only the leaves' are read.
     missing_left: whether NaN goes left.
-    strict, equality: whether the test is ``<``, or ``==``, instead.
+    strict, equality: whether the test is ``<``, or ``==``, instead. One flag may stand for all.
     categories: for each node that tests a set instead, the whole numbers from 0 that go left.
     cover: the weight of the training rows that reached each node, for `bo.attributions`.
     column: the first of the k scores that the leaves go to.
@@ -38,68 +38,52 @@ class Tree:
     feature: Array
     threshold: Array
     value: Array
-    missing_left: Array | bool = False
-    strict: Array | bool = False
-    equality: Array | bool = False
+    missing_left: Any = False
+    strict: Any = False
+    equality: Any = False
     categories: Mapping[int, Any] = field(default_factory=dict)
     cover: Array | None = None
-    column: Array | int = 0
-    roots: Array | int = 0
+    column: Any = 0
+    roots: Any = 0
 
 
 def tree_scores(
-    features: Value | Sequence[Value],
-    trees: Sequence[Tree],
-    width: int,
-    dtype: str,
-    combine: str = "sum",
+    features: Value, trees: Sequence[Tree], width: int, dtype: str, combine: str = "sum"
 ) -> Value:
     """`width` scores, each the sum of its trees' leaves, in `dtype`.
 
-    `features` is a vector, or a list of scalars and vectors that lie end to end. Those that no tree
-    tests are left out, so that their columns are never read. The rest are cast to `dtype`, and
-    then take the side that an exact comparison with the threshold gives.
+    The `features` that no tree tests are left out, so that their columns are never read. The rest
+    are cast to `dtype`, and then take the side that an exact comparison with the threshold gives.
     """
-    if not trees:
-        raise ModelError("it has no trees")
-    sizes = [len(tree.left) for tree in trees]
-    offsets = np.cumsum(sizes) - sizes
-    roots, column, left, right = _structure(trees, offsets)
-    nodes, tree, children = parents_first(roots, np.stack([left, right], 1), left >= 0)
-    inner = left[nodes] >= 0
-
-    def select_field(name: str, kind: Any) -> Array:
-        return _join_field(trees, name, kind)[nodes]
-
-    feature = select_field("feature", np.int64)
-    x, places = _read(features, feature[inner], dtype)
+    whole = join_trees(trees)
+    below = np.stack([whole.left, whole.right], 1)
+    nodes, tree, children = parents_first(whole.roots, below, whole.left >= 0)
+    inner, feature = whole.left[nodes] >= 0, whole.feature[nodes]
+    x, places = _keep_tested(features, feature[inner], dtype)
     feature[inner], feature[~inner] = places, -1
-
-    sets, members = _sets(trees, offsets, len(left))
+    sets, members = _sets(whole)
     sets = sets[nodes] * inner[:, None]
     plain = inner & (sets[:, 1] == 0)
-    equality, missing = select_field("equality", bool) & plain, select_field("missing_left", bool)
-    given = np.where(plain, select_field("threshold", np.float64), 0)
-    threshold, never = _at_most(given, select_field("strict", bool) & plain & ~equality, dtype)
+    equality, given = whole.equality[nodes] & plain, np.where(plain, whole.threshold[nodes], 0)
+    threshold, never = _at_most(given, whole.strict[nodes] & plain & ~equality, dtype)
     # A test that no number passes is the opposite of x <= inf.
     never |= equality & (threshold != given)
     threshold[never], equality[never], children[never] = np.inf, False, children[never, ::-1]
-
-    values = np.concatenate([np.reshape(t.value, (len(t.left), -1)) for t in trees])[nodes[~inner]]
+    values = whole.value[nodes[~inner]]
     children[~inner] = np.arange(len(values))[:, None]
     optional = {"sets": sets.astype(np.int32), "members": members} if sets.any() else {}
-    if all(tree.cover is not None for tree in trees):
-        optional["cover"] = select_field("cover", np.float64)
+    if whole.cover is not None:
+        optional["cover"] = whole.cover[nodes]
     return tree_ensemble(
         x,
-        roots=np.searchsorted(tree, np.arange(len(roots))).astype(np.int32),
+        roots=np.searchsorted(tree, np.arange(len(whole.roots))).astype(np.int32),
         feature=feature.astype(np.int32),
         threshold=threshold,
         equality=equality,
-        missing=missing ^ never,
+        missing=whole.missing_left[nodes] ^ never,
         children=children.astype(np.int32),
         values=values.astype(dtype),
-        column=column.clip(-1, width).astype(np.int32),
+        column=whole.column.clip(-1, width).astype(np.int32),
         width=width,
         combine=combine,
         **optional,
@@ -117,17 +101,34 @@ def _join_field(trees: Sequence[Tree], name: str, kind: Any) -> Array:
     return np.concatenate(parts)
 
 
-def _structure(trees: Sequence[Tree], offsets: Array) -> tuple[Array, Array, Array, Array]:
-    """The roots, their columns, and the left and right children, numbered through all the trees."""
+def join_trees(trees: Sequence[Tree]) -> Tree:
+    """The trees in one new set of arrays, with a flag for each node and a column for each root."""
+    if not trees:
+        raise ModelError("it has no trees")
     left, right = _join_field(trees, "left", np.int64), _join_field(trees, "right", np.int64)
-    sizes = np.diff(offsets, append=len(left))
+    sizes = np.array([len(tree.left) for tree in trees])
+    offsets = np.cumsum(sizes) - sizes
     size, offset = np.repeat(sizes, sizes), np.repeat(offsets, sizes)
-    if not sizes.all() or ((left >= 0) & ((left >= size) | (right < 0) | (right >= size))).any():
+    dangling = ((left >= 0) & ((left >= size) | (right < 0) | (right >= size))).any()
+    stray = any(not 0 <= node < len(tree.left) for tree in trees for node in tree.categories)
+    if dangling or stray or not sizes.all():
         raise ModelError("a tree refers to a node that is not there")
-    roots = [np.atleast_1d(t.roots) + first for t, first in zip(trees, offsets, strict=True)]
-    columns = [np.full(len(own), t.column) for t, own in zip(trees, roots, strict=True)]
-    left = np.where(left < 0, -1, left + offset)
-    return np.concatenate(roots), np.concatenate(columns), left, right + offset
+    placed = list(zip(trees, offsets.tolist(), strict=True))
+    has_cover = all(tree.cover is not None for tree in trees)
+    return Tree(
+        left=np.where(left < 0, -1, left + offset),
+        right=right + offset,
+        feature=_join_field(trees, "feature", np.int64),
+        threshold=_join_field(trees, "threshold", np.float64),
+        value=np.concatenate([np.reshape(tree.value, (len(tree.left), -1)) for tree in trees]),
+        missing_left=_join_field(trees, "missing_left", bool),
+        strict=_join_field(trees, "strict", bool),
+        equality=_join_field(trees, "equality", bool),
+        categories={first + at: own for t, first in placed for at, own in t.categories.items()},
+        cover=_join_field(trees, "cover", np.float64) if has_cover else None,
+        column=np.concatenate([np.full(np.size(tree.roots), tree.column) for tree in trees]),
+        roots=np.concatenate([np.atleast_1d(tree.roots) + first for tree, first in placed]),
+    )
 
 
 def parents_first(roots: Array, children: Array, inner: Array) -> tuple[Array, Array, Array]:
@@ -160,26 +161,16 @@ def parents_first(roots: Array, children: Array, inner: Array) -> tuple[Array, A
     return nodes, tree, np.argsort(order)[np.searchsorted(keys, tree[:, None] * count + below)]
 
 
-def _read(features: Value | Sequence[Value], tested: Array, dtype: str) -> tuple[Value, Array]:
+def _keep_tested(x: Value, tested: Array, dtype: str) -> tuple[Value, Array]:
     """The vector of the features that are tested, and where each of `tested` lies in it."""
-    parts = [features] if isinstance(features, Value) else list(features)
-    sizes = [part.shape[-1] if part.ndim else 1 for part in parts]
-    total = 2**31 if None in sizes else sum(filter(None, sizes))
-    if ((tested < 0) | (tested >= total)).any():
+    size = x.shape[-1]
+    if ((tested < 0) | (tested >= (2**31 if size is None else size))).any():
         raise ModelError("a node's feature is out of range")
-    if None in sizes:
-        (ragged,) = parts
-        return fn.cast(ragged, dtype), tested
+    if size is None:
+        return fn.cast(x, dtype), tested
     used = np.unique(tested) if len(tested) else np.zeros(1, np.int64)
-    kept, first = [], 0
-    for part, size in zip(parts, (size or 0 for size in sizes), strict=True):
-        low, high = np.searchsorted(used, [first, first + size])
-        if low < high:
-            some = part if high - low == size else fn.take(part, used[low:high] - first, -1)
-            kept.append(fn.cast(some, dtype))
-        first += size
-    vectors = [part if part.ndim else part[None] for part in kept]
-    return fn.concat(vectors, -1) if len(kept) > 1 else vectors[0], np.searchsorted(used, tested)
+    kept = x if len(used) == size else fn.take(x, used, -1)
+    return fn.cast(kept, dtype), np.searchsorted(used, tested)
 
 
 def _at_most(threshold: Array, strict: Array, dtype: str) -> tuple[Array, Array]:
@@ -191,26 +182,25 @@ def _at_most(threshold: Array, strict: Array, dtype: str) -> tuple[Array, Array]
     return rounded, np.isnan(threshold) | (strict & (threshold == -np.inf))
 
 
-def _sets(trees: Sequence[Tree], offsets: Array, count: int) -> tuple[Array, Array]:
+def _sets(tree: Tree) -> tuple[Array, Array]:
     """Each node's start and count among the members. Equal sets are stored once."""
-    sets, total = np.zeros((count, 2), np.int64), 0
+    sets, total = np.zeros((len(tree.left), 2), np.int64), 0
     stored: dict[bytes, tuple[int, int]] = {}
     entries = [np.zeros(0, np.int64)]
-    for tree, offset in zip(trees, offsets.tolist(), strict=True):
-        for node, listed in tree.categories.items():
-            codes = np.asarray(listed, np.int64)
-            if not 0 <= node < len(tree.left) or codes.min(initial=0) < 0:
-                raise ModelError("a set of categories has a negative member, or has no node")
-            if (key := codes.tobytes()) not in stored:
-                stored[key] = total, int(codes.max(initial=0)) + 1
-                entries.append(total + codes)
-                total += stored[key][1]
-                if total > MAX_MEMBERS:
-                    raise ModelError(
-                        f"its sets of categories span more than {MAX_MEMBERS:,} numbers in all. "
-                        "Number the categories from 0, and train it again"
-                    )
-            sets[offset + node] = stored[key]
+    for node, listed in tree.categories.items():
+        codes = np.asarray(listed, np.int64)
+        if codes.min(initial=0) < 0:
+            raise ModelError("a set of categories has a negative member")
+        if (key := codes.tobytes()) not in stored:
+            stored[key] = total, int(codes.max(initial=0)) + 1
+            entries.append(total + codes)
+            total += stored[key][1]
+            if total > MAX_MEMBERS:
+                raise ModelError(
+                    f"its sets of categories span more than {MAX_MEMBERS:,} numbers in all. "
+                    "Number the categories from 0, and train it again"
+                )
+        sets[node] = stored[key]
     members = np.zeros(total, bool)
     members[np.concatenate(entries)] = True
     return sets, members

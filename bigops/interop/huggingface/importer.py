@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -37,30 +37,22 @@ _COVERED: Final = (
 _ENCODERS: Final = ("t5", "mt5", "umt5")  # sentence-transformers runs their encoder alone.
 
 
-def from_path(path: Path, trust: bool = False, **options: Any) -> Graph:
-    """The graph of a folder that ``save_pretrained`` wrote."""
-    return _load(path, lambda ignored: Folder(path, trust, ignored), options)
-
-
-def from_hub(address: str, trust: bool = False, **options: Any) -> Graph:
-    """The graph of ``hf://owner/name``, or of ``hf://owner/name@revision``."""
-    return _load(address, lambda ignored: Folder.on_hub(address, trust, ignored), options)
-
-
-def _load(
-    name: object, opened: Callable[[Collection[str]], Folder], given: Mapping[str, Any]
-) -> Graph:
+def from_path(path: Path | str, trust: bool = False, **given: Any) -> Graph:
+    """The graph of a folder that ``save_pretrained`` wrote, or of ``hf://owner/name@revision``."""
     try:
         options = Options.of(given)
-        ignored = options.ignore_keys
-        return _graph(opened([ignored] if isinstance(ignored, str) else list(ignored)), options)
+        keys = options.ignore_keys
+        ignored = [keys] if isinstance(keys, str) else list(keys)
+        if isinstance(path, Path):
+            return _graph(Folder(path, trust, ignored), options)
+        return _graph(Folder.on_hub(path, trust, ignored), options)
     except MissingExtraError:
         raise
     except BigOpsError as error:
-        raise ModelError(f"Cannot load {name}: {error}") from None
+        raise ModelError(f"Cannot load {path}: {error}") from None
     except MALFORMED as error:
         raise ModelError(
-            f"Cannot load {name}: its files are damaged, or do not fit together "
+            f"Cannot load {path}: its files are damaged, or do not fit together "
             f"({type(error).__name__}: {str(error)[:400]})."
         ) from error
 
@@ -195,8 +187,7 @@ def _build_classifier(
         scores = sentences.activation(activation)(logits) if activation else logits
         if count > 1 or not activation:
             return Graph(inputs, {"prediction": scores[0] if count == 1 else scores}, layers=layers)
-    apart = count == 1 or problem == "multi_label_classification"
-    probability = fn.sigmoid(logits) if apart else fn.softmax(logits)
+    probability = fn.sigmoid(logits) if model.scores_labels_apart(count) else fn.softmax(logits)
     if count == 1:
         prediction = sentences.activation(activation or "torch.nn.Sigmoid")(logits[0])
     else:

@@ -80,6 +80,10 @@ class Model:
             named = timm.read_labels(self.folder_with("config.json"))
         return [str(named.get(str(i), f"LABEL_{i}")) for i in range(count or len(named) or 2)]
 
+    def scores_labels_apart(self, count: int) -> bool:
+        """Whether each of `count` logits gets a sigmoid, where otherwise they share a softmax."""
+        return count == 1 or self.config.get("problem_type") == "multi_label_classification"
+
     @property
     def export_libraries(self) -> list[str]:
         own = ["peft"] * bool(self.adapter) + ["timm"] * timm.is_timm(self.config)

@@ -16,22 +16,16 @@ from bigops.functional.media import bind_tokenizer
 from bigops.interop.huggingface.model import Model
 from bigops.interop.huggingface.network import Feed
 from bigops.interop.huggingface.options import Options
-from bigops.interop.huggingface.tokenizer import (
-    Tokenizer,
-    find_tokenizer,
-    open_tokenizer,
-    read_tokenizer,
-)
+from bigops.interop.huggingface.tokenizer import Tokenizer, open_library_tokenizer, read_tokenizer
 from bigops.interop.huggingface.windows import Window
 from bigops.modules import Graph
-from bigops.primitives.extras import extra
 from bigops.primitives.text.spans import locate_tokens
 from bigops.primitives.text.subwords import tokenize
 
 # These number their positions from the one after the padding token's id.
 _LATE_POSITIONS: Final = ("camembert", "longformer", "mpnet", "roberta", "xlm-roberta")
 _ROTARY: Final = ("global_rope_theta", "rope_parameters", "rope_theta")
-_UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
+UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
 LONGEST: Final = 4096  # Attention over more tokens takes gigabytes.
 _PROBES: Final = (
     "A good film.",
@@ -55,6 +49,11 @@ def find_limit(config: Mapping[str, Any]) -> int | None:
     """The most tokens that the model can take. One without a table of positions has no limit."""
     relative = any(map(config.get, _ROTARY)) or config.get("position_biased_input") is False
     return None if relative else count_positions(config)
+
+
+def check_length(config: Mapping[str, Any], asked: int | None) -> None:
+    if asked and (limit := find_limit(config)) and asked > limit:
+        raise ModelError(f"max_length={asked} is past the {limit} tokens that it takes. Lower it.")
 
 
 @dataclass(frozen=True)
@@ -84,13 +83,7 @@ class TextReader:
         if self.max_length is not None:
             return self.max_length
         limits = (count_positions(self.model.config), self.tokenizer.model_max_length)
-        return min((int(n) for n in limits if n and 0 < n < _UNLIMITED), default=None)
-
-    def check_length(self, asked: Any) -> None:
-        if isinstance(asked, int) and asked > (limit := find_limit(self.model.config) or asked):
-            raise ModelError(
-                f"max_length={asked} is past the {limit} tokens that it takes. Lower it."
-            )
+        return min((int(n) for n in limits if n and 0 < n < UNLIMITED), default=None)
 
     @property
     def _most_tokens(self) -> int:
@@ -102,7 +95,7 @@ class TextReader:
         """The tokens of a window: as many as the pipeline reads of a text."""
         if self.max_length is not None:
             return self.max_length
-        return int(min(self._most_tokens, self.tokenizer.model_max_length or _UNLIMITED))
+        return int(min(self._most_tokens, self.tokenizer.model_max_length or UNLIMITED))
 
     def build_feed(self, inputs: Sequence[Input]) -> Feed:
         tokens = self._read(self._add_prompt(inputs))
@@ -181,8 +174,7 @@ class TextReader:
         return len(ids) - any(token["special"] and token["id"] == ids[-1] for token in added)
 
     def _probe(self, count: int) -> list[tuple[Sequence[Any], Mapping[str, Any]]]:
-        config = extra("transformers").AutoConfig.for_model(**self.model.config)
-        library, probes = open_tokenizer(find_tokenizer(self.model).path, config=config), []
+        library, probes = open_library_tokenizer(self.model), []
         cut = {} if self.whole else {"truncation": True, "max_length": self._cut_length}
         fold = str.lower if self.lower_case else str
         for i in range(len(_PROBES)):
@@ -204,6 +196,5 @@ def open_text(
         prompt = (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
     most = settings.get("max_seq_length") if options.max_length is None else options.max_length
     tokenizer, lower_case = read_tokenizer(model, not file), bool(settings.get("do_lower_case"))
-    reader = TextReader(model, tokenizer, prompt, lower_case, most, whole and most is None)
-    reader.check_length(options.max_length)
-    return reader, file
+    check_length(model.config, options.max_length)
+    return TextReader(model, tokenizer, prompt, lower_case, most, whole and most is None), file

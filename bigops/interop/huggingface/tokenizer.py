@@ -90,14 +90,19 @@ def read_tokenizer(model: Model, exported: bool) -> Tokenizer:
         return Tokenizer(**json.loads(made.read_bytes()))
 
 
-def open_tokenizer(folder: Path, **options: Any) -> Any:
+def open_library_tokenizer(model: Model) -> Any:
+    config = extra("transformers").AutoConfig.for_model(**model.config)
+    return _open_folder(find_tokenizer(model).path, config=config)
+
+
+def _open_folder(folder: Path, **options: Any) -> Any:
     return extra("transformers").AutoTokenizer.from_pretrained(
         folder, trust_remote_code=False, local_files_only=True, **options
     )
 
 
 def _convert(folder: Path, target: Path) -> None:
-    opened = open_tokenizer(folder)
+    opened = _open_folder(folder)
     if not hasattr(opened, "backend_tokenizer"):
         raise ModelError(
             f"its {type(opened).__name__} exists only as Python code, and cannot be saved in a "

@@ -18,7 +18,7 @@ from bigops.core.function import Function, inline
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
 from bigops.interop.boosters.common import SavedByMlflow
-from bigops.interop.importers import PathImporter, call
+from bigops.interop.importers import Importer, call
 from bigops.interop.keys import Keys
 from bigops.interop.load import from_saved, import_model, load, unpickle_file
 from bigops.interop.mlflow import pretrained
@@ -71,8 +71,7 @@ def _read_booster(folder: Folder, fallback: bool = True, **options: Any) -> Grap
         return _read_object(folder, "data", fallback=fallback, **options)
     kind = folder.entries.get("model_class") or folder.entries.get("model_type")
     saved = SavedByMlflow(kind, folder.columns, folder.params)
-    function = f"bigops.interop.boosters.{folder.flavour}:from_mlflow"
-    importer = PathImporter(folder.flavour, function, Path.is_file)
+    importer = Importer(folder.flavour, f"bigops.interop.boosters.{folder.flavour}:from_path")
     try:
         return call(importer, file, saved, ignore_keys=folder.ignore_keys, **options)
     except ModelError as error:
@@ -116,7 +115,7 @@ def _open_skops(folder: Folder, file: Path) -> Any:
 
 
 def _read_spark(folder: Folder, **options: Any) -> Graph:
-    importer = PathImporter("sparkml", "bigops.interop.sparkml:from_mlflow", Path.is_dir)
+    importer = Importer("sparkml", "bigops.interop.sparkml:from_mlflow")
     return call(importer, folder.part("model_data"), trust=folder.trust, **options)
 
 

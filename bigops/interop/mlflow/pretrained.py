@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -16,7 +15,10 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.signature import Signature
 from bigops.core.table import Table
-from bigops.interop.importers import PathImporter, call
+from bigops.interop import huggingface
+from bigops.interop.huggingface import files
+from bigops.interop.huggingface.model import Model
+from bigops.interop.huggingface.text import UNLIMITED
 from bigops.interop.keys import Keys
 from bigops.interop.mlflow.folder import Folder, NotCompiledError
 from bigops.modules import Graph
@@ -25,13 +27,11 @@ PIPELINE_ARGUMENTS: Final = Keys("function_to_apply truncation max_length", "bat
 _ENCODE_ARGUMENTS: Final = Keys(
     "normalize_embeddings prompt prompt_name", "batch_size show_progress_bar device"
 )
-_IMPORTER: Final = PathImporter("huggingface", "bigops.interop.huggingface:from_path", Path.is_dir)
 _ACTIVATIONS: Final[Mapping[str, Callable[[Value], Value]]] = {
     "sigmoid": fn.sigmoid,
     "softmax": fn.softmax,
     "none": lambda logits: logits,
 }
-_UNLIMITED: Final = 10**9  # transformers writes a huge number where there is no limit.
 
 
 def read_sentence_transformer(folder: Folder, fallback: bool = True, **options: Any) -> Graph:
@@ -41,7 +41,8 @@ def read_sentence_transformer(folder: Folder, fallback: bool = True, **options: 
         "prompt": params.get("prompt"),
     }
     if implied["prompt"] is None and (name := params.get("prompt_name")) is not None:
-        prompts = _read_json(path / "config_sentence_transformers.json").get("prompts", {})
+        settings = files.Folder(path, folder.trust).settings("config_sentence_transformers.json")
+        prompts = settings.get("prompts", {})
         if name not in prompts:
             raise ModelError(f"it has no prompt {name!r}. Its prompts are {list(prompts)}")
         implied["prompt"] = prompts[name]
@@ -66,17 +67,17 @@ def read_pipeline(folder: Folder, fallback: bool = True, **options: Any) -> Grap
         raise NotCompiledError("it has a prompt template or an inference_config.txt")
     with tempfile.TemporaryDirectory(prefix="bigops-") as name:
         # MLflow keeps apart what save_pretrained puts in one folder.
-        files = (*components.glob("tokenizer/*"), *folder.part("model_binary").iterdir())
-        for file in {file.name: file for file in files}.values():
+        parts = (*components.glob("tokenizer/*"), *folder.part("model_binary").iterdir())
+        for file in {file.name: file for file in parts}.values():
             Path(name, file.name).symlink_to(file.absolute())
-        implied = {"max_length": _find_cut(Path(name), arguments)}
+        joined = files.Folder(Path(name), folder.trust)
+        implied = {"max_length": _find_cut(joined, arguments)}
         implied |= {"pair": "text_pair" in folder.columns} if classifies else {}
-        graph = _load(folder, Path(name), implied, options)
-        config = _read_json(Path(name, "config.json"))
-    if not classifies:
-        return _name_columns(folder, graph, graph.layers["token_embeddings"])
-    top = _pick_label(graph.layers["logits"], config, arguments.get("function_to_apply"))
-    return _name_columns(folder, graph, top)
+        graph = _load(folder, joined.path, implied, options)
+        if not classifies:
+            return _name_columns(folder, graph, graph.layers["token_embeddings"])
+        logits, activation = graph.layers["logits"], arguments.get("function_to_apply")
+        return _name_columns(folder, graph, _pick_label(logits, Model.read(joined), activation))
 
 
 def _check_arguments(arguments: Mapping[str, Any], known: Keys) -> Mapping[str, Any]:
@@ -85,18 +86,14 @@ def _check_arguments(arguments: Mapping[str, Any], known: Keys) -> Mapping[str, 
     return arguments
 
 
-def _read_json(file: Path) -> Any:
-    return json.loads(file.read_bytes()) if file.is_file() else {}
-
-
-def _find_cut(path: Path, arguments: Mapping[str, Any]) -> Any:
+def _find_cut(joined: files.Folder, arguments: Mapping[str, Any]) -> Any:
     """The number of tokens at which the tokenizer cuts a text, if it was told to."""
     truncation, length = arguments.get("truncation"), arguments.get("max_length")
     if truncation not in (None, False, True, "longest_first"):
         raise NotCompiledError(f"its truncation is {truncation}")
     if truncation and length is None:
-        length = _read_json(path / "tokenizer_config.json").get("model_max_length")
-    return length if truncation is not False and length and length < _UNLIMITED else None
+        length = joined.settings("tokenizer_config.json").get("model_max_length")
+    return length if truncation is not False and length and length < UNLIMITED else None
 
 
 def _load(
@@ -104,21 +101,22 @@ def _load(
 ) -> Graph:
     settings = {"trust": folder.trust, "ignore_keys": folder.ignore_keys, **implied, **options}
     try:
-        return call(_IMPORTER, path, **settings)
+        return huggingface.from_path(path, **settings)
     except ModelError as error:
         reason = str(error).removeprefix(f"Cannot load {path}: ").rstrip(".")
         raise (ModelError if options else NotCompiledError)(reason) from None
 
 
-def _pick_label(logits: Value, config: Mapping[str, Any], activation: str | None) -> Table:
+def _pick_label(logits: Value, model: Model, activation: str | None) -> Table:
     """The pipeline's likeliest label, with its score."""
-    count, problem = logits.shape[0] or 0, config.get("problem_type")
-    usual = "sigmoid" if count == 1 or problem == "multi_label_classification" else "softmax"
-    activation = activation or ("none" if problem == "regression" else usual)
+    labels = np.array(model.list_labels(logits.shape[0]), object)
+    usual = "sigmoid" if model.scores_labels_apart(len(labels)) else "softmax"
+    activation = activation or (
+        "none" if model.config.get("problem_type") == "regression" else usual
+    )
     if activation.lower() not in _ACTIVATIONS:
         raise ModelError(f"function_to_apply is {activation!r}. Use one of {list(_ACTIVATIONS)}")
-    scores, named = _ACTIVATIONS[activation.lower()](logits), config.get("id2label") or {}
-    labels = np.array([str(named.get(str(i), f"LABEL_{i}")) for i in range(count)], object)
+    scores = _ACTIVATIONS[activation.lower()](logits)
     label, score = fn.take(labels, fn.argmax(scores)), fn.cast(fn.max(scores), "float64")
     return Table({"label": label, "score": score})
 

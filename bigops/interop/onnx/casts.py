@@ -14,6 +14,7 @@ from onnx import GraphProto
 from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, INTEGER
+from bigops.interop.onnx.common import widen_float
 from bigops.interop.onnx.model import in_order, reads
 
 # Each element of each of their inputs shows in their result.
@@ -26,15 +27,11 @@ _KEEPING: Final = frozenset(
 def whole_numbers(x: Value, dtype: str) -> Value:
     """Floats cut towards zero, in an integer dtype whose low bits are those of `dtype`."""
     via = dtype if dtype == "uint64" else "int64" if dtype in ("int64", "uint32") else "int32"
-    x = _at_least_single(x)
+    x = widen_float(x)
     if via == "uint64":
         return fn.cast(fn.where((x > -1) & (x < 2.0**64), x, 2.0**63), via)
     bound = 2.0 ** (63 if via == "int64" else 31)
     return fn.cast(fn.where(fn.abs(x) < bound, x, -bound), via)
-
-
-def _at_least_single(x: Value) -> Value:
-    return fn.cast(x, max(x.dtype, "float32", key=FLOAT.index))
 
 
 def check_cast(result: object, x: object) -> object:
@@ -44,7 +41,7 @@ def check_cast(result: object, x: object) -> object:
     if x.dtype not in FLOAT or result.dtype not in INTEGER:
         return result
     bits = {"uint64": 64, "int64": 63, "uint32": 63}.get(result.dtype, 31)
-    x = _at_least_single(x)
+    x = widen_float(x)
     fits = (x > -1 if bits == 64 else x >= -(2.0**bits)) & (x < 2.0**bits)
     return fn.check(result, fits, f"Cast: a float is NaN or does not fit the dtype {result.dtype}.")
 

@@ -8,6 +8,7 @@ from typing import Any
 from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
+from bigops.core.types import FLOAT
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute
 from bigops.interop.constant_folding import entries
 from bigops.interop.onnx.tensors import dtype_of
@@ -70,10 +71,5 @@ def axis_mask(axes: Sequence[Any], rank: int) -> Value:
     return bo.any(bo.take(bo.arange(rank), given)[:, None] == bo.arange(rank), 0)
 
 
-def shape_vector(x: Value) -> Value:
-    return bo.stack([bo.asarray(size, "int64") for size in bo.shape(x)])
-
-
-def along(vector: Value, axis: int, rank: int) -> Value:
-    """A vector, shaped to broadcast along one axis of a tensor."""
-    return bo.expand_dims(vector, range(1, rank - axis % rank))
+def widen_float(x: Value, least: str = "float32") -> Value:
+    return bo.cast(x, max(x.dtype, least, key=FLOAT.index))

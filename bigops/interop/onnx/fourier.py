@@ -11,6 +11,7 @@ from bigops.core.ir import Value
 from bigops.core.types import normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
 from bigops.interop.onnx.common import are_known, single
+from bigops.interop.operators import as_size
 from bigops.primitives.math.fourier import fft
 from bigops.primitives.shape.indexing import positions
 
@@ -38,7 +39,7 @@ def _dft(x: Value, *, length: Any, axis: Any, inverse: bool, onesided: bool) -> 
     def on(axis: int) -> Value:
         size = bo.shape(x)[axis]
         natural = 2 * (size - 1) if inverse and onesided else size
-        count = natural if length is None else _count(length)
+        count = natural if length is None else as_size(length)
         return bo.moveaxis(_transform(bo.moveaxis(x, axis, -2), count, inverse, onesided), -2, axis)
 
     if are_known([axis]):
@@ -56,17 +57,13 @@ def _dft(x: Value, *, length: Any, axis: Any, inverse: bool, onesided: bool) -> 
     return chosen
 
 
-def _count(size: Any) -> Any:
-    return bo.cast(size, "int64") if isinstance(size, Value) else size
-
-
 def _stft(
     x: Value, window: Value | None = None, *, step: Any, length: Any, onesided: bool
 ) -> Value:
     x = x[..., None] if x.ndim == 2 else x  # PyTorch leaves out the axis of a real signal.
     if length is None:
         length = bo.shape(x)[1] if window is None else bo.shape(window)[0]
-    step, length = _count(step), _count(length)
+    step, length = as_size(step), as_size(length)
     starts = positions((bo.shape(x)[1] - length) // step + 1) * step
     frames = bo.take(x, starts[:, None] + positions(length), 1)
     weighted = frames if window is None else frames * window[:, None]

@@ -9,10 +9,12 @@ from bigops import functional as bo
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
+from bigops.functional.creation import diagonals
 from bigops.functional.manipulation import along_axis
 from bigops.interop.adapters import AttributeAdapter, Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx.common import along, are_known, list_argument, single
+from bigops.interop.onnx.common import are_known, list_argument, single
 from bigops.interop.onnx.shapes import per_axis
+from bigops.interop.operators import along, as_size, index_axis, reverse_sequence
 from bigops.primitives.shape.indexing import gather, positions, scatter, window
 from bigops.primitives.shape.layout import broadcast_to
 
@@ -55,7 +57,7 @@ def _slice_axis(x: Value, axis: int, start: Any, stop: Any, step: Any) -> Value:
         start = max(start, -size)  # Backwards from before the first element, ONNX takes that one.
     elif not (are_known([start]) and start >= -1):
         start = bo.maximum(bo.asarray(start, "int64"), -size)
-    return x[(*[slice(None)] * axis, slice(start, stop, step))]
+    return index_axis(x, axis, slice(start, stop, step))
 
 
 def _tuples(indices: Value) -> list[Value]:
@@ -111,15 +113,13 @@ def _compress(x: Value, condition: Value, *, axis: int | None) -> Value:
 
 
 def _one_hot(indices: Value, values: Value, *, depth: Any, axis: int) -> Value:
-    depth = bo.cast(depth, "int64") if isinstance(depth, Value) else int(depth)
-    index = bo.cast(indices, "int64")
+    depth, index = as_size(depth), bo.cast(indices, "int64")
     hot = bo.one_hot(bo.where(index < 0, index + depth, index), depth, "bool")
     return bo.where(bo.moveaxis(hot, -1, axis), values[1], values[0])
 
 
 def _trilu(x: Value, *, k: Any, upper: bool) -> Value:
-    rows, columns = map(positions, bo.shape(x)[-2:])
-    offset = columns - rows[:, None]
+    offset = diagonals(*bo.shape(x)[-2:])
     nothing = bo.asarray("" if x.dtype == "string" else 0, x.dtype)
     return bo.where(offset >= k if upper else offset <= k, x, nothing)
 
@@ -132,16 +132,6 @@ def _top_k(x: Value, *, k: Any, axis: int, largest: bool) -> tuple[Value, Value]
     # Unlike a slice, `take` makes a row bad if it is shorter than k.
     best = window(order, axis, 0, k) if are_known([size]) else bo.take(order, positions(k), axis)
     return bo.take_along_axis(x, best, axis), best
-
-
-def reverse_sequence(x: Value, lengths: Value, *, batch_axis: int, time_axis: int) -> Value:
-    time = along(positions(bo.shape(x)[time_axis]), time_axis, 2)
-    length = along(bo.cast(lengths, "int64"), batch_axis, 2)
-    indices = {
-        time_axis: bo.where(time < length, length - 1 - time, time),
-        batch_axis: along(positions(bo.shape(x)[batch_axis]), batch_axis, 2),
-    }
-    return gather(x, indices[0], indices[1], axis=0)
 
 
 _REDUCTION: Final = choice(

@@ -11,8 +11,9 @@ from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
 from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, flag
-from bigops.interop.onnx.common import along, output_count
+from bigops.interop.onnx.common import output_count, widen_float
 from bigops.interop.onnx.tensors import dtype_of
+from bigops.interop.operators import along
 from bigops.primitives.shape.indexing import window
 
 
@@ -44,15 +45,11 @@ def _standardise_axes(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Va
     return centred / deviation, mean, deviation
 
 
-def _widen_to_stash(x: Value, stash: str = "float32") -> Value:
-    return bo.cast(x, max(x.dtype, stash, key=FLOAT.index))
-
-
 def _layer_norm(
     x: Value, scale: Value, bias: Value | None = None, *, axis: int, epsilon: float, stash: str
 ) -> tuple[Value, ...]:
     axes = range(normalise_axis(axis, x.ndim), x.ndim)
-    y, mean, deviation = _standardise_axes(_widen_to_stash(x, stash), axes, epsilon)
+    y, mean, deviation = _standardise_axes(widen_float(x, stash), axes, epsilon)
     y = bo.cast(y, x.dtype) * scale
     return y if bias is None else y + bias, bo.cast(mean, stash), bo.cast(1 / deviation, stash)
 
@@ -63,14 +60,14 @@ def _per_channel(x: Value, scale: Value, bias: Value) -> Value:
 
 
 def _instance_norm(x: Value, scale: Value, bias: Value, *, epsilon: float) -> Value:
-    y, _, _ = _standardise_axes(_widen_to_stash(x), range(2, x.ndim), epsilon)
+    y, _, _ = _standardise_axes(widen_float(x), range(2, x.ndim), epsilon)
     return bo.cast(_per_channel(y, scale, bias), x.dtype)
 
 
 def _batch_norm(
     x: Value, *weights: Value, epsilon: float, momentum: float, training: bool, count: int
 ) -> tuple[Value, ...]:
-    wide = _widen_to_stash(x)
+    wide = widen_float(x)
     scale, bias, mean, variance = (bo.cast(weight, wide.dtype) for weight in weights)
     running = []
     if training:
@@ -94,7 +91,7 @@ def _local_response(x: Value, *, size: int, alpha: float, beta: float, bias: flo
     if not 0 < size <= 1024:
         raise ModelError(f"size={size} is not from 1 to 1024")
     widths = [((size - 1) // 2, size // 2) if i == 1 else (0, 0) for i in range(x.ndim)]
-    wide = _widen_to_stash(x)
+    wide = widen_float(x)
     squares = bo.pad(wide * wide, widths)
     first, *rest = (window(squares, 1, i, bo.shape(x)[1]) for i in range(size))
     return bo.cast(wide / (bias + alpha / size * sum(rest, first)) ** beta, x.dtype)

@@ -13,6 +13,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.types import NUMBER
 from bigops.interop.adapters import SourceNode
+from bigops.interop.onnx.common import accepting
 from bigops.interop.onnx.tensors import dtype_of
 
 
@@ -49,11 +50,9 @@ def vocabulary(node: SourceNode) -> list[Any]:
     return [*node.attribute("string_vocabulary", []), *node.attribute("int64_vocabulary", [])]
 
 
+@accepting(MapInput)
 def vectorise_map(entries: Any, *, wanted: list[Any]) -> Value:
     if not isinstance(entries, MapInput):
         raise ModelError("it must read one of the model's map inputs")
     places = {key: i for i, key in enumerate(entries.keys)}
     return fn.take(entries.values, [places[key] for key in wanted])[None]
-
-
-vectorise_map.accepts = (MapInput,)  # type: ignore[attr-defined]

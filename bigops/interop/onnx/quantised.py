@@ -14,10 +14,11 @@ from bigops.core.types import DTYPES, FLOAT, INTEGER, normalise_axis
 from bigops.interop.adapters import Rule, attribute
 from bigops.interop.constant_folding import settle
 from bigops.interop.onnx.casts import whole_numbers
-from bigops.interop.onnx.common import accepting, along, element_type
+from bigops.interop.onnx.common import accepting, element_type, widen_float
 from bigops.interop.onnx.tensors import CARRIERS, Carried, type_name, unsupported_type
 from bigops.interop.onnx.whole import Form, kept_whole, lead
 from bigops.interop.onnx.windows import CONVOLUTION, conv
+from bigops.interop.operators import along
 from bigops.primitives.shape.indexing import positions
 
 Operand = Value | Carried
@@ -75,7 +76,7 @@ def _subtract_zero(
 
 
 def _saturate(x: Value, zero: Value | None, dtype: str) -> Operand:
-    whole = bo.cast(bo.round(x), max(x.dtype, "float32", key=FLOAT.index))
+    whole = widen_float(bo.round(x))
     whole = bo.where(bo.isnan(whole), -float("inf"), whole)
     shifted = whole if zero is None else whole + bo.cast(zero, whole.dtype)
     return _as_type(bo.clip(shifted, *_limits(dtype)), dtype)

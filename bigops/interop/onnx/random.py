@@ -11,6 +11,7 @@ from bigops.core.ir import Value
 from bigops.interop.adapters import Rule, SourceNode, attribute
 from bigops.interop.onnx.common import element_type
 from bigops.interop.onnx.tensors import Refusal
+from bigops.interop.operators import draw_classes
 from bigops.interop.random_keys import NO_KEY
 
 Draw = Callable[..., Value]
@@ -47,9 +48,7 @@ def _bernoulli(chances: Value, *, key: Any, dtype: str | None) -> Value:
 
 
 def _multinomial(logits: Value, *, key: Any, dtype: str | None, count: int) -> Value:
-    bounds = fn.cumulative_sum(fn.softmax(fn.cast(logits, "float64"), 1), 1)
-    drawn = fn.random_uniform(key, (fn.shape(logits)[0], count), dtype="float64") * bounds[:, -1:]
-    return fn.cast(fn.sum(bounds[:, None, :] <= drawn[:, :, None], 2), dtype or "int32")
+    return draw_classes(logits, count, key, dtype or "int32")
 
 
 _KEYED: Final[dict[str, Any]] = {"key": _key, "dtype": element_type("dtype")}

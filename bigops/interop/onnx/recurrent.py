@@ -14,8 +14,8 @@ from bigops.core.ir import Value
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
 from bigops.interop.onnx.control import iterate
 from bigops.interop.onnx.elementwise import hard_sigmoid
-from bigops.interop.onnx.indexing import reverse_sequence
 from bigops.interop.onnx.shapes import split
+from bigops.interop.operators import reverse_sequence
 
 Activation = Callable[[Value], Value]
 

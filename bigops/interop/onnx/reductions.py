@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Final
 
-import numpy as np
-
 from bigops import functional as bo
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axes, normalise_axis
 from bigops.interop.adapters import Rule, attribute, flag
-from bigops.interop.onnx.common import along, are_known, axis_mask, list_argument, single
+from bigops.interop.onnx.common import are_known, axis_mask, list_argument, single
 from bigops.interop.onnx.shapes import squeeze
+from bigops.interop.operators import along, reduce_extreme, scan
 from bigops.interop.sizes import product
 from bigops.primitives.shape.indexing import positions
 
@@ -21,27 +20,8 @@ from bigops.primitives.shape.indexing import positions
 Reduce = Callable[..., Value]
 
 
-def _extreme(reduction: Reduce, side: int) -> Reduce:
-    """`reduction`, for which ONNX also defines a result where there are no elements."""
-
-    def apply(x: Value, axis: Sequence[int], keepdims: bool) -> Value:
-        if x.dtype in FLOAT:
-            neutral: Any = side * np.inf
-        elif x.dtype == "bool":
-            neutral = side > 0
-        else:
-            neutral = np.iinfo(x.dtype).max if side > 0 else np.iinfo(x.dtype).min
-        widths = [(0, int(i in axis and not size)) for i, size in enumerate(x.shape)]
-        return reduction(bo.pad(x, widths, neutral), axis, keepdims=keepdims)
-
-    return apply
-
-
-_max: Final = _extreme(bo.max, -1)
-
-
 def _log_sum_exp(x: Value, axis: Sequence[int], keepdims: bool) -> Value:
-    peak = _max(x, axis, True)
+    peak = reduce_extreme(True, x, axis, keepdims=True)
     shift = bo.stop_gradient(bo.where(bo.isfinite(peak), peak, 0))
     total = bo.log(bo.sum(bo.exp(x - shift), axis, keepdims=True)) + shift
     return total if keepdims else bo.squeeze(total, axis)
@@ -108,16 +88,9 @@ def _position_rule(find: Reduce) -> Rule:
 
 
 def _cumulative_sum(x: Value, *, axis: Any, exclusive: bool, reverse: bool) -> Value:
-    def on(axis: int) -> Value:
-        y = bo.flip(x, axis) if reverse else x
-        if exclusive:
-            y = bo.pad(y, [(int(i == axis), 0) for i in range(x.ndim)])
-            y = y[(*[slice(None)] * axis, slice(-1))]
-        y = bo.cast(bo.cumulative_sum(y, axis), x.dtype, wrap=True)
-        return bo.flip(y, axis) if reverse else y
-
+    on = partial(scan, bo.cumulative_sum, 0, x, exclusive=exclusive, reverse=reverse)
     if are_known([axis]):
-        return on(normalise_axis(axis, x.ndim))
+        return on(axis)
     chosen: Value = bo.switch(positions(x.ndim)[axis], [partial(on, i) for i in range(x.ndim)])
     return chosen
 
@@ -155,9 +128,9 @@ RULES: Final = {
     "ReduceL2": _reduce_rule(bo.sum, before=bo.square, after=bo.sqrt, real=True),
     "ReduceLogSum": _reduce_rule(bo.sum, after=bo.log, real=True),
     "ReduceLogSumExp": _reduce_rule(_log_sum_exp, real=True),
-    "ReduceMax": _reduce_rule(_max),
+    "ReduceMax": _reduce_rule(partial(reduce_extreme, True)),
     "ReduceMean": _reduce_rule(bo.mean, real=True),
-    "ReduceMin": _reduce_rule(_extreme(bo.min, 1)),
+    "ReduceMin": _reduce_rule(partial(reduce_extreme, False)),
     "ReduceProd": _reduce_rule(bo.prod),
     "ReduceSum": _reduce_rule(bo.sum),
     "ReduceSumSquare": _reduce_rule(bo.sum, before=bo.square),

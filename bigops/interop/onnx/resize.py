@@ -15,8 +15,9 @@ from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.types import FLOAT, normalise_axis
 from bigops.interop.adapters import Rule, attribute, choice, fixed, flag
-from bigops.interop.onnx.common import along, are_known, list_argument
+from bigops.interop.onnx.common import are_known, list_argument
 from bigops.interop.onnx.tensors import check_size
+from bigops.interop.operators import along, as_size
 from bigops.primitives.shape.indexing import positions
 
 _MOST_TAPS: Final = 256
@@ -25,10 +26,6 @@ _MOST_TAPS: Final = 256
 def _real(number: Any) -> Any:
     """ONNX Runtime places samples in float32, which decides the nearest pixel at a tie."""
     return bo.cast(number, "float32") if isinstance(number, Value) else np.float32(number)
-
-
-def _floor(number: Any) -> Any:
-    return bo.cast(number, "int64") if isinstance(number, Value) else int(number)
 
 
 @dataclass(frozen=True)
@@ -131,13 +128,13 @@ def _targets(
     """The scale and the new size of each axis."""
     if not sizes:
         scales = list(map(_real, scales))
-        return scales, [_floor(scale * old) for scale, old in zip(scales, olds, strict=True)]
+        return scales, [as_size(scale * old) for scale, old in zip(scales, olds, strict=True)]
     scales = [_real(size) / old for size, old in zip(sizes, olds, strict=True)]
     if policy == "stretch":
         return scales, sizes
     plain, symbolic = (min, bo.minimum) if policy == "not_larger" else (max, bo.maximum)
     scale = plain(scales) if are_known(scales) else reduce(symbolic, scales)
-    return [scale] * len(olds), [_floor(scale * old + np.float32(0.5)) for old in olds]
+    return [scale] * len(olds), [as_size(scale * old + np.float32(0.5)) for old in olds]
 
 
 def _resize(

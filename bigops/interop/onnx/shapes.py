@@ -21,9 +21,9 @@ from bigops.interop.onnx.common import (
     element_type,
     list_argument,
     output_count,
-    shape_vector,
 )
 from bigops.interop.onnx.tensors import as_constant, check_size
+from bigops.interop.operators import squeeze_axes
 from bigops.interop.sizes import product, quotient, solve_sizes
 from bigops.primitives.shape.indexing import positions, window
 
@@ -88,12 +88,9 @@ def _flatten(x: Value, *, axis: int) -> Value:
 
 
 def squeeze(x: Value, *, axes: Sequence[Any] | None) -> Value:
-    if not axes:
-        # A ragged axis stays, since a rank cannot differ between rows.
-        return bo.squeeze(x, [i for i, size in enumerate(x.shape) if size == 1])
-    if are_known(axes):
-        return bo.squeeze(x, axes)
-    kept = shape_vector(x)[~axis_mask(axes, x.ndim)]
+    if not axes or are_known(axes):
+        return squeeze_axes(x, axes)
+    kept = assemble(bo.shape(x))[~axis_mask(axes, x.ndim)]
     return bo.reshape(x, bo.ensure_shape(kept, (x.ndim - len(axes),)))
 
 

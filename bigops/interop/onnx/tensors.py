@@ -109,7 +109,6 @@ class TensorReader:
 
     def __init__(self, path: Path | None, allowance: Allowance) -> None:
         self._path, self._allowance = path, allowance
-        self._files: set[Path] = set()
 
     def read(self, tensor: TensorProto | SparseTensorProto) -> Array:
         if min(tensor.dims, default=0) < 0:
@@ -135,9 +134,7 @@ class TensorReader:
         length = int(entries.get("length", size - offset))
         if min(offset, length) < 0 or offset + length > size:
             raise ModelError(f"its weights file {location!r} is truncated. Copy it again")
-        if file not in self._files:
-            self._files.add(file)
-            self._allowance.add_file(size)
+        self._allowance.add_file(file, size)
         self._allowance.spend([length], np.uint8)  # Many tensors may name the same bytes.
         with file.open("rb") as stream:
             stream.seek(offset)

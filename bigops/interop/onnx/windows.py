@@ -13,8 +13,9 @@ from bigops.core.ir import Value
 from bigops.core.types import compatible
 from bigops.functional import windows
 from bigops.interop.adapters import Rule, SourceNode, attribute, choice, flag
-from bigops.interop.onnx.common import along, output_count
+from bigops.interop.onnx.common import output_count
 from bigops.interop.onnx.tensors import Refusal
+from bigops.interop.operators import along
 from bigops.interop.sizes import product
 from bigops.primitives.shape.indexing import positions
 
@@ -85,11 +86,6 @@ def _lp_pool(x: Value, *, p: int, **geometry: Any) -> Value:
     return bo.sum(powers, range(2, x.ndim)) ** (1 / p)
 
 
-def _globally(reduction: Any, x: Value) -> Value:
-    pooled: Value = reduction(x, range(2, x.ndim), keepdims=True)
-    return pooled
-
-
 _STEPS: Final[dict[str, Any]] = {
     "strides": attribute("strides", 1),
     "dilations": attribute("dilations", 1),
@@ -115,11 +111,12 @@ RULES: Final = {
         output_padding=attribute("output_padding", 0),
         **CONVOLUTION,
     ),
-    "GlobalAveragePool": Rule(lambda x: _globally(bo.mean, x)),
+    "GlobalAveragePool": Rule(lambda x: bo.mean(x, range(2, x.ndim), keepdims=True)),
     "GlobalLpPool": Rule(
-        lambda x, p: _globally(bo.sum, bo.abs(x) ** p) ** (1 / p), p=attribute("p", 2)
+        lambda x, p: bo.sum(bo.abs(x) ** p, range(2, x.ndim), keepdims=True) ** (1 / p),
+        p=attribute("p", 2),
     ),
-    "GlobalMaxPool": Rule(lambda x: _globally(bo.max, x)),
+    "GlobalMaxPool": Rule(lambda x: bo.max(x, range(2, x.ndim), keepdims=True)),
     "LpPool": Rule(_lp_pool, p=attribute("p", 2), **_POOLING),
     "MaxPool": Rule(_max_pool, count=output_count, column_major=flag("storage_order"), **_POOLING),
 }

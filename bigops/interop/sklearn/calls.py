@@ -112,8 +112,7 @@ class LibraryCall:
                 return twice
             return [merge(((at[:1], data[:1]) for at, data in pieces(c, 2)), 1) for c in twice]
         try:
-            data = getattr(self.step, self.method)(self.route.follow(cells))
-            return self.layout.read(data, count)
+            return self.layout.read(self.route.call(self.step, self.method, cells), count)
         except (ImportError, MemoryError):  # No row is to blame for these.
             raise
         except Exception as error:
@@ -149,7 +148,8 @@ class LibraryCall:
                 continue
             part = self._attempt(own := take_rows(cells, rows))
             if isinstance(part, Exception):
-                differs = self._answers(own)  # Then it was the form of its result that changed.
+                # If it does answer, it was the form of its result that changed.
+                differs = len(rows) > 1 and self.route.is_answered(self.step, self.method, own)
             else:
                 differs = any(
                     find_differences(_to_rows(a, len(rows)), _to_rows(b, count)[rows]).any()
@@ -161,13 +161,6 @@ class LibraryCall:
                     "would depend on its batch. Learn such values in fit, or compute that column "
                     "before the model."
                 )
-
-    def _answers(self, cells: Cells) -> bool:
-        try:
-            getattr(self.step, self.method)(self.route.follow(cells))
-        except Exception:
-            return False
-        return count_rows(cells) > 1
 
 
 def _to_cells(own: TableColumn, column: Column, size: int) -> np.ma.MaskedArray:

@@ -150,13 +150,8 @@ class Compiler:
         if not types:
             return self._leave_whole(types, Route((), "frame"), survey)
         guesses = tables.guess_tables(types, [name for name, _ in inputs.hints])
-        for table in guesses[:-1]:
-            if (found := replace(self, table=table))._answers_probes(types):
-                return found.compile(types)
-        last = replace(self, table=guesses[-1])
-        return (last if last._answers_probes(types) else replace(self, table=guesses[0])).compile(
-            types
-        )
+        trials = [replace(self, table=table) for table in guesses]
+        return next((t for t in trials if t._answers_probes(types)), trials[0]).compile(types)
 
     def _answers_probes(self, types: ColumnTypes) -> bool:
         inputs, frame = self.table.open(types)

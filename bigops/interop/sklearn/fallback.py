@@ -37,7 +37,7 @@ _USUAL_ROWS: Final = 3
 
 def call_library(step: Any, method: str, route: Route, cells: Cells) -> Any:
     try:
-        return getattr(step, method)(route.follow(cells))
+        return route.call(step, method, cells)
     except Exception as error:
         raise ModelError(f"its {method} raises {type(error).__name__}: {error}") from None
 

@@ -118,11 +118,19 @@ class Route:
             return Route(tuple(self.columns[i] for i in positions), "series" if lone else "frame")
         return self.then(_TakeColumns(positions[0] if lone else list(positions)))
 
-    def follow(self, cells: Cells) -> Any:
+    def call(self, step: Any, method: str, cells: Cells) -> Any:
+        """What the method of the step at the route's end gives for these rows."""
         data = self._fill_container(cells)
-        for step in self.steps:
-            data = step.transform(data)
-        return data
+        for earlier in self.steps:
+            data = earlier.transform(data)
+        return getattr(step, method)(data)
+
+    def is_answered(self, step: Any, method: str, cells: Cells) -> bool:
+        try:
+            self.call(step, method, cells)
+        except Exception:
+            return False
+        return True
 
     def _fill_container(self, cells: Cells) -> Any:
         columns = {c.label or c.name: c.to_pandas(cells[c.name]) for c in self.columns}

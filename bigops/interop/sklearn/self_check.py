@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Final
 
 import numpy as np
@@ -29,15 +30,7 @@ _TRIED_ALONE: Final = 12  # Of a batch that the model refuses.
 
 def keep_answered(model: Any, method: str, route: Route, batches: Sequence[Cells]) -> Cells | None:
     """The rows that the model answers, as one batch."""
-
-    def answers(cells: Cells) -> bool:
-        try:
-            getattr(model, method)(route.follow(cells))
-        except Exception:
-            return False
-        return True
-
-    kept = []
+    answers, kept = partial(route.is_answered, model, method), []
     for cells in batches:
         if answers(cells):
             kept.append(cells)

@@ -84,7 +84,7 @@ class Compiled:
         """A column's value. A model's prediction keeps its dtype."""
         if name in self.columns.answers:
             return self.columns.answers[name].prediction
-        with _blame_stage(self.makers[name], self.makers):
+        with blame_stage(self.makers[name], self.makers):
             return self.columns.compute(name)
 
     def build_graph(self, outputs: Mapping[str, str]) -> Graph:
@@ -96,7 +96,7 @@ class Compiled:
         owners = {n: self.columns.probabilities.get(column) for n, column in outputs.items()}
         labels = {n: {"labels": np.asarray(m.classes).tolist()} for n, m in owners.items() if m}
         values = layers | {name: self.compute(column) for name, column in outputs.items()}
-        with _blame_stage(max(self.makers.values()), self.makers):
+        with blame_stage(max(self.makers.values()), self.makers):
             whole = self.columns.inputs.graph(None, values)._signature
         return Graph._of(
             derive(whole, partial(_keep_outputs, names=list(outputs), metadata=labels))
@@ -111,7 +111,7 @@ def _keep_outputs(signature: Signature, names: Sequence[str], metadata: Any) -> 
 
 
 @contextmanager
-def _blame_stage(position: int, makers: Mapping[str, int]) -> Iterator[None]:
+def blame_stage(position: int, makers: Mapping[str, int]) -> Iterator[None]:
     try:
         yield
     except UnfitColumn as error:
@@ -142,7 +142,7 @@ def compile_stages(
             if stage.kind == "StringIndexerModel" and stage.get("outputCol") in labels:
                 continue  # New rows have no label.
             columns.reads, columns.made = [], []
-            with _blame_stage(position, makers):
+            with blame_stage(position, makers):
                 _apply_rule(stage, columns)
                 check_params(stage)
             makers |= dict.fromkeys(columns.made, position)

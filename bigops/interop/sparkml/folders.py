@@ -99,15 +99,6 @@ def stages_in(folder: Path, depth: int = 0) -> Iterator[SavedStage]:
         yield stage
 
 
-def list_parts(stage: SavedStage) -> list[SavedStage]:
-    """The stages that a formula consists of, or else the stage itself."""
-    return (
-        list(stages_in(stage.folder / "pipelineModel"))
-        if stage.kind == "RFormulaModel"
-        else [stage]
-    )
-
-
 def checked_size(size: int) -> int:
     if not 0 <= size <= MAX_SIZE:
         raise ModelError(f"it has an array of {size:,} elements, and the limit is {MAX_SIZE:,}")

@@ -6,6 +6,7 @@ Stages are compiled from the last one back as far as they agree with Spark. The 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,12 +77,16 @@ class _Import:
     def run(self) -> Graph:
         self.labels = {step.label for step in self.steps if step.label}
         self.types = _find_types(self.example)
-        if not (self.fallback and any(step.reason for step in self.steps)):
-            try:
-                return self._compile_all()
-            except NotCompiled:
-                if not self.fallback:
-                    raise self._refuse("With fallback=True, Spark runs those stages.") from None
+        if not any(step.reason for step in self.steps):
+            with suppress(NotCompiled):  # Its step now has a reason.
+                graph, _ = self._compile(0, self.types, OutputColumns(), (), self.example)
+                if graph is None:
+                    raise ModelError(f"Cannot import {self.subject}: its stages add no column.")
+                return graph
+        elif not self.fallback:
+            self._find_other_reasons()
+        if not self.fallback:
+            raise self._refuse("With fallback=True, Spark runs those stages.")
         try:
             if not all(step.stage for step in self.steps):
                 load_steps(self.steps, self.trust)
@@ -92,15 +97,6 @@ class _Import:
     def _refuse(self, advice: str) -> ModelError:
         reasons = (f"- {s.title}: {s.reason.rstrip('.')}." for s in self.steps if s.reason)
         return ModelError("\n".join([f"Cannot import {self.subject}:", *reasons, advice]))
-
-    def _compile_all(self) -> Graph:
-        if any(step.reason for step in self.steps):
-            self._find_other_reasons()
-            raise NotCompiled(0, "")
-        graph, _ = self._compile(0, self.types, OutputColumns(), (), self.example)
-        if graph is None:
-            raise ModelError(f"Cannot import {self.subject}: its stages add no column.")
-        return graph
 
     def _find_other_reasons(self) -> None:
         """So that one error lists all that it can. The stages that follow a gap are not checked."""

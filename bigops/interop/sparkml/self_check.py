@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Final
 
 import numpy as np
 
-from bigops.core.errors import BigOpsError
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.core.signature import Signature
@@ -18,7 +17,7 @@ from bigops.interop.classical import features as ft
 from bigops.interop.classical.hints import Hints
 from bigops.interop.classical.probes import make_probes
 from bigops.interop.sparkml.columns import StageColumns, Words
-from bigops.interop.sparkml.compiler import Compiled, NotCompiled
+from bigops.interop.sparkml.compiler import Compiled, NotCompiled, blame_stage
 from bigops.modules import Graph
 from bigops.runtime.memory import MemoryDataset
 from bigops.transforms.specialise import decide_types
@@ -123,7 +122,8 @@ def check_probes(spark: SparkSession, stages: Sequence[Any], compiled: Compiled)
     comparison, columns = Comparison(compiled), compiled.columns
     if not comparison.values:
         return
-    signature = _build_signature(comparison)
+    with blame_stage(max(compiled.makers.values()), compiled.makers):
+        signature = columns.inputs.signature(None, comparison.values)
     types = {value.name: _choose_type(value, columns) for value in signature.inputs}
     rows = _make_rows(types, columns)
     ours = _evaluate(decide_types(signature, {n: t.dtype for n, t in types.items()}), rows)
@@ -134,13 +134,6 @@ def check_probes(spark: SparkSession, stages: Sequence[Any], compiled: Compiled)
         theirs = {row[_PREFIX]: row for row in _transform(stages, df, [_PREFIX, *comparison.names])}
     # A rule reads only what the answer needs, so it may answer a row that Spark skips.
     comparison.compare([(ours[i], row) for i, row in theirs.items()])
-
-
-def _build_signature(comparison: Comparison) -> Signature:
-    try:
-        return comparison.compiled.columns.inputs.signature(None, comparison.values)
-    except BigOpsError as error:
-        raise NotCompiled(max(comparison.compiled.makers.values()), str(error)) from None
 
 
 def check_example(example: DataFrame, stages: Sequence[Any], compiled: Compiled) -> None:

@@ -12,7 +12,7 @@ from typing import Any, Final
 
 from bigops.core.errors import ModelError, NoSessionError
 from bigops.interop.sparkml.compiler import KINDS
-from bigops.interop.sparkml.folders import SEARCHES, SavedStage, list_parts, read_stage, stages_in
+from bigops.interop.sparkml.folders import SEARCHES, SavedStage, read_stage, stages_in
 from bigops.storage import fetch_local
 
 _NO_RULE: Final = "bigops has no rule for it"
@@ -33,8 +33,11 @@ class Step:
     reason: str | None = None
 
     def list_parts(self) -> list[SavedStage]:
+        """The stages that a formula consists of, or else the stage itself."""
         assert self.saved
-        return list_parts(self.saved)
+        if self.saved.kind == "RFormulaModel":
+            return list(stages_in(self.saved.folder / "pipelineModel"))
+        return [self.saved]
 
 
 def is_sparks_own(stage: Any) -> bool:

@@ -150,7 +150,6 @@ class TensorBundle:
 
     def __init__(self, folder: Path, allowance: Allowance) -> None:
         self.folder, self._allowance = folder, allowance
-        self._opened: set[str] = set()
 
     @cached_property
     def _index(self) -> dict[bytes, bytes]:
@@ -203,9 +202,7 @@ class TensorBundle:
             size = stream.seek(0, io.SEEK_END)
             if not 0 <= entry.offset <= entry.offset + entry.size <= size:
                 raise _damage_error(shard)
-            if shard not in self._opened:
-                self._opened.add(shard)
-                self._allowance.add_file(size)
+            self._allowance.add_file(shard, size)
             self._allowance.spend([entry.size], np.uint8)  # Many entries may name the same bytes.
             stream.seek(entry.offset)
             data = stream.read(entry.size)

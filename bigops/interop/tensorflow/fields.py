@@ -10,7 +10,6 @@ from bigops import functional as fn
 from bigops.core.errors import ModelError
 from bigops.core.ir import Value
 from bigops.core.leaves import constant_value
-from bigops.core.types import normalise_axis
 from bigops.interop.adapters import AttributeAdapter, SourceNode, attribute, choice
 from bigops.interop.constant_folding import entries
 from bigops.interop.tensorflow import protos
@@ -130,12 +129,6 @@ def or_else(size: Any, rest: Any) -> Any:
 def pairs(matrix: Value) -> list[tuple[Any, Any]]:
     found = sizes(matrix)
     return list(zip(found[::2], found[1::2], strict=True))
-
-
-def along(x: Value, axis: int, key: Any) -> Value:
-    """`x` indexed on one axis."""
-    found: Value = x[(*[slice(None)] * normalise_axis(axis, x.ndim), key)]
-    return found
 
 
 def expect(x: Value, holds: Any, problem: str) -> Value:

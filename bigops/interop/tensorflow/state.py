@@ -185,7 +185,7 @@ class Resources:
         def load() -> LookupTable:
             with open_inside(self._folder, self._find_asset(name)) as stream:
                 lines = [line.rstrip(b"\n").replace(b"\r", b"") for line in stream]
-                self._allowance.add_file(stream.tell())
+                self._allowance.add_file(name, stream.tell())
             lines = lines if vocab_size < 0 else lines[:vocab_size]
             dtypes = handle.key_dtype, handle.value_dtype
             return LookupTable.of(*map(partial(column, lines), columns, dtypes))

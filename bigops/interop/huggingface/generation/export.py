@@ -25,18 +25,11 @@ from bigops.core.errors import ModelError
 from bigops.core.types import Array
 from bigops.interop.huggingface.generation.network import ENCODER, SOFTCAPS
 from bigops.interop.pytorch import export_module, write_onnx
+from bigops.interop.pytorch.tensors import REJECTIONS
 
 _NAME: Final = "bigops_token"
 _PARTS: Final = ("query", "key", "value", "bias")
 _LAYERS: Final = ("full_attention", "sliding_attention")
-_FAILURES: Final = (
-    AssertionError,
-    AttributeError,
-    LookupError,
-    RuntimeError,
-    TypeError,
-    ValueError,
-)
 
 
 @dataclass
@@ -147,7 +140,7 @@ def write_networks(model: Any, target: Path) -> None:
     refusal = f"bigops cannot keep the cache of a {type(model).__name__}"
     try:
         _, trace = module.trace(*inputs)
-    except _FAILURES as error:
+    except (*REJECTIONS, AttributeError, LookupError) as error:
         raise ModelError(f"{refusal}: {str(error)[:300]}") from error
     if not trace.parts:
         raise ModelError(f"{refusal}, which does not use transformers' AttentionInterface.")

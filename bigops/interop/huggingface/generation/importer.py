@@ -24,7 +24,6 @@ from bigops.interop.huggingface.generation.prompts import (
     PROBES,
     Prompts,
     list_messages,
-    open_library_tokenizer,
     read_format,
 )
 from bigops.interop.huggingface.generation.settings import (
@@ -35,8 +34,8 @@ from bigops.interop.huggingface.generation.settings import (
 )
 from bigops.interop.huggingface.model import Model
 from bigops.interop.huggingface.options import Options
-from bigops.interop.huggingface.text import LONGEST, count_positions, find_limit
-from bigops.interop.huggingface.tokenizer import read_tokenizer
+from bigops.interop.huggingface.text import LONGEST, check_length, count_positions, find_limit
+from bigops.interop.huggingface.tokenizer import open_library_tokenizer, read_tokenizer
 from bigops.interop.pytorch import agrees
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
@@ -144,13 +143,9 @@ def _check_options(options: Options) -> None:
 
 def _find_longest(config: Mapping[str, Any], options: Options) -> int:
     """The most tokens for the encoder, and for the decoder. A table of positions fixes that."""
-    asked = options.max_length or 0
-    if not (limit := find_limit(config)):
-        usual = max(count_positions(config) or 0, LONGEST)
-        return max(usual, asked + (options.max_new_tokens or _NEW_TOKENS)) if asked else usual
-    if asked > limit:
-        raise ModelError(f"max_length={asked} is past the {limit} tokens that it takes. Lower it.")
-    return limit
+    check_length(config, asked := options.max_length)
+    needed = asked + (options.max_new_tokens or _NEW_TOKENS) if asked else 0
+    return find_limit(config) or max(count_positions(config) or 0, LONGEST, needed)
 
 
 def _spell(model: Model, prompts: Prompts, settings: Settings, choice: str) -> list[list[int]]:
@@ -167,7 +162,7 @@ def _export(
     model: Model, given: Path, target: Path, writer: _Writer, system: str | None
 ) -> dict[str, Any]:
     """Export the networks and read them, if they give transformers' own answers."""
-    for module in ("torch", "onnxscript", "transformers", *["peft"] * bool(model.adapter)):
+    for module in model.export_libraries:
         extra(module)
     from bigops.interop.huggingface.export import open_model, quiet
     from bigops.interop.huggingface.generation.export import generate_tokens, write_networks

@@ -18,7 +18,7 @@ from bigops.core.ir import Value
 from bigops.core.leaves import Input, as_value
 from bigops.interop.huggingface.files import cache_file
 from bigops.interop.huggingface.model import Model
-from bigops.interop.huggingface.tokenizer import Tokenizer, find_tokenizer, open_tokenizer
+from bigops.interop.huggingface.tokenizer import Tokenizer, find_tokenizer, open_library_tokenizer
 from bigops.modules import Graph
 from bigops.primitives.extras import extra
 from bigops.primitives.text.strings import map_text
@@ -49,11 +49,6 @@ class Format:
     before: str = ""
     after: str = ""
     strips: bool = False
-
-
-def open_library_tokenizer(model: Model) -> Any:
-    config = extra("transformers").AutoConfig.for_model(**model.config)
-    return open_tokenizer(find_tokenizer(model).path, config=config)
 
 
 def list_messages(text: str, system: str | None) -> list[dict[str, str]]:

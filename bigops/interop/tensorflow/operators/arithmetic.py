@@ -17,7 +17,8 @@ from bigops.core.ir import Value
 from bigops.core.types import FLOAT, INTEGER, normalise_axis
 from bigops.functional.einsum import einsum
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed, flag
-from bigops.interop.tensorflow.fields import INT64, along, dtype_of, number
+from bigops.interop.operators import reduce_extreme, scan
+from bigops.interop.tensorflow.fields import INT64, dtype_of, number
 from bigops.primitives.shape.indexing import positions
 
 _LONGEST_RANGE: Final = 1 << 27
@@ -72,21 +73,6 @@ def _norm(x: Value, axis: Any, keepdims: bool) -> Value:
     return fn.sqrt(total if x.dtype in FLOAT else fn.cast(total, "float64"))
 
 
-def _extreme(largest: bool, x: Value, axis: Any, keepdims: bool) -> Value:
-    """Of no elements, it is the dtype's other extreme."""
-    for each in axis:
-        if not x.shape[each]:
-            widths = [(0, int(i == each)) for i in range(x.ndim)]
-            x = fn.pad(x, widths, limit(x.dtype, highest=not largest))
-    return (fn.max if largest else fn.min)(x, axis, keepdims=keepdims)
-
-
-def limit(dtype: str, highest: bool) -> Any:
-    if dtype in FLOAT:
-        return math.inf if highest else -math.inf
-    return np.iinfo(dtype).max if highest else np.iinfo(dtype).min
-
-
 def _reduction(reducer: Callable[..., Value]) -> Rule:
     def operation(x: Value, axes: Any, keepdims: bool) -> Value:
         axis = sorted({normalise_axis(a, x.ndim) for a in np.ravel(axes).tolist()})
@@ -102,22 +88,6 @@ def _position(finder: Callable[..., Value]) -> Rule:
 
     operation.__wrapped__ = finder  # type: ignore[attr-defined]
     return Rule(operation, axis=constant_input(1), dtype=dtype_of("output_type", INT64))
-
-
-def _scan(running: Callable[[Value, int], Value], start: int) -> Rule:
-    def operation(x: Value, axis: int, exclusive: bool, reverse: bool) -> Value:
-        axis = normalise_axis(axis, x.ndim)
-        x = fn.flip(x, axis) if reverse else x
-        if exclusive:
-            x = along(
-                fn.pad(x, [(int(i == axis), 0) for i in range(x.ndim)], start), axis, slice(-1)
-            )
-        found = _cast(running(x, axis), x.dtype, False)
-        return fn.flip(found, axis) if reverse else found
-
-    return Rule(
-        operation, axis=constant_input(1), exclusive=flag("exclusive"), reverse=flag("reverse")
-    )
 
 
 def _mixed_product(x: Value, y: Value, dtype: str, **flips: bool) -> Value:
@@ -164,6 +134,7 @@ def _selu(x: Value) -> Value:
     return 1.0507009873554805 * nn.ELU(1.6732632423543772).build(x)
 
 
+_SCAN: Final = {"axis": constant_input(1), **{key: flag(key) for key in ("exclusive", "reverse")}}
 _FLIPS: Final = {"adj_x": flag("adj_x"), "adj_y": flag("adj_y")}
 _HINTS: Final = ("grad_a", "grad_b", "grad_x", "grad_y")
 _BITS: Final = {"bits": choice("num_bits", range(2, 17), 8), "narrow": flag("narrow_range")}
@@ -222,15 +193,15 @@ RULES: Final = {
     "Sum": _reduction(fn.sum),
     "Prod": _reduction(fn.prod),
     "Mean": _reduction(_mean),
-    "Max": _reduction(partial(_extreme, True)),
-    "Min": _reduction(partial(_extreme, False)),
+    "Max": _reduction(partial(reduce_extreme, True)),
+    "Min": _reduction(partial(reduce_extreme, False)),
     "All": _reduction(fn.all),
     "Any": _reduction(fn.any),
     "EuclideanNorm": _reduction(_norm),
     "ArgMax": _position(fn.argmax),
     "ArgMin": _position(fn.argmin),
-    "Cumsum": _scan(fn.cumulative_sum, 0),
-    "Cumprod": _scan(fn.cumulative_prod, 1),
+    "Cumsum": Rule(partial(scan, fn.cumulative_sum, 0), **_SCAN),
+    "Cumprod": Rule(partial(scan, fn.cumulative_prod, 1), **_SCAN),
     "BatchMatMulV2": Rule(ops.BatchMatMul, ignore=_HINTS, **_FLIPS),
     "BatchMatMul": Rule(ops.BatchMatMul, ignore=_HINTS, **_FLIPS),
     "BatchMatMulV3": Rule(_mixed_product, ignore=_HINTS, dtype=dtype_of("Tout"), **_FLIPS),

@@ -14,6 +14,7 @@ from bigops import functional as fn
 from bigops.core.ir import Value
 from bigops.core.types import TensorType
 from bigops.interop.adapters import Rule, SourceNode
+from bigops.interop.operators import draw_classes
 from bigops.interop.tensorflow.fields import FLOAT32, INT64, dtype_of, sizes
 
 _PHILOX: Final = 1
@@ -61,10 +62,7 @@ def _stateless_integers(shape: Value, *rest: Value, seed: int) -> Value:
 
 
 def _categorical(logits: Value, count: Value, *key: Value, dtype: str, seed: int) -> Value:
-    shape = fn.shape(logits)[0], *sizes(count), 1
-    bounds = fn.cumulative_sum(fn.softmax(fn.cast(logits, "float64")))[:, None]
-    drawn = fn.random_uniform(key, shape, seed=seed, dtype="float64") * bounds[..., -1:]
-    return fn.cast(fn.sum(bounds <= drawn, 2), dtype)
+    return draw_classes(logits, sizes(count)[0], key, dtype, seed)
 
 
 def _shuffle(x: Value, *key: Value, seed: int) -> Value:

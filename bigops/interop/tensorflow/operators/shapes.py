@@ -16,10 +16,10 @@ from bigops.core.types import Shape, normalise_axis
 from bigops.functional.creation import diagonals
 from bigops.interop.adapters import Rule, attribute, choice, constant_input, fixed
 from bigops.interop.constant_folding import assemble, entries
+from bigops.interop.operators import as_size, index_axis, reverse_sequence, squeeze_axes
 from bigops.interop.sizes import solve_sizes
 from bigops.interop.tensorflow.fields import (
     INT32,
-    along,
     channels_last,
     dtype_of,
     expect,
@@ -51,15 +51,10 @@ def _ensure_shape(x: Value, shape: Shape | None) -> Value:
     )
 
 
-def _squeeze(x: Value, axes: Sequence[int]) -> Value:
-    """Without `axes`, a ragged axis stays, since every row must get the same rank."""
-    return fn.squeeze(x, axes or [i for i, size in enumerate(x.shape) if size == 1])
-
-
 def _unpack(x: Value, count: int, axis: int) -> list[Value]:
     axis = normalise_axis(axis, x.ndim)
     x = fn.ensure_shape(x, (*x.shape[:axis], count, *x.shape[axis + 1 :]))
-    return [along(x, axis, i) for i in range(count)]
+    return [index_axis(x, axis, i) for i in range(count)]
 
 
 def _pieces(x: Value, lengths: Sequence[Any], axis: int) -> list[Value]:
@@ -113,10 +108,8 @@ def _pad(x: Value, widths: Value, fill: Value | None = None, *, mode: str) -> Va
 def _reverse_sequence(x: Value, lengths: Value, along_axis: int, batch_axis: int) -> Value:
     order = [normalise_axis(axis, x.ndim) for axis in (batch_axis, along_axis)]
     order += [axis for axis in range(x.ndim) if axis not in order]
-    x, ends = fn.permute_dims(x, order), fn.cast(lengths, "int64")[:, None]
-    at = fn.arange(fn.shape(x)[1])
-    index = fn.where(at < fn.check(ends, ends >= 0, "A length is negative."), ends - 1 - at, at)
-    found = x[fn.arange(fn.shape(x)[0])[:, None], index]
+    lengths = fn.check(lengths, lengths >= 0, "A length is negative.")
+    found = reverse_sequence(fn.permute_dims(x, order), lengths, batch_axis=0, time_axis=1)
     return fn.permute_dims(found, [order.index(axis) for axis in range(x.ndim)])
 
 
@@ -195,7 +188,7 @@ def _diagonal_matrix(diagonal: Value, k: Value | None = None, *rest: Value) -> V
     rows, columns = map(number, rest[:2]) if rest else (-1, -1)
     if isinstance(rows, int) and isinstance(columns, int) and rows == columns == -1:
         rows = columns = length + abs(offset)
-    rows, columns = (fn.cast(n, "int64") if isinstance(n, Value) else n for n in (rows, columns))
+    rows, columns = as_size(rows), as_size(columns)
     shape = or_else(rows, length - min(offset, 0)), or_else(columns, length + max(offset, 0))
     blank = fn.full([*batch, *shape], rest[2] if rest else zero(diagonal.dtype))
     return _set_diagonal(blank, diagonal, k)
@@ -242,7 +235,7 @@ RULES: Final = {
     "Reshape": Rule(lambda x, shape: fn.reshape(x, solve_sizes(x, sizes(shape)))),
     "BroadcastTo": Rule(lambda x, shape: fn.broadcast_to(x, sizes(shape))),
     "ExpandDims": Rule(fn.expand_dims, axis=constant_input(1)),
-    "Squeeze": Rule(_squeeze, axes=attribute("squeeze_dims", [])),
+    "Squeeze": Rule(squeeze_axes, axes=attribute("squeeze_dims", [])),
     "Transpose": Rule(fn.permute_dims, axes=constant_input(1)),
     "InvertPermutation": Rule(lambda x: fn.cast(fn.argsort(x), x.dtype, wrap=True)),
     "ConcatV2": Rule(lambda *xs: fn.concat(xs[:-1], number(xs[-1]))),
