@@ -206,6 +206,7 @@ class StagedGraph(Graph):
         from bigops.spark.files import read_parquet
 
         scored = self.transform(read_parquet(spark, os.fspath(path)), inputs, outputs, **options)
+        keep = [keep] if isinstance(keep, str) else keep
         errors = [ERROR_COLUMN] if options.get("on_error") == "null" else []
         return scored.select(
             *map(exact_column, dict.fromkeys([*keep, *self.select(outputs).outputs, *errors]))

@@ -72,6 +72,14 @@ def test_the_stages_after_one_that_runs_in_spark_are_compiled(name, table, regre
         bo.import_model(model, fallback=False)
 
 
+def test_transform_files_keeps_a_column_that_is_named_by_one_string(table, regress, tmp_path):
+    model = PipelineModel([FIRST_STAGES["a vector"](), *regress])
+    table.write.parquet(path := str(tmp_path / "rows"))
+    scored = bo.import_model(model).transform_files(table.sparkSession, path, keep="id")
+    assert scored.columns == ["id", "prediction"]
+    np.testing.assert_allclose(column(scored), column(model.transform(table)), 1e-6)
+
+
 def test_a_last_stage_keeps_its_columns_types_and_nulls(table, regress):
     last = sql("SELECT *, IF(a > 0, date '2020-01-01', NULL) AS due FROM __THIS__")
     model = PipelineModel([sql("SELECT *, b AS c FROM __THIS__"), *regress, last])
