@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from bigops.cli.cells import MISSING_MARKS
 from bigops.cli.input_columns import find_columns
 from bigops.cli.notation import NOTATIONS
-from bigops.cli.origins import find_known_strings
+from bigops.analysis.origins import find_known_strings
 from bigops.cli.rows import OpenInput
 from bigops.core.leaves import Input
 from bigops.core.table import Table

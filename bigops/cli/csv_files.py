@@ -14,7 +14,7 @@ from bigops.cli.csv_lines import Survey, escape_regex, survey_lines
 from bigops.cli.request import Request
 from bigops.cli.rows import Load, OpenInput
 from bigops.cli.text_files import RAW, describe_unread, find_undecoded, is_on
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, format_count
 from bigops.spark.columns.names import exact_column
 
 _MOST_WHOLE_BYTES: Final = 128 << 20
@@ -54,7 +54,7 @@ def read_csv(
     names = [name or f"_c{i}" for i, name in enumerate(header.names[: len(values)])]
     folders = df.columns[len(schema) :]
     misfit = describe_unread(
-        f"A row does not have the header's {len(fields)} field{'s' * (len(fields) != 1)}:",
+        f"A row does not have the header's {format_count(len(fields), 'field')}:",
         "A cell that holds the separator or a line break needs quotes. "
         "For another separator, pass --option sep=...",
     )

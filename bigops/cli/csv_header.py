@@ -14,10 +14,10 @@ from typing import Final
 from pyspark.sql import SparkSession
 
 from bigops.cli.columns import finds_all
-from bigops.cli.errors import format_count, note
+from bigops.cli.errors import note
 from bigops.cli.request import Request
 from bigops.cli.text_files import SAMPLE_BYTES, is_on, read_sample
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, format_count
 from bigops.storage.hadoop import open_location
 
 _MOST_TITLE_ROWS: Final = 50

@@ -45,10 +45,6 @@ def note(text: str) -> None:
     click.echo(text, err=True)
 
 
-def format_count(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
     note(str(message))
 
@@ -82,11 +78,11 @@ def list_causes(error: BaseException | None) -> list[BigOpsError]:
 def _word_error(error: BigOpsError) -> str:
     message = str(error)
     for option in (option for cause in list_causes(error) for option in cause.options):
-        message = message.replace(str(option), _word_option(option))
+        message = message.replace(str(option), word_option(option))
     return message
 
 
-def _word_option(option: Option) -> str:
+def word_option(option: Option) -> str:
     name, value = option
     if name in ("inputs", "outputs"):
         return f"--{name[:-1]} NAME=COLUMN"

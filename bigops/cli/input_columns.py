@@ -16,7 +16,7 @@ from bigops.cli.cells import MISSING_MARKS, Cells, match_category, parse_columns
 from bigops.cli.columns import find_column, finds_all, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.notation import Notation, infer_notation
-from bigops.cli.origins import find_known_strings, number_elements
+from bigops.analysis.origins import find_known_strings, number_elements
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.core.errors import BigOpsError, list_items
@@ -24,21 +24,13 @@ from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.leaves import Input
 from bigops.core.types import TEXT, TensorType
 from bigops.modules import Graph
+from bigops.monitoring.diagnosis import FedColumn
 from bigops.spark.columns.names import exact_column
 from bigops.spark.columns.schema import unnest_type
 from bigops.spark.columns.sources import resolve
 from bigops.transforms.specialise import is_timestamp
 
 _SAMPLE_ROWS: Final = 200
-
-
-@dataclass(frozen=True)
-class FedColumn:
-    """A column as an input takes it. `name` is the user's, and `cells` holds it as it was read."""
-
-    name: str
-    cells: str
-    value: str
 
 
 @dataclass(frozen=True)

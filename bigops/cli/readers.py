@@ -12,14 +12,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.cli.csv_files import read_csv
-from bigops.cli.errors import format_count, note
+from bigops.cli.errors import note
 from bigops.cli.images import IMAGE_OPTIONS, check_underscores, read_images
 from bigops.cli.json_files import read_json
 from bigops.cli.request import Request, format_of, unknown_format
 from bigops.cli.rows import Load, OpenInput
 from bigops.cli.spark_options import check_read_options, normalise_options
 from bigops.cli.tables import Table
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, format_count
 from bigops.spark.session import spark_version
 from bigops.spark.tables import VersionedTable
 from bigops.storage.addresses import find_table_among, find_table_at

@@ -18,8 +18,7 @@ from pyspark.sql import types as st
 from bigops.cli.checkpoints import check_checkpoint, write_stream
 from bigops.cli.column_types import outline_stages, specialise
 from bigops.cli.columns import check_distinct, select
-from bigops.cli.errors import format_count
-from bigops.cli.input_columns import FedColumn, Feeding, prepare_inputs, unless_bad
+from bigops.cli.input_columns import Feeding, prepare_inputs, unless_bad
 from bigops.cli.models import list_model_files
 from bigops.cli.readers import files_of, read, read_table
 from bigops.cli.request import Request
@@ -31,12 +30,13 @@ from bigops.cli.tables import check_partitions, check_table, describe_table, wri
 from bigops.cli.targets import check_spared, check_target
 from bigops.cli.writers import write_files
 from bigops.core import tree
-from bigops.core.errors import BigOpsError
+from bigops.core.errors import BigOpsError, format_count
 from bigops.core.leaves import Input
 from bigops.core.signature import ERROR_COLUMN
 from bigops.interop.load import is_address
 from bigops.interop.sparkml.staged import StagedGraph
 from bigops.modules import Graph
+from bigops.monitoring.diagnosis import FedColumn, RowCounter
 from bigops.spark.columns.names import column_names, exact_column, free_prefix
 from bigops.spark.session import is_connect
 from bigops.spark.tables import explain_missing_jars
@@ -81,7 +81,7 @@ def score(spark: SparkSession, graph: Graph, request: Request, digest: str) -> s
             write_files(df, target, request)
         else:
             write_table(df, request)
-    count, lines = findings.report((request.missing or graph._signature.missing) == "nan", batches)
+    count, lines = findings.report(batches)
     written = "the rows" if count is None else format_count(count, "row")
     seconds = time.perf_counter() - start
     return "\n".join([f"Wrote {written} to {request.target} in {seconds:.1f} s.", *lines])
@@ -151,7 +151,8 @@ def _score_rows(
     prefix = free_prefix([*rows.df.columns, *graph.outputs])
     fed = prepare_inputs(rows, graph, list(_list_wanted(graph, request)), request, prefix)
     keep = _find_kept_columns(rows, graph, fed, request)
-    findings = Findings(graph, fed, rows.is_text, prefix)
+    counter = RowCounter(graph, fed.feeds, fed.df.schema, prefix, request.missing)
+    findings = Findings(counter, fed, rows.is_text, prefix)
     texts = (field.name for field in rows.df.schema if isinstance(field.dataType, st.StringType))
     earlier = [fed.stored[name] for name in texts if reports and _is_error(name)]
     carried = [*(fed.stored[name] for name in keep), *earlier, *filter(None, [fed.problem])]
@@ -160,7 +161,7 @@ def _score_rows(
     carried += [path] if path and path not in carried else []
     labels = _labels([feed for feeds in fed.feeds.values() for feed in feeds], graph.outputs)
     df = fed.df.selectExpr(*labels, *carried, *findings.columns)
-    df = (staged or findings.graph).transform(
+    df = (staged or counter.graph).transform(
         df.toDF(*labels.values(), *df.columns[len(labels) :]),
         {
             value.name: [labels[f.value] for f in feeds] if feeds[1:] else labels[feeds[0].value]

@@ -94,6 +94,10 @@ class NoSessionError(ModelError):
     """A model opens only while a Spark session runs."""
 
 
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def list_items(items: Sequence[str], most: int = 20) -> str:
     """The first items, for a message, and how many more there are."""
     rest = len(items) - most

@@ -14,6 +14,7 @@ from html import escape
 from typing import Any, Final
 
 from bigops.core import tree
+from bigops.core.errors import format_count
 from bigops.core.ir import Value
 from bigops.core.leaves import Input
 from bigops.explain.steps import Step
@@ -103,8 +104,7 @@ def _collapse_step(step: Step, depth: int) -> Step:
 
 
 def _count(steps: Sequence[Step]) -> str:
-    count = sum(bool(inner.engine) for step in steps for inner in step.walk())
-    return f"{count} step{'s' * (count != 1)}"
+    return format_count(sum(bool(inner.engine) for step in steps for inner in step.walk()), "step")
 
 
 def _columns(step: Step) -> int:

@@ -8,7 +8,7 @@ from typing import Final
 
 from bigops.analysis.names import name_node
 from bigops.core import tree
-from bigops.core.errors import list_items
+from bigops.core.errors import format_count, list_items
 from bigops.core.function import Function, ancestors, bodies
 from bigops.core.ir import Node
 from bigops.core.leaves import weight_name
@@ -124,4 +124,4 @@ def _walk_work(function: Function, place: str) -> Iterator[tuple[Node, str]]:
 
 def _count(count: int, noun: str) -> str:
     first, by, rest = noun.partition(" by " if " by " in noun else " between ")
-    return f"{count:,} {first}{'s' * (count != 1)}{by}{rest}"
+    return format_count(count, first) + by + rest

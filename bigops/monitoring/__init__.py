@@ -1,6 +1,7 @@
-"""After scoring: how good the predictions were, and how far the inputs have moved."""
+"""After scoring: how good the predictions were, why some are null, and how far inputs moved."""
 
+from bigops.monitoring.diagnosis import diagnose
 from bigops.monitoring.drift import drift_report, plot_drift
 from bigops.monitoring.evaluation import metrics
 
-__all__ = ["drift_report", "metrics", "plot_drift"]
+__all__ = ["diagnose", "drift_report", "metrics", "plot_drift"]

@@ -40,6 +40,13 @@ def zip_fields(arrays: Sequence[Column], kind: st.DataType) -> Column:
     return F.arrays_zip(*arrays).cast(kind)
 
 
+def list_leaves(column: Column, kind: st.DataType) -> list[Column]:
+    """The fields of nested structs in order, or else the column itself."""
+    if not isinstance(kind, st.StructType):
+        return [column]
+    return [leaf for field in kind for leaf in list_leaves(column[field.name], field.dataType)]
+
+
 def named_columns(graph: Signature, flat: Sequence[Column], layout: str) -> dict[str, Column]:
     """One column for each output, from one for each tensor."""
     rest = iter(flat)

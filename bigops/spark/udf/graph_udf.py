@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Final
@@ -23,7 +23,7 @@ from bigops.planner.choice import choose, is_packed
 from bigops.planner.settings import Settings
 from bigops.runtime.driver import needs_dataset, per_row
 from bigops.spark.columns.column_types import encode_column
-from bigops.spark.columns.outputs import field_name, records_type
+from bigops.spark.columns.outputs import field_name, list_leaves, records_type
 from bigops.spark.columns.schema import record_fields, spark_type
 from bigops.spark.engines.cluster import Cluster, list_engines
 from bigops.spark.engines.jvm import JvmEngine
@@ -128,7 +128,7 @@ class _JavaCall:
             return result
         # As a lambda's argument, the call runs once for all the fields.
         return F.transform(
-            F.array(result), lambda r: nest_columns(_list_leaves(r, unzipped), self.returns)
+            F.array(result), lambda r: nest_columns(iter(list_leaves(r, unzipped)), self.returns)
         )[0]
 
 
@@ -137,14 +137,6 @@ def _unzip_type(kind: st.DataType) -> st.DataType:
     if not isinstance(kind, st.StructType):
         return st.StructType(fields) if (fields := record_fields(kind)) else kind
     return st.StructType([st.StructField(f.name, _unzip_type(f.dataType)) for f in kind])
-
-
-def _list_leaves(column: Column, kind: st.DataType) -> Iterator[Column]:
-    if not isinstance(kind, st.StructType):
-        yield column
-        return
-    for field in kind:
-        yield from _list_leaves(column[field.name], field.dataType)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 import numpy as np
 
 import bigops as bo
-from bigops.cli.origins import categories
+from bigops.analysis.origins import categories
 
 
 def code(x, *keys):
