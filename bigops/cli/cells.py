@@ -6,11 +6,12 @@ or read 1d as a number.
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
@@ -18,9 +19,10 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.backends.sql import literal
 from bigops.cli.notation import Notation
 from bigops.core.types import FLOAT, INTEGER, TEXT, TensorType
-from bigops.spark.columns.schema import nest_type, unnest_type
+from bigops.spark.columns.schema import map_elements, nest_type, unnest_type
 
 _SPACES: Final = " \t\r\n\xa0\u202f"
 _CAST: Final = {"bool": ("BOOLEAN", "true or false"), "time": ("TIMESTAMP_NTZ", "a date or time")}
@@ -31,10 +33,7 @@ _MOMENT: Final = _DATE + r"[T ]\d\d:\d\d:\d\d(\.\d+)?"
 # What spreadsheets, databases, R and pandas write for no value. A dash can also mean zero.
 MISSING_MARKS: Final = r"(?i)^(#?n/?a|n\.a\.?|#n/a n/a|<na>|null|none|missing|\\n|\?)?$"
 
-
-def sql_text(value: str) -> str:
-    """A string as a literal of SQL. In hexadecimal, no text can become code."""
-    return f"CAST(X'{value.encode().hex()}' AS STRING)"
+sql_text: Final = functools.partial(literal, dtype="string")
 
 
 def _parse_cell(cell: str, dtype: str, notation: Notation) -> str:
@@ -72,14 +71,14 @@ def match_category(cell: str, keys: Sequence[str], marks: str) -> str:
     twins = {spelling: min(some) for spelling, some in spellings.items() if len(some) == 1}
     unpadded = [key.strip(_SPACES) for key in keys if key != key.strip(_SPACES)]
 
-    def literal(value: object, kind: str = "array<string>") -> str:
+    def from_json(value: object, kind: str = "array<string>") -> str:
         return f"from_json({sql_text(json.dumps(value))}, '{kind}')"
 
     # Spark searches arrays and maps from the start, so an ordinary cell is spared that.
     is_odd = f"{cell} != {_trim_cell(cell)} OR {cell} RLIKE {sql_text(_ACCENT)}"
-    is_odd += f" OR array_contains({literal(unpadded)}, {cell})" * bool(unpadded)
-    twin = f"try_element_at({literal(twins, 'map<string, string>')}, {_trim_cell(cell)})"
-    is_known = f"array_contains({literal(list(keys))}, {cell})"
+    is_odd += f" OR array_contains({from_json(unpadded)}, {cell})" * bool(unpadded)
+    twin = f"try_element_at({from_json(twins, 'map<string, string>')}, {_trim_cell(cell)})"
+    is_known = f"array_contains({from_json(list(keys))}, {cell})"
     is_mark = f"{_trim_cell(cell)} RLIKE {sql_text(marks)}"
     other = f"coalesce({twin}, IF({is_mark}, NULL, {cell}))"
     return f"IF(({is_odd} OR {is_mark}) AND NOT {is_known}, {other}, {cell})"
@@ -140,10 +139,8 @@ def parse_columns(
     values = {cells: cells.column for cells in columns}
     groups: dict[tuple[str, int, bool], list[Cells]] = defaultdict(list)
     for cells in values:
-        (element, depth), dtype = (
-            types[cells.column],
-            "time" if cells.is_time else cells.wanted.dtype,
-        )
+        element, depth = types[cells.column]
+        dtype = "time" if cells.is_time else cells.wanted.dtype
         is_text = isinstance(element, st.StringType)
         if is_text and cells.wanted.ndim and not depth:
             groups[dtype, _written_depth(sample, cells), True].append(cells)
@@ -181,7 +178,7 @@ def _parsed_together(
         items = f"IF(startswith({_trim_cell('x')}, '['), {_json_items('x', depth, notation, dtype)}"
         df = df.selectExpr("*", f"transform({texts}, x -> {items}, {alone})) AS {name}_items")
         flaws.append((texts, texts := f"{name}_items", 0, "a JSON array such as [1, 2.5]", False))
-    values = _map_cells(texts, depth + 1, lambda cell: _parse_cell(cell, dtype, notation))
+    values = map_elements(texts, depth + 1, lambda cell: _parse_cell(cell, dtype, notation))
     df = df.selectExpr("*", f"{values} AS {name}")
     if dtype not in TEXT:
         what = "a number" if dtype in FLOAT else "an integer"
@@ -208,12 +205,6 @@ def _unread(text: str, value: str, depth: int) -> str:
     return f"get(array_compact({each}), 0)"
 
 
-def _map_cells(cells: str, depth: int, function: Callable[[str], str]) -> str:
-    if not depth:
-        return function(cells)
-    return f"transform({cells}, x{depth} -> {_map_cells(f'x{depth}', depth - 1, function)})"
-
-
 def _json_items(cell: str, depth: int, notation: Notation, dtype: str) -> str:
     """SQL for the items of a JSON array as text in `notation`, or null."""
     # Outside an object, Spark would ignore whatever follows the closing bracket.
@@ -222,7 +213,9 @@ def _json_items(cell: str, depth: int, notation: Notation, dtype: str) -> str:
     if dtype in TEXT:
         return items
     # JSON's decimal mark is always a point. Spark puts quotes around NaN and the infinities.
-    return _map_cells(items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')")
+    return map_elements(
+        items, depth, lambda item: f"translate({item}, '.\"', '{notation.decimal}')"
+    )
 
 
 def _written_depth(df: DataFrame, cells: Cells) -> int:

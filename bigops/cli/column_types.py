@@ -10,10 +10,10 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from bigops.analysis.origins import find_known_strings
 from bigops.cli.cells import MISSING_MARKS
 from bigops.cli.input_columns import find_columns
 from bigops.cli.notation import NOTATIONS
-from bigops.analysis.origins import find_known_strings
 from bigops.cli.rows import OpenInput
 from bigops.core.leaves import Input
 from bigops.core.table import Table
@@ -38,11 +38,8 @@ def specialise(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph
     is_compiled = graph.inputs and not list_library_steps(graph._function)
     if graph._signature.specialiser and not (rows.is_text and is_compiled):
         columns = find_columns(rows, [*(value.name for value in graph.inputs), *given], given)
-        df = rows.df.select(*map(exact_column, rows.names))
-        if rows.format == "csv":
-            df = _type_columns(df, graph, columns)
         inputs = {name: some if some[1:] else some[0] for name, some in columns.items()}
-        graph = graph.specialise(df, inputs)
+        graph = graph.specialise(_type_columns(rows, graph, columns), inputs)
     encodings = graph._signature.encodings
     if rows.format == "csv" and "json" in encodings.values():  # A cell holds that text already.
         others = {name: how for name, how in encodings.items() if how != "json"}
@@ -53,9 +50,7 @@ def specialise(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph
 def outline_stages(graph: Graph, rows: OpenInput, given: Mapping[str, str]) -> Graph:
     """A stand-in for a model whose stages run in Spark, with inputs of the columns' own types."""
     columns = find_columns(rows, [value.name for value in graph.inputs], given)
-    df = rows.df.select(*map(exact_column, rows.names))
-    if rows.format == "csv":
-        df = _type_columns(df, _with_inputs(graph, graph.inputs), columns)
+    df = _type_columns(rows, _with_inputs(graph, graph.inputs), columns)
     types = {field.name: unnest_type(field.dataType)[0].typeName() for field in df.schema}
 
     def retype(value: Input) -> Input:
@@ -73,8 +68,11 @@ def _with_inputs(graph: Graph, inputs: Sequence[Input]) -> Graph:
     return Graph(inputs, dict.fromkeys(graph.outputs, Table(dict(enumerate(inputs, 1)))))
 
 
-def _type_columns(df: DataFrame, graph: Graph, columns: Mapping[str, Sequence[str]]) -> DataFrame:
+def _type_columns(rows: OpenInput, graph: Graph, columns: Mapping[str, Sequence[str]]) -> DataFrame:
     """A frame with each column's type. One that the model looks up among strings stays text."""
+    df = rows.df.select(*map(exact_column, rows.names))
+    if rows.format != "csv":
+        return df
     texts = [value for value in graph.inputs if value.type == TensorType("string")]
     known = find_known_strings(graph._function, {x: np.array(i) for i, x in enumerate(texts)})
     types = {name: "string" for i in known for name in columns.get(texts[i].name, ())}

@@ -14,7 +14,7 @@ import click
 
 import bigops
 from bigops.cli.errors import brief_errors
-from bigops.cli.inspection import describe, find_library_steps, report
+from bigops.cli.inspection import describe, report
 from bigops.cli.models import fetch_model, hash_model, load_model
 from bigops.cli.request import FORMATS, OUTPUT_FORMATS, Request
 from bigops.core.signature import MISSING
@@ -220,8 +220,8 @@ def inspect(model: str, plot: Path | None, trust: bool, conf: dict[str, str]) ->
 
         path = stack.enter_context(fetch_model(model, start))
         opened = functools.cache(lambda: load_model(path, start, trust=trust))
-        description = describe(path, opened)
-        click.echo(report(description, find_library_steps(path, opened)))
+        description, library_steps = describe(path, opened)
+        click.echo(report(description, library_steps))
         if description.unsupported:
             raise click.ClickException(f"{model} cannot be imported. See the list above.")
         if plot:

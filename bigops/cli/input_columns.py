@@ -12,11 +12,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
+from bigops.analysis.origins import find_known_strings, number_elements
 from bigops.cli.cells import MISSING_MARKS, Cells, match_category, parse_columns
 from bigops.cli.columns import find_column, finds_all, no_column, select
 from bigops.cli.errors import note
 from bigops.cli.notation import Notation, infer_notation
-from bigops.analysis.origins import find_known_strings, number_elements
 from bigops.cli.request import Request
 from bigops.cli.rows import OpenInput
 from bigops.core.errors import BigOpsError, list_items

@@ -21,33 +21,30 @@ from bigops.primitives.control.opaque import opaque
 _OWN_TERMS: Final = ("onnx", "tensorflow")
 
 
-def describe(path: str, opened: Callable[[], Graph]) -> Description:
-    """An ONNX or TensorFlow model in its own terms, and any other as the graph that it becomes."""
+def describe(path: str, opened: Callable[[], Graph]) -> tuple[Description, Sequence[str]]:
+    """An ONNX or TensorFlow model in its own terms, and any other as the graph that it becomes.
+
+    With it come the steps that run in their own library.
+    """
     if (kind := source_format(path)) in _OWN_TERMS:
-        found: Description = importlib.import_module(f"bigops.interop.{kind}").describe(path)
-        return found
-    graph = opened()
-    compiled = graph.compiled if isinstance(graph, StagedGraph) else graph
+        return importlib.import_module(f"bigops.interop.{kind}").describe(path), []
+    if isinstance(graph := opened(), StagedGraph):
+        compiled, library_steps = graph.compiled, graph.stages.reasons
+    else:
+        compiled, library_steps = graph, list_library_steps(graph._function)
     every = compiled._function.walk() if compiled else ()
     nodes = [node for node in every if node.primitive is not CONSTANT]
-    return Description(
+    description = Description(
         f"{kind}, as a " * (kind != "saved") + "bigops graph, with the shapes of one row",
         {value.name: str(value.type) for value in graph.inputs},
         shown_types(graph.outputs),
         Counter(map(name_node, nodes)),
         Counter(node.attrs["op"] for node in nodes if node.primitive is opaque),
     )
+    return description, library_steps
 
 
-def find_library_steps(path: str, opened: Callable[[], Graph]) -> list[str]:
-    if source_format(path) in _OWN_TERMS:
-        return []
-    if isinstance(graph := opened(), StagedGraph):
-        return list(graph.stages.reasons)
-    return list_library_steps(graph._function)
-
-
-def report(description: Description, library_steps: Sequence[str] = ()) -> str:
+def report(description: Description, library_steps: Sequence[str]) -> str:
     sections = {
         "Inputs": [f"{name}: {found}" for name, found in description.inputs.items()],
         "Outputs": [f"{name}: {found}" for name, found in description.outputs.items()],

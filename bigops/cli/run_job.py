@@ -171,18 +171,16 @@ def _score_rows(
         on_error="null" if path else request.on_error,
         missing=request.missing,
     )
-    results: list[Column] = list(map(exact_column, graph.outputs))
-    if fed.problem:  # A row that could not be read has no outputs, whatever they needed.
-        results = [
-            F.when(F.isnull(fed.problem), column).alias(name, metadata=df.schema[name].metadata)
-            for name, column in zip(graph.outputs, results, strict=True)
-        ]
-    if path:
-        message = F.concat(path, F.lit(": "), ERROR_COLUMN)
-        results = [
-            unless_bad(column, message).alias(name, metadata=df.schema[name].metadata)
-            for name, column in zip(graph.outputs, results, strict=True)
-        ]
+
+    def read_output(name: str) -> Column:
+        column = exact_column(name)
+        if fed.problem:  # A row that could not be read has no outputs, whatever they needed.
+            column = F.when(F.isnull(fed.problem), column)
+        if path:
+            column = unless_bad(column, F.concat(path, F.lit(": "), ERROR_COLUMN))
+        return column.alias(name, metadata=df.schema[name].metadata)
+
+    results = list(map(read_output, graph.outputs))
     error = F.coalesce(*filter(None, [fed.problem]), ERROR_COLUMN) if reports else F.lit(None)
     if reports:  # As in transform, an earlier step's message stays.
         messages = (F.nullif(F.col(name).cast("string"), F.lit("")) for name in earlier)

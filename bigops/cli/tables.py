@@ -65,10 +65,8 @@ def check_table(
     earlier = describe_table(spark, name)
     if earlier and not request.may_exist:
         raise BigOpsError(f"The table {name} exists. Pass --overwrite to replace it.")
-    provider, folder = (
-        _choose_provider(spark, earlier, request),
-        _choose_folder(spark, earlier, request),
-    )
+    provider = _choose_provider(spark, earlier, request)
+    folder = _choose_folder(spark, earlier, request)
     check_write_options(provider, request.write_options, True)
     if (earlier or folder) and is_connect(spark) and provider not in _TRANSACTIONAL:
         raise BigOpsError(f"The table {name} has a folder of files, and {CONNECT_ADVICE}.")
@@ -162,30 +160,23 @@ def write_table(df: DataFrame, request: Request) -> None:
         with swap_into(place) as new, keeping_permissions(permissions_of, new):
             writer(df).save(new.uri)
 
-    def register(table: str, place: Location) -> None:
-        # Only from the files can this call learn of partitions.
-        schema = None if partitions else df.schema
-        spark.catalog.createTable(table, place.uri, provider, schema, **options)
-
-    if not earlier:
-        if folder:
-            fill(folder, folder)
-            register(name, folder)
-        else:
-            writer(df).saveAsTable(name)
-        return
     # Spark's own overwrite drops a table before it writes the successor.
-    staged = earlier.with_suffix(f"bigops_{uuid.uuid4().hex[:12]}")
+    staged = earlier and earlier.with_suffix(f"bigops_{uuid.uuid4().hex[:12]}")
     if folder:
         fill(folder, folder)
-        register(str(staged), folder)
-    else:
+        # Only from the files can this call learn of partitions.
+        schema = None if partitions else df.schema
+        spark.catalog.createTable(str(staged or name), folder.uri, provider, schema, **options)
+    elif earlier:
         writer(spark.createDataFrame([], df.schema)).saveAsTable(str(staged))
         with _drop_on_failure(spark, str(staged)):
             made = describe_table(spark, str(staged))
             assert made and made.location and earlier.location
             fill(made.location, earlier.location)
-    _swap_tables(spark, staged, earlier, bool(partitions))
+    else:
+        writer(df).saveAsTable(name)
+    if earlier and staged:
+        _swap_tables(spark, staged, earlier, bool(partitions))
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from bigops.core.errors import GraphError, ModelError
 from bigops.formats import saved
 from bigops.interop.load import load
 from bigops.modules import Graph
-from bigops.spark.columns.names import find_field
+from bigops.spark.columns.names import Fields
 from bigops.spark.session import case_sensitive, is_connect, spark_version
 
 OPTIMIZERS: Final = {"adam": optim.Adam, "lbfgs": optim.LBFGS, "sgd": optim.SGD}
@@ -92,8 +92,9 @@ class GraphStage(Params, DefaultParamsReadable[Any], DefaultParamsWritable):
 
 def check_new(df: DataFrame, names: Iterable[str]) -> None:
     """Spark ML's stages never replace a column."""
+    present = Fields(df.schema.fields, case_sensitive(df.sparkSession))
     for name in names:
-        if find_field(df.schema.fields, name, case_sensitive(df.sparkSession)):
+        if present.get(name):
             raise GraphError(f"The output column {name!r} already exists. Drop or rename it.")
 
 

@@ -22,6 +22,7 @@ from bigops.core.table import Table
 from bigops.core.types import compatible
 from bigops.data.column_types import find_types
 from bigops.data.rows import to_columns
+from bigops.explain.picture import Picture, shown_types
 from bigops.explain.trace import Trace, trace
 from bigops.functional import ensure_shape
 from bigops.modules.module import Module, as_activity
@@ -131,17 +132,13 @@ class Graph(Module):
         return self._signature.function
 
     def __repr__(self) -> str:
-        def show(output: Any) -> str:
-            return str(output.type) if isinstance(output, Value) else tree.outline(output)
-
         inputs = ", ".join(f"{value.name}: {value.type}" for value in self.inputs)
-        return f"Graph({inputs} -> {', '.join(f'{n}: {show(o)}' for n, o in self.outputs.items())})"
+        return f"Graph({inputs} -> {', '.join(map(': '.join, shown_types(self.outputs).items()))})"
 
     def _repr_svg_(self) -> str | None:
         """The plan on columns of the inputs' own types. Notebooks show this."""
         if importlib.util.find_spec("pyspark") is None:
             return None
-        from bigops.explain.picture import Picture
         from bigops.spark.inspection import outline
 
         return Picture(self.inputs, self.outputs, outline(self._signature)).svg()

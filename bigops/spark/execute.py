@@ -73,12 +73,6 @@ def compute_columns(
     return last.df, list(map(F.expr, results)), F.expr(error) if error else None
 
 
-def stays_in_jvm(
-    df: DataFrame, function: Function, sources: Sequence[Source | None], settings: Settings
-) -> bool:
-    return not plan_function(df, function, sources, settings).plan.in_python
-
-
 def transform(signature: Signature, df: DataFrame, inputs: Any, settings: Settings) -> DataFrame:
     from bigops.spark.reduce.dataset import resolve_dataset
 

@@ -21,6 +21,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import resources
 from pathlib import Path
 from typing import Any, Final
 
@@ -270,7 +271,7 @@ def _package() -> bytes:
     # PyZipFile would write beside the source, which may be read-only.
     unchecked = importlib.util.MAGIC_NUMBER + (1).to_bytes(4, "little") + bytes(8)  # PEP 552.
     with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        for name, file in _files(_root(), "bigops"):
+        for name, file in _files(resources.files("bigops"), "bigops"):
             archive.writestr(name, data := file.read_bytes())
             if name.endswith(".py"):
                 loader = importlib.machinery.SourceFileLoader(name, str(file))
@@ -280,14 +281,8 @@ def _package() -> bytes:
     return buffer.getvalue()
 
 
-def _root() -> Path | zipfile.Path:
-    """The package's folder, which may be inside a zip file or a wheel."""
-    root = Path(__file__).parents[1]
-    archive = next((parent for parent in root.parents if parent.is_file()), None)
-    return zipfile.Path(archive, f"{root.relative_to(archive).as_posix()}/") if archive else root
-
-
-def _files(folder: Path | zipfile.Path, name: str) -> Iterator[tuple[str, Path | zipfile.Path]]:
+def _files(folder: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Those of a folder, which may be inside a zip file or a wheel."""
     for entry in folder.iterdir():
         if entry.is_dir():
             yield from _files(entry, f"{name}/{entry.name}")

@@ -61,10 +61,6 @@ class Fields:
         return matches[0] if matches else None
 
 
-def find_field(fields: Sequence[st.StructField], name: str, exact: bool) -> st.StructField | None:
-    return Fields(fields, exact).get(name)
-
-
 class Finder:
     """Looks up many columns of one DataFrame, and asks the JVM only about expressions."""
 

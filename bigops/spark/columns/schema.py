@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Final
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 
 import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
 from bigops.core.errors import GraphError
@@ -14,8 +17,9 @@ METADATA_KEY: Final = "bigops"
 _METADATA_VERSION: Final = 1
 _VECTOR: Final = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
 
-# Spark has neither unsigned nor half-precision numbers, so those widen.
-SPARK_TYPES: Final[dict[str, st.DataType]] = {
+Expression = TypeVar("Expression", str, Column)
+
+NATIVE_TYPES: Final[dict[str, st.DataType]] = {
     "bool": st.BooleanType(),
     "int8": st.ByteType(),
     "int16": st.ShortType(),
@@ -25,6 +29,9 @@ SPARK_TYPES: Final[dict[str, st.DataType]] = {
     "float64": st.DoubleType(),
     "string": st.StringType(),
     "bytes": st.BinaryType(),
+}
+# Spark has neither unsigned nor half-precision numbers, so those widen.
+SPARK_TYPES: Final = NATIVE_TYPES | {
     "uint8": st.ShortType(),
     "uint16": st.IntegerType(),
     "uint32": st.LongType(),
@@ -65,6 +72,17 @@ def unnest_type(data_type: st.DataType) -> tuple[st.DataType, int]:
         return data_type, 0
     element, depth = unnest_type(data_type.elementType)
     return element, depth + 1
+
+
+def map_elements(
+    arrays: Expression, depth: int, function: Callable[[Expression], Expression]
+) -> Expression:
+    """`function` of each element of nested arrays, which are SQL or a Column."""
+    if not depth:
+        return function(arrays)
+    if isinstance(arrays, str):
+        return f"transform({arrays}, x{depth} -> {map_elements(f'x{depth}', depth - 1, function)})"
+    return F.transform(arrays, lambda inner: map_elements(inner, depth - 1, function))
 
 
 def record_fields(data_type: st.DataType) -> list[st.StructField]:

@@ -174,9 +174,7 @@ def _convert_column(column: Column, field: st.StructField, plain: st.DataType) -
             else column.cast(plain)
         )
 
-    def since_1970(item: Column, depth: int) -> Column:
-        if depth:
-            return F.transform(item, lambda inner: since_1970(inner, depth - 1))
+    def since_1970(item: Column) -> Column:
         if isinstance(element, st.DateType):
             return F.unix_date(item)
         if isinstance(element, st.TimestampType):
@@ -186,7 +184,7 @@ def _convert_column(column: Column, field: st.StructField, plain: st.DataType) -
         whole = isinstance(schema.unnest_type(plain)[0], st.LongType)
         return F.floor(seconds).cast("long") if whole else seconds.cast("double")
 
-    return since_1970(column, depth)
+    return schema.map_elements(column, depth, since_1970)
 
 
 def _gather_columns(
@@ -221,8 +219,7 @@ def _split_map(
     """A map as its keys and its values."""
     kind: Any = field.dataType
     names, values = F.map_keys(column), F.map_values(column)
-    name_type = schema.SPARK_TYPES["string" if isinstance(keys[0], str) else "int64"]
-    value_type = kind.valueType
+    key_dtype, value_type = "string" if isinstance(keys[0], str) else "int64", kind.valueType
     if isinstance(value_type, st.StringType):
         names = F.transform(F.map_entries(column), lambda e: F.concat_ws("=", e["key"], e["value"]))
         values, value_type = F.transform(values, lambda value: value.isNotNull()), st.BooleanType()
@@ -231,22 +228,15 @@ def _split_map(
             f"The map {field.name!r} has keys of type {kind.keyType.simpleString()}, but the "
             f"model knows keys such as {keys[0]!r}. Cast the column."
         )
-    sides = [
-        (
-            names.cast(st.ArrayType(name_type)),
-            name_type,
-            "string" if isinstance(keys[0], str) else "int64",
-        ),
-        (values, value_type, wanted.dtype),
-    ]
-    parts = tuple(
-        source_for(
-            side,
-            st.StructField(field.name, st.ArrayType(element)),
-            TensorType(dtype, (None,)),
-            nan=True,
-        )
-        for side, element, dtype in sides
+
+    def read_side(side: Column, element: st.DataType, dtype: str) -> Source:
+        listed = st.StructField(field.name, st.ArrayType(element))
+        return source_for(side, listed, TensorType(dtype, (None,)), nan=True)
+
+    key_type = schema.SPARK_TYPES[key_dtype]
+    parts = (
+        read_side(names.cast(st.ArrayType(key_type)), key_type, key_dtype),
+        read_side(values, value_type, wanted.dtype),
     )
     return Source(column, kind, Reader(field.name, wanted), parts=parts, keys=tuple(keys))
 

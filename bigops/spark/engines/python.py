@@ -1,6 +1,5 @@
 """The two ways across to Python: Arrow arrays as they are, or pandas Series."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -14,7 +13,7 @@ from pyspark.sql.pandas.types import to_arrow_schema, to_arrow_type
 
 from bigops.planner import costs
 from bigops.planner.engine import Engine, Work
-from bigops.spark.columns.schema import nest_type, unnest_type
+from bigops.spark.columns.schema import map_elements, nest_type, unnest_type
 from bigops.spark.columns.sources import Source
 from bigops.spark.engines.calls import Call, evaluate_once
 from bigops.spark.engines.worker import Job, job_for
@@ -65,24 +64,20 @@ class PythonEngine(Engine):
         crossing += sum(map(costs.crossing_cost, work.made))
         return costs.PYTHON.stage + costs.compute_cost(work.function, costs.PYTHON) + crossing
 
-    def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
-        readers = [source.reader for source in call.operands]
-        job = job_for(call.spark, call.stage.function, readers, call.settings)
-        return self._run(df, call, job, [f"{call.name}.{field.name}" for field in call.fields])
 
-    @abstractmethod
-    def _run(
-        self, df: DataFrame, call: Call, job: Job, results: list[str]
-    ) -> tuple[DataFrame, list[str]]: ...
+def _make_job(call: Call) -> tuple[Job, list[str]]:
+    """What the workers run, and the SQL of its results."""
+    readers = [source.reader for source in call.operands]
+    job = job_for(call.spark, call.stage.function, readers, call.settings)
+    return job, [f"{call.name}.{field.name}" for field in call.fields]
 
 
 @dataclass(frozen=True)
 class ArrowEngine(PythonEngine):
     name = "arrow"
 
-    def _run(
-        self, df: DataFrame, call: Call, job: Job, results: list[str]
-    ) -> tuple[DataFrame, list[str]]:
+    def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
+        job, results = _make_job(call)
         columns, fields = [source.column for source in call.operands], call.fields
         if not has_arrow_udf(call.spark):
             return _map_in_arrow(df, columns or [F.lit(True)], job, fields, call.name), results
@@ -95,9 +90,8 @@ class ArrowEngine(PythonEngine):
 class PandasEngine(PythonEngine):
     name = "pandas"
 
-    def _run(
-        self, df: DataFrame, call: Call, job: Job, results: list[str]
-    ) -> tuple[DataFrame, list[str]]:
+    def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
+        job, results = _make_job(call)
         df, spacer = _add_spacer(df, call)
         column = _pandas_call(call.spark, call.operands, job, call.fields, spacer)
         results = [_with_nan(sql, f.dataType) for sql, f in zip(results, call.fields, strict=True)]
@@ -217,12 +211,8 @@ def to_frame(arrays: Sequence[pa.Array], names: Sequence[str]) -> Any:
 def _with_nan(sql: str, data_type: st.DataType) -> str:
     """NaN for each null element of an array of floats. pandas returns NaN so, and takes it so."""
     element, depth = unnest_type(data_type)
-
-    def restore_item(item: str, depth: int) -> str:
-        if depth:
-            return f"transform({item}, e{depth} -> {restore_item(f'e{depth}', depth - 1)})"
-        return f"coalesce({item}, CAST('NaN' AS {element.simpleString()}))"
-
     if not depth or not isinstance(element, st.FloatType | st.DoubleType):
         return sql
-    return f"CAST({restore_item(sql, depth)} AS {data_type.simpleString()})"
+    nan = f"CAST('NaN' AS {element.simpleString()})"
+    filled = map_elements(sql, depth, lambda item: f"coalesce({item}, {nan})")
+    return f"CAST({filled} AS {data_type.simpleString()})"

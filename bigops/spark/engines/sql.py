@@ -15,6 +15,7 @@ from bigops.core.interpreter import RAISE_ADVICE
 from bigops.core.ir import Node
 from bigops.planner import costs
 from bigops.planner.engine import Engine, Work
+from bigops.spark.columns.schema import map_elements
 from bigops.spark.engines.calls import Call, evaluate_once
 from bigops.spark.session import compiles_lambdas, spark_version
 
@@ -59,7 +60,39 @@ class SqlEngine(Engine):
         return "Catalyst would need too long a query" if too_long else None
 
     def apply(self, df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
-        return _project(df, call)
+        made, prefix, isolated = call.fields, call.name, call.isolated
+        error_mode = call.settings.error_mode
+        query, results = lower(call.stage.function, call.feeds, prefix)
+        sqls, error = [result.sql for result in results], "NULL"
+        if query.failures and error_mode != "skip":  # Each result is already null where it failed.
+            isolated |= error_mode == "raise"
+            error = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
+            if len(made) > 1:
+                error = query.name(error, max(failure.level for failure in query.failures))
+            text = f"concat('BadRowError: ', {error}, {literal(RAISE_ADVICE, 'string')})"
+            otherwise = "NULL" if len(made) > len(sqls) else f"raise_error({text})"
+            sqls = [f"IF({error} IS NULL, {sql}, {otherwise})" for sql in sqls]
+        pairs = zip([*sqls, error], made, strict=False)
+        sqls = [f"CAST({sql} AS {field.dataType.simpleString()})" for sql, field in pairs]
+        # Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array.
+        copies = query.element_operations and compiles_lambdas(df.sparkSession)
+        inputs = {}
+        for i, (feed, source) in enumerate(zip(call.feeds, call.operands, strict=True)):
+            sql = source.sql
+            if feed.found == "string" and not feed.trusted:
+                sql = map_elements(
+                    sql, feed.depth, lambda text: _repair_utf8(df.sparkSession, text)
+                )
+            elif copies and feed.depth:
+                sql = f"transform(array({sql}), whole -> whole)[0]"
+            inputs[f"{prefix}p{i}"] = sql
+        df = _with_levels(df, query, inputs, sqls)
+        if not (isolated or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
+            return df, sqls
+        together = f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})"
+        return evaluate_once(df, together, f"{prefix}r"), [
+            f"{prefix}r.r{i}" for i in range(len(sqls))
+        ]
 
 
 def _has_table(node: Node) -> bool:
@@ -67,46 +100,8 @@ def _has_table(node: Node) -> bool:
     return is_long or node.primitive.name in ("position_in", "tree_ensemble")
 
 
-def _project(df: DataFrame, call: Call) -> tuple[DataFrame, list[str]]:
-    made, prefix, error_mode, isolated = (
-        call.fields,
-        call.name,
-        call.settings.error_mode,
-        call.isolated,
-    )
-    query, results = lower(call.stage.function, call.feeds, prefix)
-    sqls, error = [result.sql for result in results], "NULL"
-    if query.failures and error_mode != "skip":  # Each result is already null where it failed.
-        isolated |= error_mode == "raise"
-        error = f"coalesce({', '.join(failure.sql for failure in query.failures)})"
-        if len(made) > 1:
-            error = query.name(error, max(failure.level for failure in query.failures))
-        text = f"concat('BadRowError: ', {error}, {literal(RAISE_ADVICE, 'string')})"
-        otherwise = "NULL" if len(made) > len(sqls) else f"raise_error({text})"
-        sqls = [f"IF({error} IS NULL, {sql}, {otherwise})" for sql in sqls]
-    pairs = zip([*sqls, error], made, strict=False)
-    sqls = [f"CAST({sql} AS {field.dataType.simpleString()})" for sql, field in pairs]
-    # Spark copies what a lambda returns, in bulk. Loops read that quicker than a scan's array.
-    copies = query.element_operations and compiles_lambdas(df.sparkSession)
-    inputs = {}
-    for i, (feed, source) in enumerate(zip(call.feeds, call.operands, strict=True)):
-        sql = source.sql
-        if feed.found == "string" and not feed.trusted:
-            sql = _repair_utf8(df.sparkSession, sql, feed.depth)
-        elif copies and feed.depth:
-            sql = f"transform(array({sql}), whole -> whole)[0]"
-        inputs[f"{prefix}p{i}"] = sql
-    df = _with_levels(df, query, inputs, sqls)
-    if not (isolated or len(query.levels) > _MOST_OPEN_LEVELS or query.element_operations):
-        return df, sqls
-    together = f"struct({', '.join(f'{sql} AS r{i}' for i, sql in enumerate(sqls))})"
-    return evaluate_once(df, together, f"{prefix}r"), [f"{prefix}r.r{i}" for i in range(len(sqls))]
-
-
-def _repair_utf8(spark: SparkSession, sql: str, depth: int) -> str:
+def _repair_utf8(spark: SparkSession, sql: str) -> str:
     """Strings with U+FFFD for what is not UTF-8, as Python's ``errors="replace"`` gives it."""
-    if depth:
-        return f"transform({sql}, text -> {_repair_utf8(spark, 'text', depth - 1)})"
     if spark_version(spark) >= (4, 0):
         return f"make_valid_utf8({sql})"
     # Java's decoder differs in one thing: it gives a surrogate's bytes a single U+FFFD.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -19,6 +18,7 @@ from bigops.core.function import Function
 from bigops.core.ir import Value
 from bigops.core.leaves import placeholder
 from bigops.core.signature import Signature
+from bigops.core.types import TensorType
 from bigops.data.arrow import Reader
 from bigops.planner.costs import elements
 from bigops.planner.settings import Settings
@@ -32,7 +32,8 @@ from bigops.runtime.key_tables import Joined
 from bigops.spark.columns.names import free_prefix
 from bigops.spark.columns.schema import spark_type
 from bigops.spark.columns.sources import Source, bind
-from bigops.spark.execute import compute_columns, stays_in_jvm
+from bigops.spark.execute import compute_columns
+from bigops.spark.plans import plan_function
 from bigops.spark.reduce import tables
 from bigops.spark.reduce.aggregates import (
     aggregate_of,
@@ -113,8 +114,11 @@ class SparkDataset:
     def row_ids(self, function: Function) -> Value:
         df, (key, order) = self._compute_columns(function)
         self.df, name = with_row_ids(df, key, order)
-        like = function.results[0].type
-        source = Source(name, spark_type(like), Reader.exactly("a row's id", like))
+        return self._add_parameter(name, function.results[0].type, "a row's id")
+
+    def _add_parameter(self, column: str, like: TensorType, label: str) -> Value:
+        """A further parameter, which this `column` feeds from now on."""
+        source = Source(column, spark_type(like), Reader.exactly(label, like))
         self.sources = [*self.sources, source]
         return placeholder(like)
 
@@ -131,7 +135,7 @@ class SparkDataset:
         count = sum(elements(reduction.type) for reduction in reductions)
         if count > _MOST_AGGREGATES and self.settings.engine == "auto":
             return False
-        return stays_in_jvm(self.df, function, self.sources, self._for_operands)
+        return not plan_function(self.df, function, self.sources, self._for_operands).plan.in_python
 
     @property
     def _for_operands(self) -> Settings:
@@ -201,13 +205,8 @@ class SparkDataset:
             )
         df, columns = replace(self, sources=before.sources)._compute_columns(function)
         self.df, results = tables.attach_table(df, columns, part, table, free_prefix(df.columns))
-        types = [reduction.type for reduction in part.reductions]
-        joined = (
-            Source(column, spark_type(like), Reader.exactly("a bo.rows result", like))
-            for column, like in zip(results, types, strict=True)
-        )
-        self.sources = [*self.sources, *joined]
-        return Joined(tuple(map(placeholder, types)))
+        joined = zip(results, part.reductions, strict=True)
+        return Joined(tuple(self._add_parameter(c, r.type, "a bo.rows result") for c, r in joined))
 
     def _compute_columns(self, function: Function) -> tuple[DataFrame, list[Column]]:
         """A frame, and on it the results. A bad row is null only in those that need what failed."""
@@ -253,4 +252,4 @@ def _is_cached(df: DataFrame) -> bool:
 def _is_small(part: Part) -> bool:
     if not isinstance(part, Reduction) or not part.type.static:
         return False
-    return functools.reduce(operator.mul, part.type.shape, 1) <= _SMALL_STATE
+    return elements(part.type) <= _SMALL_STATE

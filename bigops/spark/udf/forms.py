@@ -16,21 +16,12 @@ from pyspark.sql import functions as F
 
 from bigops.core.signature import Signature
 from bigops.primitives.control.column_types import column_is
-from bigops.spark.columns.schema import spark_type
+from bigops.spark.columns.schema import NATIVE_TYPES, spark_type
 from bigops.transforms.specialise import NARROW, Group, TypeTable
 
 Columns = Mapping[str, Column]
 
-_SQL_NAMES: Final = {
-    "bool": "boolean",
-    "int8": "tinyint",
-    "int16": "smallint",
-    "int32": "int",
-    "int64": "bigint",
-    "float32": "float",
-    "float64": "double",
-    "bytes": "binary",
-}
+_SQL_NAMES: Final = {dtype: kind.simpleString() for dtype, kind in NATIVE_TYPES.items()}
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from bigops.data.rows import adapt_rows
 from bigops.planner.choice import is_packed
 from bigops.planner.settings import Settings
 from bigops.spark.columns.outputs import zip_fields
-from bigops.spark.columns.schema import record_fields, unnest_type
+from bigops.spark.columns.schema import map_elements, record_fields, unnest_type
 from bigops.spark.engines.python import arrow_udf, pandas_udf, to_frame
 from bigops.spark.engines.worker import Job, job_for, result_fields
 from bigops.spark.session import has_arrow_udf
@@ -192,13 +192,8 @@ def _restore_nan(column: Column, kind: st.DataType) -> Column:
     element, depth = unnest_type(kind)
     if not depth or not isinstance(element, st.FloatType | st.DoubleType):
         return column
-
-    def restore(item: Column, depth: int) -> Column:
-        if depth:
-            return F.transform(item, lambda inner: restore(inner, depth - 1))
-        return F.coalesce(item, F.lit(float("nan")).cast(element))
-
-    return restore(column, depth).cast(kind)
+    nan = F.lit(float("nan")).cast(element)
+    return map_elements(column, depth, lambda item: F.coalesce(item, nan)).cast(kind)
 
 
 def nest_columns(flat: Iterator[Column], kind: st.DataType) -> Column:
