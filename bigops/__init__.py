@@ -23,6 +23,7 @@ from bigops.transforms.grad import grad, vjp
 if TYPE_CHECKING:
     from bigops.interop.onnx import import_onnx as import_onnx
     from bigops.interop.tensorflow import import_tensorflow as import_tensorflow
+    from bigops.monitoring import diagnose as diagnose
     from bigops.monitoring import drift_report as drift_report
     from bigops.monitoring import metrics as metrics
     from bigops.monitoring import plot_drift as plot_drift
@@ -37,6 +38,7 @@ __version__ = "0.1.0"
 # These need heavy libraries, which load on first use.
 _LAZY = {
     "cascade": "bigops.training",
+    "diagnose": "bigops.monitoring",
     "drift_report": "bigops.monitoring",
     "fit": "bigops.training",
     "import_onnx": "bigops.interop.onnx",

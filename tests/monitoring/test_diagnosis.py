@@ -4,7 +4,6 @@ import pytest
 from pyspark.sql import functions as F
 
 import bigops as bo
-from bigops.monitoring import diagnose
 
 SCHEMA = "`home.town` string, age double, income double, n long"
 
@@ -19,7 +18,7 @@ def test_it_counts_what_pandas_counts_and_blames_no_column_that_is_filled(spark)
     # Its outputs have the names of columns, and one is a struct.
     graph = bo.Graph([town, x, income, n], {"income": bo.T(y=y), "n": 12 // n})
     df = spark.createDataFrame(rows, SCHEMA).withColumn("_error", F.lit("earlier"))
-    found = diagnose(graph, df, {"town": "home.town", "pay": F.col("income")})
+    found = bo.diagnose(graph, df, {"town": "home.town", "pay": F.col("income")})
 
     good = pd.DataFrame(rows, columns=["town", "age", "income", "n"]).query("n != 0")
     assert (found.rows, found.bad_rows) == (200, 200 - len(good))
@@ -36,7 +35,7 @@ def test_an_imported_model_is_followed_through_gathered_columns(spark):
     encoder = preprocessing.OneHotEncoder(handle_unknown="ignore", sparse_output=False)
     graph = bo.import_model(encoder.fit([[1.0, 10.0], [2.0, 20.0]]))
     df = spark.sql("VALUES (1, 10), (2, 30), (1, 30) AS t(shop, size)")
-    found = diagnose(graph, df, {"features": ["shop", "size"]})
+    found = bo.diagnose(graph, df, {"features": ["shop", "size"]})
     assert (found.null_rows, found.unseen_rows) == (0, {"size": 2})
     assert found.unseen_examples == {"size": {"30": None}}
 
@@ -44,13 +43,13 @@ def test_an_imported_model_is_followed_through_gathered_columns(spark):
 def test_no_rows_give_no_findings(spark):
     x = bo.Input("id", "int64")
     graph = bo.Graph([x], {"y": bo.lookup(x, [1], [1], 0)})
-    assert str(diagnose(graph, spark.range(0))) == "Scored 0 rows, with 0 bad."
+    assert str(bo.diagnose(graph, spark.range(0))) == "Scored 0 rows, with 0 bad."
 
 
 def test_a_mistake_is_told_in_the_users_names(spark):
     x = bo.Input("x", "string")
     graph = bo.Graph([x], {"y": x})
     with pytest.raises(bo.GraphError, match="Column 'id' holds int64"):
-        diagnose(graph, spark.range(1), ["id"])
+        bo.diagnose(graph, spark.range(1), ["id"])
     with pytest.raises(bo.GraphError, match="takes a Graph, and a Spark DataFrame"):
-        diagnose(graph, pd.DataFrame({"x": ["a"]}))
+        bo.diagnose(graph, pd.DataFrame({"x": ["a"]}))
