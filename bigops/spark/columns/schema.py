@@ -105,7 +105,7 @@ def arrow_type(data_type: st.DataType) -> pa.DataType:
         return arrow_type(data_type.sqlType()) if is_vector(data_type) else pa.struct([])
     if isinstance(data_type, st.ArrayType):
         return pa.list_(arrow_type(data_type.elementType))
-    if isinstance(data_type, st.MapType):
+    if isinstance(data_type, st.MapType) and data_type.keyType != st.NullType():
         return pa.map_(arrow_type(data_type.keyType), arrow_type(data_type.valueType))
     if isinstance(data_type, st.StructType):
         return pa.struct([(field.name, arrow_type(field.dataType)) for field in data_type])

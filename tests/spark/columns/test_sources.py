@@ -171,3 +171,12 @@ def test_gathered_columns_may_differ_in_type_or_be_arrays_or_expressions(spark, 
     inputs = {"exact": ["n", "f", F.col("f") > 0], "rows": ["v", "w"]}
     wanted = {"exact_y": [[2**53 + 1, 2, 1], None], "rows_y": [[[1.0, 2.0], [0.5, 6.0]], None]}
     check(graph, df, wanted, inputs=inputs, engine=engine)
+
+
+def test_a_map_without_a_type_of_key_stops_no_imported_model(spark):
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    graph = bo.import_model(linear_model.LinearRegression().fit([[0.0], [1.0]], [1.0, 3.0]))
+    df = spark.sql("SELECT array(2D) AS features, map() AS notes")
+    assert graph.transform(df).first().prediction == pytest.approx(5)
+    with pytest.raises(bo.GraphError, match="Unsupported tensor type map<void,void>"):
+        graph.transform(df, ["notes"])
