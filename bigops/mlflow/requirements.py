@@ -30,7 +30,8 @@ _EXTRAS: Final = {
 def list_requirements(graph: Graph, imported: Iterable[str] = ()) -> list[str]:
     """`imported` are those of the steps that run in their own library."""
     homes = {node.primitive.type_rule.__module__ for node in graph._signature.to_parts()[0].walk()}
-    usual = (line for line in metadata.requires("bigops") or () if "extra ==" not in line)
+    # Serving needs no extra, and nothing that only some platforms have.
+    usual = (line for line in metadata.requires("bigops") or () if ";" not in line)
     names = set(map(_name_package, (*usual, *imported))) - {"bigops", "pyspark"}
     names |= {name for start, name in _EXTRAS.items() if any(h.startswith(start) for h in homes)}
     installed = metadata.packages_distributions()  # onnxruntime may be onnxruntime-gpu.

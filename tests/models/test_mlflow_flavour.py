@@ -81,7 +81,7 @@ def test_columns_of_every_kind_with_nulls(tmp_path):
     assert bo.load(tmp_path / "m").run(rows)["size"].tolist() == [2**60 + 3, None]
     pinned = requirements(tmp_path / "m")
     assert pinned["numpy"] == metadata.version("numpy")
-    assert not {"pyspark", "tokenizers", "pillow", "scikit-learn"} & pinned.keys()
+    assert not {"pyspark", "tokenizers", "pillow", "scikit-learn", "xoscar"} & pinned.keys()
 
 
 def test_vectors_are_tensors(tmp_path):
