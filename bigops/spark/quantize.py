@@ -24,7 +24,7 @@ from bigops.planner.settings import Settings
 from bigops.spark.columns.names import column_names, free_prefix
 from bigops.spark.columns.sources import resolve
 from bigops.spark.execute import transform
-from bigops.spark.session import own_errors
+from bigops.spark.session import own_errors, try_persist
 from bigops.transforms.quantize import Layer, list_layers, replace_layers, round_weights
 from bigops.transforms.simplify import simplify
 
@@ -68,6 +68,7 @@ def quantize_within(
     signature = Signature.from_parts(simplify(function), names)
     trial = _Trial(signature, df, inputs, bound, label)
     chosen: Sequence[int] = range(len(trial.weights))
+    is_cached = try_persist(trial.rows)
     try:
         with own_errors():
             trial.check_label()
@@ -81,7 +82,8 @@ def quantize_within(
                     if bound.holds(report := trial.measure(chosen := order[:count])):
                         break
     finally:
-        trial.rows.unpersist()
+        if is_cached:
+            trial.rows.unpersist()
     rule = replace_layers({id(trial.weights[i]): trial.layers[i] for i in chosen})
     return Signature.from_parts(*signature.to_parts(), lambda: rule), report
 
@@ -109,7 +111,7 @@ def _pick_measured(function: Function, bound: Bound) -> tuple[list[Value], list[
 
 
 class _Trial:
-    """The `rows`, cached with the graph's own answers, and the int8 form of each of its layers."""
+    """The `rows`, with the graph's own answers, and the int8 form of each of its layers."""
 
     def __init__(
         self, signature: Signature, df: DataFrame, inputs: Any, bound: Bound, label: str | None
@@ -123,9 +125,8 @@ class _Trial:
         self.weights = list_layers(self._function)
         self.layers = list(map(round_weights, self.weights))
         self._gates = Input(f"{self._prefix}gates", "bool", len(self.layers))
-        rows = self._apply(self._build({}, "before"), df)
+        self.rows = rows = self._apply(self._build({}, "before"), df)
         self._label = None if label is None else _find_label(rows, label, self._names("before"))
-        self.rows = rows.persist()
 
     def check_label(self) -> None:
         """Labels that are spelled otherwise than the answers would let any change pass."""

@@ -200,6 +200,17 @@ def test_a_loop_over_the_dataset_needs_no_cache(restricted):
     assert restricted(SERVERLESS)(halved_until_small) == [0.25, 0.5, 0.75]
 
 
+def quantize_a_layer(spark):
+    rng = np.random.default_rng(0)
+    x, weights = bo.Input("x", "float32", 128), rng.standard_normal((128, 128), np.float32)
+    df = spark.createDataFrame([(row,) for row in rng.normal(size=(4, 128)).tolist()], ["x"])
+    return bo.quantize(bo.Graph([x], {"y": x @ weights}), df).report.int8_layers
+
+
+def test_quantize_needs_no_cache(restricted):
+    assert restricted(SERVERLESS)(quantize_a_layer) == 1
+
+
 def past_the_closure_limit(spark, log):
     class Noted:
         def __call__(self, x):
