@@ -2,7 +2,8 @@
 
 A feature's numbers are cut wherever some test changes its answer, and NaN has the last bin. The
 top bits of a number's rank pick a bucket, which gives the first bin that it can lie in. A binary
-search of two or three steps does the rest.
+search of two or three steps does the rest. Most ranks belong to tiny numbers, where there are
+hardly any cuts, so that gap around zero is closed first.
 """
 
 from __future__ import annotations
@@ -26,14 +27,17 @@ def find_cuts(forest: Forest) -> dict[int, Array]:
 
 
 def bin_tables(cuts: Mapping[int, Array], dtype: np.dtype[np.floating]) -> list[Array]:
-    heads, bases, first_cut, first_bucket = [], [], 0, 0
+    heads, bases, gaps, first_cut, first_bucket = [], [], [], 0, 0
     buckets, padded = [np.zeros(0, np.int32)], [ranks(np.zeros(0, dtype))]
     for feature, own in cuts.items():
         keys, most = ranks(own), min(_BUCKETS_PER_CUT * len(own), _MOST_BUCKETS)
-        low, high = int(keys[0]), int(keys[max(len(keys) - 3, 0)])  # Then come inf and NaN.
+        signs = -(keys < 0).astype(keys.dtype)
+        gaps.append(np.sort(keys ^ signs)[min(2, len(keys) // 8)])  # Two cuts may be at zero.
+        places = np.maximum((keys ^ signs) - gaps[-1], 0) ^ signs
+        low, high = int(places[0]), int(places[max(len(keys) - 3, 0)])  # Then come inf and NaN.
         shift = max(((high - low) // most).bit_length(), 1)
         base, last = low >> shift, (high >> shift) - (low >> shift) + 1
-        sizes = np.bincount(np.minimum((keys >> shift) - base, last), minlength=last + 1)
+        sizes = np.bincount(np.minimum((places >> shift) - base, last), minlength=last + 1)
         steps = int(sizes.max()).bit_length()
         heads.append((feature, first_cut, first_bucket, last, shift, steps))
         bases.append(base)
@@ -43,7 +47,7 @@ def bin_tables(cuts: Mapping[int, Array], dtype: np.dtype[np.floating]) -> list[
     return [
         *np.array(heads, np.int32).reshape(-1, 6).T,
         np.concatenate(buckets).astype(np.int32),
-        np.array(bases, padded[0].dtype),
+        *np.array([bases, gaps], padded[0].dtype),
         np.concatenate(padded),
     ]
 

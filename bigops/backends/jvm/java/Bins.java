@@ -9,11 +9,11 @@ public class $NameBins {
 
   public final int[] used;
   private final int[] firstCut, firstBucket, lastBucket, shifts, steps, buckets;
-  private final $K[] bases, cuts, ranks;
+  private final $K[] bases, gaps, cuts, ranks;
 
   public $NameBins(Object[] items, int rows) {
     int n = 0;
-    //each $field $Kind: used int, firstCut int, firstBucket int, lastBucket int, shifts int, steps int, buckets int, bases $K, cuts $K
+    //each $field $Kind: used int, firstCut int, firstBucket int, lastBucket int, shifts int, steps int, buckets int, bases $K, gaps $K, cuts $K
     $field = ($Kind[]) items[n++];
     //end
     ranks = new $K[rows];
@@ -24,14 +24,15 @@ public class $NameBins {
     return bits ^ ((bits >> -1) & $Box.MAX_VALUE);
   }
 
-  private static int bucket($K rank, int shift, $K base, int last) {
-    return (int) Math.min(Math.max((rank >> shift) - base, ($K) 0), ($K) last);
+  private static int bucket($K rank, $K gap, int shift, $K base, int last) {
+    $K sign = rank >> -1, place = Math.max((rank ^ sign) - gap, ($K) 0) ^ sign;
+    return (int) Math.min(Math.max((place >> shift) - base, ($K) 0), ($K) last);
   }
 
   /** The bin of the `f`-th feature that is used. */
   public int find(int f, $T x) {
     $K rank = rank(x);
-    int bin = buckets[firstBucket[f] + bucket(rank, shifts[f], bases[f], lastBucket[f])];
+    int bin = buckets[firstBucket[f] + bucket(rank, gaps[f], shifts[f], bases[f], lastBucket[f])];
     for (int half = 1 << steps[f] >> 1; half > 0; half >>= 1) {
       bin += half & below(cuts[firstCut[f] + bin + half - 1], rank);
     }
@@ -41,13 +42,13 @@ public class $NameBins {
   /** The same for `count` rows from `start`. No turn of a loop waits for the one before. */
   public void findAll(int f, $T[][] xs, int first, int start, int count, int[] bins) {
     int at = first + used[f], shift = shifts[f], last = lastBucket[f];
-    $K base = bases[f];
+    $K base = bases[f], gap = gaps[f];
     $K[] ranks = this.ranks;
     int[] buckets = this.buckets;
     long table = Platform.INT_ARRAY_OFFSET + 4L * firstBucket[f];
     for (int i = 0; i < count; i++) {
       $K rank = ranks[i] = rank(xs[start + i][at]);
-      bins[i] = Platform.getInt(buckets, table + 4L * bucket(rank, shift, base, last));
+      bins[i] = Platform.getInt(buckets, table + 4L * bucket(rank, gap, shift, base, last));
     }
     for (int half = 1 << steps[f] >> 1; half > 0; half >>= 1) {
       halve(cuts, CUTS + $sizeL * (firstCut[f] + half - 1), ranks, bins, count, half);
