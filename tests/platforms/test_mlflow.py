@@ -102,6 +102,13 @@ def test_each_kind_of_address_gives_mlflows_answers(registry):
         bo.load("models:/churn@gone")
 
 
+def test_the_command_line_takes_a_model_by_its_alias(registry, spark, bigops):
+    (rows := make_rows(1, 20)).to_parquet("in.parquet")
+    bigops("run models:/churn@champion in.parquet out")
+    found = pd.read_parquet("out").sort_values("id")
+    assert found.prediction.tolist() == fit(1).predict(rows[FEATURES]).tolist()
+
+
 def test_a_logged_graph_is_served_where_there_is_no_spark(registry, tmp_path):
     import mlflow
 

@@ -1,14 +1,19 @@
 """``bigops run`` on Delta and Iceberg tables."""
 
+import os
 import re
+import signal
+import subprocess
 from pathlib import Path
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import bigops as bo
 from bigops.cli import run_job
 from tests.cli.test_manual import check_commands
+from tests.deployment.processes import wait_for
 from tests.platforms.tables import name_table, prices
 from tests.test_docs import ROOT
 
@@ -38,6 +43,31 @@ def test_a_table_is_made_and_then_replaced_by_one_commit_or_not_at_all(bigops, s
     assert (table.totals(), table.partitions()) == ([8], ["day"])
     assert table.count_commits() == commits + 1
     assert ("team", "risk") in spark.sql(f"SHOW TBLPROPERTIES {table.name}").collect()
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_killed_overwrite_leaves_the_earlier_table(spark, bigops, name, kind, lake_command):
+    table = name_table(spark, f"{kind} path", name).create("SELECT 1d AS unit_price, 2d AS total")
+    price = bo.Input("unit_price", "float64")
+    endless = bo.while_loop(lambda y: y < 0, lambda y: -abs(y), price, 2**62)
+    bo.Graph([price], {"total": endless}).save("endless.bigops")
+    Path("in").mkdir()
+    for file, cells in {"quick": [5.0, 6.0], "endless": [-1.0]}.items():
+        pq.write_table(pa.table({"unit_price": cells}), f"in/{file}.parquet")
+    folder, commits = Path(table.argument.removeprefix("file:")), table.count_commits()
+    earlier = set(folder.rglob("*.parquet"))
+    command = lake_command("endless.bigops", "in", table.argument, "--overwrite")
+    with subprocess.Popen(command, start_new_session=True) as job:
+        try:
+            wait_for(lambda: job.poll() is not None or set(folder.rglob("*.parquet")) - earlier)
+            assert job.poll() is None
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
+    if kind == "iceberg":  # Its catalog would not see another process's commit.
+        spark.catalog.refreshTable(table.name)
+    assert (table.totals(), table.count_commits()) == ([2], commits)
+    bigops(f"run double.bigops in {table.argument} --overwrite")
+    assert table.totals() == [-2, 10, 12]
 
 
 @pytest.mark.parametrize("form", ["delta s3", *FORMS[1:]])
