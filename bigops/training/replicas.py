@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from bigops.core.errors import BigOpsError
 from bigops.core.function import Function
-from bigops.spark.barrier import count_slots, read_setting, run_together
+from bigops.spark.tasks import count_slots, read_setting, run_together
 from bigops.storage.hadoop import describe_error
 from bigops.training.frozen import elements
 from bigops.training.team import ReplicaLost, import_gloo, join_team

@@ -26,6 +26,7 @@ from bigops.spark.reduce.fold import BRANCHES, fold
 from bigops.spark.reduce.operands import plan_operands
 from bigops.spark.session import own_errors, try_persist
 from bigops.spark.shipping import portable
+from bigops.spark.tasks import send_rows
 from bigops.training import rounds, tasks
 from bigops.training.blocks import Block
 from bigops.training.minibatches import split_windows
@@ -130,7 +131,7 @@ class PackedRows(TrainingRows):
             pieces = gather_buckets(pieces, min(windows, max(self.partitions, replicas)))
         task = functools.partial(tasks.deal, self.lookups, batch_size, replicas)
         shares = pieces.mapInArrow(portable(self.spark, task), tasks.BLOCK)
-        shares = _send_to(shares, "partition", replicas).sortWithinPartitions("number")
+        shares = send_rows(shares, F.col("partition"), replicas).sortWithinPartitions("number")
         with closing(copy.copy(self)):  # The first cache is needed until the second is full.
             self._cache, self._is_cached = shares, try_persist(shares)
             listed = self._list_blocks()
@@ -200,14 +201,7 @@ def _only_item(read: Callable[[Any], Iterator[Any]], batches: Any) -> Any:
     return next(read(batches), None)
 
 
-def _send_to(df: DataFrame, place: str, count: int) -> DataFrame:
-    """Each row in the partition that the SQL expression `place` names."""
-    # Spark has no other way to name a partition than by a key that hashes to it.
-    keys = f"filter(sequence(0, {40 * count}), k -> pmod(hash(k), {count}) = {place})"
-    return df.repartition(count, F.expr(f"get({keys}, 0)"))
-
-
 def gather_buckets(pieces: DataFrame, partitions: int) -> DataFrame:
     """The bucket and the block of each piece, with those of a bucket together and in order."""
-    sent = _send_to(pieces, f"bucket % {partitions}", partitions)
+    sent = send_rows(pieces, F.col("bucket") % partitions, partitions)
     return sent.sortWithinPartitions("bucket", "partition", "number").select("bucket", "block")

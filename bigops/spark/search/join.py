@@ -7,7 +7,7 @@ import numbers
 from dataclasses import replace
 from typing import Any, Final
 
-from pyspark.sql import Column, DataFrame, SparkSession, Window
+from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as st
 
@@ -22,6 +22,7 @@ from bigops.spark.search.cells import Search
 from bigops.spark.search.ranking import METRICS
 from bigops.spark.session import case_sensitive, own_errors
 from bigops.spark.shipping import portable
+from bigops.spark.tasks import count_cores, send_rows
 
 _ADDED: Final = ("item", "score", "rank")
 # A block of queries has at most this many numbers in its vectors, and this many matches.
@@ -69,7 +70,7 @@ def nearest(
     count, width = asked.measure()
     most_rows = max(1, _BLOCK_NUMBERS // width)
     blocks = max(1, math.ceil(count / max(1, min(most_rows, _BLOCK_MATCHES // k))))
-    cells = _fill_cells(asked, offered, blocks, math.ceil(_count_cores(spark) / blocks))
+    cells = _fill_cells(asked, offered, blocks, math.ceil(count_cores(spark) / blocks))
     kept = [cells.schema[name] for name in ("id", "query", "item")]
     returns = st.StructType(kept).add("score", "double").add("error", "string")
     search = Search(asked.reader, offered.reader, k, metric, on_error, most_rows)
@@ -153,12 +154,6 @@ def _check_sides(queries: _Side, items: _Side) -> None:
         )
 
 
-def _count_cores(spark: SparkSession) -> int:
-    """A range has a partition for each, and Spark Connect has no other way to ask."""
-    (last,) = spark.range(1 << 16).select(F.spark_partition_id()).tail(1)
-    return int(last[0]) + 1
-
-
 def _fill_cells(queries: _Side, items: _Side, blocks: int, shares: int) -> DataFrame:
     """A partition for each block and share, with the queries first."""
     # After the sort, a task that runs again gives each query the same id.
@@ -179,17 +174,8 @@ def _fill_cells(queries: _Side, items: _Side, blocks: int, shares: int) -> DataF
         F.col("row").alias("item"),
     )
     both = asked.unionByName(offered, allowMissingColumns=True)
-    key = _list_partition_keys(both.sparkSession, blocks * shares)[F.shiftright("step", 1)]
-    return both.repartition(blocks * shares, key).sortWithinPartitions(
-        "step", *items.sort_keys("item")
-    )
-
-
-def _list_partition_keys(spark: SparkSession, count: int) -> Column:
-    """A key for each of `count` partitions. The cells' own numbers would often share one."""
-    numbers = spark.range(0, 32 * count, 1, 1).groupBy(F.pmod(F.hash("id"), F.lit(count)))
-    keys = {row[0]: row[1] for row in numbers.min("id").collect()}
-    return F.expr(f"array({', '.join(f'{keys.get(place, 0)}L' for place in range(count))})")
+    cells = send_rows(both, F.shiftright("step", 1), blocks * shares)
+    return cells.sortWithinPartitions("step", *items.sort_keys("item"))
 
 
 def _merge_cells(found: DataFrame, items: _Side, k: int, metric: str) -> DataFrame:

@@ -13,8 +13,8 @@ import numpy as np
 from bigops.core.aggregator import Merging, Together
 from bigops.core.errors import BigOpsError
 from bigops.core.signature import Signature
-from bigops.spark.barrier import count_slots
 from bigops.spark.reduce.fold import fold
+from bigops.spark.tasks import count_slots
 from bigops.training.by_key.keys import find_place
 from bigops.training.by_key.lockstep import Lockstep
 from bigops.training.by_key.tasks import KeyModel, KeyTraining, Kind, split_buckets

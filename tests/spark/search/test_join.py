@@ -24,7 +24,7 @@ def matches(df, *names):
 @pytest.mark.parametrize(("metric", "partitions"), [("dot", 1), ("euclidean", 5)])
 def test_ties_go_to_the_item_that_sorts_first(spark, metric, partitions, monkeypatch):
     monkeypatch.setattr(join, "_BLOCK_MATCHES", 4 * 8 * partitions // 2)
-    monkeypatch.setattr(join, "_count_cores", lambda spark: 4)
+    monkeypatch.setattr(join, "count_cores", lambda spark: 4)
     rng = np.random.default_rng(0)
     a, b, names = rng.integers(-1, 2, (30, 3)), rng.integers(-1, 2, (99, 3)), rng.permutation(99)
     queries = frame(spark, "embedding array<int>", a.tolist(), partitions=partitions)
