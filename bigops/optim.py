@@ -26,7 +26,7 @@ __all__ = [
 
 # A number, or a function of the epochs done so far, which are a fraction within an epoch.
 Rate = float | Callable[[float], float]
-_CACHED_ELEMENTS: Final = 1 << 15
+CACHED_ELEMENTS: Final = 1 << 15
 
 
 def _require(owner: object, name: str, low: float, high: float = math.inf) -> None:
@@ -39,7 +39,7 @@ def _require(owner: object, name: str, low: float, high: float = math.inf) -> No
 
 def _cut_to_cache(*arrays: Array) -> Iterator[list[Array]]:
     """Views so small that many passes over them read the memory only once."""
-    rows = max(1, _CACHED_ELEMENTS * len(arrays[0]) // max(1, arrays[0].size))
+    rows = max(1, CACHED_ELEMENTS * len(arrays[0]) // max(1, arrays[0].size))
     return ([a[start : start + rows] for a in arrays] for start in range(0, len(arrays[0]), rows))
 
 

@@ -14,6 +14,7 @@ from bigops.core.interpreter import Batch
 from bigops.core.ir import Node, Primitive, Value
 from bigops.core.leaves import constant_value, placeholder
 from bigops.core.types import Array
+from bigops.optim import CACHED_ELEMENTS
 from bigops.primitives.math import elementwise
 from bigops.primitives.math.matmul import matmul, matrix_transpose
 from bigops.primitives.math.pooled import pooled_matmul, pooled_sum
@@ -21,7 +22,6 @@ from bigops.primitives.shape import layout
 from bigops.transforms.passes import Pass
 from bigops.transforms.simplify import simplify
 
-_CACHED_ELEMENTS: Final = 1 << 15
 # Abramowitz and Stegun's formula 7.1.26, whose error is about that of rounding to float32.
 _ERF_STRETCH: Final = 0.3275911
 _ERF_TERMS: Final = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -36,8 +36,8 @@ def _keep(condition: Array, x: Array) -> Array:
 
 def _erf(x: Array) -> Array:
     flat, found = x.reshape(-1), np.empty(x.size, x.dtype)
-    for start in range(0, x.size, _CACHED_ELEMENTS):
-        part, out = (a[start : start + _CACHED_ELEMENTS] for a in (flat, found))
+    for start in range(0, x.size, CACHED_ELEMENTS):
+        part, out = (a[start : start + CACHED_ELEMENTS] for a in (flat, found))
         t = 1 / (1 + _ERF_STRETCH * np.abs(part))
         tail = np.zeros_like(t)
         for term in _ERF_TERMS:

@@ -74,7 +74,7 @@ _FEWEST_APART: Final = 3
 _NOT_VECTORISED: Final = re.compile(r"[?%]|S\.|Math\.(?!abs|max|min|sqrt)")
 
 
-def _template(primitive: Primitive, dtype: str) -> str:
+def find_template(primitive: Primitive, dtype: str) -> str:
     others = {"bool": _BOOLEANS, "string": _STRINGS, "bytes": _BYTES}
     table = _FLOATS if dtype in FLOAT else others.get(dtype, _INTEGERS)
     return primitive.formulas.java or table[primitive]
@@ -116,14 +116,14 @@ def _apart(code: Code, x: RowTensor) -> RowTensor:
 
 def lower(code: Code, node: Node, *operands: RowTensor) -> RowTensor:
     primitive, last = node.primitive, operands[-1]
-    template = _template(primitive, last.dtype)
+    template = find_template(primitive, last.dtype)
     if primitive is e.where:
         operands = tuple(_apart(code, x) for x in operands)
         last = operands[-1]
     if primitive is e.power and last.known is not None and np.all(last.known == 2):
         x = cheap(code, operands[0])
         return map_template("{0} * {0}", x.dtype, broadcast(code, node, [x, last])[:1])
-    if primitive.can_fail(*(value.type for value in node.inputs), **node.attrs):
+    if node.can_fail:
         last = cheap(code, last)
         if primitive is e.power:
             fail_where(code, last, "{0} < 0", e.NEGATIVE_POWER)
@@ -154,7 +154,7 @@ def cast(code: Code, node: Node, x: RowTensor) -> RowTensor:
         template = "{0} != 0" if dtype == "bool" else "{0} ? 1 : 0"
     elif dtype in INTEGER:
         template = "(long) {0}"
-        if node.primitive.can_fail(node.inputs[0].type, **node.attrs):
+        if node.can_fail:
             x, least, most = cheap(code, x), np.iinfo(dtype).min, np.iinfo(dtype).max
             whole, top = "{0}", f"{{0}} <= {most}L"
             if x.dtype in FLOAT:  # Both bounds are powers of two, which a double holds exactly.

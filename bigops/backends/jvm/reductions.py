@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Final
+from typing import Any, Final
 
 from bigops.backends.jvm.code import Code
-from bigops.backends.jvm.elementwise import map_template, narrow_to
+from bigops.backends.jvm.elementwise import find_template, map_template, narrow_to
 from bigops.backends.jvm.tensors import (
     Index,
     RowTensor,
     allocate,
+    broadcast,
     cheap,
     count,
     misfit_if,
+    scalar,
     store_tensor,
-    stretch_tensor,
 )
 from bigops.core.ir import Node, Primitive
 from bigops.core.types import FLOAT, NUMBER
@@ -121,28 +122,20 @@ def inserts_top_k(node: Node) -> bool:
     return bool(node.inputs[0].dtype in NUMBER and node.attrs["k"] <= _MOST_INSERTED)
 
 
-def _along(code: Code, primitive: Primitive, x: RowTensor, axis: int) -> RowTensor:
-    """The reduction along an axis, repeated along it."""
-    found = fold_axes(code, primitive, x, [axis])
-    shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
-    return stretch_tensor(
-        code, found.view_as(shape, lambda i: [*i[:axis], *i[axis + 1 :]]), x.shape
-    )
+def decompose(code: Code, node: Node, x: RowTensor) -> RowTensor:
+    axis = node.attrs["axis"]
 
+    def apply(primitive: Primitive, *operands: Any) -> RowTensor:
+        if not primitive.elementwise:
+            found = fold_axes(code, primitive, operands[0], [axis])
+            shape = [*x.shape[:axis], 1, *x.shape[axis + 1 :]]
+            return found.view_as(shape, lambda i: [*i[:axis], *i[axis + 1 :]])
+        given = [y if isinstance(y, RowTensor) else scalar(x.dtype, str(y)) for y in operands]
+        y = map_template(find_template(primitive, x.dtype), x.dtype, broadcast(code, node, given))
+        return store_tensor(code, y) if primitive.cost == "transcendental" else y
 
-def softmax(code: Code, node: Node, x: RowTensor) -> RowTensor:
-    x, axis = cheap(code, x), node.attrs["axis"]
-    shifted = map_template("{0} - {1}", x.dtype, [x, _along(code, r.largest, x, axis)])
-    if node.primitive is r.softmax:
-        powers = store_tensor(code, map_template("Math.exp({0})", x.dtype, [shifted]))
-        return map_template("{0} / {1}", x.dtype, [powers, _along(code, r.total, powers, axis)])
-    # The peak's own 1 stays out of the sum, where it would round the small terms away.
-    shifted = store_tensor(code, shifted)
-    rest, peaks = (
-        _along(code, r.total, map_template(term, "float64", [shifted]), axis)
-        for term in ("{0} == 0 ? 0 : Math.exp({0})", "{0} == 0 ? 1 : 0")
-    )
-    return map_template("{0} - Math.log1p({1} + ({2} - 1))", x.dtype, [shifted, rest, peaks])
+    assert node.primitive.decomposition
+    return node.primitive.decomposition(apply, cheap(code, x))
 
 
 def cumsum(code: Code, node: Node, x: RowTensor) -> RowTensor:

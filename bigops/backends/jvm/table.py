@@ -40,8 +40,6 @@ _BY_NAME: Final[dict[str, _Lowering]] = {
     "scatter": shapes.scatter,
     "argmax": reductions.position,
     "argmin": reductions.position,
-    "softmax": reductions.softmax,
-    "log_softmax": reductions.softmax,
     "cumsum": reductions.cumsum,
     "top_k": reductions.top_k,
     "matmul": matmul,
@@ -76,7 +74,8 @@ _ONLY_IF: Final = {
 
 
 def has_lowering(primitive: Primitive) -> bool:
-    return primitive in _STRICT or primitive in _CONTROL or bool(primitive.formulas.java)
+    declared = primitive.formulas.java or primitive.decomposition
+    return primitive in _STRICT or primitive in _CONTROL or bool(declared)
 
 
 def supports(node: Node) -> bool:
@@ -132,12 +131,14 @@ def _strict(code: Code, node: Node, operands: Sequence[RowTensor], uses: int) ->
     nulls = frozenset(flag for x in operands for flag in x.nulls)
     nulls = frozenset([code.any_of(nulls)]) if len(nulls) > 2 else nulls
     # Arithmetic on what a null leaves in a variable does no harm, and needs no branch.
-    harmless = not any(x.shape or x.dtype in TEXT for x in operands) and not (
-        node.outputs[0].ndim
-        or node.primitive.can_fail(*(v.type for v in node.inputs), **node.attrs)
+    harmless = not (
+        any(x.shape or x.dtype in TEXT for x in operands) or node.outputs[0].ndim or node.can_fail
+    )
+    declared: _Lowering = (
+        reductions.decompose if node.primitive.decomposition else elementwise.lower
     )
     with code.unless(() if harmless else nulls):
-        x = _STRICT.get(node.primitive, elementwise.lower)(code, node, *operands)
+        x = _STRICT.get(node.primitive, declared)(code, node, *operands)
         if node.inputs and (not x.shape or x.work > (_MOST_FUSED if uses == 1 else 0)):
             x = store_tensor(code, x)
         return replace(_declare_sizes(code, x, node), nulls=nulls)

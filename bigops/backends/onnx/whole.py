@@ -68,8 +68,6 @@ def _drop_null_branch(node: Node, test: Value, *operands: Value) -> Sequence[Val
 def _is_certain(value: Value) -> bool:
     """Whether it need not be computed to know that it is neither null nor bad."""
     return not any(
-        node.primitive.evaluate
-        or node.primitive.can_fail(*(x.type for x in node.inputs), **node.attrs)
-        or not all(x.type.static for x in node.inputs)
+        node.primitive.evaluate or node.can_fail or not all(x.type.static for x in node.inputs)
         for node in ancestors([value], lambda value: value.node.primitive is PLACEHOLDER)
     )
