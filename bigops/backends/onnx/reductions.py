@@ -67,7 +67,8 @@ def _position(kind: str) -> Reducer:
         found = x.op(kind, axis=axes[0])
         if x.dtype not in FLOAT:
             return found
-        return _some(nan := isnan(x), axes).where(nan.op("ArgMax", axis=axes[0]), found)
+        nan = isnan(x).cast("float32")
+        return (_reduce("ReduceSum", nan, axes) > 0).where(nan.op("ArgMax", axis=axes[0]), found)
 
     return reducer
 

@@ -33,6 +33,8 @@ def _tree_ensemble(site: Site, x: Tensor, **attrs: Any) -> Tensor:
     x = x.along(x.ndim - 1)
 
     def regress(trees: Forest) -> Wire:
+        if x.rank == 2:
+            return _regressor(trees, x.wire)
         scores = _regressor(trees, x.wire.op("Flatten", axis=-1))
         return scores.reshape(x.wire.op("Shape", end=-1), trees.width)
 
