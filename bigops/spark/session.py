@@ -6,7 +6,7 @@ import re
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Final
+from typing import Any, Final
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession, functions
@@ -75,3 +75,11 @@ def own_errors() -> Iterator[None]:
             message = re.sub(r" SQLSTATE: \w+$", "", found[2])
             raise getattr(errors, found[1])(message) from None
         raise
+
+
+def collect_states(df: DataFrame) -> list[dict[str, Any]]:
+    """A few rows with large cells. Spark 4 brings those twice as fast by Arrow."""
+    with own_errors():
+        if hasattr(type(df), "toArrow"):
+            return list(df.toArrow().to_pylist())
+        return [row.asDict() for row in df.collect()]
