@@ -98,7 +98,9 @@ def race(name: str, calls: int) -> None:
                 times[who].append(1e6 * (time.perf_counter() - start))
     theirs = session.run(None, feeds[0])[1]
     np.testing.assert_allclose(ours(rows[0])["probability"], theirs, atol=1e-4)
-    own, peer = map(np.median, times.values())
+    # The machine's speed drifts, so the figures are those of the round with the median ratio.
+    rounds = np.median(np.reshape([*times.values()], (2, -1, len(rows))), axis=2)
+    own, peer = rounds[:, np.argsort(rounds[0] / rounds[1])[rounds.shape[1] // 2]]
     print(
         f"{name}: bigops {own:.1f} µs, ONNX Runtime {peer:.1f} µs ({own / peer:.2f}), "
         f"bigops' slowest call {max(times['bigops']) / 1000:.1f} ms"

@@ -155,17 +155,19 @@ def _make_reader(
     value, names = group[0], [x.name for x in group]
     name, wanted, dtype, shape = value.name, value.type, numpy_dtype(value.dtype), value.shape
     texts, rank = {str} if dtype.hasobject else None, len(shape) + 1
+    exact = {dtype, np.dtype(np.float32)} if dtype == np.float64 else {dtype}
     is_adapted = not {*graph.encodings, *graph.keys}.isdisjoint(names)
 
     def read_one(columns: Any) -> Array | None:
         if (rows := columns.get(name)) is None:
             return None
         rows = adapt_rows(graph, value, rows) if is_adapted else rows
-        is_typed = type(rows) is np.ndarray and rows.dtype == dtype and rows.ndim == rank
-        if is_typed and not shape and rows.size and (not texts or set(map(type, rows)) == texts):
-            return rows
-        if not is_typed or texts:
-            rows = as_tensor(rows, wanted, nan)
+        # Most calls bring the right array, or one that widens with no change of a value.
+        is_alike = type(rows) is np.ndarray and rows.ndim == rank and rows.dtype in exact
+        fits = is_alike and rows.size and rows.shape[1:] == shape
+        if fits and (not texts or set(map(type, rows)) == texts):
+            return np.asarray(rows, dtype)
+        rows = as_tensor(rows, wanted, nan)
         if rows is None or not rows.size or not rows.ndim:
             return None
         if rows.dtype != dtype or rows.shape[1:] != shape:
