@@ -18,23 +18,12 @@ from bigops.core.leaves import constant_value
 from bigops.core.types import Array
 from bigops.primitives.control import flow, nulls
 from bigops.primitives.math import elementwise
-from bigops.primitives.shape import indexing, layout
 from bigops.primitives.shape.lookup import position_in
 
 # The origin of an element is the number of the one column that it is computed from, or:
 _FIXED: Final = -1
 _MIXED: Final = -2
 _MOST_ELEMENTS: Final = 1 << 20
-_MOVING: Final = (
-    layout.concat,
-    layout.ensure_shape,
-    layout.expand_dims,
-    layout.permute,
-    layout.reshape,
-    layout.squeeze,
-    indexing.gather,
-    indexing.strided,
-)
 
 
 @dataclass(frozen=True)
@@ -107,8 +96,8 @@ def _trace_node(node: Node, origins: Mapping[Value, Array]) -> Array | None:
         return None
     if node.outputs[0].type.shared:
         return np.full(shape, _FIXED)
-    if node.primitive in _MOVING:
-        count = len(node.inputs) if node.primitive is layout.concat else 1
+    if node.primitive.moves:
+        count = len(node.inputs[node.primitive.moves])
         given = [*map(origins.get, node.inputs[:count]), *map(constant_value, node.inputs[count:])]
         if any(array is None for array in given):
             return None

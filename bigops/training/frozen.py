@@ -15,7 +15,6 @@ from bigops.core.ir import Node, Value
 from bigops.core.leaves import placeholder
 from bigops.core.types import TensorType, numpy_dtype
 from bigops.primitives.dataset.over_rows import reduces_rows
-from bigops.primitives.shape import indexing, layout
 from bigops.training.tables import dependents
 from bigops.transforms.simplify import simplify
 
@@ -27,16 +26,6 @@ _RAGGED_SIZE: Final = 16  # A guess at a ragged axis, for comparing sizes.
 # wide as what it is made from. So a one-hot vector is stored as its id.
 _NARROW_BYTES: Final = 256
 _MOST_WIDENING: Final = 4
-_MOVES: Final = (
-    indexing.gather,
-    layout.broadcast_to,
-    layout.concat,
-    layout.ensure_shape,
-    layout.expand_dims,
-    layout.permute,
-    layout.reshape,
-    layout.squeeze,
-)
 
 
 def elements(value: Value) -> int:
@@ -108,7 +97,7 @@ def _worth_storing(function: Function, frontier: Sequence[Value], own: set[Value
     remade: set[Value] = set()
     for node in function.nodes:
         cost.update((value, nbytes(value)) for value in node.outputs)
-        if node.primitive.elementwise or node.primitive in _MOVES:
+        if node.primitive.elementwise or node.primitive.moves:
             (value,), sources = node.outputs, sum(cost[v] for v in node.inputs)
             if cost[value] > max(_NARROW_BYTES, _MOST_WIDENING * sources):
                 cost[value] = sources
