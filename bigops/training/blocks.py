@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Block:
         return sum(data.nbytes for c in self.columns for _, data in pieces(c, self.size))
 
     def slice_rows(self, start: int, stop: int) -> Block:
-        return Block(stop - start, [_slice_column(column, start, stop) for column in self.columns])
+        columns = [_slice_column(column, start, stop) for column in self.columns]
+        return replace(self, size=stop - start, columns=columns)
 
     def cut(self, most: int) -> Iterator[Block]:
         """Parts of about equal size."""

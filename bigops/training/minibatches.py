@@ -61,6 +61,14 @@ class Share(Block):
         return [found.get(i, nothing) for i in range(steps)]
 
 
+def join_share(parts: Sequence[Share]) -> Share:
+    """A share that travelled in parts, which may have changed places."""
+    if len(parts) == 1:
+        return parts[0]
+    whole = Block.joined(sorted(parts, key=lambda part: _hashes(part)[0]))
+    return Share(whole.size, whole.columns, parts[0].window, parts[0].total)
+
+
 def deal_window(block: Block, window: int, batch_size: int, replicas: int) -> list[Share]:
     """Each replica's share. Sorting by the hash undoes the order of the DataFrame."""
     places, (_, lanes) = np.arange(block.size), _grid(block.size, batch_size)

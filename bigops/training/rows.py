@@ -24,9 +24,9 @@ from bigops.spark.columns.sources import Source
 from bigops.spark.engines.worker import job_for
 from bigops.spark.reduce.fold import BRANCHES, fold
 from bigops.spark.reduce.operands import plan_operands
-from bigops.spark.session import own_errors, try_persist
+from bigops.spark.session import own_errors, spark_version, try_persist
 from bigops.spark.shipping import portable
-from bigops.spark.tasks import send_rows
+from bigops.spark.tasks import read_setting, send_rows
 from bigops.training import rounds, tasks
 from bigops.training.blocks import Block
 from bigops.training.minibatches import split_windows
@@ -37,6 +37,7 @@ from bigops.training.slots import OTHER_IDS
 from bigops.training.tables import TableRead
 
 BLOCK_ROWS: Final = 10_000
+_BATCH_CELLS: Final = 16
 _PAGE_BYTES: Final = 32 << 20  # Of ids, collected at a time.
 
 
@@ -120,12 +121,12 @@ class PackedRows(TrainingRows):
     def scatter(self, split: tasks.Split) -> DataFrame:
         """The pieces that `split` makes of the rows, with the columns of `tasks.PIECE`."""
         task = portable(self.spark, functools.partial(tasks.scatter, split))
-        return self._cache.select("block").mapInArrow(task, tasks.PIECE)
+        return _pad_cells(self._cache.select("block")).mapInArrow(task, tasks.PIECE)
 
     def deal(self, row_bytes: Sequence[int], batch_size: int, windows: int, replicas: int) -> None:
         """Shuffle the rows into windows, and cache each replica's shares as one partition."""
         if windows == 1:
-            pieces = self._cache.select(F.lit(0).alias("bucket"), "block").coalesce(1)
+            pieces = _pad_cells(self._cache.select(F.lit(0).alias("bucket"), "block")).coalesce(1)
         else:
             pieces = self.scatter(functools.partial(split_windows, windows=windows))
             pieces = gather_buckets(pieces, min(windows, max(self.partitions, replicas)))
@@ -184,7 +185,7 @@ class PackedRows(TrainingRows):
         self, part: TrainingRound, task: Task, job: Callable[[DataFrame, Any], Any]
     ) -> Any:
         def attempt() -> Any:
-            blocks = self._between(part.start, part.stop).select("block")
+            blocks = _pad_cells(self._between(part.start, part.stop).select("block"))
             return job(blocks, functools.partial(tasks.on_blocks, task(part.ids)))
 
         try:
@@ -204,4 +205,17 @@ def _only_item(read: Callable[[Any], Iterator[Any]], batches: Any) -> Any:
 def gather_buckets(pieces: DataFrame, partitions: int) -> DataFrame:
     """The bucket and the block of each piece, with those of a bucket together and in order."""
     sent = send_rows(pieces, F.col("bucket") % partitions, partitions)
-    return sent.sortWithinPartitions("bucket", "partition", "number").select("bucket", "block")
+    ordered = sent.sortWithinPartitions("bucket", "partition", "number")
+    return _pad_cells(ordered.select("bucket", "block"))
+
+
+def _pad_cells(df: DataFrame) -> DataFrame:
+    """Nulls after each block, so that an Arrow batch ends after a few of them.
+
+    An older Spark counts a batch's rows and not its bytes, and would put a whole partition in one.
+    """
+    if spark_version(spark := df.sparkSession) >= (4, 1):
+        return df
+    rows = int(read_setting(spark, "spark.sql.execution.arrow.maxRecordsPerBatch") or 10_000)
+    nulls = F.array_repeat(F.lit(None).cast("binary"), max(0, rows // _BATCH_CELLS - 1))
+    return df.withColumn("block", F.explode(F.concat(F.array("block"), nulls)))

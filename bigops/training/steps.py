@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from bigops.training.blocks import Block
 from bigops.training.gradients import Gradient
 from bigops.training.marks import RunningUpdate, update_running
 from bigops.training.measures import Total
-from bigops.training.minibatches import Share, deal_window
+from bigops.training.minibatches import Share, deal_window, join_share
 from bigops.training.slots import Slot
 from bigops.training.tasks import LiveCall
 from bigops.training.team import current_team
@@ -91,11 +92,9 @@ class Descent:
             yield Progress(Total(totals[0], totals[1], int(totals[2])), self.slots, running)
 
     def _shares(self, blocks: Iterable[Block]) -> Iterator[Share]:
-        plain = []
-        for block in blocks:
-            if isinstance(block, Share):
-                yield block
+        for window, held in itertools.groupby(blocks, lambda block: getattr(block, "window", None)):
+            parts: list[Any] = list(held)
+            if window is None:
+                yield from deal_window(Block.joined(parts), 0, self.batch_size, 1)
             else:
-                plain.append(block)
-        if plain:
-            yield from deal_window(Block.joined(plain), 0, self.batch_size, 1)
+                yield join_share(parts)

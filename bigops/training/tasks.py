@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import pickle
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Final
@@ -31,7 +32,8 @@ from bigops.training.tables import TableRead
 
 BLOCK: Final = "partition int, number long, rows long, bytes long, ids binary, block binary"
 PIECE: Final = "bucket long, partition long, number long, block binary"
-_BLOCK_BYTES: Final = 8 << 20
+# Spark's cache ends a batch once it has this much, and keeps 100 batches on the heap as it spills.
+_BLOCK_BYTES: Final = 4 << 20
 SHUFFLE_BYTES: Final = 64 << 20  # About as much as this is shuffled in memory at a time.
 Split = Callable[[Block], Iterable[tuple[int, Block]]]
 
@@ -47,34 +49,48 @@ def pack(
     """Blocks of the job's results, each with the ids that it reads of each table."""
     made = (Block(size, columns) for columns, size in job_results(job, batches) if size)
     large = join_batches(made, Block.joined, _BLOCK_BYTES, most)
-    parts = (part for block in large for part in block.cut(most))
+    parts = (part for block in large for part in _cut_cells(block, most))
     return (_list_block(part, lookups, _partition(), i) for i, part in enumerate(parts))
 
 
+def _cut_cells(block: Block, most: int = sys.maxsize) -> Iterator[Block]:
+    """Parts of at most so many rows. Each is about a batch of Spark's cache, or less."""
+    count = max(1, block.nbytes // _BLOCK_BYTES)
+    return block.cut(max(1, min(most, -(-block.size // count))))
+
+
 def scatter(split: Split, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The first half of a shuffle: a piece of the rows for each bucket that `split` names."""
-    for number, rows in enumerate(join_batches(read_blocks(batches), Block.joined, SHUFFLE_BYTES)):
-        for bucket, piece in split(rows):
-            cells = [bucket, _partition(), number, pickle.dumps(piece, protocol=5)]
-            yield pa.RecordBatch.from_arrays(
-                [[cell] for cell in cells], ["bucket", "partition", "number", "block"]
-            )
+    """The first half of a shuffle: pieces of the rows for each bucket that `split` names."""
+    large = join_batches(read_blocks(batches), Block.joined, SHUFFLE_BYTES)
+    made = ((at, part) for rows in large for at, own in split(rows) for part in _cut_cells(own))
+    for number, (bucket, piece) in enumerate(made):
+        cells = [bucket, _partition(), number, pickle.dumps(piece, protocol=5)]
+        yield pa.RecordBatch.from_arrays(
+            [[cell] for cell in cells], ["bucket", "partition", "number", "block"]
+        )
 
 
 def read_buckets(batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[int, list[Block]]]:
     """The second half: each bucket's pieces, which arrive together."""
-    cells = (pair for batch in batches for pair in zip(*batch.columns, strict=True))
-    for bucket, held in itertools.groupby(cells, lambda pair: pair[0].as_py()):
+    for bucket, held in itertools.groupby(_read_cells(batches), lambda row: row[0].as_py()):
         yield bucket, [pickle.loads(cell.as_buffer()) for _, cell in held]
+
+
+def _read_cells(batches: Iterator[pa.RecordBatch]) -> Iterator[list[pa.Scalar]]:
+    """The rows whose last column holds a block, and not a null that pads the batch."""
+    for batch in batches:
+        for i in np.flatnonzero(batch.columns[-1].is_valid()).tolist():
+            yield [column[i] for column in batch.columns]
 
 
 def deal(
     lookups: Sequence[TableRead], batch_size: int, replicas: int, batches: Iterator[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
-    """Each bucket is a window. A share is listed under its replica and its window."""
+    """Each bucket is a window. A share's parts are listed under its replica and its window."""
     for window, blocks in read_buckets(batches):
-        shares = deal_window(Block.joined(blocks), window, batch_size, replicas)
-        yield from (_list_block(share, lookups, i, window) for i, share in enumerate(shares))
+        for i, share in enumerate(deal_window(Block.joined(blocks), window, batch_size, replicas)):
+            parts = _cut_cells(share) if share.size else [share]
+            yield from (_list_block(part, lookups, i, window) for part in parts)
 
 
 def _list_block(
@@ -101,7 +117,7 @@ def on_blocks(task: Callable[[Iterable[Block]], Any], batches: Iterator[pa.Recor
 
 
 def read_blocks(batches: Iterator[pa.RecordBatch]) -> Iterator[Block]:
-    return (pickle.loads(cell.as_buffer()) for batch in batches for cell in batch.column(0))
+    return (pickle.loads(cell.as_buffer()) for (cell,) in _read_cells(batches))
 
 
 @dataclass(frozen=True)

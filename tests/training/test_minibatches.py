@@ -1,10 +1,14 @@
+import pickle
+
 import numpy as np
+import pyarrow as pa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bigops.core.columns import Pieces
+from bigops.training import tasks
 from bigops.training.blocks import Block
-from bigops.training.minibatches import deal_window, split_windows
+from bigops.training.minibatches import deal_window, join_share, split_windows
 
 
 def numbered(labels):
@@ -44,3 +48,17 @@ def test_sorted_and_equal_rows_reach_every_window_alike():
     for labels in (np.arange(4000), np.arange(4000) // 1000 * 1000):
         counts = [np.bincount(b.columns[1] // 1000) for _, b in split_windows(numbered(labels), 5)]
         np.testing.assert_allclose(counts, np.full((5, 4), 200), atol=45)
+
+
+def test_a_large_share_travels_in_small_cells_and_gives_the_same_steps(monkeypatch):
+    monkeypatch.setattr(tasks, "_BLOCK_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    block = Block(100, [rng.permutation(100), rng.normal(size=(100, 9))])
+    piece = pa.record_batch([[3], [pickle.dumps(block)]], ["bucket", "block"])
+    cells = [cell.to_pylist()[0] for cell in tasks.deal((), 10, 1, iter([piece]))]
+    assert max(cell["bytes"] for cell in cells) < 2000
+    joined = join_share([pickle.loads(cell["block"]) for cell in cells[::-1]])
+    (whole,) = deal_window(block, 3, 10, 1)
+    steps = zip(joined.minibatches(10, [0]), whole.minibatches(10, [0]), strict=True)
+    for found, expected in steps:
+        np.testing.assert_array_equal(found.columns[1], expected.columns[1])
