@@ -80,7 +80,8 @@ def diagnose(
     fed = fed.selectExpr("*", *counter.columns)
     scored = transform(counter.graph._signature, fed, names, settings)
     scored, summary = counter.summarise(scored, F.col(ERROR_COLUMN).isNotNull())
-    return counter.read(row[0] for row in scored.agg(summary).collect())
+    ((found, error),) = scored.agg(summary, F.min(ERROR_COLUMN)).collect()
+    return replace(counter.read([found]), error=error)
 
 
 @dataclass(frozen=True, repr=False)
@@ -90,6 +91,7 @@ class Diagnosis:
     null_causes: the rows with a null output in which the column is missing.
     unseen_examples: a few values, each with the known category that it resembles, or None.
     nan_may_help: some of the `null_causes` feed floats, which could be read as NaN.
+    error: the message of one bad row.
     """
 
     rows: int = 0
@@ -99,10 +101,12 @@ class Diagnosis:
     unseen_rows: Mapping[str, int] = field(default_factory=dict)
     unseen_examples: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     nan_may_help: bool = False
+    error: str | None = None
 
     def __repr__(self) -> str:
         head = f"Scored {format_count(self.rows, 'row')}, with {self.bad_rows:,} bad."
-        return "\n".join([head, *self.list_findings()])
+        example = [f"A bad row: {self.error}"] if self.error else []
+        return "\n".join([head, *example, *self.list_findings()])
 
     def list_findings(self, word_option: Callable[[Option], str] = str) -> list[str]:
         """A line for the null outputs, and one for each column with unseen categories."""

@@ -154,5 +154,5 @@ def plot_drift(report: pd.DataFrame) -> Any:
     nulls.barh(places + 0.2, report.nulls_before, 0.4, color="grey", label="before")
     nulls.barh(places - 0.2, report.nulls_now, 0.4, color="C0", label="now")
     nulls.set(xlabel="share of nulls", xlim=(0, None))
-    nulls.legend()
+    nulls.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False)
     return figure

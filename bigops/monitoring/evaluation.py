@@ -43,6 +43,7 @@ def metrics(
     by: Any = None,
     *,
     classes: Sequence[Any] | None = None,
+    on_error: str = "raise",
 ) -> DataFrame:
     """A column for each metric and a row for each key, as scikit-learn gives them, in one pass.
 
@@ -52,8 +53,9 @@ def metrics(
         ``"precision"``, ``"recall"``, ``"f1"``, ``"auc"``, ``"log_loss"``, or as in `fit` a
         function of a row's prediction and label. A dictionary names the columns.
     by: a column or a list of them, as ``groupBy`` takes.
-    classes: the labels, in the order of their probabilities. Of two, the second is the positive
-        one. The default is what a model noted on its column, or else 0, 1 and so on.
+    classes: the labels, of which the second of two is the positive one. Unless a model noted its
+        own on the column, they are in the order of the probabilities. The default is 0, 1 and on.
+    on_error: ``"null"`` skips a row that has no such measure, as one with an unknown label.
 
     >>> import bigops as bo
     >>> rows = [("a", 0.9, 1), ("a", 0.6, 0), ("b", 0.2, 1), ("b", 0.3, 0)]
@@ -71,7 +73,8 @@ def metrics(
     graph = _build_graph(resolve(df, prediction)[1], resolve(df, label)[1], wanted, classes)
     keys, prefix = [f"k{i}" for i in range(len(found))], f"{free_prefix(df.columns)}_metric_"
     keyed = df.select("*", *(c.alias(prefix + k) for (c, _), k in zip(found, keys, strict=True)))
-    rows = graph.transform(keyed, [prediction, label], {n: prefix + n for n in graph.outputs})
+    outputs = {name: prefix + name for name in graph.outputs}
+    rows = graph.transform(keyed, [prediction, label], outputs, on_error=on_error)
     rows = rows.select(*(F.col(prefix + n).alias(n) for n in (*keys, *graph.outputs)))
     if all(callable(metric) or metric in _MEANS for metric in wanted.values()):
         table = rows.groupBy(*keys).agg(*_average_rows(wanted, F.lit(True)))
@@ -97,7 +100,10 @@ def _build_graph(prediction: Any, label: Any, wanted: Mapping[str, Measure], cla
     """From the two columns' fields to all that the metrics add up."""
     fields = {"prediction": column_type(prediction), "label": column_type(label)}
     x, y = inputs = [Input(name, like.dtype, like.shape) for name, like in fields.items()]
-    row = Prediction(x, y, find_classes(classes, prediction.metadata, y))
+    noted, classes = (find_classes(given, prediction.metadata, y) for given in (None, classes))
+    row = Prediction(x, y, classes)
+    if x.ndim == 1 and noted and classes and noted != classes and set(noted) == set(classes):
+        row = Prediction(fn.take(x, [*map(noted.index, classes)]), y, classes)
     outputs: dict[str, Value] = {}
     for name, metric in wanted.items():
         if metric == "auc":

@@ -22,6 +22,7 @@ def test_it_counts_what_pandas_counts_and_blames_no_column_that_is_filled(spark)
 
     good = pd.DataFrame(rows, columns=["town", "age", "income", "n"]).query("n != 0")
     assert (found.rows, found.bad_rows) == (200, 200 - len(good))
+    assert "by zero" in found.error and found.error in str(found)
     assert found.null_rows == (good.town.isna() | good.age.isna()).sum()
     causes = [("age", good.age.isna().sum()), ("home.town", good.town.isna().sum())]
     assert list(found.null_causes.items()) == causes

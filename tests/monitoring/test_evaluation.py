@@ -90,10 +90,17 @@ def test_a_models_column_brings_its_classes(spark):
     }
     rows = list(zip(table.k, model.predict_proba(table[["x"]]), table.y, strict=True))
     assert_equal(bo.metrics(scored, "probability", "y", list(oracles), "k"), rows, oracles)
+    reordered = bo.metrics(scored, "probability", "y", "log_loss", classes=["low", "mid", "high"])
+    assert reordered.first()[0] == pytest.approx(sk.log_loss(table.y, [row[1] for row in rows]))
     (found,) = bo.metrics(scored, "prediction", "y", ["precision", "accuracy"]).collect()
     guess = model.predict(table[["x"]])
     expected = sk.precision_score(table.y, guess, average="macro"), (guess == table.y).mean()
     assert found == pytest.approx(expected)
+
+
+def test_a_row_that_has_no_class_can_be_skipped(spark):
+    df = spark.sql("VALUES (1, 1D), (0, 1D), (1, 1.5D) AS t(p, y)")
+    assert bo.metrics(df, "p", "y", ["accuracy", "recall"], on_error="null").first() == (0.5, 0.5)
 
 
 def test_a_key_that_lacks_a_class_is_still_averaged_over_classes(spark):
