@@ -25,9 +25,13 @@ _NUMBERS_OR_NONE: Final = frozenset([float, int, type(None)])
 
 
 def to_columns(rows: Any) -> Any:
-    """An Arrow table, or a list of records, as columns by name. Anything else as it is."""
+    """An Arrow table, records or Spark's Rows, as columns by name. Anything else as it is."""
     if hasattr(rows, "column_names"):
         return dict(zip(rows.column_names, rows.columns, strict=True))
+    if hasattr(type(rows), "sparkSession"):
+        raise GraphError("These rows must be in memory. Use transform, or pass df.toPandas().")
+    if isinstance(rows, list) and rows and all(hasattr(row, "asDict") for row in rows):
+        rows = [row.asDict() for row in rows]
     if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
         return {name: [row.get(name) for row in rows] for name in {k: 0 for r in rows for k in r}}
     return rows

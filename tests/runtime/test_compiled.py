@@ -131,3 +131,11 @@ def test_a_row_that_a_guard_makes_null_is_null():
     run = bo.Graph([x], {"y": complete(x) + 1}).compile()
     assert run({"x": [1.0, np.nan]})["y"].tolist() == [2, None]
     assert run({"x": [1.0]})["y"].tolist() == [2]
+
+
+def test_sparks_rows_are_records_and_its_dataframe_is_refused(spark):
+    df = spark.sql("SELECT 2D AS x, 'a' AS word")
+    for call in PRICED.run, PRICED.compile():
+        assert call(df.collect())["y"].tolist() == [4]
+        with pytest.raises(bo.GraphError, match="Use transform"):
+            call(df)
