@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Final
 
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession, functions
@@ -21,6 +22,8 @@ _OURS: Final = re.compile(
 _MISSING_LIBRARY: Final = re.compile(
     rf"^(?:ImportError: (?={guard.PREFIX})|[\w.]+\.MissingExtraError: )(.*)", re.M
 )
+# Spark's worker imports these itself, before the guard can look.
+_LACKS_ARROW: Final = re.compile(r"ModuleNotFoundError: No module named '(pyarrow|pandas|numpy)'")
 _versions: Final[weakref.WeakKeyDictionary[SparkSession, str]] = weakref.WeakKeyDictionary()
 
 
@@ -71,15 +74,12 @@ def own_errors() -> Iterator[None]:
     except Exception as error:
         if found := _MISSING_LIBRARY.search(str(error)):
             raise errors.BigOpsError(found[1]) from None
+        if found := _LACKS_ARROW.search(str(error)):
+            raise errors.BigOpsError(
+                f"{guard.PREFIX} lacks {found[1]}. Point PYSPARK_PYTHON at an environment that "
+                f"matches the driver's, such as {sys.executable}, before Spark starts."
+            ) from None
         if found := _OURS.search(str(error)):
             message = re.sub(r" SQLSTATE: \w+$", "", found[2])
             raise getattr(errors, found[1])(message) from None
         raise
-
-
-def collect_states(df: DataFrame) -> list[dict[str, Any]]:
-    """A few rows with large cells. Spark 4 brings those twice as fast by Arrow."""
-    with own_errors():
-        if hasattr(type(df), "toArrow"):
-            return list(df.toArrow().to_pylist())
-        return [row.asDict() for row in df.collect()]

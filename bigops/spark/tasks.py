@@ -14,7 +14,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from bigops.spark.jvm.internals import count_concurrent_tasks
-from bigops.spark.session import collect_states, is_connect
+from bigops.spark.session import is_connect, own_errors
 from bigops.spark.shipping import portable
 
 
@@ -55,8 +55,9 @@ def send_rows(df: DataFrame, place: Column, count: int) -> DataFrame:
 def run_together(df: DataFrame, task: Callable[[Iterator[pa.RecordBatch]], Any]) -> list[Any]:
     """What `task` returns for each partition. Spark retries no part of such a job."""
     wrapped = portable(df.sparkSession, functools.partial(_pickle_result, task))
-    rows = collect_states(df.mapInArrow(wrapped, "result binary", barrier=True))
-    return [pickle.loads(row["result"]) for row in rows]
+    with own_errors():
+        rows = df.mapInArrow(wrapped, "result binary", barrier=True).collect()
+    return [pickle.loads(row.result) for row in rows]
 
 
 def _pickle_result(

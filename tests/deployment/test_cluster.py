@@ -105,6 +105,11 @@ def test_executors_name_the_extra_that_a_graph_needs(driver, tmp_path):
         driver(decode_with_python, python_without(tmp_path, "bigops", "PIL"))
 
 
+def test_executors_without_arrow_name_the_setting_that_picks_their_python(driver, tmp_path):
+    with pytest.raises(RuntimeError, match=r"^BigOpsError: .*lacks pyarrow. Point PYSPARK_PYTHON"):
+        driver(decode_with_python, python_without(tmp_path, "bigops", "pyarrow"))
+
+
 def call_a_module_of_the_drivers(spark, folder):
     sys.path.append(folder)
     from house_rules import rule

@@ -15,7 +15,7 @@ from pyspark.sql import functions as F
 
 from bigops.core.aggregator import Aggregator, Item, Result
 from bigops.core.errors import BigOpsError
-from bigops.spark.session import collect_states
+from bigops.spark.session import own_errors
 from bigops.spark.shipping import portable
 
 BRANCHES: Final = 16  # After a tree merge, the driver gets no more states than this.
@@ -46,17 +46,18 @@ def fold(
         states = states.withColumn("branch", branch).repartition("branch").coalesce(BRANCHES)
         task = portable(spark, functools.partial(_branch_states, aggregator))
         states = states.sortWithinPartitions("branch", "place").mapInArrow(task, _STATES)
-    rows = sorted(collect_states(states), key=lambda row: row["place"])
-    expected = [row["covers"] for row in rows if row["place"] == _COUNTER]
-    found = [row for row in rows if row["place"] != _COUNTER]
-    if expected != [covered := sum(row["covers"] for row in found)]:
+    with own_errors():
+        rows = sorted(states.collect(), key=lambda row: row.place)
+    expected = [row.covers for row in rows if row.place == _COUNTER]
+    found = [row for row in rows if row.place != _COUNTER]
+    if expected != [covered := sum(row.covers for row in found)]:
         raise BigOpsError(
             f"A pass over the data got results for {covered} of "
             f"{expected[0] if expected else 'an unknown number of'} partitions, so its answer "
             "would be wrong. Look in the executors' logs for a Python worker that ended early, "
             "and run it again."
         )
-    parts = (pickle.loads(row["state"]) for row in found)
+    parts = (pickle.loads(row.state) for row in found)
     return aggregator.finish(functools.reduce(aggregator.merge, parts, aggregator.start()))
 
 
