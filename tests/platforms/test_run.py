@@ -87,6 +87,14 @@ def test_all_passes_read_the_version_that_was_the_newest(bigops, spark, name, fo
     assert sorted(pq.read_table("out")["y"].to_pylist()) == [-1, 0, 1]
 
 
+def test_a_file_on_s3_is_replaced_although_no_rename_there_replaces(bigops, spark, name):
+    target = f"s3a://lake/{name}/scored.csv"
+    for price in 1, 4:
+        Path("in.csv").write_text(f"unit_price\n{price}\n")
+        bigops(f"run double.bigops in.csv {target} --overwrite")
+    assert spark.read.csv(target, header=True).collect() == [("4", "8.0")]
+
+
 def test_an_earlier_version_is_read_and_no_part_of_a_table_is_touched(bigops, spark, name):
     table = name_table(spark, "delta path", name).create(prices(0, 2), "PARTITIONED BY (day)")
     table.add(2, 4)
