@@ -12,7 +12,7 @@ import numpy as np
 
 from bigops import functional as fn
 from bigops.core.errors import ModelError
-from bigops.core.function import Function, ancestors, bodies, copy, rewrite
+from bigops.core.function import Function, ancestors, bodies, copy, rewrite, walk
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import NULL_CONSTANT, PLACEHOLDER, Input, constant, constant_value
 from bigops.core.types import FLOAT
@@ -167,7 +167,7 @@ def _keeps_nan(x: Value) -> bool:
 
 def _check_nan_is_free(function: Function, inputs: Collection[Input]) -> None:
     """Refuse an input whose NaN has a meaning of its own, as it has to `isnan` and to trees."""
-    readers = (node for node in function.nodes if any(map(_reads_nan, _within(node))))
+    readers = (node for node in function.nodes if any(map(_reads_nan, walk([node]))))
     read = (value for node in readers for value in node.inputs)
     floats = set(ancestors(read, lambda value: value.dtype not in FLOAT))
     if names := sorted(x.name for x in inputs if x.node in floats):
@@ -176,10 +176,6 @@ def _check_nan_is_free(function: Function, inputs: Collection[Input]) -> None:
             "only NaN. Make them one, by reading bo.fill_null(x, np.nan) and testing that with "
             f"bo.isnan, or pass never_null={names} if no caller has a null there."
         )
-
-
-def _within(node: Node) -> list[Node]:
-    return [node, *(inner for body in bodies(node) for inner in body.walk())]
 
 
 def _reads_nan(node: Node) -> bool:
@@ -203,7 +199,7 @@ def hides_own_nulls(function: Function) -> bool:
         reads_null = not nullable.isdisjoint(node.inputs)
         if any(map(hides_own_nulls, bodies(node))) or (reads_null and _can_drop_nan(node)):
             return True
-        if reads_null or any(inner.primitive is NULL_CONSTANT for inner in _within(node)):
+        if reads_null or any(inner.primitive is NULL_CONSTANT for inner in walk([node])):
             nullable.update(value for value in node.outputs if value.dtype in FLOAT)
     return False
 
@@ -217,7 +213,7 @@ def _can_drop_nan(node: Node) -> bool:
             and any(value.dtype not in FLOAT for value in inner.outputs)
             and inner.primitive is not layout.dim
         )
-        for inner in _within(node)
+        for inner in walk([node])
     )
 
 

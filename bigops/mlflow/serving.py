@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bigops.core.function import Function, ancestors, bodies
+from bigops.core.function import Function, ancestors, walk
 from bigops.core.ir import Node
 from bigops.core.leaves import Input
 from bigops.modules import Graph
@@ -38,8 +38,7 @@ def _find_tested_for_null(function: Function) -> set[str]:
     """The inputs from which a null would reach `is_null` or `fill_null`."""
 
     def tests(node: Node) -> bool:
-        inner = (inside for body in bodies(node) for inside in body.walk())
-        return any(found.primitive in (is_null, fill_null) for found in (node, *inner))
+        return any(found.primitive in (is_null, fill_null) for found in walk([node]))
 
     read = ancestors([x for node in filter(tests, function.nodes) for x in node.inputs])
     return {x.name for node in read for x in node.outputs if isinstance(x, Input)}

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from bigops.core.errors import GraphError
-from bigops.core.function import Function, bodies, copy, inline
+from bigops.core.function import Function, copy, inline, walk
 from bigops.core.ir import Node, Value
 from bigops.core.leaves import PARAMETER, Input
 from bigops.core.signature import Signature
@@ -51,9 +51,8 @@ class DatasetValues:
             return values, graph
 
         def changes(node: Node) -> bool:
-            inner = (inside for body in bodies(node) for inside in body.walk())
             trained = node.primitive is PARAMETER and node not in frozen
-            return trained or any(role_of(n) not in (None, "module") for n in (node, *inner))
+            return trained or any(role_of(n) not in (None, "module") for n in walk([node]))
 
         values, graph = values._with_row_ids(with_function(graph, mark(function)))
         return values, values._fix(graph, changes)
